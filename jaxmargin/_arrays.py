@@ -1,0 +1,79 @@
+"""Array helpers that the whole core shares."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+T = TypeVar("T")
+
+BLOCK_ROWS = 2048
+
+
+def as_float(x: ArrayLike) -> Array:
+    """Keeps float32 and float64, and widens the rest, so uint8 cannot wrap around."""
+    x = jnp.asarray(x)
+    return x.astype(jnp.promote_types(x.dtype, jnp.float32))
+
+
+def matmul(a: Array, b: Array) -> Array:
+    """`a @ b` at full precision; a GPU would otherwise round to TF32."""
+    return jnp.matmul(a, b, precision=lax.Precision.HIGHEST)
+
+
+def divide(numerator: ArrayLike, denominator: ArrayLike) -> Array:
+    """The quotient, or 0 with a finite gradient where the denominator is 0."""
+    zero = jnp.equal(denominator, 0)
+    return jnp.where(zero, 0, numerator / jnp.where(zero, 1, denominator))
+
+
+def weighted_mean(values: Array, weight: Array) -> Array:
+    """The mean along the first axis; 0 if all the weights are."""
+    return divide(matmul(weight, values.astype(weight.dtype)), weight.sum())
+
+
+def weighted_median(values: Array, weight: Array) -> Array:
+    """The smallest value with half the weight at or below it."""
+    order = jnp.argsort(values)
+    below = jnp.cumsum(weight[order])
+    return values[order[jnp.argmax(below >= below[-1] / 2)]]
+
+
+def select(condition: Array, if_true: T, if_false: T) -> T:
+    """`jnp.where` with one condition over two pytrees."""
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
+
+
+def scan_blocks(
+    f: Callable[[T, Any, Array], tuple[T, Any]], carry: T, rows: Any
+) -> tuple[T, Any]:
+    """Scans `f(carry, block, fresh) -> (carry, per-row outputs)` over blocks of rows.
+
+    Temporaries are the size of one block. To keep one shape without copying
+    `rows`, the last block overlaps the one before; `fresh` is False on the overlap.
+    """
+    n = len(jax.tree.leaves(rows)[0])
+    if n <= BLOCK_ROWS:
+        return f(carry, rows, jnp.ones(n, bool))
+    n_blocks = -(-n // BLOCK_ROWS)
+    size = -(-n // n_blocks)
+
+    def visit(carry: T, first: Array) -> tuple[T, Any]:
+        start = jnp.minimum(first, n - size)
+        block = jax.tree.map(lambda a: lax.dynamic_slice_in_dim(a, start, size), rows)
+        return f(carry, block, start + jnp.arange(size) >= first)
+
+    def join(blocks: Array) -> Array:
+        whole = blocks[:-1].reshape(-1, *blocks.shape[2:])
+        return jnp.concatenate([whole, blocks[-1, n_blocks * size - n :]])
+
+    carry, outputs = lax.scan(visit, carry, size * jnp.arange(n_blocks))
+    return carry, jax.tree.map(join, outputs)
+
+
+def map_blocks(f: Callable[[Any], T], rows: Any) -> T:
+    """Applies a batched `f` to `rows`, one block at a time."""
+    return scan_blocks(lambda _, block, fresh: (None, f(block)), None, rows)[1]

@@ -1,0 +1,130 @@
+"""Turning the bytes of a text table into rows of cells, and cells into numbers."""
+
+import codecs
+import collections
+import csv
+import itertools
+import math
+import re
+from collections.abc import Iterable, Iterator
+
+from jaxmargin.errors import InputError
+
+Line = tuple[int, list[str]]  # A line number, from 1, and the cells on that line.
+
+MISSING = frozenset({"", "?", "na", "n/a", "#n/a", "nan", "null", "none", "<na>"})
+SAMPLE_LINES = 200
+
+_SEPARATORS = ("\t", ";", "|", ",", " ")
+_TRUTH = {"true": 1.0, "false": 0.0}
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+def decode(data: bytes, source: str) -> str:
+    """Decodes UTF-8, UTF-16 or UTF-32 with a byte-order mark, or Windows-1252."""
+    marked = [name for mark, name in _MARKS if data.startswith(mark)]
+    for encoding in marked[:1] or ["utf-8-sig", "cp1252"]:
+        try:
+            text = data.decode(encoding)
+        except UnicodeDecodeError:
+            continue
+        if "\0" not in text:
+            return text.removesuffix("\x1a")  # The end-of-file mark of DOS.
+    raise InputError(
+        f"{source} is not a text table (UTF-8, UTF-16 or Windows-1252), "
+        "an .npz, an .npy or an IDX file"
+    )
+
+
+def to_number(cell: str, decimal: str) -> float | None:
+    """The number in a cell, NaN if the cell marks a missing value, or else None."""
+    cell = cell.strip().lower().replace("\N{MINUS SIGN}", "-")
+    if cell in MISSING:
+        return math.nan
+    if cell in _TRUTH:
+        return _TRUTH[cell]
+    group = "." if decimal == "," else ","
+    grouped = rf"[-+]?[1-9]\d{{0,2}}([{group}'’\s]\d{{3}})+([{decimal}]\d*)?"
+    if re.fullmatch(grouped, cell):
+        cell = re.sub(rf"[{group}'’\s]", "", cell)
+    if group in cell or "_" in cell:
+        return None
+    try:
+        return float(cell.replace(",", "."))
+    except ValueError:
+        return None
+
+
+def is_number(cell: str) -> bool:
+    """Whether a cell holds a number, with either decimal mark."""
+    values = (to_number(cell, decimal) for decimal in ".,")
+    return any(value is not None and not math.isnan(value) for value in values)
+
+
+def find_decimal(rows: Iterable[tuple[int, list[str]]], source: str) -> str:
+    """The decimal mark, from the first cell that can be read in only one way."""
+    doubt = None
+    for line, cells in rows:
+        for cell in cells:
+            if "," not in cell and "." not in cell:
+                continue
+            point, comma = to_number(cell, "."), to_number(cell, ",")
+            if (point is None) != (comma is None):
+                return "," if point is None else "."
+            if point is not None and "," in cell:
+                doubt = doubt or (line, cell)
+    if doubt is not None:
+        raise InputError(
+            f"{source}, line {doubt[0]}: the comma in '{doubt[1]}' may mark decimals or "
+            "thousands; say which is the decimal mark with --decimal=, or --decimal=."
+        )
+    return "."
+
+
+class TextCells:
+    """The non-blank lines of a text table, which can be gone through many times."""
+
+    def __init__(self, text: str, source: str) -> None:
+        self._source = source
+        self._lines = re.findall(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+", text)
+        first = self._lines[0] if self._lines else ""
+        if hint := re.fullmatch(r'"?sep=(.)"?\s*', first):  # Excel's own marker.
+            self._lines[0], self._separator = "", hint[1]
+        else:
+            self._separator = max(_SEPARATORS, key=self._fit)
+
+    def __iter__(self) -> Iterator[Line]:
+        return self._split(self._separator)
+
+    def _split(self, separator: str) -> Iterator[Line]:
+        lines: Iterable[str] = self._lines
+        if separator == " ":
+            lines = (line.replace("\t", " ").strip() for line in lines)
+        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+        start = 1
+        try:
+            for cells in reader:
+                if any(cell.strip() for cell in cells):
+                    yield start, cells
+                start = reader.line_num + 1
+        except csv.Error as error:
+            raise InputError(
+                f"{self._source}, line {start}: {error}; is a quote left open?"
+            ) from error
+
+    def _fit(self, separator: str) -> tuple[bool, float]:
+        """Whether a separator gives several even columns, and how numeric they are."""
+        try:
+            rows = [cells for _, cells in itertools.islice(self._split(separator), 50)]
+        except InputError:
+            return False, -1.0
+        widths = collections.Counter(map(len, rows)).most_common(1)
+        width = widths[0][0] if widths else 0
+        cells = [cell for row in rows if len(row) == width for cell in row[:50]]
+        numeric = sum(map(is_number, cells))
+        return width > 1 and numeric > 0, numeric / max(1, len(cells))

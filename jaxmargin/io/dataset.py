@@ -1,0 +1,173 @@
+"""Data as it was read, before any scaling."""
+
+import dataclasses
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxmargin.errors import InputError
+
+_BLOCK_CELLS = 2**20
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Schema:
+    """What the features are, and where a table kept them. Positions count from 0.
+
+    Attributes:
+      n_features: The length of a row.
+      names: The features' names, if the table had a header.
+      image_shape: (height, width) or (height, width, channels), for images.
+      n_columns: The table's width, with its label and ignored columns.
+      positions: The features' columns in the table.
+      label_position: The label's column.
+      label_name: That column's name.
+    """
+
+    n_features: int
+    names: tuple[str, ...] | None = None
+    image_shape: tuple[int, ...] | None = None
+    n_columns: int | None = None
+    positions: tuple[int, ...] | None = None
+    label_position: int | None = None
+    label_name: str | None = None
+
+    def __post_init__(self) -> None:
+        for listed in (self.names, self.positions):
+            if listed is not None and len(listed) != self.n_features:
+                raise InputError(
+                    f"{len(listed)} columns for {self.n_features} features"
+                )
+        shape = self.image_shape
+        if shape is not None and (
+            len(shape) not in (2, 3)
+            or min(shape) < 1
+            or math.prod(shape) != self.n_features
+        ):
+            raise InputError(
+                f"image_shape {'x'.join(map(str, shape))} is not the height and width "
+                f"of an image with {self.n_features} features"
+            )
+
+    def column(self, feature: int) -> str:
+        """How a message refers to a feature."""
+        if self.names is not None:
+            return f"column '{self.names[feature]}'"
+        return (
+            f"column {feature if self.positions is None else self.positions[feature]}"
+        )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Rows:
+    """Features with their labels and weights.
+
+    Attributes:
+      x: (rows, features), in the type that they were stored in. NaN is missing.
+      y: Labels as they were given, if there are any.
+      weight: Sample weights, if there are any.
+      source: What a message calls these rows.
+      lines: Each row's line in its file, if it came from a table.
+    """
+
+    x: np.ndarray
+    y: np.ndarray | None = None
+    weight: np.ndarray | None = None
+    source: str = "the data"
+    lines: np.ndarray | None = None
+
+    def take(self, rows: np.ndarray) -> "Rows":
+        """The rows that a mask or a list of row numbers picks."""
+        fields = vars(self).items()
+        picked: dict[str, Any] = {
+            name: value[rows] for name, value in fields if isinstance(value, np.ndarray)
+        }
+        return dataclasses.replace(self, **picked)
+
+    def place(self, row: int) -> str:
+        """How a message refers to a row."""
+        if self.lines is None:
+            return f"{self.source}, row {row}"
+        return f"{self.source}, line {self.lines[row]}"
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Dataset:
+    """What one source holds.
+
+    Attributes:
+      train: The training rows; all rows, if the source has no split of its own.
+      test: The source's own test rows.
+      schema: What the features are.
+      notes: What the reader decided or left out, to tell the user.
+    """
+
+    train: Rows
+    test: Rows | None = None
+    schema: Schema
+    notes: tuple[str, ...] = ()
+
+
+def make_rows(x: Any, y: Any = None, weight: Any = None, *, source: str) -> Rows:
+    """Checks the types and shapes of arrays, and flattens images into rows."""
+    x = np.asarray(x)
+    if x.dtype.kind not in "biuf":
+        raise InputError(f"{source}: features must be real numbers, not {x.dtype}")
+    if x.ndim < 2 or x.size == 0:
+        raise InputError(
+            f"{source}: features must have the shape (rows, features) or (rows, height, "
+            f"width), with none of them 0; got {x.shape}"
+        )
+    y, weight = _per_row(y, "labels", x, source), _per_row(weight, "weights", x, source)
+    if y is not None and y.dtype.kind in "SO":
+        y = np.array([v.decode() if isinstance(v, bytes) else v for v in y.tolist()])
+    if y is not None and y.dtype.kind not in "biufU":
+        raise InputError(f"{source}: labels must be numbers or text, not {y.dtype}")
+    if weight is not None and weight.dtype.kind not in "biuf":
+        raise InputError(f"{source}: weights must be numbers, not {weight.dtype}")
+    return Rows(x=x.reshape(len(x), -1), y=y, weight=weight, source=source)
+
+
+def _per_row(values: Any, name: str, x: np.ndarray, source: str) -> np.ndarray | None:
+    if values is None:
+        return None
+    array = np.asarray(values)
+    if array.shape not in ((len(x),), (len(x), 1)):
+        raise InputError(
+            f"{source}: {name} have the shape {array.shape}, but there must be one for "
+            f"each of the {len(x)} rows"
+        )
+    return array.ravel()
+
+
+def array_schema(shape: Sequence[int]) -> Schema:
+    """The schema of an array of rows, which are images if they have 2 or 3 axes."""
+    sides = tuple(side for side in shape[1:] if side != 1)
+    image_shape = sides if len(sides) in (2, 3) else None
+    return Schema(n_features=math.prod(sides), image_shape=image_shape)
+
+
+def blocks(x: np.ndarray) -> Iterator[slice]:
+    """Slices of a few megabytes that cover the rows; their length is a power of 2."""
+    size = 2 ** int(math.log2(max(1, _BLOCK_CELLS // x.shape[1])))
+    return (slice(start, start + size) for start in range(0, len(x), size))
+
+
+def check_values(rows: Rows, schema: Schema, *, allow_missing: bool) -> None:
+    """Names the first infinite feature, or missing one unless those are allowed."""
+    if rows.x.dtype.kind != "f":
+        return
+    for block in blocks(rows.x):
+        x = rows.x[block]
+        bad = np.isinf(x) if allow_missing else ~np.isfinite(x)
+        if bad.any():
+            row, feature = np.argwhere(bad)[0]
+            fault = "infinite"
+            if np.isnan(x[row, feature]):
+                fault = (
+                    "missing (NaN), and the model was trained without missing values"
+                )
+            place = rows.place(block.start + row)
+            raise InputError(f"{place}, {schema.column(feature)}: the value is {fault}")

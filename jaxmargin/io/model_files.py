@@ -1,0 +1,141 @@
+"""Model files: an .npz of plain arrays, and a JSON header that names their fields."""
+
+import dataclasses
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxmargin.errors import InputError
+from jaxmargin.io.arrays import read_archive
+from jaxmargin.io.classifier import Classifier
+from jaxmargin.io.dataset import Schema
+from jaxmargin.io.files import write_atomically
+from jaxmargin.io.scaling import Scaling
+from jaxmargin.tangent import TangentModel
+
+FORMAT_VERSION = 1
+
+# These names are part of the format, whatever the classes come to be called.
+_TYPES: dict[str, type] = {
+    "Classifier": Classifier,
+    "Scaling": Scaling,
+    "Schema": Schema,
+    "TangentModel": TangentModel,
+}
+_NAMES = {cls: name for name, cls in _TYPES.items()}
+
+
+def save(path: str | os.PathLike[str], model: Classifier | TangentModel) -> None:
+    """Writes a model to exactly `path`. A file already there is replaced atomically.
+
+    Raises:
+      InputError: The model is of another type, or is not finite.
+    """
+    if not isinstance(model, Classifier | TangentModel):
+        raise InputError(
+            f"save(path, model) takes a Classifier or a TangentModel, not a "
+            f"{type(model).__name__}"
+        )
+    arrays: dict[str, Any] = {}
+    header = {
+        "format": "jaxmargin",
+        "version": FORMAT_VERSION,
+        "model": _encode(model, "model", arrays),
+    }
+    with write_atomically(Path(path).expanduser()) as file:
+        np.savez(file, allow_pickle=False, header=json.dumps(header), **arrays)
+
+
+def load(path: str | os.PathLike[str]) -> Any:
+    """Reads back what `save` wrote: a `Classifier`, if it came from a script.
+
+    Raises:
+      InputError: The file is damaged, is no model file, or is from a newer release.
+    """
+    path = Path(path).expanduser()
+    if not path.is_file():
+        raise InputError(f"there is no model file at {path}")
+    arrays = read_archive(path, "a model file")
+    try:
+        header = json.loads(str(arrays["header"]))
+        if header["format"] != "jaxmargin":
+            raise KeyError("format")
+        version = int(header["version"])
+    except (KeyError, TypeError, ValueError, RecursionError) as error:
+        raise InputError(
+            f"{path} is not a model file: it has no valid header"
+        ) from error
+    if version > FORMAT_VERSION:
+        raise InputError(
+            f"{path} has format version {version}, and this release reads up to "
+            f"{FORMAT_VERSION}; upgrade jaxmargin"
+        )
+    try:
+        model = _decode(header["model"], arrays)
+        if not isinstance(model, Classifier | TangentModel):
+            raise TypeError("it holds no model")
+    except KeyError as error:
+        raise InputError(f"{path} is damaged: {error} is missing or unknown") from error
+    except (AttributeError, IndexError, TypeError, ValueError, RecursionError) as error:
+        raise InputError(f"{path} is damaged: {error}") from error
+    return model
+
+
+def _encode(value: Any, key: str, arrays: dict[str, Any]) -> Any:
+    if type(value) in _NAMES:
+        _check(value)
+        fields = {
+            field.name: _encode(
+                getattr(value, field.name), f"{key}.{field.name}", arrays
+            )
+            for field in dataclasses.fields(value)
+        }
+        return {"type": _NAMES[type(value)], "fields": fields}
+    if isinstance(value, np.ndarray | jax.Array):
+        arrays[key] = np.array(value.tolist()) if value.dtype == object else value
+        return {"array": key}
+    if isinstance(value, tuple | list):
+        return [_encode(item, f"{key}.{i}", arrays) for i, item in enumerate(value)]
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _decode(node: Any, arrays: dict[str, np.ndarray]) -> Any:
+    if isinstance(node, list):
+        return tuple(_decode(item, arrays) for item in node)
+    if not isinstance(node, dict):
+        return node
+    if "array" in node:
+        return arrays[node["array"]]
+    fields = {name: _decode(field, arrays) for name, field in node["fields"].items()}
+    value = _TYPES[node["type"]](**fields)
+    _check(value)
+    return jax.tree.map(_to_device, value)
+
+
+def _to_device(leaf: Any) -> Any:
+    """Moves a core model's array to JAX, unless that would cut float64 to float32."""
+    if not isinstance(leaf, np.ndarray):
+        return leaf
+    keeps_type = jax.dtypes.canonicalize_dtype(leaf.dtype) == leaf.dtype
+    return jnp.asarray(leaf) if keeps_type else leaf
+
+
+def _check(value: Any) -> None:
+    """Checks a core model; host classes check themselves when they are built."""
+    if not isinstance(value, TangentModel):
+        return
+    vectors, labels = np.asarray(value.vectors), np.asarray(value.labels)
+    if vectors.ndim != 3 or vectors.size == 0 or labels.shape != vectors.shape[:1]:
+        raise InputError(
+            f"vectors of shape {vectors.shape} and labels of shape {labels.shape} are "
+            "not one set of tangent models"
+        )
+    if labels.dtype.kind != "i" or labels.min() < -1 or labels.max() < 0:
+        raise InputError("the models' labels are not class numbers")
+    if vectors.dtype.kind != "f" or not np.isfinite(vectors).all():
+        raise InputError("the models' vectors are not finite; did training diverge?")

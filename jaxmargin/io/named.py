@@ -1,0 +1,80 @@
+"""The data sets that `--data` knows by name."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from jaxmargin.io.dataset import Dataset, Rows, Schema, make_rows
+from jaxmargin.io.downloads import RemoteFile, fetch
+from jaxmargin.io.files import read_bytes
+from jaxmargin.io.idx import parse_idx
+
+HOMES = {
+    "usps": "https://hastie.su.domains/ElemStatLearn/datasets/",
+    "mnist": "https://ossci-datasets.s3.amazonaws.com/mnist/",
+}
+
+CHECKSUMS = {
+    "mnist/t10k-images-idx3-ubyte.gz": (
+        "8d422c7b0a1c1c79245a5bcf07fe86e33eeafee792b84584aec276f5a2dbc4e6"
+    ),
+    "mnist/t10k-labels-idx1-ubyte.gz": (
+        "f7ae60f92e00ec6debd23a6088c31dbd2371eca3ffa0defaefb259924204aec6"
+    ),
+    "mnist/train-images-idx3-ubyte.gz": (
+        "440fcabf73cc546fa21475e81ea370265605f56be210a4024d2ca8f203523609"
+    ),
+    "mnist/train-labels-idx1-ubyte.gz": (
+        "3552534a0a558bbed6aed32b30c495cca23d567ec52cac8be1a0730e8010255c"
+    ),
+    "usps/zip.test.gz": (
+        "8dacc3c6e136af6c3488de9e5113a7daf140c8c2f1f0b61c54ee02f03f1a962f"
+    ),
+    "usps/zip.train.gz": (
+        "66ebf231ab51f2cf6ac1a892d0f98ccffee1079d7a5db638c1f11f366046ca16"
+    ),
+}
+
+
+def _fetch(folder: str, name: str) -> Path:
+    path = f"{folder}/{name}"
+    return fetch(
+        RemoteFile(path=path, url=HOMES[folder] + name, sha256=CHECKSUMS[path])
+    )
+
+
+def _digits() -> Dataset:
+    from sklearn.datasets import load_digits
+
+    rows = make_rows(*load_digits(return_X_y=True), source="digits")
+    return Dataset(train=rows, schema=Schema(n_features=64, image_shape=(8, 8)))
+
+
+def _usps() -> Dataset:
+    def part(name: str) -> Rows:
+        table = np.loadtxt(_fetch("usps", f"zip.{name}.gz"))
+        return make_rows(table[:, 1:], table[:, 0].astype(int), source=f"usps ({name})")
+
+    schema = Schema(n_features=256, image_shape=(16, 16))
+    return Dataset(train=part("train"), test=part("test"), schema=schema)
+
+
+def _mnist() -> Dataset:
+    def part(name: str) -> Rows:
+        paths = [
+            _fetch("mnist", f"{name}-{kind}-ubyte.gz")
+            for kind in ("images-idx3", "labels-idx1")
+        ]
+        x, y = (parse_idx(read_bytes(path), path) for path in paths)
+        return make_rows(x, y, source=f"mnist ({name})")
+
+    schema = Schema(n_features=784, image_shape=(28, 28))
+    return Dataset(train=part("train"), test=part("t10k"), schema=schema)
+
+
+NAMED: dict[str, Callable[[], Dataset]] = {
+    "digits": _digits,
+    "usps": _usps,
+    "mnist": _mnist,
+}

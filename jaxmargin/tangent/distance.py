@@ -1,0 +1,154 @@
+"""One-sided tangent distance, and classification by the nearest model."""
+
+import chex
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxmargin._arrays import as_float, map_blocks, matmul, weighted_mean
+from jaxmargin._containers import container
+from jaxmargin.margins import relative_margin, split_by_class
+from jaxmargin.tangent.models import UNUSED, TangentModel, is_centroid
+
+
+def tangent_distance(x: ArrayLike, centroid: ArrayLike, tangents: ArrayLike) -> Array:
+    """The squared distance from one point to one model with orthonormal tangents.
+
+    With δ = x - C and αⱼ = δ·Tⱼ, this is z = |δ|² - Σ αⱼ². It is computed as
+    |δ - Σ αⱼ Tⱼ|², which does not cancel. `distances` is the fast, batched form.
+
+    >>> x, tangents = jnp.array([3.0, 4.0]), jnp.array([[1.0, 0.0]])
+    >>> float(tangent_distance(x, jnp.zeros(2), tangents))
+    16.0
+    """
+    x, centroid, tangents = as_float(x), as_float(centroid), as_float(tangents)
+    chex.assert_rank(x, 1)
+    chex.assert_equal_shape([x, centroid])
+    chex.assert_shape(tangents, (None, len(x)))
+    delta = x - centroid
+    residual = delta - matmul(matmul(tangents, delta), tangents)
+    return jnp.sum(residual * residual)
+
+
+@container
+class Projection:
+    """A block of rows projected on every model.
+
+    Rows lie along the last axis of the results. Sums over tangents and models then
+    run on whole SIMD vectors, and the gradient's product needs no transpose.
+
+    Attributes:
+      x: The rows, less the mean centroid: (rows, features).
+      vectors: The models, less the same point: (models, 1 + k, features).
+      coordinates: (1, α₁, ..., αₖ), the nearest point of each model as a combination
+        of its vectors: (models, 1 + k, rows).
+      z: Squared distances, (models, rows).
+    """
+
+    x: Array
+    vectors: Array
+    coordinates: Array
+    z: Array
+
+
+def project(model: TangentModel, x: Array) -> Projection:
+    """Finds every distance from one product of the rows with the stacked vectors."""
+    chex.assert_shape(x, (None, model.n_features))
+    first = is_centroid(model.vectors)
+    # |x|² - 2 x·C + |C|² cancels far from the origin, so move the origin to the models.
+    used = (model.labels != UNUSED).astype(model.vectors.dtype)
+    origin = jax.lax.stop_gradient(weighted_mean(model.centroids, used))
+    x = x - origin
+    vectors = model.vectors - jnp.where(first, origin, 0)
+
+    products = matmul(vectors.reshape(-1, model.n_features), x.T)
+    offsets = jnp.sum(vectors * vectors[:, :1], axis=-1, keepdims=True)
+    along = products.reshape(*vectors.shape[:2], len(x)) - offsets  # δ·C, then the αⱼ
+    explained = jnp.where(first, 2 * along, along * along).sum(1)
+    z = jnp.sum(x * x, axis=-1) - offsets[:, 0] - explained
+    return Projection(
+        x=x,
+        vectors=vectors,
+        coordinates=jnp.where(first, 1, along),
+        z=jnp.maximum(z, 0),
+    )
+
+
+@jax.jit
+def distances(model: TangentModel, x: ArrayLike) -> Array:
+    """Squared distances from rows to models, (rows, models).
+
+    The rounding error is a few machine epsilons of the row's squared distance to the
+    mean centroid. Use `tangent_distance` where that is too much.
+    """
+    return map_blocks(lambda block: project(model, block).z.T, as_float(x))
+
+
+@jax.jit
+def nearest_distances(model: TangentModel, x: Array, y: Array) -> tuple[Array, Array]:
+    """zₚ and zₙ: the distance to the nearest model of class `y`, and of any other."""
+    chex.assert_shape(y, (len(x),))
+
+    def one_block(block: tuple[Array, Array]) -> tuple[Array, Array]:
+        x, y = block
+        right, wrong = split_by_class(project(model, x).z, model.labels[:, None], y)
+        return right.min(0), wrong.min(0)
+
+    return map_blocks(one_block, (x, y))
+
+
+@jax.jit
+def margins(model: TangentModel, x: ArrayLike, y: ArrayLike) -> Array:
+    """The nearest-model margin of each row, (rows,)."""
+    return relative_margin(*nearest_distances(model, as_float(x), jnp.asarray(y)))
+
+
+@container
+class Prediction:
+    """The nearest model to each row, and its nearest rival.
+
+    Attributes:
+      label: The class number; -1 for a row whose distances are not finite.
+      winner: The nearest model.
+      rival: The nearest model of another class.
+      gap: The rival's squared distance less the winner's. The paper rejects by it.
+    """
+
+    label: Array
+    winner: Array
+    rival: Array
+    gap: Array
+
+
+@jax.jit
+def classify(model: TangentModel, x: ArrayLike) -> Prediction:
+    """Classifies rows in blocks, so working memory does not grow with their number."""
+    labels = model.labels[:, None]
+
+    def one_block(block: Array) -> Prediction:
+        z = jnp.where(labels == UNUSED, jnp.inf, project(model, block).z)
+        winner, nearest = z.argmin(0), z.min(0)
+        label = model.labels[winner]
+        _, others = split_by_class(z, labels, label)
+        sound = jnp.all(jnp.isfinite(z) | (labels == UNUSED), axis=0)
+        return Prediction(
+            label=jnp.where(sound, label, -1),
+            winner=winner,
+            rival=others.argmin(0),
+            gap=others.min(0) - nearest,
+        )
+
+    return map_blocks(one_block, as_float(x))
+
+
+@jax.jit
+def predict(model: TangentModel, x: ArrayLike) -> Array:
+    """The class number of each row; -1 for a row that is not finite.
+
+    >>> from jaxmargin.tangent import make_model
+    >>> model = make_model(jnp.array([[0.0], [10.0]]), None, jnp.array([0, 1]))
+    >>> predict(model, jnp.array([[2.0], [7.0], [jnp.nan]])).tolist()
+    [0, 1, -1]
+    """
+    return classify(model, x).label

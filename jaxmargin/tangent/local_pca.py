@@ -1,0 +1,98 @@
+"""k-means and PCA on the rows of non-zero weight, such as one class.
+
+Which rows those are is not known at compile time. They are gathered in blocks by a
+loop of traced length, so a class costs time in proportion to its own size.
+"""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxmargin._arrays import divide, map_blocks, matmul
+
+_GATHER_ROWS = 256
+_POWER_ITERATIONS = 10
+_SPARE_DIRECTIONS = 8
+_LLOYD_ITERATIONS = 15
+_SAMPLE_ROWS_PER_CLUSTER = 128
+
+
+def _support(weight: Array) -> tuple[Array, Array]:
+    """The rows of non-zero weight, padded to whole blocks, and their number."""
+    size = -(-len(weight) // _GATHER_ROWS) * _GATHER_ROWS
+    return jnp.flatnonzero(weight, size=size), jnp.count_nonzero(weight)
+
+
+def local_pca(key: Array, x: Array, weight: Array, k: int) -> Array:
+    """The weighted mean and top `k` principal axes, stacked as (1 + k, features).
+
+    Subspace iteration finds the axes without a features x features matrix. Axes past
+    the rank of the rows are zero.
+    """
+    d = x.shape[1]
+    rows, count = _support(weight)
+    share = divide(weight, weight.sum())
+
+    def total(f: Callable[[Array, Array], Array], like: Array) -> Array:
+        def add(i: Array, so_far: Array) -> Array:
+            place = i * _GATHER_ROWS + jnp.arange(_GATHER_ROWS)
+            block = rows[place]
+            return so_far + f(x[block], jnp.where(place < count, share[block], 0))
+
+        return lax.fori_loop(0, -(-count // _GATHER_ROWS), add, jnp.zeros_like(like))
+
+    anchor = x[rows[0]]  # Averaging differences makes the mean of equal rows exact.
+    mean = anchor + total(lambda block, w: matmul(w, block - anchor), anchor)
+    if k == 0:
+        return mean[None]
+
+    def times_covariance(axes: Array) -> Array:
+        def term(block: Array, w: Array) -> Array:
+            return matmul(w * matmul(axes, (block - mean).T), block - mean)
+
+        return total(term, axes)
+
+    def iterate(_: Array, pair: tuple[Array, Array]) -> tuple[Array, Array]:
+        axes = jnp.linalg.qr(pair[1].T)[0].T
+        return axes, times_covariance(axes)
+
+    guess = jax.random.normal(key, (min(d, k + _SPARE_DIRECTIONS), d), x.dtype)
+    axes, image = lax.fori_loop(0, _POWER_ITERATIONS, iterate, (guess, guess))
+    variance, rotation = jnp.linalg.eigh(matmul(image, axes.T))
+    variance, axes = variance[::-1][:k], matmul(rotation.T[::-1][:k], axes)
+    real = variance > 100 * jnp.finfo(x.dtype).eps * variance[0]
+    return jnp.concatenate([mean[None], jnp.where(real[:, None], axes, 0)])
+
+
+def cluster(key: Array, x: Array, weight: Array, n_clusters: int) -> Array:
+    """Each row's cluster, from k-means++ on a sample drawn in proportion to weight."""
+    sample_key, seed_key = jax.random.split(key)
+    rows, count = _support(weight)
+    chance = jnp.where(jnp.arange(len(rows)) < count, weight[rows], 0)
+    size = _SAMPLE_ROWS_PER_CLUSTER * max(n_clusters, 8)
+    drawn = jax.random.choice(sample_key, len(rows), (size,), p=chance)
+    sample = x[rows[jnp.minimum(drawn, count - 1)]]
+    origin = sample.mean(0)
+    sample -= origin
+
+    def seed(nearest: Array, key: Array) -> tuple[Array, Array]:
+        centre = sample[jax.random.choice(key, size, p=nearest)]
+        return jnp.minimum(nearest, jnp.sum((sample - centre) ** 2, axis=1)), centre
+
+    def assign(points: Array, centres: Array) -> Array:
+        half_norms = jnp.sum(centres * centres, axis=1, keepdims=True) / 2
+        return jnp.argmin(half_norms - matmul(centres, points.T), axis=0)
+
+    def lloyd(_: Array, centres: Array) -> Array:
+        member = jnp.arange(n_clusters)[:, None] == assign(sample, centres)
+        sizes = member.sum(1, keepdims=True).astype(x.dtype)
+        means = divide(matmul(member.astype(x.dtype), sample), sizes)
+        return jnp.where(sizes > 0, means, centres)
+
+    # No two sampled rows are further apart than this, so the first seed is uniform.
+    far = jnp.full(size, 4 * jnp.sum(sample * sample, axis=1).max())
+    _, centres = lax.scan(seed, far, jax.random.split(seed_key, n_clusters))
+    centres = lax.fori_loop(0, _LLOYD_ITERATIONS, lloyd, centres)
+    return map_blocks(lambda block: assign(block - origin, centres), x)

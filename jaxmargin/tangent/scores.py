@@ -1,0 +1,181 @@
+"""Judging a run: its scores, its best epoch, and whether it went wrong."""
+
+import dataclasses
+import enum
+import warnings
+from typing import TYPE_CHECKING
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxmargin._arrays import divide, select, weighted_mean
+from jaxmargin._containers import container
+from jaxmargin.errors import DivergedError, TrainingWarning
+from jaxmargin.margins import relative_margin, theta_loss
+from jaxmargin.tangent.distance import nearest_distances
+from jaxmargin.tangent.models import TangentModel
+from jaxmargin.training import Batch
+
+if TYPE_CHECKING:
+    from jaxmargin.tangent.tvq import State
+
+# Margins are ratios, so models that fly off together can keep a modest loss.
+_FAR_FROM_DATA = 1e3
+
+
+@container
+class Info:
+    """Weighted means over some rows.
+
+    Attributes:
+      loss: The θ-loss of a row.
+      error: The share of rows whose margin is not positive.
+      below_theta: The share of rows whose margin is below θ.
+    """
+
+    loss: Array
+    error: Array
+    below_theta: Array
+
+
+@container
+class Score(Info):
+    """`Info` for a whole data set.
+
+    Attributes:
+      distance: The mean squared distance to the nearest model of the right class, over
+        the squared radius of the training set.
+    """
+
+    distance: Array
+
+
+def summarize(margins: Array, theta: Array, weight: Array) -> Info:
+    """Reduces the margins of some rows to their means."""
+    share = divide(weight, weight.sum())
+    return Info(
+        loss=theta_loss(margins, theta, share),
+        error=jnp.sum(share * ~(margins > 0)),
+        below_theta=jnp.sum(share * (margins < theta)),
+    )
+
+
+@jax.jit
+def evaluate(state: "State", data: Batch) -> Score:
+    """Scores the state's models on any rows."""
+    z_p, z_n = nearest_distances(state.model, data.x, data.y)
+    info = summarize(relative_margin(z_p, z_n), state.theta, data.weight)
+    has_model = jnp.isin(data.y, state.model.labels)
+    distance = weighted_mean(jnp.where(has_model, z_p, 0), data.weight)
+    return Score(**vars(info), distance=divide(distance, state.radius**2))
+
+
+class Status(enum.IntEnum):
+    """How a run ended."""
+
+    OK = 0
+    WORSE = 1
+    DIVERGED = 2
+
+
+@container
+class Result:
+    """What training has given so far.
+
+    Attributes:
+      model: The last model, or the best one if there are validation rows.
+      epoch: How many epochs that model was trained for.
+      state: The last state, from which `run` can go on.
+      first: The score of the initial model on the training rows.
+      last: The score of the last model on them.
+      validation: The score of `model` on the validation rows, if there are any.
+      history: `step`'s info for each epoch, if `fit` made this result.
+    """
+
+    model: TangentModel
+    epoch: Array
+    state: "State"
+    first: Score
+    last: Score
+    validation: Score | None = None
+    history: Info | None = None
+
+    @property
+    def status(self) -> Array:
+        """A `Status` code; an array of them if the result came from `vmap`."""
+        first, last = self.first, self.last
+        finite = jnp.isfinite(self.state.model.vectors).all((-3, -2, -1))
+        finite &= jnp.isfinite(last.loss)
+        lost_margins = last.loss > jnp.maximum(4 * first.loss, self.state.theta / 2)
+        flew_off = last.distance > _FAR_FROM_DATA
+        worse = (last.loss > first.loss) & (last.error > first.error)
+        return jnp.select(
+            [~finite | lost_margins | flew_off, worse],
+            [Status.DIVERGED, Status.WORSE],
+            Status.OK,
+        )
+
+
+@jax.jit
+def begin(state: "State", data: Batch, validation: Batch | None = None) -> Result:
+    """The result of no training, for `record` to build on."""
+    score = evaluate(state, data)
+    return Result(
+        model=state.model,
+        epoch=state.replicas.round,
+        state=state,
+        first=score,
+        last=score,
+        validation=None if validation is None else evaluate(state, validation),
+    )
+
+
+@jax.jit
+def record(
+    result: Result, state: "State", data: Batch | None, validation: Batch | None = None
+) -> Result:
+    """Brings a result up to a later state.
+
+    Args:
+      result: From `begin` or `record`.
+      state: The later state.
+      data: The training rows, or None to save a pass and leave `last` as it is.
+      validation: With these rows, the state's model is kept only if it has fewer
+        errors on them than the best so far, or as many and no higher loss.
+    """
+    last = result.last if data is None else evaluate(state, data)
+    old = dataclasses.replace(result, state=state, last=last)
+    new = dataclasses.replace(old, model=state.model, epoch=state.replicas.round)
+    best = result.validation
+    if validation is None or best is None:
+        return new
+    score = evaluate(state, validation)
+    # Sums of equal weights in another order differ by rounding.
+    tied = jnp.isclose(score.error, best.error, rtol=1e-5, atol=0)
+    better = jnp.where(tied, score.loss <= best.loss, score.error < best.error)
+    model, epoch, score = select(
+        better, (new.model, new.epoch, score), (old.model, old.epoch, best)
+    )
+    return dataclasses.replace(old, model=model, epoch=epoch, validation=score)
+
+
+def check(result: Result) -> None:
+    """Raises `DivergedError`, or warns if training ended worse than it began."""
+    status, first, last = int(result.status), result.first, result.last
+    if status == Status.OK:
+        return
+    change = (
+        f"the θ-loss went from {first.loss:.3g} to {last.loss:.3g} and the training "
+        f"error from {first.error:.2%} to {last.error:.2%}"
+    )
+    if status == Status.DIVERGED:
+        if last.distance > _FAR_FROM_DATA:
+            change = "the models moved far away from the data"
+        raise DivergedError(f"training diverged: {change}; lower the learning rate")
+    warnings.warn(
+        f"training ended worse than it began: {change}; try a lower learning rate or "
+        "θ, keep re-weighting on, or hold out validation rows to keep the best epoch",
+        TrainingWarning,
+        stacklevel=2,
+    )

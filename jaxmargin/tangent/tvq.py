@@ -1,0 +1,254 @@
+"""Tangent Vector Quantization: tangent models trained by θ-margin re-weighting.
+
+A step ascends Σ γᵢ μᵢ, orthonormalises the tangents, and adds a replica of each row
+whose margin is below θ. With the whole set as the batch and plain gradient ascent,
+that is one iteration of Aiolli and Sperduti's algorithm (IJCAI 2001, section 4).
+
+>>> import jax, jaxmargin
+>>> from sklearn.datasets import load_iris
+>>> data = jaxmargin.make_batch(*load_iris(return_X_y=True))
+>>> config, hyper = jaxmargin.tangent.configure(data)
+>>> result = fit(jax.random.key(0), data, config, hyper)
+>>> bool(result.last.error < 0.03)
+True
+"""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import chex
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from jaxmargin import reweighting
+from jaxmargin._arrays import weighted_median
+from jaxmargin._containers import container
+from jaxmargin.tangent.distance import margins
+from jaxmargin.tangent.gradients import margin_gradient
+from jaxmargin.tangent.models import TangentModel, is_centroid, retract
+from jaxmargin.tangent.scores import (
+    Info,
+    Result,
+    Score,
+    Status,
+    begin,
+    check,
+    evaluate,
+    record,
+    summarize,
+)
+from jaxmargin.tangent.starts import centre_and_radius, initial_model
+from jaxmargin.training import Batch, run, steps_per_epoch
+
+__all__ = [
+    "Config",
+    "Hyper",
+    "Info",
+    "Result",
+    "Score",
+    "State",
+    "Status",
+    "begin",
+    "check",
+    "evaluate",
+    "fit",
+    "init",
+    "record",
+    "step",
+]
+
+_LEAST_THETA = 0.02
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Config:
+    """The settings that fix the compiled program. `configure` picks them from data.
+
+    Attributes:
+      n_rows: Rows in the training set, padding included.
+      n_classes: Labels run from 0 to one less than this.
+      models_per_class: Q.
+      n_tangents: k; 0 gives plain prototypes.
+      epochs: How long `fit` trains, and the length of the decay.
+      batch_size: Rows a step, or None for all of them.
+      start: "kmeans", "hss", "mean" or "random".
+      optimizer: Makes an optax optimiser from a learning rate, as `optax.adam` does.
+      decay: Whether the learning rate falls to 0 along a cosine.
+      schedule: f(t), the replicas added for a θ-mistake in epoch t.
+      forget: See `reweighting.add_replicas`.
+    """
+
+    n_rows: int
+    n_classes: int
+    models_per_class: int
+    n_tangents: int
+    epochs: int
+    batch_size: int | None
+    start: str = "kmeans"
+    optimizer: Callable[[Any], optax.GradientTransformation] = optax.adam
+    decay: bool = True
+    schedule: reweighting.Schedule = reweighting.constant
+    forget: bool = False
+
+
+@container
+class Hyper:
+    """The settings that are traced, so that one `vmap` sweeps them.
+
+    Attributes:
+      learning_rate: Centroids are measured in units of the data's radius, so one
+        rate serves data of any scale.
+      theta: θ, or None to take it from the initial margins.
+      replicas: A factor on f(t); 0 turns re-weighting off.
+    """
+
+    learning_rate: ArrayLike
+    theta: ArrayLike | None = None
+    replicas: ArrayLike = 1.0
+
+
+@container
+class State:
+    """All that training needs to go on.
+
+    Attributes:
+      model: The tangent models.
+      opt_state: The optimiser's state.
+      replicas: The re-weighting's counts.
+      theta: The θ of the last step.
+      radius: The root mean squared distance of the rows from their mean.
+      key: The source of the shuffles.
+      step: How many steps have been taken.
+    """
+
+    model: TangentModel
+    opt_state: optax.OptState
+    replicas: reweighting.Replicas
+    theta: Array
+    radius: Array
+    key: Array
+    step: Array
+
+
+@functools.partial(jax.jit, static_argnames="config")
+def init(key: Array, data: Batch, config: Config, hyper: Hyper) -> State:
+    """Builds the first models. Unless given, θ is half their median |margin|."""
+    chex.assert_shape(data.x, (config.n_rows, None))
+    key, model_key = jax.random.split(key)
+    sizes = config.n_classes, config.models_per_class, config.n_tangents
+    model = initial_model(model_key, data, *sizes, config.start)
+    theta = hyper.theta
+    if theta is None:
+        # Random tangents say nothing of the margins within reach; fitted ones do.
+        guide = model
+        if config.start in ("mean", "random"):
+            guide = initial_model(model_key, data, *sizes, "kmeans")
+        typical = weighted_median(jnp.abs(margins(guide, data.x, data.y)), data.weight)
+        theta = jnp.maximum(typical / 2, _LEAST_THETA)
+    rate = jnp.asarray(hyper.learning_rate, data.x.dtype)
+    return State(
+        model=model,
+        opt_state=config.optimizer(rate).init(model.vectors),
+        replicas=reweighting.init(data.weight),
+        theta=jnp.asarray(theta, data.x.dtype),
+        radius=centre_and_radius(data)[1],
+        key=key,
+        step=jnp.zeros((), jnp.int32),
+    )
+
+
+@functools.partial(jax.jit, static_argnames="config")
+def step(
+    state: State, batch: Batch, config: Config, hyper: Hyper
+) -> tuple[State, Info]:
+    """Trains on one batch. The info describes the batch before the update."""
+    dtype = state.theta.dtype
+    theta = state.theta if hyper.theta is None else jnp.asarray(hyper.theta, dtype)
+    n_steps = steps_per_epoch(config.n_rows, config.batch_size)
+
+    # Scaled so that each batch estimates Σ γᵢ μᵢ over the whole set.
+    gamma = n_steps * reweighting.distribution(state.replicas, batch)
+    weighted = dataclasses.replace(batch, weight=gamma)
+    rate = jnp.asarray(hyper.learning_rate, dtype)
+    if config.decay:
+        decay = optax.cosine_decay_schedule(1.0, max(1, config.epochs * n_steps))
+        rate *= decay(state.step).astype(dtype)
+    model, opt_state, mu = _ascend(state, weighted, config.optimizer(rate))
+
+    amount = hyper.replicas * jnp.asarray(config.schedule(state.replicas.round))
+    replicas = reweighting.add_replicas(
+        state.replicas, batch, mu, theta, amount, forget=config.forget
+    )
+    state = dataclasses.replace(
+        state,
+        model=model,
+        opt_state=opt_state,
+        replicas=reweighting.end_round(replicas, (state.step + 1) % n_steps == 0),
+        theta=theta,
+        step=state.step + 1,
+    )
+    return state, summarize(mu, theta, batch.weight)
+
+
+def _ascend(
+    state: State, batch: Batch, optimizer: optax.GradientTransformation
+) -> tuple[TangentModel, optax.OptState, Array]:
+    """One optimiser step on Σ weightᵢ (1 - μᵢ), over parameters that have no units."""
+    vectors = state.model.vectors
+    unit = jnp.where(is_centroid(vectors) & (state.radius > 0), state.radius, 1)
+
+    def to_model(vectors: Array) -> TangentModel:
+        return dataclasses.replace(state.model, vectors=retract(vectors))
+
+    def objective(params: Array) -> Array:  # Traced only by a line search.
+        mu = margins(to_model(params * unit), batch.x, batch.y)
+        return jnp.sum(batch.weight * (1 - mu))
+
+    gradient, mu = margin_gradient(state.model, batch)
+    downhill = -gradient * unit
+    updates, opt_state = optax.with_extra_args_support(optimizer).update(
+        downhill,
+        state.opt_state,
+        vectors / unit,
+        value=jnp.sum(batch.weight * (1 - mu)),
+        grad=downhill,
+        value_fn=objective,
+    )
+    return to_model(vectors + updates * unit), opt_state, mu
+
+
+@functools.partial(jax.jit, static_argnames="config")
+def fit(
+    key: Array,
+    data: Batch,
+    config: Config,
+    hyper: Hyper,
+    validation: Batch | None = None,
+) -> Result:
+    """Calls `init`, then trains for `config.epochs`. Pass the result to `check`.
+
+    With `validation` rows, the result holds the epoch that did best on them.
+    """
+    state = init(key, data, config, hyper)
+    result = begin(state, data, validation)
+    if validation is None:
+        state, history = run(step, state, data, config, hyper, config.epochs)
+        result = record(result, state, data)
+    else:
+
+        def epoch(carry: tuple[State, Result], _: None) -> tuple[Any, Info]:
+            state, info = run(step, carry[0], data, config, hyper, 1)
+            result = record(carry[1], state, None, validation)
+            return (state, result), jax.tree.map(jnp.squeeze, info)
+
+        (state, result), history = lax.scan(
+            epoch, (state, result), length=config.epochs
+        )
+        result = record(result, state, data, validation)
+    return dataclasses.replace(result, history=history)

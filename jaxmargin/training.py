@@ -1,0 +1,126 @@
+"""The learner protocol: weighted batches, and the driver that every learner shares.
+
+A learner is two pure functions:
+
+    init(key, data, config, hyper) -> state
+    step(state, batch, config, hyper) -> (state, info)
+
+`config` is hashable and has a `batch_size`. `hyper` is a pytree of numbers. `state`
+is a dataclass pytree with a `key`. `info` is a pytree of weighted means over the batch.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import chex
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from jaxmargin._arrays import as_float, divide
+from jaxmargin._containers import container
+
+State = TypeVar("State")
+Info = TypeVar("Info")
+
+
+@container
+class Batch:
+    """Rows of data: a minibatch, or a whole data set.
+
+    Attributes:
+      x: Features, (rows, features).
+      y: Targets, (rows,). A multi-class learner takes class numbers from 0.
+      weight: Sample weights, (rows,). A row of weight 0 is padding.
+      index: Each row's place in per-row state, such as replica counts.
+    """
+
+    x: Array
+    y: Array
+    weight: Array
+    index: Array
+
+
+def make_batch(
+    x: ArrayLike, y: ArrayLike | None = None, weight: ArrayLike | None = None
+) -> Batch:
+    """Wraps a whole data set. Integer features become float32; weights default to 1.
+
+    >>> import numpy as np
+    >>> make_batch(np.eye(3), np.array([0, 1, 1])).weight.tolist()
+    [1.0, 1.0, 1.0]
+    """
+    x = as_float(x)
+    chex.assert_rank(x, 2)
+    n = len(x)
+    y = jnp.zeros(n, jnp.int32) if y is None else jnp.asarray(y)
+    weight = jnp.ones(n, x.dtype) if weight is None else jnp.asarray(weight, x.dtype)
+    chex.assert_shape([y, weight], (n,))
+    return Batch(x=x, y=y, weight=weight, index=jnp.arange(n, dtype=jnp.int32))
+
+
+def steps_per_epoch(n_rows: int, batch_size: int | None) -> int:
+    """How many batches cover the data. A `batch_size` of None is the whole set."""
+    return 1 if batch_size is None else -(-n_rows // batch_size)
+
+
+def shuffled_grid(key: Array, n_batches: int, batch_size: int) -> Array:
+    """A random arrangement of `range(n_batches * batch_size)`, one batch a row.
+
+    Rotating each column of the grid by its own random amount is a permutation, and so
+    is rotating each row. A few turns of both mix well, and avoid XLA's slow CPU sort.
+    """
+    turns = 3
+    down_key, across_key = jax.random.split(key)
+    down = jax.random.randint(down_key, (turns, batch_size), 0, n_batches)
+    across = jax.random.randint(across_key, (turns, n_batches), 0, batch_size)
+    row, column = jnp.indices((n_batches, batch_size))
+    for turn in range(turns):
+        column = (column + across[turn, row]) % batch_size
+        row = (row + down[turn, column]) % n_batches
+    return row * batch_size + column
+
+
+def take(data: Batch, rows: Array) -> Batch:
+    """The given rows of `data`; those past its end come back as padding."""
+    batch = jax.tree.map(lambda a: jnp.take(a, rows, axis=0, mode="clip"), data)
+    weight = jnp.where(rows < len(data.weight), batch.weight, 0)
+    return dataclasses.replace(batch, weight=weight)
+
+
+@functools.partial(jax.jit, static_argnames=("step", "config", "epochs"))
+def run(
+    step: Callable[[State, Batch, Any, Any], tuple[State, Info]],
+    state: State,
+    data: Batch,
+    config: Any,
+    hyper: Any,
+    epochs: int,
+) -> tuple[State, Info]:
+    """Calls `step` on shuffled batches, so that each epoch visits every row once.
+
+    The shuffles come from `state.key`, so two runs of 5 epochs equal one of 10.
+
+    Returns:
+      The last state, and the history: `step`'s info with a leading axis of epochs,
+      each entry the weighted mean over that epoch's batches.
+    """
+    n_batches = steps_per_epoch(len(data.weight), config.batch_size)
+
+    def visit(state: State, rows: Array) -> tuple[State, Info]:
+        batch = take(data, rows)
+        state, info = step(state, batch, config, hyper)
+        return state, jax.tree.map(lambda mean: mean * batch.weight.sum(), info)
+
+    def epoch(state: Any, _: None) -> tuple[State, Info]:
+        if n_batches == 1:
+            return step(state, data, config, hyper)
+        key, shuffle_key = jax.random.split(state.key)
+        grid = shuffled_grid(shuffle_key, n_batches, config.batch_size)
+        state, sums = lax.scan(visit, dataclasses.replace(state, key=key), grid)
+        return state, jax.tree.map(lambda s: divide(s.sum(0), data.weight.sum()), sums)
+
+    return lax.scan(epoch, state, length=epochs)
