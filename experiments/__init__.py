@@ -1,0 +1,1 @@
+"""One absl script for each job. `jaxmargin NAME` runs `NAME.py`."""

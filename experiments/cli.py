@@ -1,0 +1,139 @@
+"""What every script's `main` does: absl flags in, one-line errors out.
+
+A script declares its options once, as a dataclass. `main` turns the fields into flags
+of a private `FlagValues`, so scripts never clash and notebooks need no flags at all.
+"""
+
+import dataclasses
+import os
+import sys
+import types
+import typing
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import jax
+from absl import flags
+
+from jaxmargin.errors import InputError, TrainingWarning
+from jaxmargin.io.downloads import cache_folder
+
+T = TypeVar("T")
+
+_DEFINERS: dict[Any, Callable[..., Any]] = {
+    bool: flags.DEFINE_bool,
+    float: flags.DEFINE_float,
+    int: flags.DEFINE_integer,
+    str: flags.DEFINE_string,
+    Sequence[str]: flags.DEFINE_list,
+}
+
+
+def flag(default: T, help: str) -> T:
+    """Declares a field of a script's options."""
+    field: Any = dataclasses.field(default=default, metadata={"help": help})
+    return field
+
+
+def log(message: str) -> None:
+    """Tells the user something that is not a result."""
+    print(message, file=sys.stderr)
+
+
+def main(
+    run: Callable[[T], object],
+    options_type: type[T],
+    doc: str | None,
+    argv: Sequence[str] | None,
+    *,
+    cache_compilations: bool = True,
+) -> int:
+    """Parses the flags, calls `run` with them, and returns the exit status."""
+    argv = list(sys.argv[1:] if argv is None else argv)
+    values = _define_flags(options_type)
+    if {"--help", "-h", "--helpfull", "--helpshort"} & set(argv):
+        print(_help(doc, values))
+        return 0
+    try:
+        if extra := values(["jaxmargin", *argv])[1:]:
+            raise flags.Error(
+                f"'{extra[0]}' is not a flag; flags look like --name=value"
+            )
+        if cache_compilations:
+            _cache_compilations()
+        with warnings.catch_warnings():
+            warnings.simplefilter("always", TrainingWarning)
+            warnings.showwarning = lambda message, *_, **__: log(f"warning: {message}")
+            run(options_type(**values.flag_values_dict()))
+        sys.stdout.flush()
+    except flags.Error as error:
+        return _fail(f"{error} (see --help)", 2)
+    except BrokenPipeError:  # The reader, such as `head`, has what it wanted.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except (InputError, OSError) as error:
+        return _fail(str(error), 1)
+    except KeyboardInterrupt:
+        return _fail("interrupted", 130)
+    return 0
+
+
+def flag_file(options: Any) -> str:
+    """Flags that repeat a run. They leave out `--out`, which the run has taken."""
+    lines = []
+    for name, value in vars(options).items():
+        if isinstance(value, list | tuple):
+            value = ",".join(value) or None
+        if value is not None and name not in ("out", "overwrite"):
+            lines.append(f"--{name}={value}\n")
+    return "".join(lines)
+
+
+def _define_flags(options_type: Any) -> flags.FlagValues:
+    values = flags.FlagValues()
+    for field in dataclasses.fields(options_type):
+        kind = field.type
+        if isinstance(kind, types.UnionType):  # X | None
+            kind = typing.get_args(kind)[0]
+        _DEFINERS[kind](
+            field.name, field.default, field.metadata["help"], flag_values=values
+        )
+    return values
+
+
+def _help(doc: str | None, values: flags.FlagValues) -> str:
+    lines = [doc or "", "Flags:"]
+    for name in values:
+        option = values[name]
+        usage = f"--[no]{name}" if option.boolean else f"--{name}"
+        default = "" if option.default in (None, []) else f" Default: {option.default}."
+        text = flags.text_wrap(option.help + default, 88, " " * 6)
+        lines += [f"  {usage}", text]
+    lines += [
+        "  --flagfile",
+        "      A file of flags, one a line, such as a run's flags.txt.",
+    ]
+    return "\n".join(lines)
+
+
+def _fail(message: str, status: int) -> int:
+    log(f"error: {' '.join(message.splitlines())}")
+    return status
+
+
+def _cache_compilations() -> None:
+    """Keeps compiled programs between runs, where only this user can write them."""
+    if jax.config.jax_compilation_cache_dir is None:
+        folder = cache_folder() / "compiled"
+        try:
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            status = folder.stat()
+        except OSError:
+            return
+        if os.name == "posix" and (
+            status.st_uid != os.getuid() or status.st_mode & 0o22
+        ):
+            return
+        jax.config.update("jax_compilation_cache_dir", str(folder))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)

@@ -1,0 +1,182 @@
+"""The flags that say what data a script reads, and the reading itself."""
+
+import dataclasses
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from jaxmargin.errors import InputError, check_number
+from jaxmargin.experiments.cli import flag, log
+from jaxmargin.io import Dataset, Prepared, Schema, load_data, prepare
+from jaxmargin.io.loading import is_named
+from jaxmargin.io.named import NAMED
+from jaxmargin.io.prepare import ClassWeight
+
+DATA_HELP = (
+    f"A named data set ({', '.join(NAMED)}), a folder of IDX files, an .npz, or a CSV "
+    "or whitespace table."
+)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TableFlags:
+    """How to read a table."""
+
+    label: str | None = flag(
+        None,
+        "A table's label column: a name, or a position from 0 (-1 is the last). In "
+        "training, the default is the column named label, class or target, or the last.",
+    )
+    ignore: Sequence[str] = flag(
+        (), "Columns that are not features, with commas between."
+    )
+    header: bool | None = flag(
+        None, "Whether a table has a header, if it does not show."
+    )
+    decimal: str | None = flag(None, "A table's decimal mark, if it does not show.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TrainingFlags(TableFlags):
+    """What a classifier trains and tests on, and where its results go."""
+
+    data: str = flag("digits", DATA_HELP)
+    test_data: str | None = flag(None, "Test rows, in place of any that --data has.")
+    test_fraction: float = flag(
+        0.25, "The share of each class to test on when there are no test rows."
+    )
+    validation_fraction: float = flag(
+        0.0, "The share of the training rows to hold out, to keep the best epoch."
+    )
+    weight: str | None = flag(None, "The column, or .npz array, of sample weights.")
+    class_weight: str | None = flag(
+        None, "'balanced', or a list such as cat:2,dog:0.5."
+    )
+    image_shape: str | None = flag(None, "Says that rows are images, such as 16x16.")
+    scaling: str = flag(
+        "auto", "per_feature, shared, or auto, which shares one factor among pixels."
+    )
+    seed: int = flag(0, "Seeds the splits and the training.")
+    out: str | None = flag(
+        None, "The folder for results; by default a new one in runs/."
+    )
+    overwrite: bool = flag(False, "Replace the results that --out already holds.")
+
+    def with_full_paths(self) -> Self:
+        """The same options, such that they work from any folder."""
+
+        def full(source: str) -> str:
+            return (
+                source if is_named(source) else str(Path(source).expanduser().resolve())
+            )
+
+        test_data = self.test_data and full(self.test_data)
+        return dataclasses.replace(self, data=full(self.data), test_data=test_data)
+
+
+def read(
+    source: str,
+    options: TableFlags,
+    weight: str | None = None,
+    like: Schema | None = None,
+) -> Dataset:
+    """`load_data` from flags. It tells the user what the reader decided."""
+    dataset = load_data(
+        source,
+        label=options.label,
+        ignore=options.ignore,
+        weight=weight,
+        header=options.header,
+        decimal=options.decimal,
+        like=like,
+    )
+    for note in dataset.notes:
+        log(f"{source}: {note}.")
+    return dataset
+
+
+def training_data(options: TrainingFlags) -> Prepared:
+    """Reads, splits and scales the data, and says in one line what it found."""
+    if not 0 <= options.seed < 2**32:
+        raise InputError(f"seed must be from 0 to {2**32 - 1}; got {options.seed}")
+    class_weight = _class_weight(options.class_weight)
+    dataset = read(options.data, options, options.weight)
+    if options.image_shape is not None:
+        if not re.fullmatch(r"\d+([x,]\d+)+", options.image_shape):
+            raise InputError(
+                f"image_shape looks like 16x16; got '{options.image_shape}'"
+            )
+        shape = tuple(map(int, re.split("[x,]", options.image_shape)))
+        schema = dataclasses.replace(dataset.schema, image_shape=shape)
+        dataset = dataclasses.replace(dataset, schema=schema)
+    if options.test_data is not None:
+        other = read(options.test_data, options, like=dataset.schema)
+        dataset = dataclasses.replace(dataset, test=other.test or other.train)
+    _check_label_column(dataset)
+    data = prepare(
+        dataset,
+        test_fraction=options.test_fraction,
+        validation_fraction=options.validation_fraction,
+        class_weight=class_weight,
+        scaling=options.scaling,
+        seed=options.seed,
+    )
+    log(f"Read {options.data}: {_describe(dataset, data)}.")
+    if data.scaling.impute:
+        log("Missing values get their feature's training mean.")
+    if len(data.test_only):
+        labels = ", ".join(map(str, data.test_only[:10]))
+        log(f"warning: only test rows have the labels {labels}; they count as errors")
+    return data
+
+
+def _class_weight(text: str | None) -> ClassWeight:
+    if text is None or text == "balanced":
+        return text
+    try:
+        pairs = [item.rsplit(":", 1) for item in text.split(",")]
+        factors = {label.strip(): float(factor) for label, factor in pairs}
+    except ValueError:
+        raise InputError(
+            f"class_weight is 'balanced' or a list such as cat:2,dog:0.5; got '{text}'"
+        ) from None
+    return {label: check_number("class_weight", f) for label, f in factors.items()}
+
+
+def _label_column(schema: Schema) -> str:
+    name = (
+        schema.label_position if schema.label_name is None else repr(schema.label_name)
+    )
+    return f"column {name}"
+
+
+def _check_label_column(dataset: Dataset) -> None:
+    """Refuses labels that are mostly unique: they are a measurement or an id."""
+    y, schema = dataset.train.y, dataset.schema
+    if y is None or len(y) < 20 or (distinct := len(np.unique(y))) <= len(y) / 2:
+        return
+    problem = f"{distinct} different labels in {len(y)} rows do not look like classes"
+    if schema.label_position is not None:
+        problem += f"; they are from {_label_column(schema)}, and --label picks another"
+    raise InputError(f"{dataset.train.source}: {problem}")
+
+
+def _describe(dataset: Dataset, data: Prepared) -> str:
+    schema = data.schema
+    features = f"{schema.n_features} features"
+    if schema.image_shape:
+        features += f" ({'x'.join(map(str, schema.image_shape))} images)"
+    names = ", ".join(map(str, data.classes[:10])) + ", ..." * (len(data.classes) > 10)
+    classes = f"{len(data.classes)} classes ({names})"
+    if schema.label_position is not None:
+        classes += f" in {_label_column(schema)}"
+    rows = f"{len(data.train.y)} training rows"
+    if data.validation is not None:
+        rows += f", {len(data.validation.y)} validation rows"
+    if data.test is not None:
+        rows += f", {len(data.test.y)} test rows"
+        rows += " (a stratified split)" * (dataset.test is None)
+    return f"{rows}; {features}; {classes}"

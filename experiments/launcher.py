@@ -1,0 +1,34 @@
+"""The `jaxmargin` command, which hands its arguments to a script."""
+
+import importlib
+import sys
+from collections.abc import Sequence
+
+import jaxmargin
+
+SCRIPTS = {
+    "tvq": "Train Tangent Vector Quantization",
+    "predict": "Classify rows with a saved model",
+    "bench": "Measure accuracy, speed and memory, beside other libraries",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Runs the script that the first argument names, or lists the scripts."""
+    name, *flags = list(sys.argv[1:] if argv is None else argv) or ["--help"]
+    if name in SCRIPTS:
+        return importlib.import_module(f"jaxmargin.experiments.{name}").main(flags)
+    if name == "--version":
+        print(f"jaxmargin {jaxmargin.__version__}")
+    elif name in ("--help", "-h", "help"):
+        print("Usage: jaxmargin SCRIPT [--flags]\n")
+        for script, purpose in SCRIPTS.items():
+            print(f"  {script:<10}{purpose}")
+        print("\n`jaxmargin SCRIPT --help` lists a script's flags.")
+    else:
+        print(
+            f"error: there is no script '{name}'; choose from {', '.join(SCRIPTS)}",
+            file=sys.stderr,
+        )
+        return 2
+    return 0

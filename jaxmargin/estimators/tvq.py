@@ -1,0 +1,115 @@
+"""Tangent Vector Quantization as a scikit-learn classifier."""
+
+from typing import Any, Self
+
+import jax
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import check_random_state
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from jaxmargin.io.dataset import Dataset, Schema, make_rows
+from jaxmargin.io.prepare import ClassWeight, prepare
+from jaxmargin.tangent import configure, tvq
+
+
+class TVQClassifier(ClassifierMixin, BaseEstimator):
+    """Classifies by the nearest tangent model. Settings left as None fit the data.
+
+    Args:
+      models_per_class: Q.
+      n_tangents: Tangents a model; 0 gives plain prototypes.
+      theta: The margin that every row should reach.
+      epochs: Passes over the data.
+      batch_size: Rows a step.
+      image_shape: (height, width), if rows are images. Their pixels then share one
+        scale; otherwise each feature is standardised.
+      preset: "default" or "paper".
+      random_state: Seeds the start, the shuffles and the validation split.
+      learning_rate: See `jaxmargin.tangent.tvq.Hyper`.
+      class_weight: "balanced", or a factor for each of some labels.
+      validation_fraction: The share of rows held out to pick the best epoch.
+
+    Attributes:
+      classes_: The labels, sorted.
+      classifier_: The fitted `jaxmargin.Classifier`, which `jaxmargin.save` takes.
+      theta_: The θ that was used.
+
+    >>> from sklearn.datasets import load_iris
+    >>> x, y = load_iris(return_X_y=True)
+    >>> TVQClassifier(random_state=0).fit(x, y).score(x, y) > 0.97
+    True
+    """
+
+    def __init__(
+        self,
+        models_per_class: int | None = None,
+        n_tangents: int | None = None,
+        theta: float | None = None,
+        epochs: int | None = None,
+        batch_size: int | None = None,
+        image_shape: tuple[int, ...] | None = None,
+        preset: str = "default",
+        random_state: int | np.random.RandomState | None = 0,
+        *,
+        learning_rate: float | None = None,
+        class_weight: ClassWeight = None,
+        validation_fraction: float = 0.0,
+    ) -> None:
+        self.models_per_class = models_per_class
+        self.n_tangents = n_tangents
+        self.theta = theta
+        self.epochs = epochs
+        self.batch_size = batch_size
+        self.image_shape = image_shape
+        self.preset = preset
+        self.random_state = random_state
+        self.learning_rate = learning_rate
+        self.class_weight = class_weight
+        self.validation_fraction = validation_fraction
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Trains on the rows of `X`. Missing values get their feature's mean."""
+        X, y = validate_data(self, X, y, ensure_all_finite=False, ensure_min_samples=2)
+        check_classification_targets(y)
+        names = getattr(self, "feature_names_in_", None)
+        schema = Schema(
+            n_features=X.shape[1],
+            names=None if names is None else tuple(names),
+            image_shape=None if self.image_shape is None else tuple(self.image_shape),
+        )
+        seed = self.random_state
+        if not isinstance(seed, int | np.integer):
+            seed = check_random_state(seed).randint(2**31)
+        data = prepare(
+            Dataset(train=make_rows(X, y, sample_weight, source="X"), schema=schema),
+            validation_fraction=self.validation_fraction,
+            class_weight=self.class_weight,
+            seed=int(seed),
+        )
+        config, hyper = configure(
+            data.train,
+            preset=self.preset,
+            models_per_class=self.models_per_class,
+            n_tangents=self.n_tangents,
+            theta=self.theta,
+            learning_rate=self.learning_rate,
+            epochs=self.epochs,
+            batch_size=self.batch_size,
+            class_names=data.classes.tolist(),
+        )
+        result = tvq.fit(
+            jax.random.key(seed), data.train, config, hyper, data.validation
+        )
+        tvq.check(result)
+        self.classifier_ = data.classifier(result.model)
+        self.classes_ = data.classes
+        self.theta_ = float(result.state.theta)
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The label of each row."""
+        check_is_fitted(self, "classifier_")
+        X = validate_data(self, X, ensure_all_finite=False, reset=False)
+        return self.classifier_.predict(X)

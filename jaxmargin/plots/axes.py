@@ -1,0 +1,29 @@
+"""Where figures are drawn."""
+
+import contextlib
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+
+def given_or_new(ax: Axes | None) -> Axes:
+    """The caller's axes, or new ones that a notebook will show."""
+    if ax is not None:
+        return ax
+    from matplotlib import pyplot
+
+    return pyplot.subplots(layout="constrained")[1]
+
+
+@contextlib.contextmanager
+def saved_axes(path: Path, size: tuple[float, float] = (6.4, 4.4)) -> Iterator[Axes]:
+    """Yields axes that are then written to a file. This needs no display."""
+    figure = Figure(figsize=size, layout="constrained")
+    yield figure.subplots()
+    with warnings.catch_warnings():
+        # A label in a script that the font lacks is no fault of the run.
+        warnings.filterwarnings("ignore", "Glyph .* missing from")
+        figure.savefig(path, dpi=120, bbox_inches="tight")

@@ -1,0 +1,122 @@
+"""A classifier's centroids and tangents: as images, or for a table as a heat map."""
+
+from collections.abc import Sequence
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+
+from jaxmargin.io.classifier import Classifier
+from jaxmargin.plots.axes import given_or_new
+
+_MOST_ROWS = 30
+_MOST_COLUMNS = 20
+
+
+def plot_centroids(classifier: Classifier, ax: Axes | None = None) -> Axes:
+    """The centroids of the first 30 classes. Images are in the user's units."""
+    ax = given_or_new(ax)
+    centroids = np.asarray(classifier.model.centroids)
+    groups = _models_by_class(classifier)
+    shape = classifier.schema.image_shape
+    if shape is None:
+        each = max(1, _MOST_ROWS // len(groups))
+        shown = [(name, m) for name, models in groups.items() for m in models[:each]]
+        values = centroids[[m for _, m in shown]]
+        _heat_map(ax, values, [name for name, _ in shown], classifier, "Scaled value")
+    else:
+        images = _ink(classifier.scaling.undo(centroids), shape)
+        _mosaic(ax, [list(images[models]) for models in groups.values()], turn=True)
+        ax.set_xticks(range(len(groups)), list(groups), parse_math=False)
+        ax.set(xlabel="Class", yticks=[])
+    ax.set_title("Centroids")
+    return ax
+
+
+def plot_tangents(classifier: Classifier, ax: Axes | None = None) -> Axes:
+    """The tangents of each class's first model; for images, beside its centroid."""
+    ax = given_or_new(ax)
+    first = {name: models[0] for name, models in _models_by_class(classifier).items()}
+    vectors = np.asarray(classifier.model.vectors)[list(first.values())]
+    shape = classifier.schema.image_shape
+    if shape is None:
+        tangents = vectors[:, 1 : 1 + max(1, _MOST_ROWS // len(first))]
+        names = [
+            f"{name}: T{j + 1}" for name in first for j in range(tangents.shape[1])
+        ]
+        values = tangents.reshape(-1, vectors.shape[-1])
+        _heat_map(ax, values, names, classifier, "Component")
+    else:
+        vectors = vectors[:, : 1 + _MOST_COLUMNS]
+        centroids = _ink(classifier.scaling.undo(vectors[:, 0]), shape)
+        tiles = [
+            [centroid, *(_signed(tangent, shape) for tangent in own[1:])]
+            for centroid, own in zip(centroids, vectors, strict=True)
+        ]
+        _mosaic(ax, tiles, turn=False)
+        names = ["C", *map(str, range(1, vectors.shape[1]))]
+        ax.set_xticks(range(len(names)), names)
+        ax.set_yticks(range(len(first)), list(first), parse_math=False)
+        ax.set(xlabel="Centroid, then tangents (red +, blue -)", ylabel="Class")
+    ax.set_title("Tangents of each class's first model")
+    return ax
+
+
+def _models_by_class(classifier: Classifier) -> dict[str, np.ndarray]:
+    labels = np.asarray(classifier.model.labels)
+    return {
+        str(classifier.classes[label]): np.flatnonzero(labels == label)[:_MOST_COLUMNS]
+        for label in np.unique(labels[labels >= 0])[:_MOST_ROWS]
+    }
+
+
+def _planes(rows: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """Rows as (..., height, width), with any channels averaged."""
+    return rows.reshape(*rows.shape[:-1], *shape[:2], -1).mean(-1)
+
+
+def _ink(rows: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    images = _planes(rows, shape)
+    low, high = np.quantile(images, [0.005, 0.995])
+    return matplotlib.colormaps["gray_r"]((images - low) / ((high - low) or 1))
+
+
+def _signed(row: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    image = _planes(row, shape)
+    return matplotlib.colormaps["RdBu_r"](0.5 + image / (2 * np.abs(image).max() or 1))
+
+
+def _mosaic(ax: Axes, tiles: list[list[np.ndarray]], *, turn: bool) -> None:
+    """Draws RGBA tiles at whole coordinates: a list a row, or turned, a column."""
+    height, width, _ = tiles[0][0].shape
+    grid = np.zeros((len(tiles), max(map(len, tiles)), height + 2, width + 2, 4))
+    for i, row in enumerate(tiles):
+        grid[i, : len(row), 1:-1, 1:-1] = row
+    grid = grid.swapaxes(0, 1) if turn else grid
+    rows, columns = grid.shape[:2]
+    ax.imshow(
+        grid.swapaxes(1, 2).reshape(rows * (height + 2), -1, 4),
+        extent=(-0.5, columns - 0.5, rows - 0.5, -0.5),
+        aspect=(height + 2) / (width + 2),
+        interpolation="nearest",
+    )
+    ax.tick_params(length=0)
+    ax.spines[:].set_visible(False)
+
+
+def _heat_map(
+    ax: Axes, values: np.ndarray, rows: Sequence[str], classifier: Classifier, unit: str
+) -> None:
+    if not len(values):
+        ax.set_axis_off()
+        return
+    reach = np.abs(values).max() or 1
+    image = ax.imshow(values, cmap="RdBu_r", vmin=-reach, vmax=reach, aspect="auto")
+    ax.figure.colorbar(image, ax=ax, label=unit)
+    ax.set_yticks(range(len(rows)), rows, parse_math=False)
+    schema = classifier.schema
+    names = schema.names or schema.positions or range(schema.n_features)
+    ticks = range(0, len(names), -(-len(names) // 40))
+    labels = [str(names[j])[:30] for j in ticks]
+    ax.set_xticks(ticks, labels, rotation=90, parse_math=False)
+    ax.set(xlabel="Feature", ylabel="Class")
