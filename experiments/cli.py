@@ -5,6 +5,7 @@ of a private `FlagValues`, so scripts never clash and notebooks need no flags at
 """
 
 import dataclasses
+import io
 import os
 import sys
 import types
@@ -51,6 +52,8 @@ def main(
 ) -> int:
     """Parses the flags, calls `run` with them, and returns the exit status."""
     argv = list(sys.argv[1:] if argv is None else argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Not every console can show θ.
+        sys.stdout.reconfigure(errors="backslashreplace")
     values = _define_flags(options_type)
     if {"--help", "-h", "--helpfull", "--helpshort"} & set(argv):
         print(_help(doc, values))
@@ -124,7 +127,7 @@ def _fail(message: str, status: int) -> int:
 
 def _cache_compilations() -> None:
     """Keeps compiled programs between runs, where only this user can write them."""
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         folder = cache_folder() / "compiled"
         try:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)

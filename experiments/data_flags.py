@@ -27,8 +27,8 @@ class TableFlags:
 
     label: str | None = flag(
         None,
-        "A table's label column: a name, or a position from 0 (-1 is the last). In "
-        "training, the default is the column named label, class or target, or the last.",
+        "A table's label column: a name, or a position from 0 (-1 is the last). "
+        "Training defaults to a column named label, class or target, or the last.",
     )
     ignore: Sequence[str] = flag(
         (), "Columns that are not features, with commas between."

@@ -70,6 +70,8 @@ def run(options: Options) -> np.ndarray:
     writer.writerow(["label"])
     writer.writerows([cells[label]] for label in labels.tolist())
     if out is None:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(encoding="utf-8")
         sys.stdout.write(text.getvalue())
     else:
         with write_atomically(out) as file:

@@ -67,7 +67,7 @@ class Options(TrainingFlags):
         None, "By default 30 or more; 300 for the paper's preset."
     )
     batch_size: int | None = flag(
-        None, "By default 16 to 128, or all rows for the paper's."
+        None, "By default 16 to 512, or all rows for the paper's."
     )
     learning_rate: float | None = flag(
         None, "By default it suits the optimiser and data."
@@ -88,7 +88,7 @@ class Options(TrainingFlags):
 def train(
     key: jax.Array, data: Prepared, config: tvq.Config, hyper: tvq.Hyper
 ) -> tuple[tvq.Result, tangent.TangentModel, dict[str, list[float]]]:
-    """The training loop. Returns its result, the first model, and each epoch's errors."""
+    """The training loop. Returns its result, the first model, and the error curves."""
     errors: dict[str, list[float]] = {}
 
     def measure(result: tvq.Result) -> dict[str, str]:
@@ -174,9 +174,8 @@ def run(options: Options) -> dict[str, Any]:
     )
     report.print_scores(metrics)
     print(f"\nModel:   {out / 'model.npz'}\nMetrics: {out / 'metrics.json'}")
-    print(
-        f"Figures: {', '.join(sorted(p.name for p in out.glob('*.png') if p.name in FIGURES))} in {out}"
-    )
+    drawn = [name for name in FIGURES if (out / name).exists()]
+    print(f"Figures: {', '.join(drawn)} in {out}")
     return metrics
 
 
@@ -193,8 +192,8 @@ def _optimizer(name: str) -> Callable[[Any], optax.GradientTransformation]:
         ):
             return factory
     raise InputError(
-        f"optimizer '{name}' is not an optax optimiser that takes just a learning rate; "
-        "try adam, adamw, rmsprop or sgd"
+        f"optimizer '{name}' is not an optax optimiser that takes just a learning "
+        "rate; try adam, adamw, rmsprop or sgd"
     )
 
 

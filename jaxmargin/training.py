@@ -73,14 +73,11 @@ def shuffled_grid(key: Array, n_batches: int, batch_size: int) -> Array:
     Rotating each column of the grid by its own random amount is a permutation, and so
     is rotating each row. A few turns of both mix well, and avoid XLA's slow CPU sort.
     """
-    turns = 3
-    down_key, across_key = jax.random.split(key)
-    down = jax.random.randint(down_key, (turns, batch_size), 0, n_batches)
-    across = jax.random.randint(across_key, (turns, n_batches), 0, batch_size)
+    bits = jax.random.bits(key, (3, n_batches + batch_size), jnp.uint32)
     row, column = jnp.indices((n_batches, batch_size))
-    for turn in range(turns):
-        column = (column + across[turn, row]) % batch_size
-        row = (row + down[turn, column]) % n_batches
+    for amounts in (bits >> 2).astype(jnp.int32):
+        column = (column + amounts[row]) % batch_size
+        row = (row + amounts[n_batches + column]) % n_batches
     return row * batch_size + column
 
 

@@ -80,8 +80,8 @@ def find_decimal(rows: Iterable[tuple[int, list[str]]], source: str) -> str:
                 doubt = doubt or (line, cell)
     if doubt is not None:
         raise InputError(
-            f"{source}, line {doubt[0]}: the comma in '{doubt[1]}' may mark decimals or "
-            "thousands; say which is the decimal mark with --decimal=, or --decimal=."
+            f"{source}, line {doubt[0]}: the comma in '{doubt[1]}' may mark decimals "
+            "or thousands; give the decimal mark with --decimal=, or --decimal=."
         )
     return "."
 
@@ -123,8 +123,9 @@ class TextCells:
             rows = [cells for _, cells in itertools.islice(self._split(separator), 50)]
         except InputError:
             return False, -1.0
+        rows = [row for row in rows if any(map(is_number, row))]
         widths = collections.Counter(map(len, rows)).most_common(1)
         width = widths[0][0] if widths else 0
         cells = [cell for row in rows if len(row) == width for cell in row[:50]]
         numeric = sum(map(is_number, cells))
-        return width > 1 and numeric > 0, numeric / max(1, len(cells))
+        return width > 1, numeric / max(1, len(cells))

@@ -117,8 +117,8 @@ def make_rows(x: Any, y: Any = None, weight: Any = None, *, source: str) -> Rows
         raise InputError(f"{source}: features must be real numbers, not {x.dtype}")
     if x.ndim < 2 or x.size == 0:
         raise InputError(
-            f"{source}: features must have the shape (rows, features) or (rows, height, "
-            f"width), with none of them 0; got {x.shape}"
+            f"{source}: features must have the shape (rows, features) or (rows, "
+            f"height, width), with none of them 0; got {x.shape}"
         )
     y, weight = _per_row(y, "labels", x, source), _per_row(weight, "weights", x, source)
     if y is not None and y.dtype.kind in "SO":

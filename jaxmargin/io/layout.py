@@ -19,7 +19,7 @@ class Table:
       width: The number of columns.
       names: The header, if there is one.
       first_line: The line on which the data begins.
-      title_lines: How many lines were passed over above the table.
+      title_lines: How many lines of titles and units were passed over.
     """
 
     source: str
@@ -64,7 +64,9 @@ def find_layout(
     titles = 0
     while titles + 1 < len(sample) and _is_title(sample, titles, width):
         titles += 1
-    line, first = sample[titles]
+    units = titles > 0 and _is_units(sample[titles][1], sample[titles - 1][1], width)
+    last_text_line = sample[titles][0]
+    line, first = sample[titles - units]
     first = [cell.strip() for cell in first]
     if len(first) == width + 1 and first[0] == "#":  # As np.savetxt writes a header.
         first = first[1:]
@@ -86,7 +88,7 @@ def find_layout(
         cells=cells,
         width=width,
         names=tuple(first[:width]) if header else None,
-        first_line=line + header,
+        first_line=last_text_line + 1 if header else line,
         title_lines=titles,
     )
 
@@ -100,14 +102,14 @@ def _filled_width(cells: list[str]) -> int:
 
 
 def _is_comment(cells: list[str], width: int) -> bool:
-    """A line that starts with #, unless it is a full row of data, with an id like #7."""
+    """A line that starts with #, unless it is a row of data with an id like #7."""
     if not cells[0].lstrip().startswith("#"):
         return False
     return len(cells) < width or not any(map(is_number, cells[1:]))
 
 
 def _is_title(sample: list[Line], i: int, width: int) -> bool:
-    """Whether line `i` is text above the table, and neither its header nor its data."""
+    """Whether line `i` is text above the table, and not its header or data."""
     row, below = sample[i][1], sample[i + 1][1]
     filled = [cell for cell in row if cell.strip()]
     if all(map(is_number, filled)):
@@ -118,6 +120,15 @@ def _is_title(sample: list[Line], i: int, width: int) -> bool:
         return len(row) not in (width, width + 1)
     sparse = len(filled) == 1 < width - 1 or len(filled) < min(width - 1, width / 2)
     return sparse and not is_number(filled[0]) and not _looks_like(row, below)
+
+
+def _is_units(row: list[str], above: list[str], width: int) -> bool:
+    """Whether a line gives units for the names above: they repeat, or are bracketed."""
+    names = {cell.strip() for cell in above} - {""}
+    if any(map(is_number, row)) or not len(names) == _filled_width(above) == width:
+        return False
+    units = [cell.strip() for cell in row[:width]]
+    return len(set(units)) < len(units) or any(u.startswith(("(", "[")) for u in units)
 
 
 def _looks_like(row: list[str], other: list[str]) -> bool:

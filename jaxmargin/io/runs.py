@@ -50,7 +50,7 @@ def run_folder(
         raise
     if not overwrite and taken():
         raise InputError(
-            f"another run wrote to {folder} meanwhile; this one's results are in {scratch}"
+            f"another run wrote to {folder} meanwhile; these results are in {scratch}"
         )
     for name in taken():
         if not (scratch / name).exists():  # It would pass for a result of this run.

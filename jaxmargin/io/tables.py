@@ -43,7 +43,9 @@ def read_table(
         None if options.weight is None else _find(table, options.weight, "--weight")
     )
     aside = {_find(table, name, "--ignore") for name in options.ignore} | {weight}
-    notes = [f"passed over {table.title_lines} title line(s)"] * bool(table.title_lines)
+    notes = [f"passed over {table.title_lines} line(s) of text"] * bool(
+        table.title_lines
+    )
     if table.names and not table.names[0] and 0 not in (label, *aside):
         notes.append("left out the first column, which has no name, as row numbers")
         aside.add(0)

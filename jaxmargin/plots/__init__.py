@@ -1,4 +1,4 @@
-"""Figures. Each function draws on the axes it is given, or on new ones, and returns them."""
+"""Figures. Each function draws on given axes, or on new ones, and returns them."""
 
 from jaxmargin.plots.curves import plot_errors, plot_margins, plot_rejection
 from jaxmargin.plots.vectors import plot_centroids, plot_tangents

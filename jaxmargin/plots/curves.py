@@ -45,14 +45,14 @@ def plot_margins(
 def plot_rejection(
     curves: Mapping[str, RejectionCurve], ax: Axes | None = None
 ) -> Axes:
-    """Error against rejection, up to a little past where the errors end."""
+    """Error against rejection, up to where the errors end, or half the rows."""
     ax = given_or_new(ax)
     end = 0.05
     for name, curve in curves.items():
         rejected, error = np.asarray(curve.rejected), np.asarray(curve.error)
         ax.plot(rejected, error, label=name, drawstyle="steps-post")
         end = max(end, 1.1 * rejected[error > 0].max(initial=0))
-    ax.set_xlim(0, min(end, 1))
+    ax.set_xlim(0, min(end, 0.5))
     ax.xaxis.set_major_formatter(PercentFormatter(1))
     return _finish(ax, "Rows rejected", "Error on the accepted rows")
 

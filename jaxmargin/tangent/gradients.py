@@ -22,9 +22,10 @@ from jaxmargin.tangent.distance import Projection, project
 from jaxmargin.tangent.models import TangentModel, retract
 from jaxmargin.training import Batch
 
-# A row moves two models. Past this many models, adding to just those two is faster
-# than a product that is mostly zeros.
-_DENSE_MODELS = 24
+# A row moves two models. With more models than this, and no more rows than this, adding
+# to just those two is faster than a product that is mostly zeros.
+_MANY_MODELS = 24
+_FEW_ROWS = 256
 
 
 @jax.jit
@@ -46,11 +47,11 @@ def margin_gradient(model: TangentModel, batch: Batch) -> tuple[Array, Array]:
 
 
 def pull_back(projection: Projection, nearest: Array, slopes: Array) -> Array:
-    """Σ slope · ∂z/∂vectors, over a few models a row; both arguments are (few, rows)."""
+    """Σ slope · ∂z/∂vectors, over each row's `nearest`; both are (few, rows)."""
     x, vectors, coordinates = projection.x, projection.vectors, projection.coordinates
     n_models, size, n_rows = coordinates.shape
     slopes = -2 * slopes
-    if n_models <= _DENSE_MODELS:
+    if n_models <= _MANY_MODELS or n_rows > _FEW_ROWS:
         chosen = nearest[:, None] == jnp.arange(n_models)[:, None]
         per_model = sum(jnp.where(c, s, 0) for c, s in zip(chosen, slopes, strict=True))
         pulls = jnp.expand_dims(per_model, 1) * coordinates

@@ -75,7 +75,7 @@ def configure(
     if batch_size is not None:
         batch_size = check_count("batch_size", batch_size)
     elif not paper:
-        batch_size = int(np.clip(2 ** round(math.log2(n_rows / 32)), 16, 128))
+        batch_size = int(np.clip(2 ** round(math.log2(2 * n_rows**0.5)), 16, 512))
     if epochs is None:
         for_small_data = math.ceil(1000 / steps_per_epoch(n_rows, batch_size))
         epochs = 300 if paper else int(np.clip(for_small_data, 30, 300))

@@ -245,7 +245,7 @@ def fit(
         def epoch(carry: tuple[State, Result], _: None) -> tuple[Any, Info]:
             state, info = run(step, carry[0], data, config, hyper, 1)
             result = record(carry[1], state, None, validation)
-            return (state, result), jax.tree.map(jnp.squeeze, info)
+            return (state, result), jax.tree.map(lambda mean: mean[0], info)
 
         (state, result), history = lax.scan(
             epoch, (state, result), length=config.epochs

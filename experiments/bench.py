@@ -1,0 +1,98 @@
+"""Measures the library's accuracy, speed and memory, with its peers in the same run.
+
+Run it on an idle machine. The peers come with the `bench` extra.
+
+Examples:
+  jaxmargin bench
+  jaxmargin bench --only=tvq_epoch,tvq_predict --repeats=5
+"""
+
+import dataclasses
+import inspect
+import os
+import platform
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+
+from jaxmargin.errors import check_choice, check_count
+from jaxmargin.experiments import cli, report
+from jaxmargin.experiments.benchmarks import tvq
+from jaxmargin.experiments.benchmarks.measure import Figures
+from jaxmargin.experiments.cli import flag
+from jaxmargin.io.runs import run_folder
+
+BENCHMARKS: dict[str, Callable[[int], Figures]] = {
+    "tvq_epoch": tvq.epoch_speed,
+    "tvq_predict": tvq.predict_speed,
+    "tvq_full_batch": tvq.full_batch_rate,
+    "tvq_usps": tvq.usps_accuracy,
+    "tvq_mnist": tvq.mnist,
+}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Options:
+    """The script's flags."""
+
+    only: Sequence[str] = flag((), f"Some of {', '.join(BENCHMARKS)}; by default all.")
+    repeats: int = flag(3, "Seeds for an error rate, and rounds for a warm time.")
+    out: str | None = flag(None, "The folder for results; by default one in runs/.")
+    overwrite: bool = flag(False, "Replace the results that --out already holds.")
+
+
+def run(options: Options) -> Figures:
+    """Runs the benchmarks, and returns what it wrote to `metrics.json`."""
+    repeats = check_count("repeats", options.repeats)
+    for name in options.only:
+        check_choice("only", name, BENCHMARKS)
+    files = ("metrics.json", "flags.txt")
+    with run_folder(
+        options.out, "bench", files, overwrite=options.overwrite
+    ) as folders:
+        scratch, out = folders
+        figures: Figures = {
+            "machine": {
+                "platform": f"{platform.system()} {platform.machine()}",
+                "cores": os.cpu_count(),
+                "device": jax.devices()[0].device_kind,
+                "jax": jax.__version__,
+            }
+        }
+        _show(figures)
+        for name in options.only or BENCHMARKS:
+            summary = (inspect.getdoc(BENCHMARKS[name]) or "").partition("\n")[0]
+            print(f"\n{name}: {summary}", flush=True)
+            figures[name] = BENCHMARKS[name](repeats)
+            _show(figures[name], "  ")
+        report.write_metrics(scratch, figures)
+        (scratch / "flags.txt").write_text(cli.flag_file(options), encoding="utf-8")
+    print(f"\nMetrics: {out / 'metrics.json'}")
+    return figures
+
+
+def _show(figures: Figures, indent: str = "") -> None:
+    for name, value in figures.items():
+        if isinstance(value, dict):
+            print(f"{indent}{name}")
+            _show(value, indent + "  ")
+        else:
+            print(f"{indent + name:<40}{_text(value)}", flush=True)
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, list):
+        return ", ".join(map(_text, value))
+    return f"{value:.4g}" if isinstance(value, float) else str(value)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Runs the script from flags."""
+    # Cold times must include compilation, so nothing is read from the cache.
+    return cli.main(run, Options, __doc__, argv, cache_compilations=False)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,61 @@
+"""Timing and memory measurements."""
+
+import concurrent.futures
+import multiprocessing
+import re
+import statistics
+import sys
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+import jax
+
+T = TypeVar("T")
+
+Figures = dict[str, Any]
+
+
+def timed(f: Callable[[], T]) -> tuple[float, T]:
+    """The seconds until the result of `f()` is ready, and that result."""
+    began = time.perf_counter()
+    result = jax.block_until_ready(f())
+    return time.perf_counter() - began, result
+
+
+def race(
+    entrants: Mapping[str, Callable[[], object]], repeats: int
+) -> tuple[dict[str, float], dict[str, float]]:
+    """Each entrant's cold time, and the median of its warm times.
+
+    The entrants take turns, so a slow spell of the machine falls on all of them.
+    """
+    jax.clear_caches()
+    times: dict[str, list[float]] = {name: [] for name in entrants}
+    for _ in range(1 + repeats):
+        for name, f in entrants.items():
+            times[name].append(timed(f)[0])
+    return (
+        {name: own[0] for name, own in times.items()},
+        {name: statistics.median(own[1:]) for name, own in times.items()},
+    )
+
+
+def in_new_process(f: Callable[..., T], *args: Any) -> T:
+    """Calls a module-level function in a fresh interpreter."""
+    context = multiprocessing.get_context("spawn")
+    with concurrent.futures.ProcessPoolExecutor(1, context) as pool:
+        return pool.submit(f, *args).result()
+
+
+def peak_megabytes() -> float:
+    """The most memory that this process has held."""
+    status = Path("/proc/self/status")
+    # On Linux, getrusage starts from the peak of the parent process.
+    if status.exists() and (found := re.search(r"VmHWM:\s*(\d+)", status.read_text())):
+        return int(found[1]) * 1024 / 1e6
+    import resource
+
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e6

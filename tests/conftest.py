@@ -1,0 +1,73 @@
+"""Fixtures, and settings that keep the tests off the network and the user's cache."""
+
+import os
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+from hypothesis import settings
+from sklearn.datasets import load_iris
+
+from jaxmargin.experiments import launcher
+from jaxmargin.io import named
+
+# The tests compile hundreds of small programs, and run each briefly.
+jax.config.update("jax_disable_most_optimizations", True)
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _isolated(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("MPLBACKEND", "agg")
+        # A URL without a scheme is refused before any connection is made.
+        patch.setattr(named, "HOMES", dict.fromkeys(named.HOMES, "nowhere/"))
+        yield
+
+
+@pytest.fixture(scope="session")
+def data_folder():
+    if not os.environ.get("JAXMARGIN_DATA"):
+        pytest.skip("needs real data: set JAXMARGIN_DATA to a folder that holds it")
+    return Path(os.environ["JAXMARGIN_DATA"])
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture
+def iris():
+    return load_iris(return_X_y=True)
+
+
+@pytest.fixture
+def command(capsys, tmp_path, monkeypatch):
+    """Runs `jaxmargin ...` in an empty folder; returns status, stdout and stderr."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        status = launcher.main([str(argument) for argument in arguments])
+        return status, *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture
+def refused(command):
+    """Runs a command that must fail with one line, and returns that line."""
+
+    def run(*arguments):
+        status, out, err = command(*arguments)
+        assert status != 0
+        assert out == ""
+        assert "Traceback" not in err
+        assert err.splitlines()[-1].startswith("error: ")
+        return err.splitlines()[-1]
+
+    return run
