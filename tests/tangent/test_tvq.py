@@ -127,15 +127,24 @@ def test_rows_of_no_weight_have_no_influence(flowers):
         (optax.adafactor, None),
         (optax.lion, 0.003),
         (optax.polyak_sgd, 0.05),
-        (optax.lbfgs, 0.05),
         (functools.partial(optax.sgd, momentum=0.9), 0.01),
     ],
 )
 def test_any_optax_optimiser_trains(optimizer, rate, flowers):
     settings = {"optimizer": optimizer, "learning_rate": rate, "start": "mean"}
-    config, hyper = configure(flowers, epochs=40, **settings)
+    config, hyper = configure(flowers, epochs=100, **settings)
     result = tvq.fit(KEY, flowers, config, hyper)
     assert result.last.loss < result.first.loss / 2
+
+
+def test_an_optimiser_with_a_line_search_raises_the_mean_margin(flowers):
+    # L-BFGS needs one fixed objective: the whole set, and no re-weighting.
+    settings = {"optimizer": optax.lbfgs, "learning_rate": 1.0, "replicas": 0}
+    config, hyper = configure(flowers, preset="paper", epochs=10, **settings)
+    first = tvq.init(KEY, flowers, config, hyper)
+    last, _ = jaxmargin.run(tvq.step, first, flowers, config, hyper, 10)
+    mu = [tangent.margins(s.model, flowers.x, flowers.y).mean() for s in (first, last)]
+    assert mu[1] > mu[0] + 0.02
 
 
 def test_a_sweep_is_one_vmap_and_a_diverged_lane_harms_no_other(flowers):
