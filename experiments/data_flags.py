@@ -4,7 +4,7 @@ import dataclasses
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -57,7 +57,7 @@ class TrainingFlags(TableFlags):
     )
     image_shape: str | None = flag(None, "Says that rows are images, such as 16x16.")
     scaling: str = flag(
-        "auto", "per_feature, shared, or auto, which shares one factor among pixels."
+        "auto", "per_feature, shared, none, or auto (one shared factor for pixels)."
     )
     seed: int = flag(0, "Seeds the splits and the training.")
     out: str | None = flag(
@@ -98,8 +98,11 @@ def read(
     return dataset
 
 
-def training_data(options: TrainingFlags) -> Prepared:
-    """Reads, splits and scales the data, and says in one line what it found."""
+def training_data(options: TrainingFlags, **settings: Any) -> Prepared:
+    """Reads, splits and scales the data, and says in one line what it found.
+
+    `settings` go to `prepare`.
+    """
     if not 0 <= options.seed < 2**32:
         raise InputError(f"seed must be from 0 to {2**32 - 1}; got {options.seed}")
     class_weight = _class_weight(options.class_weight)
@@ -123,6 +126,7 @@ def training_data(options: TrainingFlags) -> Prepared:
         class_weight=class_weight,
         scaling=options.scaling,
         seed=options.seed,
+        **settings,
     )
     log(f"Read {options.data}: {_describe(dataset, data)}.")
     if data.scaling.impute:

@@ -1,5 +1,6 @@
 """Array helpers that the whole core shares."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -17,6 +18,12 @@ def as_float(x: ArrayLike) -> Array:
     """Keeps float32 and float64, and widens the rest, so uint8 cannot wrap around."""
     x = jnp.asarray(x)
     return x.astype(jnp.promote_types(x.dtype, jnp.float32))
+
+
+def precision_of(dtype: Any) -> contextlib.AbstractContextManager[Any]:
+    """A context in which JAX keeps `dtype`. Enter it outside `jit`, in every thread."""
+    wide = jnp.dtype(dtype) == jnp.float64
+    return jax.enable_x64(True) if wide else contextlib.nullcontext()
 
 
 def matmul(a: Array, b: Array) -> Array:

@@ -7,11 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from jaxmargin._containers import stored
 from jaxmargin.errors import InputError
 
 _BLOCK_CELLS = 2**20
 
 
+@stored("Schema")
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Schema:
     """What the features are, and where a table kept them. Positions count from 0.

@@ -14,10 +14,13 @@ from jaxmargin.errors import InputError
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class RemoteFile:
-    """A file of a named data set: its place in the data folder, source and checksum."""
+    """A file of a named data set: its place in the data folder, source and checksum.
+
+    The source is None if its publisher has withdrawn the file.
+    """
 
     path: str
-    url: str
+    url: str | None
     sha256: str
 
 
@@ -48,6 +51,11 @@ def fetch(file: RemoteFile) -> Path:
                 "or pass its path to --data to use it as it is"
             )
         return path
+    if file.url is None:
+        raise InputError(
+            f"cannot get {path.name}: its publisher has withdrawn it; if you have a "
+            f"copy, put it at {path}, or pass its path to --data"
+        )
 
     def download(url: str, partial: str, _: Any) -> None:
         print(f"Downloading {url}", file=sys.stderr)

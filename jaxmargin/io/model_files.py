@@ -10,36 +10,24 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxmargin._containers import STORED
 from jaxmargin.errors import InputError
 from jaxmargin.io.arrays import read_archive
-from jaxmargin.io.classifier import Classifier
-from jaxmargin.io.dataset import Schema
 from jaxmargin.io.files import write_atomically
-from jaxmargin.io.scaling import Scaling
-from jaxmargin.tangent import TangentModel
 
 FORMAT_VERSION = 1
 
-# These names are part of the format, whatever the classes come to be called.
-_TYPES: dict[str, type] = {
-    "Classifier": Classifier,
-    "Scaling": Scaling,
-    "Schema": Schema,
-    "TangentModel": TangentModel,
-}
-_NAMES = {cls: name for name, cls in _TYPES.items()}
 
-
-def save(path: str | os.PathLike[str], model: Classifier | TangentModel) -> None:
+def save(path: str | os.PathLike[str], model: Any) -> None:
     """Writes a model to exactly `path`. A file already there is replaced atomically.
 
     Raises:
       InputError: The model is of another type, or is not finite.
     """
-    if not isinstance(model, Classifier | TangentModel):
+    if _type_name(model) is None:
         raise InputError(
-            f"save(path, model) takes a Classifier or a TangentModel, not a "
-            f"{type(model).__name__}"
+            f"save(path, model) takes a Classifier or one of the library's models, not "
+            f"a {type(model).__name__}"
         )
     arrays: dict[str, Any] = {}
     header = {
@@ -77,7 +65,7 @@ def load(path: str | os.PathLike[str]) -> Any:
         )
     try:
         model = _decode(header["model"], arrays)
-        if not isinstance(model, Classifier | TangentModel):
+        if _type_name(model) is None:
             raise TypeError("it holds no model")
     except KeyError as error:
         raise InputError(f"{path} is damaged: {error} is missing or unknown") from error
@@ -86,16 +74,20 @@ def load(path: str | os.PathLike[str]) -> Any:
     return model
 
 
+def _type_name(value: Any) -> str | None:
+    return next((name for name, cls in STORED.items() if cls is type(value)), None)
+
+
 def _encode(value: Any, key: str, arrays: dict[str, Any]) -> Any:
-    if type(value) in _NAMES:
-        _check(value)
+    if name := _type_name(value):
+        _validate(value)
         fields = {
             field.name: _encode(
                 getattr(value, field.name), f"{key}.{field.name}", arrays
             )
             for field in dataclasses.fields(value)
         }
-        return {"type": _NAMES[type(value)], "fields": fields}
+        return {"type": name, "fields": fields}
     if isinstance(value, np.ndarray | jax.Array):
         arrays[key] = np.array(value.tolist()) if value.dtype == object else value
         return {"array": key}
@@ -112,8 +104,8 @@ def _decode(node: Any, arrays: dict[str, np.ndarray]) -> Any:
     if "array" in node:
         return arrays[node["array"]]
     fields = {name: _decode(field, arrays) for name, field in node["fields"].items()}
-    value = _TYPES[node["type"]](**fields)
-    _check(value)
+    value = STORED[node["type"]](**fields)
+    _validate(value)
     return jax.tree.map(_to_device, value)
 
 
@@ -125,17 +117,7 @@ def _to_device(leaf: Any) -> Any:
     return jnp.asarray(leaf) if keeps_type else leaf
 
 
-def _check(value: Any) -> None:
+def _validate(value: Any) -> None:
     """Checks a core model; host classes check themselves when they are built."""
-    if not isinstance(value, TangentModel):
-        return
-    vectors, labels = np.asarray(value.vectors), np.asarray(value.labels)
-    if vectors.ndim != 3 or vectors.size == 0 or labels.shape != vectors.shape[:1]:
-        raise InputError(
-            f"vectors of shape {vectors.shape} and labels of shape {labels.shape} are "
-            "not one set of tangent models"
-        )
-    if labels.dtype.kind != "i" or labels.min() < -1 or labels.max() < 0:
-        raise InputError("the models' labels are not class numbers")
-    if vectors.dtype.kind != "f" or not np.isfinite(vectors).all():
-        raise InputError("the models' vectors are not finite; did training diverge?")
+    if hasattr(value, "validate"):
+        value.validate()

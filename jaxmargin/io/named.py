@@ -1,10 +1,12 @@
 """The data sets that `--data` knows by name."""
 
+import functools
 from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 
+from jaxmargin.io import uci
 from jaxmargin.io.dataset import Dataset, Rows, Schema, make_rows
 from jaxmargin.io.downloads import RemoteFile, fetch
 from jaxmargin.io.files import read_bytes
@@ -13,6 +15,7 @@ from jaxmargin.io.idx import parse_idx
 HOMES = {
     "usps": "https://hastie.su.domains/ElemStatLearn/datasets/",
     "mnist": "https://ossci-datasets.s3.amazonaws.com/mnist/",
+    "uci": "https://archive.ics.uci.edu/ml/machine-learning-databases/",
 }
 
 CHECKSUMS = {
@@ -42,6 +45,22 @@ def _fetch(folder: str, name: str) -> Path:
     return fetch(
         RemoteFile(path=path, url=HOMES[folder] + name, sha256=CHECKSUMS[path])
     )
+
+
+def fetch_uci(name: str) -> Path:
+    """The path of a checked copy of a UCI file."""
+    folder, sha256 = uci.FILES[name]
+    url = folder and f"{HOMES['uci']}{folder}/{name}"
+    return fetch(RemoteFile(path=f"uci/{name}", url=url, sha256=sha256))
+
+
+def _iris() -> Dataset:
+    from sklearn.datasets import load_iris
+
+    iris = load_iris()
+    rows = make_rows(iris.data, iris.target_names[iris.target], source="iris")
+    names = ("sepal_length", "sepal_width", "petal_length", "petal_width")
+    return Dataset(train=rows, schema=Schema(n_features=4, names=names))
 
 
 def _digits() -> Dataset:
@@ -77,4 +96,6 @@ NAMED: dict[str, Callable[[], Dataset]] = {
     "digits": _digits,
     "usps": _usps,
     "mnist": _mnist,
+    "iris": _iris,
+    **{read.__name__: functools.partial(read, fetch_uci) for read in uci.READERS},
 }

@@ -5,22 +5,23 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
+from jaxmargin._arrays import precision_of
 from jaxmargin.errors import InputError, check_choice, check_count, check_number
-from jaxmargin.io.classifier import Classifier
+from jaxmargin.io.classifier import Classifier, Model
 from jaxmargin.io.dataset import Dataset, Rows, Schema, blocks, check_values
 from jaxmargin.io.scaling import Scaling, fit_scaling
-from jaxmargin.tangent import TangentModel
 from jaxmargin.training import Batch, make_batch
 
-SCALINGS = ("auto", "per_feature", "shared")
+SCALINGS = ("auto", "per_feature", "shared", "none")
 
 ClassWeight = str | Mapping[Any, float] | None
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Prepared:
-    """Scaled float32 batches with class numbers, and the way back to the user's terms.
+    """Scaled batches with class numbers, and the way back to the user's terms.
 
     Attributes:
       train: The training rows, with sample and class weights multiplied together.
@@ -40,7 +41,7 @@ class Prepared:
     scaling: Scaling
     schema: Schema
 
-    def classifier(self, model: TangentModel) -> Classifier:
+    def classifier(self, model: Model) -> Classifier:
         """Wraps a model that was trained on these batches, to predict or to save."""
         return Classifier(
             model=model, classes=self.classes, scaling=self.scaling, schema=self.schema
@@ -55,6 +56,8 @@ def prepare(
     class_weight: ClassWeight = None,
     scaling: str = "auto",
     seed: int = 0,
+    dtype: DTypeLike = np.float32,
+    allow_constant: bool = False,
 ) -> Prepared:
     """Checks the values, numbers the classes, splits, weights and scales.
 
@@ -63,9 +66,11 @@ def prepare(
       test_fraction: The share of each class to test on, if there are no test rows.
       validation_fraction: The share of each class's other rows to hold out.
       class_weight: "balanced", or a factor for each of some labels.
-      scaling: "per_feature", "shared", or "auto", which shares one factor among the
-        pixels of images.
+      scaling: "per_feature"; "shared"; "auto", which shares one factor among the
+        pixels of images; or "none", which only centres.
       seed: Picks the rows of the splits.
+      dtype: float32, or float64 for trees and the QP.
+      allow_constant: Whether to accept data in which no feature varies.
     """
     check_choice("scaling", scaling, SCALINGS)
     check_number("test_fraction", test_fraction, 0, 0.99)
@@ -97,15 +102,19 @@ def prepare(
         raise InputError("every training row has a weight of zero")
     shared = scaling == "shared" or (scaling == "auto" and schema.image_shape)
     scaler = fit_scaling(train.x, counted, per_feature=not shared, impute=impute)
-    if not scaler.gain.any():
+    if not (allow_constant or scaler.gain.any()):
         raise InputError(f"{train.source}: every feature is constant")
-    factors /= np.max(train.weight * factors[train.y])  # Keeps weights within float32.
+    if scaling == "none":
+        scaler = dataclasses.replace(scaler, gain=np.ones_like(scaler.gain))
+    if np.dtype(dtype) == np.float32:  # Keeps the weights within its range.
+        factors /= np.max(train.weight * factors[train.y])
 
     def batch(rows: Rows, weighted: bool) -> Batch:
         weight = rows.weight * factors[rows.y] if weighted else None
-        x = scaler.apply(rows.x)
+        x = scaler.apply(rows.x, dtype)
         _check_range(x, rows, schema)
-        return make_batch(x, np.asarray(rows.y, np.int32), weight)
+        with precision_of(dtype):
+            return make_batch(x, np.asarray(rows.y, np.int32), weight)
 
     return Prepared(
         train=batch(train, True),
@@ -186,15 +195,17 @@ def _class_factors(
             factors[number[label]] = check_number(f"the weight of '{label}'", factor)
     elif class_weight is not None:
         check_choice("class_weight", class_weight, ["balanced"])
+        factors *= totals.sum() / max(1, np.count_nonzero(totals))
         factors /= np.where(totals > 0, totals, np.inf)
     return factors
 
 
 def _check_range(scaled: np.ndarray, rows: Rows, schema: Schema) -> None:
     """Refuses a held-out value so far out that its square would overflow."""
-    if max(-scaled.min(), scaled.max()) < 1e15:
+    limit = np.sqrt(np.finfo(scaled.dtype).max) / 1e4
+    if max(-scaled.min(), scaled.max()) < limit:
         return
-    row, feature = np.argwhere(~(np.abs(scaled) < 1e15))[0]
+    row, feature = np.argwhere(~(np.abs(scaled) < limit))[0]
     raise InputError(
         f"{rows.source}, {schema.column(feature)}: {rows.x[row, feature]:g} is too far "
         "from the training data to measure a distance"

@@ -5,10 +5,12 @@ import dataclasses
 import numpy as np
 from numpy.typing import DTypeLike
 
+from jaxmargin._containers import stored
 from jaxmargin.errors import InputError
 from jaxmargin.io.dataset import blocks
 
 
+@stored("Scaling")
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Scaling:
     """The map x -> (x - offset) * gain.

@@ -3,15 +3,18 @@
 import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxmargin._arrays import as_float, matmul
-from jaxmargin._containers import container
+from jaxmargin._containers import container, stored
+from jaxmargin.errors import InputError
 
 UNUSED = -1
 
 
+@stored("TangentModel")
 @container
 class TangentModel:
     """Labelled affine subspaces. A point takes the label of the nearest one.
@@ -46,6 +49,37 @@ class TangentModel:
         """How many centroids and tangents are in use."""
         per_model = 1 + jnp.any(self.tangents != 0, axis=-1).sum(-1)
         return jnp.sum(per_model * (self.labels != UNUSED), axis=-1)
+
+    @property
+    def n_classes(self) -> int:
+        """One more than the highest class number."""
+        return int(np.max(self.labels)) + 1
+
+    @property
+    def dtype(self) -> np.dtype:
+        """The type that the models compute in."""
+        return self.vectors.dtype
+
+    def predict(self, x: ArrayLike) -> Array:
+        """The class number of each row; -1 for a row that is not finite."""
+        from jaxmargin.tangent.distance import predict
+
+        return predict(self, x)
+
+    def validate(self) -> None:
+        """Raises `InputError` unless the arrays are one set of finite models."""
+        vectors, labels = np.asarray(self.vectors), np.asarray(self.labels)
+        if vectors.ndim != 3 or vectors.size == 0 or labels.shape != vectors.shape[:1]:
+            raise InputError(
+                f"vectors of shape {vectors.shape} and labels of shape {labels.shape} "
+                "are not one set of tangent models"
+            )
+        if labels.dtype.kind != "i" or labels.min() < -1 or labels.max() < 0:
+            raise InputError("the models' labels are not class numbers")
+        if vectors.dtype.kind != "f" or not np.isfinite(vectors).all():
+            raise InputError(
+                "the models' vectors are not finite; did training diverge?"
+            )
 
 
 def make_model(
