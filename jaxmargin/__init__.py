@@ -1,9 +1,10 @@
 """Margin-based learners as pure JAX functions."""
 
-from jaxmargin import margins, reweighting, tangent
+from jaxmargin import gha, margins, qp, reweighting, tangent, trees, visual_search
 from jaxmargin.errors import DivergedError, InputError, TrainingWarning
 from jaxmargin.io.classifier import Classifier
 from jaxmargin.io.model_files import load, save
+from jaxmargin.io.projector import Projector
 from jaxmargin.training import Batch, make_batch, run
 
 __version__ = "0.1.0"
@@ -13,12 +14,17 @@ __all__ = [
     "Classifier",
     "DivergedError",
     "InputError",
+    "Projector",
     "TrainingWarning",
+    "gha",
     "load",
     "make_batch",
     "margins",
+    "qp",
     "reweighting",
     "run",
     "save",
     "tangent",
+    "trees",
+    "visual_search",
 ]

@@ -1,6 +1,7 @@
 """NumPy's .npz and .npy files. Nothing is ever unpickled."""
 
 import contextlib
+import mmap
 import tokenize
 import zipfile
 import zlib
@@ -61,6 +62,23 @@ def read_npy(path: Path) -> Dataset:
     with _reporting_damage(path, "an .npy file"):
         x = np.lib.format.open_memmap(path, mode="r")
     return Dataset(train=make_rows(x, source=str(path)), schema=array_schema(x.shape))
+
+
+def mapping_of(x: np.ndarray) -> mmap.mmap | None:
+    """The file mapping that an array is a view of, unless it is a private copy."""
+    while isinstance(x.base, np.ndarray):
+        x = x.base
+    shared = isinstance(x, np.memmap) and x.mode != "c"
+    return x.base if shared and isinstance(x.base, mmap.mmap) else None
+
+
+def copy_rows(x: np.ndarray, rows: slice) -> np.ndarray:
+    """Copies rows out. The pages of a mapped file then leave this process's memory."""
+    copy = np.array(x[rows], order="C")
+    mapping = mapping_of(x)
+    if mapping is not None and hasattr(mmap, "MADV_DONTNEED"):
+        mapping.madvise(mmap.MADV_DONTNEED)
+    return copy
 
 
 def read_npz(path: Path, weight: str | None = None) -> Dataset:

@@ -22,6 +22,7 @@ def load_data(
     header: bool | None = None,
     decimal: str | None = None,
     like: Schema | None = None,
+    labelled: bool = True,
 ) -> Dataset:
     """Reads a named data set, a folder of IDX files, an .npz, an .npy or a text table.
 
@@ -37,6 +38,8 @@ def load_data(
       decimal: A table's decimal mark; None works it out.
       like: The schema of the training data. The source must then have those features,
         and need not have labels.
+      labelled: If False, a table need not have a label. The default `label` is then a
+        column with one of those names, or the only column of text, or none.
 
     >>> load_data("digits").train.x.shape
     (1797, 64)
@@ -49,6 +52,7 @@ def load_data(
         weight=None if weight is None else str(weight),
         header=header,
         decimal=decimal,
+        labelled=labelled,
     )
     dataset = _read(source, options, like)
     if like is None and dataset.schema.n_columns is None and (options.label or ignore):

@@ -2,6 +2,7 @@
 
 import array
 import dataclasses
+import itertools
 import math
 import re
 from collections.abc import Sequence
@@ -9,7 +10,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from jaxmargin.errors import InputError
-from jaxmargin.io.cells import MISSING, TextCells, decode, find_decimal, to_number
+from jaxmargin.io.cells import (
+    MISSING,
+    SAMPLE_LINES,
+    TextCells,
+    decode,
+    find_decimal,
+    is_number,
+    to_number,
+)
 from jaxmargin.io.dataset import Dataset, Rows, Schema
 from jaxmargin.io.layout import Table, find_layout
 
@@ -26,12 +35,13 @@ class TableOptions:
     weight: str | None = None
     header: bool | None = None
     decimal: str | None = None
+    labelled: bool = True
 
 
 def read_table(
     data: bytes, source: str, options: TableOptions, like: Schema | None = None
 ) -> Dataset:
-    """Reads a table with labels, or else one with the features that `like` has."""
+    """Reads a table to train on, or else one with the features that `like` has."""
     known = list(like.names or ()) if like else []
     if not known and options.label and _as_position(options.label) is None:
         known = [options.label]
@@ -54,7 +64,7 @@ def read_table(
         features, label = _match(table, like, free, label)
     else:
         if label is None and free:
-            label = _guess_label(table, free)
+            label = _guess_label(table, free, options.labelled)
         features = [j for j in free if j != label]
     if not features:
         raise InputError(f"{source} has no feature columns besides the label")
@@ -114,9 +124,21 @@ def _find(table: Table, name: str, flag: str) -> int:
     )
 
 
-def _guess_label(table: Table, free: list[int]) -> int:
+def _guess_label(table: Table, free: list[int], labelled: bool) -> int | None:
     named = [j for j in free if table.names and table.names[j].lower() in _LABEL_NAMES]
-    return named[0] if len(named) == 1 else free[-1]
+    if len(named) == 1:
+        return named[0]
+    if labelled:
+        return free[-1]
+    sample = [cells for _, cells in itertools.islice(table, SAMPLE_LINES)]
+    text = [j for j in free if _is_text([cells[j] for cells in sample])]
+    return text[0] if len(text) == 1 else None
+
+
+def _is_text(column: list[str]) -> bool:
+    """Whether a column has words, and no numbers."""
+    words = any(to_number(cell, ".") is None for cell in column)
+    return words and not any(map(is_number, column))
 
 
 def _describe(table: Table, columns: Sequence[int]) -> str:
@@ -148,11 +170,12 @@ def _match(
         raise InputError(f"{table.source} repeats the name of a training column")
     if len(free) == like.n_features:
         return free, label
-    if like.positions and like.label_position is not None:
-        if table.width == like.n_columns and label in (None, like.label_position):
-            return list(like.positions), like.label_position
-        if table.width + 1 == like.n_columns and label is None:
-            return [j - (j > like.label_position) for j in like.positions], None
+    if like.positions:
+        place = like.label_position
+        if table.width == like.n_columns and label in (None, place):
+            return list(like.positions), place
+        if table.width + 1 == like.n_columns and label is None and place is not None:
+            return [j - (j > place) for j in like.positions], None
     raise InputError(
         f"{table.source} has {len(free)} columns for {like.n_features} features; "
         "set others aside with --label or --ignore"

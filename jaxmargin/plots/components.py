@@ -1,0 +1,95 @@
+"""Principal axes, their spectra, and rows projected on them."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+from numpy.typing import ArrayLike
+
+from jaxmargin.io.dataset import Schema
+from jaxmargin.plots.axes import given_or_new
+from jaxmargin.plots.vectors import _signed, mosaic
+
+_MOST_AXES = 32
+_MOST_CLASSES = 10
+
+
+def plot_components(vectors: ArrayLike, schema: Schema, ax: Axes | None = None) -> Axes:
+    """The first 32 axes: as images in reading order, or for a table as a heat map."""
+    ax = given_or_new(ax)
+    rows = np.asarray(vectors)[:_MOST_AXES]
+    if schema.image_shape is None:
+        image = ax.imshow(rows, cmap="RdBu_r", aspect="auto", interpolation="nearest")
+        image.set_clim(-np.abs(rows).max(), np.abs(rows).max())
+        ax.figure.colorbar(image, ax=ax, label="Weight")
+        names = schema.names or schema.positions or range(schema.n_features)
+        shown = range(len(names))[:: 1 + (len(names) - 1) // 40]
+        ax.set_xticks(
+            shown, [f"{names[j]!s:.30}" for j in shown], rotation=90, parse_math=False
+        )
+        ax.set_yticks(range(len(rows)), [str(i + 1) for i in range(len(rows))])
+        ax.set(xlabel="Feature", ylabel="Axis", title="Principal axes")
+        return ax
+    tiles = [_signed(row, schema.image_shape) for row in rows]
+    width = min(len(tiles), 4 if len(tiles) <= 12 else 8)
+    mosaic(ax, [tiles[i : i + width] for i in range(0, len(tiles), width)], turn=False)
+    for i in range(len(tiles)):
+        ax.text(i % width - 0.44, i // width - 0.44, str(i + 1), va="top", size=8)
+    ax.set(xticks=[], yticks=[], title="Principal axes (red +, blue -)")
+    return ax
+
+
+def plot_spectra(
+    spectra: Mapping[str, ArrayLike], ax: Axes | None = None, *, log: bool | None = None
+) -> Axes:
+    """Named eigenvalues by axis. By default the scale is a log if they need one."""
+    ax = given_or_new(ax)
+    curves = {name: np.asarray(values) for name, values in spectra.items()}
+    for name, values in curves.items():
+        ax.plot(1 + np.arange(len(values)), values, marker=".", ms=4, lw=1, label=name)
+    every = np.concatenate(list(curves.values()))
+    if 0 < 1000 * every.min() < every.max() if log is None else log:
+        ax.set_yscale("log")
+    else:
+        ax.set_ylim(bottom=0)
+    ax.set(xlabel="Principal axis", ylabel="Eigenvalue")
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    ax.grid(alpha=0.3)
+    if len(curves) > 1:
+        ax.legend()
+    return ax
+
+
+def plot_captured(shares: Sequence[float], ax: Axes | None = None) -> Axes:
+    """The share of the variance that the axes captured during each epoch."""
+    ax = given_or_new(ax)
+    ax.plot(1 + np.arange(len(shares)), shares, marker="." if len(shares) < 40 else "")
+    ax.set(xlabel="Epoch", ylabel="Variance captured during the epoch")
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    ax.yaxis.set_major_formatter(PercentFormatter(1))
+    ax.grid(alpha=0.3)
+    return ax
+
+
+def plot_coordinates(
+    y: ArrayLike, labels: ArrayLike | None = None, ax: Axes | None = None
+) -> Axes:
+    """Rows on the first two axes, coloured if they have up to 10 different labels."""
+    ax = given_or_new(ax)
+    y = np.asarray(y)
+    second = y[:, 1] if y.shape[1] > 1 else np.arange(len(y))
+    names = np.zeros(len(y)) if labels is None else np.asarray(labels)
+    if len(np.unique(names)) > _MOST_CLASSES:
+        names = np.zeros(len(y))
+    classes, numbers = np.unique(names, return_inverse=True)
+    size = 14 if len(y) < 1000 else 4
+    for i, name in enumerate(classes):
+        own = numbers == i
+        ax.scatter(y[own, 0], second[own], size, alpha=0.7, lw=0, label=f" {name}")
+    ax.set(xlabel="Axis 1", ylabel="Axis 2" if y.shape[1] > 1 else "Row")
+    if len(classes) > 1:
+        legend = ax.legend(loc="upper left", bbox_to_anchor=(1, 1), markerscale=2)
+        for text in legend.get_texts():
+            text.set_parse_math(False)
+    return ax

@@ -1,0 +1,110 @@
+"""Figures of the visual-search model."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import Normalize
+from matplotlib.ticker import PercentFormatter
+from matplotlib.tri import Triangulation
+from numpy.typing import ArrayLike
+
+from jaxmargin.plots.axes import given_or_new
+from jaxmargin.visual_search.trials import Trial
+
+
+def plot_display(image: ArrayLike, ax: Axes | None = None) -> Axes:
+    """One display, black on white."""
+    ax = given_or_new(ax)
+    ax.imshow(image, cmap="gray", vmin=0, vmax=1)
+    ax.set(xticks=[], yticks=[])
+    return ax
+
+
+def plot_learning(trial: Trial, names: Sequence[str], ax: Axes | None = None) -> Axes:
+    """Accuracy on fresh displays by epoch: the mean and range over seeds.
+
+    A condition that the detector did not train on is dashed.
+    """
+    ax = given_or_new(ax)
+    for i, name in enumerate(names):
+        curves, style = trial.curve[:, i], "--" if np.isnan(trial.train[0, i]) else "-"
+        ax.plot(trial.epochs, curves.mean(0), style, color=f"C{i}", label=name)
+        low, high = curves.min(0), curves.max(0)
+        ax.fill_between(trial.epochs, low, high, color=f"C{i}", alpha=0.12, lw=0)
+    ax.axhline(0.5, color="black", linewidth=0.6)
+    ax.set(xscale="log", xlabel="Epoch", ylabel="Accuracy on fresh displays")
+    ax.set_ylim(0.3, 1.02)
+    ax.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    ax.grid(alpha=0.3)
+    return ax
+
+
+def plot_groups(y: ArrayLike, shown: Sequence[int], ax: Any = None) -> Axes:
+    """Absent and present displays, (2, displays, axes), on three axes counted from 1.
+
+    `ax` must have a 3-D projection.
+    """
+    if ax is None:
+        from matplotlib import pyplot
+
+        ax = pyplot.figure().add_subplot(projection="3d")
+    absent, present = np.asarray(y)[..., np.array(shown) - 1]
+    ax.scatter(*absent.T, s=14, facecolors="none", edgecolors="C0", label="no target")
+    ax.scatter(*present.T, s=18, marker="+", color="C3", label="target")
+    ax.set(
+        **{f"{side}label": f"Axis {n}" for side, n in zip("xyz", shown, strict=True)}
+    )
+    ax.tick_params(labelsize=7, pad=0)
+    ax.locator_params(nbins=4)
+    ax.set_box_aspect(None, zoom=0.85)
+    ax.view_init(elev=18, azim=-78)  # The first of the axes runs across the page.
+    return ax
+
+
+def plot_surface(
+    within: ArrayLike,
+    between: ArrayLike,
+    slopes: Mapping[str, float],
+    ax: Axes | None = None,
+) -> Axes:
+    """The search surface from above: people's slopes over the model's deviations.
+
+    The colours between the conditions are interpolated. A NaN slope is left grey.
+    """
+    ax = given_or_new(ax)
+    x, y, z = np.asarray(between), np.asarray(within), np.array(list(slopes.values()))
+    known = np.isfinite(x + y + z)
+    star: Any = {"s": 150, "marker": "*", "edgecolors": "black", "zorder": 3}
+    ax.scatter(x[~known], y[~known], c="lightgrey", **star)
+    if known.any():
+        colours: Any = {
+            "cmap": "YlOrRd",
+            "norm": Normalize(z[known].min(), z[known].max()),
+        }
+        stars = ax.scatter(x[known], y[known], c=z[known], **star, **colours)
+        ax.figure.colorbar(stars, ax=ax, label="People's slope, ms an item")
+        points = np.column_stack([x, y])[known]
+        if np.linalg.matrix_rank(points - points[0], tol=1e-6) == 2:
+            mesh = Triangulation(*points.T)
+            ax.tripcolor(mesh, z[known], shading="gouraud", **colours)
+    for name, *place in zip(slopes, x, y, strict=True):
+        ax.annotate(name, (place[0], place[1]), (6, 6), textcoords="offset points")
+    ax.use_sticky_edges = False
+    ax.margins(0.12)
+    ax.set(xlabel="Between-group deviation", ylabel="Within-group deviation")
+    return ax
+
+
+def plot_map(
+    values: ArrayLike, angles: ArrayLike, label: str, ax: Axes | None = None
+) -> Axes:
+    """A measure of ease over (target angles, distractor angles). Dark is hard."""
+    ax = given_or_new(ax)
+    mesh = ax.pcolormesh(angles, angles, np.asarray(values).T, cmap="magma", vmin=0)
+    ax.figure.colorbar(mesh, ax=ax, label=label)
+    ticks = range(-90, 91, 30)
+    ax.set(xticks=ticks, yticks=ticks, aspect="equal")
+    ax.set(xlabel="Target angle", ylabel="Distractor angle")
+    return ax

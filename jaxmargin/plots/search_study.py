@@ -1,0 +1,155 @@
+"""The pages of figures that a visual-search study writes."""
+
+import warnings
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from matplotlib.figure import Figure
+
+from jaxmargin.io.dataset import Schema
+from jaxmargin.plots import search
+from jaxmargin.plots.components import plot_components, plot_spectra
+from jaxmargin.visual_search import displays, measures
+from jaxmargin.visual_search.design import Design
+from jaxmargin.visual_search.study import PAPER_AXIS, POOLED, Findings
+from jaxmargin.visual_search.trials import EACH
+
+SCHEMA = Schema(
+    n_features=displays.SHAPE[0] * displays.SHAPE[1], image_shape=displays.SHAPE
+)
+
+
+def save_figures(folder: Path, findings: Findings, design: Design) -> None:
+    """Writes each figure that the design allows."""
+    for name, draw in PAGES.items():
+        if figure := draw(findings, design):
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "Glyph .* missing from")
+                figure.savefig(folder / name)
+
+
+def _panels(
+    rows: int, columns: int, size: tuple[float, float], **kind: Any
+) -> tuple[Figure, Any]:
+    figure = Figure((size[0] * columns, size[1] * rows), dpi=110, layout="constrained")
+    return figure, figure.subplots(rows, columns, squeeze=False, **kind)
+
+
+def _middle(design: Design) -> int:
+    return len(design.set_sizes) // 2
+
+
+def _displays(findings: Findings, design: Design) -> Figure:
+    figure, grid = _panels(2, len(design.conditions), (1.9, 2.4))
+    sizes = np.array(design.set_sizes)
+    for i, name in enumerate(design.conditions):
+        condition = jax.tree.map(lambda a: a[i], design.stacked)  # noqa: B023
+        key, n = jax.random.key(i), design.train_displays
+        images = np.asarray(displays.draw(key, condition, design.stimulus, sizes, n))
+        for ax, image in zip(grid[:, i], images[_middle(design), :, 0], strict=True):
+            search.plot_display(image, ax)
+        grid[0, i].set_title(f"{name}: target {condition.target:g}°")
+    grid[0, 0].set_ylabel("No target")
+    grid[1, 0].set_ylabel("Target")
+    return figure
+
+
+def _axes(findings: Findings, design: Design) -> Figure:
+    figure, [[ax]] = _panels(1, 1, (9, 6.2))
+    plot_components(findings.model.axes.vectors, SCHEMA, ax)
+    ax.set_title(f"Axes of the pool '{design.reference}' (red +, blue -)")
+    return figure
+
+
+def _learning(findings: Findings, design: Design) -> Figure:
+    trials = [trial for trial in findings.trials.values() if trial.kind == "network"]
+    figure, grid = _panels(-(-len(trials) // 3), 3, (4.2, 3), sharey=True)
+    for ax, trial in zip(grid.flat, trials, strict=False):
+        search.plot_learning(trial, list(design.conditions), ax)
+        who = (
+            "a network each"
+            if trial.trained_on == EACH
+            else f"trained on {', '.join(design.members(trial.trained_on))}"
+        )
+        ax.set_title(f"PCA: {trial.axes}; {who}", size=10)
+        ax.label_outer()
+    for ax in grid.flat[len(trials) :]:
+        ax.set_axis_off()
+    figure.legend(*grid[0, 0].get_legend_handles_labels(), loc="outside right upper")
+    figure.suptitle("Mean and range over seeds; dashed conditions were not trained on")
+    return figure
+
+
+def _spectra(findings: Findings, design: Design) -> Figure:
+    figure, [row] = _panels(1, len(findings.spectra), (3, 3.2), sharey=True)
+    for ax, (name, spectra) in zip(row, findings.spectra.items(), strict=True):
+        curves = {f"{n} items": values for n, values in spectra.items() if n != POOLED}
+        plot_spectra(curves, ax, log=False)
+        ax.set_title(f"{name}: {len(spectra[POOLED])} axes in all")
+        ax.label_outer()
+    top = max(
+        v.max(initial=1e-9)
+        for s in findings.spectra.values()
+        for n, v in s.items()
+        if n != POOLED
+    )
+    row[0].set_ylim(0, 1.05 * top)
+    return figure
+
+
+def _projections(findings: Findings, design: Design) -> Figure | None:
+    if design.n_components < 3:
+        return None
+    encoding, middle = findings.encodings[0], _middle(design)
+    last = min(PAPER_AXIS + 2, design.n_components)
+    figure, grid = _panels(
+        2, len(design.conditions), (3.1, 3.1), subplot_kw={"projection": "3d"}
+    )
+    for i, name in enumerate(design.conditions):
+        y = encoding.fresh[design.reference][i, middle, :, : design.q_displays]
+        best = measures.rank_axes(encoding.train[design.reference][i])[:3] + 1
+        search.plot_groups(y, range(last - 2, last + 1), grid[0, i]).set_title(name)
+        search.plot_groups(y, best.tolist(), grid[1, i]).set_title(f"{name}, best axes")
+    figure.legend(*grid[0, 0].get_legend_handles_labels(), loc="outside upper right")
+    figure.suptitle(f"Fresh displays of {design.set_sizes[middle]} items")
+    return figure
+
+
+def _surface(findings: Findings, design: Design) -> Figure:
+    titles = {"axis_5": "On the 5th axis", "best_axis": "On the best axis"}
+    if design.n_components < PAPER_AXIS:
+        del titles["axis_5"]
+    figure, [row] = _panels(1, len(titles), (5.6, 4.4))
+    slopes = {name: design.slopes.get(name, np.nan) for name in design.conditions}
+    for ax, (axis, title) in zip(row, titles.items(), strict=True):
+        within, between = (
+            np.median(findings.measures[f"{part}_{axis}"], 0)
+            for part in ("within", "between")
+        )
+        search.plot_surface(within, between, slopes, ax).set_title(title)
+    return figure
+
+
+def _difficulty(findings: Findings, design: Design) -> Figure:
+    figure, grid = _panels(2, 2, (5, 4.2))
+    labels = {"d_prime": "d′ on the learned axes", "affine_margin": "Affine margin"}
+    titles = {"at": "Distractors at one angle", "around": "Distractors at ± the angle"}
+    for row, (measure, label) in zip(grid, labels.items(), strict=True):
+        for ax, (family, title) in zip(row, titles.items(), strict=True):
+            values = findings.maps[measure][family]
+            search.plot_map(values, findings.angles, label, ax).set_title(title)
+    figure.suptitle("Predicted difficulty: dark is hard")
+    return figure
+
+
+PAGES = {
+    "displays.png": _displays,
+    "axes.png": _axes,
+    "learning.png": _learning,
+    "spectra.png": _spectra,
+    "projections.png": _projections,
+    "surface.png": _surface,
+    "difficulty.png": _difficulty,
+}

@@ -1,0 +1,210 @@
+"""The target detector: tanh units trained by back-propagation on targets of ±1.
+
+It follows the learner protocol of `jaxmargin.training`. A row's `y` is 1 if a target
+is present, and 0 or -1 if not. The loss is the cross-entropy of the last tanh, whose
+gradient is the delta rule's output - target. With squared error, a unit that saturates
+on the wrong side stops learning.
+"""
+
+import dataclasses
+import functools
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxmargin._arrays import as_float, divide, matmul, weighted_mean
+from jaxmargin._containers import container, stored
+from jaxmargin.errors import InputError
+from jaxmargin.training import Batch, run
+
+__all__ = [
+    "Config",
+    "Detector",
+    "Hyper",
+    "Info",
+    "Result",
+    "State",
+    "evaluate",
+    "fit",
+    "init",
+    "step",
+]
+
+# An input that varies this much less than another holds only rounding error.
+_CONSTANT = 1e-4
+
+
+@stored("Detector")
+@container
+class Detector:
+    """Layers of tanh units on standardised inputs.
+
+    Attributes:
+      offset: The training mean of each input.
+      gain: One over its deviation, or 0 if it was constant.
+      layers: For each layer, (units, inputs + 1): the weights, then a bias.
+    """
+
+    offset: Array
+    gain: Array
+    layers: tuple[Array, ...]
+
+    def output(self, x: ArrayLike) -> Array:
+        """The last unit's value for each row; positive if it sees a target."""
+        return jnp.tanh(self.drive(x))
+
+    def drive(self, x: ArrayLike) -> Array:
+        """The last unit's summed input for each row."""
+        # With rows along the last axis, the small layers fill whole SIMD vectors.
+        h = ((as_float(x) - self.offset) * self.gain).T
+        for layer in self.layers:
+            drive = matmul(layer[:, :-1], h) + layer[:, -1:]
+            h = jnp.tanh(drive)
+        return drive[0]
+
+    def validate(self) -> None:
+        """Raises unless the layers lead from the inputs to one unit, and are finite."""
+        widths = [len(self.offset), *map(len, self.layers)]
+        wanted = [(b, a + 1) for a, b in itertools.pairwise(widths)]
+        found = [layer.shape for layer in self.layers]
+        if found != wanted or widths[-1] != 1 or self.gain.shape != self.offset.shape:
+            raise InputError("the detector's layers do not fit together")
+        if not all(np.isfinite(np.asarray(a)).all() for a in jax.tree.leaves(self)):
+            raise InputError("the detector is not finite")
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Config:
+    """The settings that fix the compiled program.
+
+    Attributes:
+      n_hidden: Hidden units; 0 gives the simple perceptron.
+      epochs: How long `fit` trains.
+      batch_size: Rows a step, or None for all of them.
+      optimizer: Makes an optax optimiser from a learning rate.
+    """
+
+    n_hidden: int = 12
+    epochs: int = 2000
+    batch_size: int | None = None
+    optimizer: Callable[[Any], optax.GradientTransformation] = optax.adam
+
+
+@container
+class Hyper:
+    """The settings that are traced, so that one `vmap` sweeps them."""
+
+    learning_rate: ArrayLike = 0.01
+
+
+@container
+class State:
+    """The detector, the optimiser's state, the shuffles' key, and the steps taken."""
+
+    model: Detector
+    opt_state: optax.OptState
+    key: Array
+    step: Array
+
+
+@container
+class Info:
+    """Weighted means over rows: the cross-entropy, and the share judged wrongly."""
+
+    loss: Array
+    error: Array
+
+
+@container
+class Result:
+    """What training gave.
+
+    Attributes:
+      model: The detector.
+      state: The last state.
+      history: The `Info` of each epoch.
+      diverged: Whether the training loss ended as NaN, or well above that of
+        always answering 0.
+    """
+
+    model: Detector
+    state: State
+    history: Info
+    diverged: Array
+
+
+@functools.partial(jax.jit, static_argnames="config")
+def init(key: Array, data: Batch, config: Config, hyper: Hyper) -> State:
+    """Standardises the inputs on `data`, and draws small random weights."""
+    chex.assert_rank(data.x, 2)
+    offset = weighted_mean(data.x, data.weight)
+    deviation = jnp.sqrt(weighted_mean((data.x - offset) ** 2, data.weight))
+    gain = divide(1, deviation) * (deviation > _CONSTANT * deviation.max())
+    widths = [len(offset), *filter(None, [config.n_hidden]), 1]
+    shapes = [(units, inputs + 1) for inputs, units in itertools.pairwise(widths)]
+    key, weight_key = jax.random.split(key)
+    # One draw for all the layers compiles sooner than one for each.
+    size = len(shapes), max(widths[1:]), max(widths) + 1
+    draws = jax.random.uniform(weight_key, size, offset.dtype, -1, 1)
+    layers = tuple(draws[i, :m, :n] / n**0.5 for i, (m, n) in enumerate(shapes))
+    rate = jnp.asarray(hyper.learning_rate, offset.dtype)
+    return State(
+        model=Detector(offset=offset, gain=gain, layers=layers),
+        opt_state=config.optimizer(rate).init(layers),
+        key=key,
+        step=jnp.int32(0),
+    )
+
+
+@jax.jit
+def evaluate(model: Detector, rows: Batch) -> Info:
+    """Scores a detector. An output that is not finite counts as wrong."""
+    margin = jnp.where(rows.y > 0, 1, -1) * model.drive(rows.x)
+    return Info(
+        loss=weighted_mean(jax.nn.softplus(-2 * margin), rows.weight),
+        error=weighted_mean(~(margin > 0), rows.weight),
+    )
+
+
+@functools.partial(jax.jit, static_argnames="config")
+def step(
+    state: State, batch: Batch, config: Config, hyper: Hyper
+) -> tuple[State, Info]:
+    """Trains on one batch. The info describes the batch before the update."""
+
+    def loss(layers: tuple[Array, ...]) -> tuple[Array, Info]:
+        info = evaluate(dataclasses.replace(state.model, layers=layers), batch)
+        return info.loss, info
+
+    layers = state.model.layers
+    gradient, info = jax.grad(loss, has_aux=True)(layers)
+    optimizer = config.optimizer(jnp.asarray(hyper.learning_rate, layers[0].dtype))
+    updates, opt_state = optimizer.update(gradient, state.opt_state, layers)
+    model = dataclasses.replace(
+        state.model, layers=optax.apply_updates(layers, updates)
+    )
+    state = State(model=model, opt_state=opt_state, key=state.key, step=state.step + 1)
+    return state, info
+
+
+@functools.partial(jax.jit, static_argnames="config")
+def fit(key: Array, data: Batch, config: Config, hyper: Hyper) -> Result:
+    """Calls `init`, then trains for `config.epochs`."""
+    state = init(key, data, config, hyper)
+    state, history = run(step, state, data, config, hyper, config.epochs)
+    diverged = has_diverged(state.model, data)
+    return Result(model=state.model, state=state, history=history, diverged=diverged)
+
+
+def has_diverged(model: Detector, data: Batch) -> Array:
+    """Whether the loss is NaN, or well above the ln 2 that an output of 0 scores."""
+    return ~(evaluate(model, data).loss < 2)

@@ -1,0 +1,118 @@
+"""Measures of how hard a search is.
+
+Projections `y` have the shape (set sizes, 2, displays, axes), absent before present.
+"""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from jaxmargin._arrays import as_float, divide, matmul
+from jaxmargin.gha import Components
+from jaxmargin.tangent.distance import tangent_distance
+from jaxmargin.tangent.models import orthonormalize
+from jaxmargin.visual_search import displays
+from jaxmargin.visual_search.displays import Condition, Stimulus
+
+
+@jax.jit
+def deviations(y: ArrayLike) -> tuple[Array, Array]:
+    """The within-group and between-group deviations on each axis. Q is their ratio.
+
+    They are the roots of a one-way ANOVA's mean squares, averaged over set sizes. For
+    one set size, Q = 1/√F, so it shrinks as the groups grow.
+    """
+    y = as_float(y)
+    within = y.var(2, ddof=1).mean((0, 1))
+    between = y.shape[2] * y.mean(2).var(1, ddof=1).mean(0)
+    return jnp.sqrt(within), jnp.sqrt(between)
+
+
+def q_ratio(y: ArrayLike) -> np.ndarray:
+    """Q on each axis; NaN on one where nothing varies."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return np.divide(*np.array(deviations(y)))
+
+
+def rank_axes(y: ArrayLike) -> np.ndarray:
+    """The axes' positions, from the one that best separates the groups."""
+    return np.argsort(q_ratio(y), kind="stable")
+
+
+@jax.jit
+def d_prime(y: ArrayLike, axes: Components, noise: ArrayLike) -> Array:
+    """Fisher's d′ between absent and present displays, averaged over set sizes.
+
+    `noise` is the deviation of further pixel noise. It adds its exact covariance on
+    the axes, so none has to be drawn.
+    """
+    added = jnp.square(noise) * matmul(axes.vectors, axes.vectors.T)
+
+    def at_one_size(groups: Array) -> Array:
+        means = groups.mean(1)
+        spread = (groups - means[:, None]).reshape(-1, groups.shape[-1])
+        covariance = matmul(spread.T, spread) / (len(spread) - 2) + added
+        shift = means[1] - means[0]
+        return jnp.sqrt(matmul(shift, jnp.linalg.solve(covariance, shift)))
+
+    return jax.vmap(at_one_size)(as_float(y)).mean()
+
+
+@jax.jit
+def affine_margin(condition: Condition, stimulus: Stimulus) -> Array:
+    """The target bar's distance from the distractors' affine hull, over its norm.
+
+    It is 0 just when no linear count of the bars can tell that a target is there.
+
+    >>> condition = displays.make_condition(0, [-20, 20])
+    >>> round(float(affine_margin(condition, Stimulus())), 1)
+    0.8
+    """
+    ink = displays.tiles(condition, stimulus)
+    _, target, first, *_ = bars = ink.reshape(len(ink), -1)
+    hull = orthonormalize(bars[displays.FIRST_DISTRACTOR :] - first)
+    return jnp.sqrt(divide(tangent_distance(target, first, hull), jnp.sum(target**2)))
+
+
+@functools.partial(jax.jit, static_argnames="n")
+def difficulty(
+    key: Array,
+    conditions: Condition,
+    axes: Components,
+    stimulus: Stimulus,
+    set_sizes: ArrayLike,
+    n: int,
+    noise: ArrayLike,
+) -> tuple[Array, Array]:
+    """The d′ on `axes`, and the affine margin, of each of many stacked conditions.
+
+    Projection is linear, so it sums the axes' responses to each bar in each cell, and
+    draws no displays. `n` and `noise` are as in `draw` and `d_prime`.
+    """
+    weights = displays.by_cell(axes.vectors)
+    noise = jnp.hypot(noise, stimulus.noise)
+
+    def measure(condition: Condition) -> tuple[Array, Array]:
+        ink = displays.tiles(condition, stimulus)
+        responses = matmul(weights, ink.reshape(len(ink), -1).T).transpose(1, 2, 0)
+        cells = displays.arrange_groups(key, condition.n_distractors, set_sizes, n)
+        y = responses[jnp.arange(displays.N_CELLS), cells].sum(-2)
+        return d_prime(y, axes, noise), affine_margin(condition, stimulus)
+
+    return lax.map(measure, conditions)
+
+
+def rank_correlation(a: ArrayLike, b: ArrayLike) -> float:
+    """Spearman's ρ, in which ties share a rank. It is NaN if either side is constant.
+
+    >>> round(rank_correlation([1, 1, 2, 2, 8], [1.2, 1.8, 4.8, 17.5, 19.7]), 2)
+    0.95
+    """
+    pair = np.array([a, b], float)
+    with np.errstate(invalid="ignore"):
+        first, second = np.sign(pair[:, :, None] - pair[:, None]).sum(2)  # Centred.
+        return float(first @ second / np.sqrt((first @ first) * (second @ second)))

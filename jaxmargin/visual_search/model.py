@@ -1,0 +1,52 @@
+"""The whole model: principal axes, then a target detector."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxmargin._containers import container, stored
+from jaxmargin.errors import InputError
+from jaxmargin.gha import Components
+from jaxmargin.visual_search.detector import Detector
+
+
+@stored("SearchModel")
+@container
+class SearchModel:
+    """Tells whether a display holds a target. It can go in a `jaxmargin.Classifier`.
+
+    Attributes:
+      axes: What compresses a row of pixels.
+      detector: What judges the coordinates.
+    """
+
+    axes: Components
+    detector: Detector
+
+    @property
+    def n_features(self) -> int:
+        """The number of pixels."""
+        return len(self.axes.mean)
+
+    @property
+    def n_classes(self) -> int:
+        """Absent and present."""
+        return 2
+
+    @property
+    def dtype(self) -> np.dtype:
+        """The type that the model computes in."""
+        return self.axes.mean.dtype
+
+    @jax.jit
+    def predict(self, x: ArrayLike) -> Array:
+        """1 for each row with a target, 0 without, and -1 if the row is not finite."""
+        y = self.axes.project(x)
+        return jnp.where(jnp.isfinite(y).all(1), self.detector.output(y) > 0, -1)
+
+    def validate(self) -> None:
+        """Raises unless the detector takes what the axes give."""
+        if len(self.axes.vectors) != len(self.detector.offset):
+            raise InputError("the detector does not have one input for each axis")

@@ -1,0 +1,165 @@
+"""Every experiment of Cohen and Ruppin (NIPS 1997), and some measures beyond them."""
+
+import concurrent.futures
+import dataclasses
+import itertools
+import os
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from jaxmargin.gha import Components
+from jaxmargin.visual_search import displays, exact, measures
+from jaxmargin.visual_search.design import Design
+from jaxmargin.visual_search.encoding import Encoding, all_tiles, encode
+from jaxmargin.visual_search.model import SearchModel
+from jaxmargin.visual_search.trials import Trial, plan, run_trial
+
+PAPER_AXIS = 5
+POOLED = "pooled"
+
+Progress = Callable[[Iterable[Any], str, int], Iterable[Any]]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Findings:
+    """What a study measured. Conditions are in the design's order.
+
+    Attributes:
+      trials: By their axes, training set and kind of detector.
+      measures: Each is (seeds, conditions), on the reference pool's axes: "q", "within"
+        and "between" with the suffixes "_axis_5" and "_best_axis"; "best_axis", counted
+        from 1; "d_prime"; "affine_margin"; and "distractor_count".
+      correlations: For each measure of difficulty, Spearman's ρ between its median
+        over seeds and the human slopes. It is NaN with fewer than three slopes.
+      spectra: The non-zero eigenvalues, by condition, then by set size or "pooled".
+      angles: The orientations of `maps`.
+      maps: d′ and the affine margin as (targets, distractors), for distractors "at" an
+        angle and "around" vertical at ± that angle. They use the first seed's axes.
+      encodings: Each seed's axes and projections.
+      model: The first seed's reference axes, with the network trained on that pool.
+    """
+
+    trials: dict[tuple[str, str, str], Trial]
+    measures: dict[str, np.ndarray]
+    correlations: dict[str, float]
+    spectra: dict[str, dict[int | str, np.ndarray]]
+    angles: np.ndarray
+    maps: dict[str, dict[str, np.ndarray]]
+    encodings: list[Encoding]
+    model: SearchModel
+
+
+def run_study(
+    key: Array, design: Design, progress: Progress = lambda items, *_: items
+) -> Findings:
+    """Runs the whole study. `progress(items, name, count)` may wrap each long loop."""
+    seed_key, trial_key, spectrum_key, map_key = jax.random.split(key, 4)
+    keys = [jax.random.fold_in(seed_key, seed) for seed in range(design.seeds)]
+    encodings = _in_threads(lambda key: encode(key, design), keys, progress, "axes")
+    names = plan(design)
+    trials = _in_threads(
+        lambda name: run_trial(trial_key, encodings, design, *name),
+        names,
+        progress,
+        "detectors",
+    )
+    by_name = dict(zip(names, trials, strict=True))
+    found = jax.tree.map(
+        lambda *seeds: np.stack(seeds), *(_measure(e, design) for e in encodings)
+    )
+    angles = np.arange(-90, 91, design.map_step)
+    axes = encodings[0].axes
+    shared = by_name[design.reference, design.reference, "network"].detectors
+    return Findings(
+        trials=by_name,
+        measures=found,
+        correlations=_correlations(found, design),
+        spectra=_spectra(spectrum_key, design),
+        angles=angles,
+        maps=_maps(map_key, angles, axes, design),
+        encodings=encodings,
+        model=SearchModel(axes=axes, detector=jax.tree.map(lambda a: a[0], shared)),
+    )
+
+
+def _in_threads(
+    f: Callable[[Any], Any], items: Sequence[Any], progress: Progress, name: str
+) -> list[Any]:
+    """These jobs take steps too short for XLA to spread over cores, so threads do."""
+    pool = concurrent.futures.ThreadPoolExecutor(min(4, os.cpu_count() or 1))
+    try:
+        return list(progress(pool.map(f, items), name, len(items)))
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _measure(encoding: Encoding, design: Design) -> dict[str, np.ndarray]:
+    rows = []
+    train, fresh = encoding.train[design.reference], encoding.fresh[design.reference]
+    margins = jax.vmap(measures.affine_margin, (0, None))(
+        design.stacked, design.stimulus
+    )
+    for i, condition in enumerate(design.conditions.values()):
+        y = fresh[i, ..., : design.q_displays, :]
+        q, (within, between) = measures.q_ratio(y), np.array(measures.deviations(y))
+        best = measures.rank_axes(train[i])[0]
+        row: dict[str, Any] = {"best_axis": best + 1}
+        for name, values in (("q", q), ("within", within), ("between", between)):
+            has_axis = len(values) >= PAPER_AXIS
+            row[f"{name}_axis_5"] = values[PAPER_AXIS - 1] if has_axis else np.nan
+            row[f"{name}_best_axis"] = values[best]
+        test = fresh[i, ..., : design.test_displays, :]
+        row["d_prime"] = measures.d_prime(test, encoding.axes, design.d_prime_noise)
+        row["affine_margin"] = np.asarray(margins)[i]
+        row["distractor_count"] = len(np.unique(condition.distractors % 180))
+        rows.append(row)
+    return jax.tree.map(lambda *each: np.array(each, float), *rows)
+
+
+def _correlations(found: dict[str, np.ndarray], design: Design) -> dict[str, float]:
+    slopes = np.array([design.slopes.get(name, np.nan) for name in design.conditions])
+    known = ~np.isnan(slopes)
+    names = "q_axis_5", "q_best_axis", "d_prime", "affine_margin", "distractor_count"
+    if known.sum() < 3:
+        return dict.fromkeys(names, np.nan)
+    # Rounding lets conditions that differ only by rounding error tie.
+    medians = {name: np.median(found[name], 0)[known].round(5) for name in names}
+    return {n: measures.rank_correlation(m, slopes[known]) for n, m in medians.items()}
+
+
+def _spectra(key: Array, design: Design) -> dict[str, dict[int | str, np.ndarray]]:
+    spectra: dict[str, dict[int | str, np.ndarray]] = {}
+    sizes, n = np.array(design.set_sizes), design.spectrum_displays
+    for (name, own), ink in zip(
+        design.conditions.items(), all_tiles(design), strict=True
+    ):
+        cells = np.asarray(displays.arrange_groups(key, own.n_distractors, sizes, n))
+        groups = zip([*sizes.tolist(), POOLED], [*cells, cells], strict=True)
+        spectra[name] = {size: exact.spectrum(group, ink) for size, group in groups}
+    return spectra
+
+
+def _maps(
+    key: Array, angles: np.ndarray, axes: Components, design: Design
+) -> dict[str, dict[str, np.ndarray]]:
+    signs = {"at": 1, "around": -1}
+    grid = itertools.product(signs.values(), angles, angles)
+    conditions = [displays.make_condition(t, [d, sign * d]) for sign, t, d in grid]
+    found = measures.difficulty(
+        key,
+        displays.stack(conditions),
+        axes,
+        design.stimulus,
+        np.array(design.set_sizes),
+        design.test_displays,
+        design.d_prime_noise,
+    )
+    shape = len(signs), len(angles), len(angles)
+    return {
+        name: dict(zip(signs, np.asarray(values).reshape(shape), strict=True))
+        for name, values in zip(("d_prime", "affine_margin"), found, strict=True)
+    }
