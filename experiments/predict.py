@@ -1,8 +1,12 @@
 """Classifies rows with a saved model, and writes a CSV with one row for each.
 
+Its columns are label, confidence, certified_radius and rejected. A cell is empty where
+the model has no such figure.
+
 Examples:
   jaxmargin predict --model=runs/flowers/model.npz --data=new.csv --out=labels.csv
   jaxmargin predict --model=runs/usps/model.npz --data=usps --split=test
+  jaxmargin predict --model=runs/usps --data=usps --explain=why --out=labels.csv
 """
 
 import csv
@@ -11,17 +15,20 @@ import io
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 import jaxmargin
-from jaxmargin.errors import InputError, check_choice
+from jaxmargin.errors import InputError, check_choice, check_number
 from jaxmargin.experiments import cli
 from jaxmargin.experiments.cli import flag, log
 from jaxmargin.experiments.data_flags import DATA_HELP, TableFlags, read
 from jaxmargin.io.cells import is_number
-from jaxmargin.io.classifier import predict_rows
+from jaxmargin.io.classifier import Explanation, assess_rows, explain_rows
+from jaxmargin.io.dataset import Rows, Schema
 from jaxmargin.io.files import write_atomically
+from jaxmargin.io.runs import run_folder
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -34,7 +41,15 @@ class Options(TableFlags):
         "test", "Of data with its own split: the test, train or all rows."
     )
     out: str | None = flag(None, "The CSV file to write; by default, standard output.")
-    overwrite: bool = flag(False, "Replace --out if it exists.")
+    min_confidence: float | None = flag(
+        None, "Reject rows below this confidence, in place of the model's own level."
+    )
+    explain: str | None = flag(
+        None,
+        "A folder for each row's nearest tangent model, its rival and their "
+        "reconstructions of the row: as arrays, and for the closest calls as a figure.",
+    )
+    overwrite: bool = flag(False, "Replace --out and the explanations if they exist.")
 
 
 def run(options: Options) -> np.ndarray:
@@ -60,15 +75,23 @@ def run(options: Options) -> np.ndarray:
     if dataset.test is not None:
         both = [dataset.train, dataset.test]
         parts = {"train": both[:1], "test": both[1:], "all": both}[options.split]
-    labels = np.concatenate(
-        [predict_rows(classifier, rows, dataset.schema) for rows in parts]
-    )
+    found = [assess_rows(classifier, rows, dataset.schema) for rows in parts]
+    labels, confidence, radius = map(np.concatenate, zip(*found, strict=True))
+    if options.min_confidence is not None:
+        if np.isnan(confidence).any():
+            raise InputError(f"--min_confidence needs probabilities; {path} gives none")
+        level = check_number("min_confidence", options.min_confidence, 0, 1)
+        classifier = dataclasses.replace(classifier, min_confidence=level)
+    if options.explain is not None:
+        _explain(classifier, parts, dataset.schema, options)
 
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     cells = {label: _as_text(str(label)) for label in classifier.classes.tolist()}
-    writer.writerow(["label"])
-    writer.writerows([cells[label]] for label in labels.tolist())
+    writer.writerow(["label", "confidence", "certified_radius", "rejected"])
+    for label, p, r in zip(labels.tolist(), confidence, radius, strict=True):
+        rejected = "" if np.isnan(p) else float(p) < classifier.min_confidence
+        writer.writerow([cells[label], _number(p), _number(r), rejected])
     if out is None:
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(encoding="utf-8")
@@ -81,6 +104,32 @@ def run(options: Options) -> np.ndarray:
         f"Classified {len(labels)} rows of {sources}" + f" into {out}" * bool(out) + "."
     )
     return labels
+
+
+def _explain(
+    classifier: jaxmargin.Classifier,
+    parts: list[Rows],
+    schema: Schema,
+    options: Options,
+) -> None:
+    from jaxmargin.plots.axes import saved_axes
+    from jaxmargin.plots.explanations import plot_explanation
+
+    each = [vars(explain_rows(classifier, rows, schema)) for rows in parts]
+    arrays: dict[str, Any] = {n: np.concatenate([e[n] for e in each]) for n in each[0]}
+    files = "explanations.npz", "explanations.png"
+    with run_folder(options.explain, "predict", files, overwrite=options.overwrite) as (
+        scratch,
+        _,
+    ):
+        np.savez(scratch / files[0], **arrays)
+        with saved_axes(scratch / files[1], (9, 5)) as ax:
+            plot_explanation(Explanation(**arrays), names=schema.names, ax=ax)
+
+
+def _number(value: np.floating) -> str:
+    """The shortest text that reads back as the same number; none for NaN."""
+    return "" if np.isnan(value) else str(value)
 
 
 def _as_text(label: str) -> str:

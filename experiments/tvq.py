@@ -3,10 +3,13 @@
 Examples:
   jaxmargin tvq
   jaxmargin tvq --data=usps --models_per_class=1 --n_tangents=15 --preset=paper
+  jaxmargin tvq --data=mnist --preset=accurate --target_error=0.001
+  jaxmargin tvq --data=mnist --preset=robust --radius=403
   jaxmargin tvq --data=flowers.csv --label=species --out=runs/flowers
 """
 
 import dataclasses
+import functools
 import inspect
 import sys
 import time
@@ -16,18 +19,21 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from tqdm import tqdm
 
 import jaxmargin
 from jaxmargin import margins, reweighting, tangent
 from jaxmargin.errors import InputError, check_choice
-from jaxmargin.experiments import cli, report
-from jaxmargin.experiments.cli import flag
+from jaxmargin.experiments import cli, report, tvq_report
+from jaxmargin.experiments.cli import flag, log
 from jaxmargin.experiments.data_flags import TrainingFlags, training_data
 from jaxmargin.io import Prepared
+from jaxmargin.io.classifier import explain_inputs
+from jaxmargin.io.fitting import Fit, fit_tvq, scaling_for
 from jaxmargin.io.runs import run_folder
-from jaxmargin.tangent import tvq
+from jaxmargin.tangent import objectives, tvq
 
 FIGURES = (
     "errors.png",
@@ -35,6 +41,8 @@ FIGURES = (
     "rejection.png",
     "centroids.png",
     "tangents.png",
+    "explanations.png",
+    "certified.png",
 )
 FILES = ("metrics.json", "model.npz", "flags.txt", *FIGURES)
 
@@ -51,11 +59,28 @@ class Options(TrainingFlags):
 
     preset: str = flag(
         "default",
-        "default (minibatches, Adam, a k-means start) or paper (the whole set, plain "
-        "gradient ascent, an HSS start).",
+        "default (minibatches, Adam, a k-means start); paper (the whole set, plain "
+        "gradient ascent, an HSS start); accurate (preprocesses and warps images, or "
+        "picks a table's sizes on held-out rows); or robust (trains for --radius).",
+    )
+    radius: float | None = flag(
+        None,
+        "Report the accuracy certified at this L2 radius, which the robust preset also "
+        "trains for. It is in the data's units: with pixels from 0 to 255, what papers "
+        "call 1.58 is 403.",
+    )
+    target_error: float | None = flag(
+        None, "Reject doubtful rows, so that the error of the rest is about this."
+    )
+    calibrate: bool = flag(
+        True, "Fit probabilities, which takes held-out rows or further runs."
+    )
+    warps: float | None = flag(
+        None,
+        "The strength of random warps of images: 0, or 0.6 if accurate.",
     )
     models_per_class: int | None = flag(
-        None, "By default 1 to 8, by the classes' size."
+        None, "By default 1 to 32, by the preset and the classes' size."
     )
     n_tangents: int | None = flag(
         None, "Tangents a model; 0 gives plain prototypes. By default up to 15."
@@ -63,9 +88,7 @@ class Options(TrainingFlags):
     theta: float | None = flag(
         None, "The margin to reach; by default half the median initial |margin|."
     )
-    epochs: int | None = flag(
-        None, "By default 30 or more; 300 for the paper's preset."
-    )
+    epochs: int | None = flag(None, "By default 12 to 300, by the preset and the rows.")
     batch_size: int | None = flag(
         None, "By default 16 to 512, or all rows for the paper's."
     )
@@ -76,8 +99,15 @@ class Options(TrainingFlags):
         None, "The name of any optax optimiser, such as adamw."
     )
     start: str | None = flag(None, "The first models: kmeans, hss, mean or random.")
-    reweighting: str = flag(
-        "counts", "counts, forget (old mistakes fade), or off (weights stay as given)."
+    loss: str | None = flag(
+        None,
+        "margin (the paper's), theta (the θ-loss itself; the accurate and robust "
+        "presets'), or sigmoid (GTLVQ's, with a steepness of 1/θ).",
+    )
+    reweighting: str | None = flag(
+        None,
+        "counts, forget (old mistakes fade), or off (weights stay as given). By default "
+        "counts for the margin loss, and otherwise off.",
     )
     schedule: str = flag(
         "constant",
@@ -85,11 +115,19 @@ class Options(TrainingFlags):
     )
 
 
+@dataclasses.dataclass
+class Curves:
+    """What the training loop notes down for the figures."""
+
+    errors: dict[str, list[float]] = dataclasses.field(default_factory=dict)
+    margins: dict[str, jax.Array] = dataclasses.field(default_factory=dict)
+
+
 def train(
-    key: jax.Array, data: Prepared, config: tvq.Config, hyper: tvq.Hyper
-) -> tuple[tvq.Result, tangent.TangentModel, dict[str, list[float]]]:
-    """The training loop. Returns its result, the first model, and the error curves."""
-    errors: dict[str, list[float]] = {}
+    key: jax.Array, data: Prepared, config: tvq.Config, hyper: tvq.Hyper, curves: Curves
+) -> tvq.Result:
+    """The training loop."""
+    errors = curves.errors
 
     def measure(result: tvq.Result) -> dict[str, str]:
         scores = {"train": result.last}
@@ -114,58 +152,52 @@ def train(
             progress.update()
             if not jnp.isfinite(result.last.loss):
                 break
-    tvq.check(result)
-    return result, first_model, errors
+    for name, rows in (("train", data.train), ("test", data.test)):
+        for when, model in (("start", first_model), ("trained", result.model)):
+            if rows is not None:
+                found = objectives.measure(model, rows, config.margin, state.radius)
+                curves.margins[f"{name}, {when}"] = found[0]
+    return result
 
 
 def run(options: Options) -> dict[str, Any]:
     """Does the whole job, and returns what it wrote to `metrics.json`."""
-    check_choice("reweighting", options.reweighting, ("counts", "forget", "off"))
-    check_choice("schedule", options.schedule, SCHEDULES)
-    optimizer = None if options.optimizer is None else _optimizer(options.optimizer)
+    settings = _settings(options)
     with run_folder(options.out, "tvq", FILES, overwrite=options.overwrite) as folders:
         scratch, out = folders
-        data = training_data(options)
-        config, hyper = tangent.configure(
-            data.train,
-            preset=options.preset,
-            models_per_class=options.models_per_class,
-            n_tangents=options.n_tangents,
-            theta=options.theta,
-            learning_rate=options.learning_rate,
-            epochs=options.epochs,
-            batch_size=options.batch_size,
-            start=options.start,
-            optimizer=optimizer,
-            replicas=float(options.reweighting != "off"),
-            schedule=SCHEDULES[options.schedule],
-            forget=options.reweighting == "forget",
-            class_names=data.classes.tolist(),
-        )
-        began = time.perf_counter()
-        result, first_model, errors = train(
-            jax.random.key(options.seed), data, config, hyper
-        )
+        scaling = scaling_for(options.preset, options.scaling)
+        data = training_data(dataclasses.replace(options, scaling=scaling))
+        began, curves = time.perf_counter(), Curves()
+        loop = functools.partial(train, curves=curves)
+        fit = fit_tvq(data, train=loop, log=log, **settings)
         seconds = time.perf_counter() - began
 
-        metrics = report.score(data, lambda x: tangent.predict(result.model, x)) | {
+        model, config, result = fit.classifier.model, fit.config, fit.result
+        metrics = report.score(fit.data, model.predict) | {
             "models_per_class": config.models_per_class,
             "n_tangents": config.n_tangents,
-            "stored_vectors": int(result.model.n_vectors),
+            "stored_vectors": int(model.n_vectors),
+            "preprocessing": fit.data.preprocessing and str(fit.data.preprocessing),
             "theta": float(result.state.theta),
-            "learning_rate": hyper.learning_rate,
+            "learning_rate": fit.hyper.learning_rate,
             "batch_size": config.batch_size,
             "epochs": config.epochs,
             "kept_epoch": int(result.epoch),
             "status": tvq.Status(int(result.status)).name.lower(),
             "train_seconds": seconds,
-            "errors_by_epoch": errors,
         }
-        jaxmargin.save(scratch / "model.npz", data.classifier(result.model))
+        if options.calibrate:
+            metrics |= tvq_report.confidence(fit, options.target_error)
+        radii = None
+        if options.radius is not None or options.preset == "robust":
+            radii = tvq_report.signed_radii(fit)
+            metrics |= tvq_report.certified(radii, options.radius)
+        metrics["errors_by_epoch"] = curves.errors
+        jaxmargin.save(scratch / "model.npz", fit.classifier)
         report.write_metrics(scratch, metrics)
         flags = cli.flag_file(options.with_full_paths())
         (scratch / "flags.txt").write_text(flags, encoding="utf-8")
-        _draw(scratch, data, result, first_model, errors)
+        _draw(scratch, fit, curves, radii, options.radius)
 
     print(
         f"TVQ, {config.models_per_class} x {config.n_tangents} (models a class x "
@@ -173,10 +205,28 @@ def run(options: Options) -> dict[str, Any]:
         f"epoch {metrics['kept_epoch']} of {config.epochs}, {seconds:.1f} s\n"
     )
     report.print_scores(metrics)
+    tvq_report.print_scores(metrics)
     print(f"\nModel:   {out / 'model.npz'}\nMetrics: {out / 'metrics.json'}")
     drawn = [name for name in FIGURES if (out / name).exists()]
     print(f"Figures: {', '.join(drawn)} in {out}")
     return metrics
+
+
+def _settings(options: Options) -> dict[str, Any]:
+    """The flags as arguments of `fit_tvq`."""
+    same = (
+        "seed preset radius target_error calibrate warps models_per_class n_tangents "
+        "theta learning_rate epochs batch_size start loss"
+    )
+    settings = {name: getattr(options, name) for name in same.split()}
+    if options.reweighting is not None:
+        check_choice("reweighting", options.reweighting, ("counts", "forget", "off"))
+        settings["replicas"] = float(options.reweighting != "off")
+        settings["forget"] = options.reweighting == "forget"
+    if options.optimizer is not None:
+        settings["optimizer"] = _optimizer(options.optimizer)
+    check_choice("schedule", options.schedule, SCHEDULES)
+    return settings | {"schedule": SCHEDULES[options.schedule]}
 
 
 def _optimizer(name: str) -> Callable[[Any], optax.GradientTransformation]:
@@ -199,35 +249,44 @@ def _optimizer(name: str) -> Callable[[Any], optax.GradientTransformation]:
 
 def _draw(
     folder: Path,
-    data: Prepared,
-    result: tvq.Result,
-    first_model: tangent.TangentModel,
-    errors: dict[str, list[float]],
+    fit: Fit,
+    curves: Curves,
+    radii: np.ndarray | None,
+    radius: float | None,
 ) -> None:
     from jaxmargin import plots
     from jaxmargin.plots.axes import saved_axes
+    from jaxmargin.plots.curves import plot_certified
+    from jaxmargin.plots.explanations import plot_explanation
 
-    margin_sets, curves = {}, {}
-    for name, rows in (("train", data.train), ("test", data.test)):
+    data, classifier = fit.data, fit.classifier
+    rejections = {}
+    for part, rows in (("train", data.train), ("test", data.test)):
         if rows is not None:
-            for when, model in (("start", first_model), ("trained", result.model)):
-                margin_sets[f"{name}, {when}"] = tangent.margins(model, rows.x, rows.y)
-            found = tangent.classify(result.model, rows.x)
-            curves[name] = margins.rejection_curve(found.gap, found.label == rows.y)
-    classifier = data.classifier(result.model)
-    kept = None if data.validation is None else int(result.epoch)
+            found = tangent.classify(classifier.model, rows.x)
+            rejections[part] = margins.rejection_curve(found.gap, found.label == rows.y)
+    kept = None if data.validation is None else int(fit.result.epoch)
+    part, rows = tvq_report.judged_rows(fit)
+    closest = np.argsort(np.asarray(found.gap))[:10]
+    explanation = explain_inputs(classifier, np.asarray(rows.x)[closest])
 
     with saved_axes(folder / "errors.png") as ax:
-        plots.plot_errors(errors, kept, ax)
+        plots.plot_errors(curves.errors, kept, ax)
     with saved_axes(folder / "margins.png") as ax:
-        plots.plot_margins(margin_sets, float(result.state.theta), ax)
+        plots.plot_margins(curves.margins, float(fit.result.state.theta), ax)
     with saved_axes(folder / "rejection.png") as ax:
-        plots.plot_rejection(curves, ax)
+        plots.plot_rejection(rejections, ax)
     with saved_axes(folder / "centroids.png", (8, 6)) as ax:
         plots.plot_centroids(classifier, ax)
-    if result.model.tangents.size:
+    if classifier.model.tangents.size:
         with saved_axes(folder / "tangents.png", (9, 6)) as ax:
             plots.plot_tangents(classifier, ax)
+    with saved_axes(folder / "explanations.png", (9, 4.4)) as ax:
+        plot_explanation(explanation, None, data.schema.names, closest.tolist(), ax)
+        ax.set_title(f"The closest calls among the {part} rows")
+    if radii is not None and not np.isnan(radii).any():
+        with saved_axes(folder / "certified.png") as ax:
+            plot_certified({part: radii}, radius, ax)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -6,6 +6,7 @@ IJCAI 2001.
 """
 
 import chex
+import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
@@ -19,6 +20,7 @@ __all__ = [
     "linear_margin",
     "nearest_model_margin",
     "rejection_curve",
+    "rejection_threshold",
     "relative_margin",
     "theta_loss",
 ]
@@ -149,6 +151,24 @@ def rejection_curve(
         rejected=divide(accepted[-1] - accepted[n_accepted], accepted[-1]),
         error=divide(mistaken[n_accepted], accepted[n_accepted]),
     )
+
+
+@jax.jit
+def rejection_threshold(
+    confidence: ArrayLike, correct: ArrayLike, error: ArrayLike, weight: ArrayLike = 1.0
+) -> Array:
+    """The lowest confidence to accept, so that the accepted have at most this error.
+
+    It is -inf if nothing need be rejected, and inf if rejecting cannot get there.
+
+    >>> correct = jnp.array([True, False, True, True])
+    >>> float(rejection_threshold(jnp.array([4.0, 2.0, 3.0, 1.0]), correct, 0.1))
+    3.0
+    """
+    curve = rejection_curve(confidence, correct, weight)
+    met = (curve.error <= error) & (curve.rejected < 1)
+    lowest = jnp.where(met, curve.threshold, jnp.inf).min()
+    return jnp.where(met[0], -jnp.inf, lowest)
 
 
 def _running_total(values: Array) -> Array:

@@ -2,16 +2,17 @@
 
 from typing import Any, Self
 
-import jax
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import check_random_state
+from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from jaxmargin.io.classifier import Explanation
 from jaxmargin.io.dataset import Dataset, Schema, make_rows
+from jaxmargin.io.fitting import fit_tvq, scaling_for
 from jaxmargin.io.prepare import ClassWeight, prepare
-from jaxmargin.tangent import configure, tvq
 
 
 class TVQClassifier(ClassifierMixin, BaseEstimator):
@@ -25,11 +26,14 @@ class TVQClassifier(ClassifierMixin, BaseEstimator):
       batch_size: Rows a step.
       image_shape: (height, width), if rows are images. Their pixels then share one
         scale; otherwise each feature is standardised.
-      preset: "default" or "paper".
+      preset: "default", "paper", "accurate" or "robust".
       random_state: Seeds the start, the shuffles and the validation split.
       learning_rate: See `jaxmargin.tangent.tvq.Hyper`.
       class_weight: "balanced", or a factor for each of some labels.
       validation_fraction: The share of rows held out to pick the best epoch.
+      radius: What the robust preset trains to certify, in the units of `X`.
+      target_error: Makes `rejected` mark enough rows to bring the error down to this.
+      calibrate: Whether to fit probabilities, which takes held-out rows or more runs.
 
     Attributes:
       classes_: The labels, sorted.
@@ -56,6 +60,9 @@ class TVQClassifier(ClassifierMixin, BaseEstimator):
         learning_rate: float | None = None,
         class_weight: ClassWeight = None,
         validation_fraction: float = 0.0,
+        radius: float | None = None,
+        target_error: float | None = None,
+        calibrate: bool = True,
     ) -> None:
         self.models_per_class = models_per_class
         self.n_tangents = n_tangents
@@ -68,6 +75,9 @@ class TVQClassifier(ClassifierMixin, BaseEstimator):
         self.learning_rate = learning_rate
         self.class_weight = class_weight
         self.validation_fraction = validation_fraction
+        self.radius = radius
+        self.target_error = target_error
+        self.calibrate = calibrate
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Trains on the rows of `X`. Missing values get their feature's mean."""
@@ -86,30 +96,57 @@ class TVQClassifier(ClassifierMixin, BaseEstimator):
             Dataset(train=make_rows(X, y, sample_weight, source="X"), schema=schema),
             validation_fraction=self.validation_fraction,
             class_weight=self.class_weight,
+            scaling=scaling_for(self.preset),
             seed=int(seed),
         )
-        config, hyper = configure(
-            data.train,
+        fit = fit_tvq(
+            data,
+            seed=int(seed),
             preset=self.preset,
+            radius=self.radius,
+            calibrate=self.calibrate,
+            target_error=self.target_error,
             models_per_class=self.models_per_class,
             n_tangents=self.n_tangents,
             theta=self.theta,
             learning_rate=self.learning_rate,
             epochs=self.epochs,
             batch_size=self.batch_size,
-            class_names=data.classes.tolist(),
         )
-        result = tvq.fit(
-            jax.random.key(seed), data.train, config, hyper, data.validation
-        )
-        tvq.check(result)
-        self.classifier_ = data.classifier(result.model)
+        self.classifier_ = fit.classifier
         self.classes_ = data.classes
-        self.theta_ = float(result.state.theta)
+        self.theta_ = float(fit.result.state.theta)
         return self
 
     def predict(self, X: Any) -> np.ndarray:
         """The label of each row."""
-        check_is_fitted(self, "classifier_")
-        X = validate_data(self, X, ensure_all_finite=False, reset=False)
+        X = self._checked(X)
         return self.classifier_.predict(X)
+
+    @available_if(lambda self: self.calibrate)
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """The calibrated probability of each of `classes_`, (rows, classes)."""
+        X = self._checked(X)
+        return self.classifier_.predict_proba(X)
+
+    def certified_radius(self, X: Any) -> np.ndarray:
+        """How far each row can move, in the units of `X`, and keep its label.
+
+        It is NaN where the accurate preset has deskewed images or taken their edges.
+        """
+        X = self._checked(X)
+        return self.classifier_.certified_radius(X)
+
+    def rejected(self, X: Any) -> np.ndarray:
+        """Whether each row is too doubtful to meet `target_error`."""
+        X = self._checked(X)
+        return self.classifier_.rejected(X)
+
+    def explain(self, X: Any) -> Explanation:
+        """Each row beside its reconstructions by the winning model and its rival."""
+        X = self._checked(X)
+        return self.classifier_.explain(X)
+
+    def _checked(self, X: Any) -> np.ndarray:
+        check_is_fitted(self, "classifier_")
+        return validate_data(self, X, ensure_all_finite=False, reset=False)

@@ -1,6 +1,8 @@
 """A trained model together with what it takes to use it on raw data."""
 
 import dataclasses
+import functools
+import math
 from collections.abc import Callable
 from typing import Any, Protocol
 
@@ -9,16 +11,19 @@ from jax import Array
 
 from jaxmargin._arrays import precision_of
 from jaxmargin._containers import stored
-from jaxmargin.errors import InputError
+from jaxmargin.errors import InputError, check_number
 from jaxmargin.io.dataset import Rows, Schema, blocks, check_values, make_rows
 from jaxmargin.io.scaling import Scaling
+from jaxmargin.tangent.distance import reconstruct
+from jaxmargin.tangent.images import Preprocessing
+from jaxmargin.tangent.models import TangentModel
 
 
 class Model(Protocol):
     """A core model, which works on scaled rows and class numbers.
 
     It may also have `probabilities(x)`, and `certified_radius(x, gain)`: the radius in
-    the units that x had before it was multiplied by `gain`.
+    the units that x had before it was multiplied by `gain`. Either may give NaN.
     """
 
     @property
@@ -37,6 +42,27 @@ class Model(Protocol):
         """The class number of each row; -1 for a row that is not finite."""
 
 
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Explanation:
+    """Why rows got their labels. An axis of length 2 is the winner, then its rival.
+
+    Rows have the user's units and shape; after preprocessing, they are its pictures.
+
+    Attributes:
+      input: The rows as the models saw them, (rows, ...).
+      models: The nearest model, and the nearest of another class: (rows, 2).
+      labels: Their labels, (rows, 2). The first is the prediction.
+      reconstructions: The point of each that is nearest the row, (rows, 2, ...).
+      distances: From the row to those points, in the scaled space: (rows, 2).
+    """
+
+    input: np.ndarray
+    models: np.ndarray
+    labels: np.ndarray
+    reconstructions: np.ndarray
+    distances: np.ndarray
+
+
 @stored("Classifier")
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Classifier:
@@ -51,15 +77,25 @@ class Classifier:
       classes: The user's label for each class number.
       scaling: The map from the user's units to the model's.
       schema: The features' names and shape.
+      preprocessing: What is done to scaled images before the model sees them.
+      min_confidence: A row whose confidence is below this is rejected.
     """
 
     model: Any
     classes: np.ndarray
     scaling: Scaling
     schema: Schema
+    preprocessing: Preprocessing | None = None
+    min_confidence: float = 0.0
 
     def __post_init__(self) -> None:
-        widths = self.model.n_features, len(self.scaling.gain), self.schema.n_features
+        check_number("min_confidence", self.min_confidence)
+        taken = self.model.n_features
+        if self.preprocessing is not None:
+            if math.prod(self.preprocessing.output_shape) != taken:
+                raise InputError("the model does not take the preprocessed images")
+            taken = math.prod(self.preprocessing.shape)
+        widths = taken, len(self.scaling.gain), self.schema.n_features
         if len(set(widths)) != 1:
             raise InputError(f"model, scaling and schema have {widths} features")
         if self.classes.ndim != 1 or self.model.n_classes > len(self.classes):
@@ -71,17 +107,31 @@ class Classifier:
 
     def predict_proba(self, x: Any) -> np.ndarray:
         """The probability of each of `classes`, (rows, classes)."""
-        if not hasattr(self.model, "probabilities"):
-            raise InputError(f"a {type(self.model).__name__} gives no probabilities")
-        found = map_rows(self, *self._rows(x), self.model.probabilities)[1]
+        found = map_rows(self, *self._rows(x), self._probabilities)[1]
+        if np.isnan(found).any():
+            raise InputError(f"this {type(self.model).__name__} gives no probabilities")
         return np.pad(found, ((0, 0), (0, len(self.classes) - found.shape[1])))
 
     def certified_radius(self, x: Any) -> np.ndarray:
         """How far each row can move, in its own units, and keep its label.
 
-        The distance is Euclidean. It is NaN if the model cannot give one.
+        The distance is Euclidean. It is NaN if the model cannot give one, or if its
+        preprocessing is not linear.
         """
         return certify_rows(self, *self._rows(x))
+
+    def rejected(self, x: Any) -> np.ndarray:
+        """Whether each row's largest probability is below `min_confidence`."""
+        return self.predict_proba(x).max(1).astype(float) < self.min_confidence
+
+    def explain(self, x: Any) -> Explanation:
+        """Each row beside what its nearest tangent model and its rival make of it."""
+        return explain_rows(self, *self._rows(x))
+
+    def _probabilities(self, x: Any) -> Any:
+        if not hasattr(self.model, "probabilities"):
+            return np.full((len(x), 1), np.nan)
+        return self.model.probabilities(x)
 
     def _rows(self, x: Any) -> tuple[Rows, Schema]:
         names = self.schema.names
@@ -103,13 +153,67 @@ def predict_rows(classifier: Classifier, rows: Rows, schema: Schema) -> np.ndarr
 
 def certify_rows(classifier: Classifier, rows: Rows, schema: Schema) -> np.ndarray:
     """`Classifier.certified_radius`, with messages that point into the rows' file."""
-
-    def radius(x: np.ndarray) -> Any:
-        if not hasattr(classifier.model, "certified_radius"):
-            return np.full(len(x), np.nan)
-        return classifier.model.certified_radius(x, classifier.scaling.gain)
-
+    radius = functools.partial(certify_inputs, classifier)
     return map_rows(classifier, rows, schema, radius)[1]
+
+
+def certify_inputs(classifier: Classifier, x: Any) -> Any:
+    """`Classifier.certified_radius`, for rows that are scaled and preprocessed."""
+    gain = classifier.scaling.gain
+    if classifier.preprocessing is not None:
+        gain = np.full(x.shape[1], gain.max() * classifier.preprocessing.stretch)
+    if not hasattr(classifier.model, "certified_radius") or np.isnan(gain).any():
+        return np.full(len(x), np.nan)
+    return classifier.model.certified_radius(x, gain)
+
+
+def assess_rows(classifier: Classifier, rows: Rows, schema: Schema) -> list[np.ndarray]:
+    """The rows' labels, confidences and certified radii; NaN where there is none."""
+
+    def confidence(x: Any) -> np.ndarray:
+        return np.max(np.asarray(classifier._probabilities(x)), axis=1)
+
+    radius = functools.partial(certify_inputs, classifier)
+    numbers, *rest = map_rows(classifier, rows, schema, confidence, radius)
+    return [classifier.classes[numbers], *rest]
+
+
+def explain_rows(classifier: Classifier, rows: Rows, schema: Schema) -> Explanation:
+    """`Classifier.explain`, with messages that point into the rows' own file."""
+    model = classifier.model
+    if not isinstance(model, TangentModel):
+        raise InputError(
+            f"only tangent models explain a prediction, and this is a "
+            f"{type(model).__name__}"
+        )
+    return explain_inputs(
+        classifier, map_rows(classifier, rows, schema, lambda x: x)[1]
+    )
+
+
+def explain_inputs(classifier: Classifier, x: np.ndarray) -> Explanation:
+    """`Classifier.explain`, for rows that are scaled and preprocessed."""
+    model = classifier.model
+    with precision_of(model.dtype):
+        pair, nearest = map(np.asarray, reconstruct(model, x))
+    distance = np.linalg.norm(x[:, None] - nearest, axis=-1)
+    labels = classifier.classes[np.asarray(model.labels)[pair]]
+    return Explanation(
+        input=restore(classifier, x),
+        models=pair,
+        labels=labels,
+        reconstructions=restore(classifier, nearest),
+        distances=distance,
+    )
+
+
+def restore(classifier: Classifier, rows: np.ndarray) -> np.ndarray:
+    """Points of the model's space in the user's units and shape, or as the pictures
+    that preprocessing leaves."""
+    if classifier.preprocessing is not None:
+        return classifier.preprocessing.picture(rows)
+    shape = classifier.schema.image_shape or rows.shape[-1:]
+    return classifier.scaling.undo(rows).reshape(*rows.shape[:-1], *shape)
 
 
 def map_rows(
@@ -118,12 +222,12 @@ def map_rows(
     schema: Schema,
     *functions: Callable[[np.ndarray], Any],
 ) -> list[np.ndarray]:
-    """The rows' class numbers, then what each function makes of the scaled rows."""
+    """The rows' class numbers, then what each function makes of the model's input."""
     model, scaling = classifier.model, classifier.scaling
-    if rows.x.shape[1] != model.n_features:
+    if rows.x.shape[1] != len(scaling.gain):
         raise InputError(
             f"{rows.source} has {rows.x.shape[1]} features, but the model takes "
-            f"{model.n_features}"
+            f"{len(scaling.gain)}"
         )
     parts = []
     with precision_of(model.dtype):
@@ -133,6 +237,8 @@ def map_rows(
             # Padding to a power of 2 keeps the number of compiled shapes small.
             padding = max(64, 1 << (n - 1).bit_length()) - n
             x = np.pad(x, ((0, padding), (0, 0))) if padding else x
+            if classifier.preprocessing is not None:
+                x = classifier.preprocessing.apply(x)
             parts.append([np.asarray(f(x))[:n] for f in (model.predict, *functions)])
     results = [np.concatenate(part) for part in zip(*parts, strict=True)]
     if (results[0] < 0).any():

@@ -12,6 +12,7 @@ from jaxmargin.errors import InputError, check_choice, check_count, check_number
 from jaxmargin.io.classifier import Classifier, Model
 from jaxmargin.io.dataset import Dataset, Rows, Schema, blocks, check_values
 from jaxmargin.io.scaling import Scaling, fit_scaling
+from jaxmargin.tangent.images import Preprocessing
 from jaxmargin.training import Batch, make_batch
 
 SCALINGS = ("auto", "per_feature", "shared", "none")
@@ -31,6 +32,7 @@ class Prepared:
       test_only: Labels that only test rows have; their numbers follow `classes`.
       scaling: Fitted on `train` alone.
       schema: What the features are.
+      preprocessing: What `preprocess` did to the scaled images, if it was called.
     """
 
     train: Batch
@@ -40,11 +42,23 @@ class Prepared:
     test_only: np.ndarray
     scaling: Scaling
     schema: Schema
+    preprocessing: Preprocessing | None = None
+
+    @property
+    def image_shape(self) -> tuple[int, ...] | None:
+        """The shape of the images in the batches; None if they are not images."""
+        if self.preprocessing is None:
+            return self.schema.image_shape
+        return self.preprocessing.output_shape
 
     def classifier(self, model: Model) -> Classifier:
         """Wraps a model that was trained on these batches, to predict or to save."""
         return Classifier(
-            model=model, classes=self.classes, scaling=self.scaling, schema=self.schema
+            model=model,
+            classes=self.classes,
+            scaling=self.scaling,
+            schema=self.schema,
+            preprocessing=self.preprocessing,
         )
 
 

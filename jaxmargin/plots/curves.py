@@ -1,6 +1,6 @@
 """Learning curves, margin distributions and rejection curves."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -22,7 +22,7 @@ def plot_errors(
     if kept is not None:
         ax.axvline(kept, color="grey", linestyle=":", label=f"kept: epoch {kept}")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
-    return _finish(ax, "Epoch", "Error")
+    return finish(ax, "Epoch", "Error")
 
 
 def plot_margins(
@@ -39,7 +39,7 @@ def plot_margins(
     ax.axvline(0, color="black", linewidth=0.6)
     if theta is not None:
         ax.axvline(theta, color="grey", linestyle=":", label=f"θ = {theta:.3g}")
-    return _finish(ax, "Margin", "Rows with at most this margin")
+    return finish(ax, "Margin", "Rows with at most this margin")
 
 
 def plot_rejection(
@@ -54,10 +54,45 @@ def plot_rejection(
         end = max(end, 1.1 * rejected[error > 0].max(initial=0))
     ax.set_xlim(0, min(end, 0.5))
     ax.xaxis.set_major_formatter(PercentFormatter(1))
-    return _finish(ax, "Rows rejected", "Error on the accepted rows")
+    return finish(ax, "Rows rejected", "Error on the accepted rows")
 
 
-def _finish(ax: Axes, xlabel: str, ylabel: str) -> Axes:
+def plot_certified(
+    radii: Mapping[str, ArrayLike], target: float | None = None, ax: Axes | None = None
+) -> Axes:
+    """Certified accuracy against the radius, for each named set of radii.
+
+    Give a misclassified row a radius of -1. `target` marks one radius.
+    """
+    ax = given_or_new(ax)
+    arrays = {name: np.sort(np.asarray(values)) for name, values in radii.items()}
+    reach = max(target or 0, *(np.quantile(r, 0.99) for r in arrays.values()))
+    levels = np.linspace(0, 1.1 * reach if reach > 0 else 1, 400)
+    for name, values in arrays.items():
+        ax.plot(levels, 1 - np.searchsorted(values, levels) / len(values), label=name)
+    if target is not None:
+        ax.axvline(target, color="grey", linestyle=":", label=f"radius {target:g}")
+    ax.set(xlim=levels[[0, -1]], ylim=(0, 1))
+    return finish(ax, "Radius, in the units of the input", "Correct and certified")
+
+
+def plot_sizes(
+    methods: Mapping[str, tuple[float, float, Sequence[float]]], ax: Axes | None = None
+) -> Axes:
+    """Each named method's (stored vectors, error, interval of that error)."""
+    ax = given_or_new(ax)
+    for i, (name, (vectors, error, (low, high))) in enumerate(methods.items()):
+        bars = [[max(error - low, 0)], [high - error]]
+        marker = "osD^"[i // 5 % 4]
+        ax.errorbar(vectors, error, bars, fmt=marker, elinewidth=0.6, label=name)
+    ax.set_xscale("log")
+    finish(ax, "Stored vectors", "Test error")
+    ax.legend(loc="center left", bbox_to_anchor=(1, 0.5), fontsize="small")
+    return ax
+
+
+def finish(ax: Axes, xlabel: str, ylabel: str) -> Axes:
+    """Labels axes whose heights are shares, and adds the grid and the legend."""
     ax.set(xlabel=xlabel, ylabel=ylabel)
     ax.set_ylim(bottom=0)
     ax.yaxis.set_major_formatter(PercentFormatter(1))

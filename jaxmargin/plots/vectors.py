@@ -6,7 +6,7 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 
-from jaxmargin.io.classifier import Classifier
+from jaxmargin.io.classifier import Classifier, restore
 from jaxmargin.plots.axes import given_or_new
 
 _MOST_ROWS = 30
@@ -18,15 +18,14 @@ def plot_centroids(classifier: Classifier, ax: Axes | None = None) -> Axes:
     ax = given_or_new(ax)
     centroids = np.asarray(classifier.model.centroids)
     groups = _models_by_class(classifier)
-    shape = classifier.schema.image_shape
-    if shape is None:
+    if classifier.schema.image_shape is None:
         each = max(1, _MOST_ROWS // len(groups))
         shown = [(name, m) for name, models in groups.items() for m in models[:each]]
         values = centroids[[m for _, m in shown]]
         _heat_map(ax, values, [name for name, _ in shown], classifier, "Scaled value")
     else:
-        images = _ink(classifier.scaling.undo(centroids), shape)
-        _mosaic(ax, [list(images[models]) for models in groups.values()], turn=True)
+        images = ink(restore(classifier, centroids), 1)
+        mosaic(ax, [list(images[models]) for models in groups.values()], turn=True)
         ax.set_xticks(range(len(groups)), list(groups), parse_math=False)
         ax.set(xlabel="Class", yticks=[])
     ax.set_title("Centroids")
@@ -38,8 +37,7 @@ def plot_tangents(classifier: Classifier, ax: Axes | None = None) -> Axes:
     ax = given_or_new(ax)
     first = {name: models[0] for name, models in _models_by_class(classifier).items()}
     vectors = np.asarray(classifier.model.vectors)[list(first.values())]
-    shape = classifier.schema.image_shape
-    if shape is None:
+    if classifier.schema.image_shape is None:
         tangents = vectors[:, 1 : 1 + max(1, _MOST_ROWS // len(first))]
         names = [
             f"{name}: T{j + 1}" for name in first for j in range(tangents.shape[1])
@@ -48,12 +46,16 @@ def plot_tangents(classifier: Classifier, ax: Axes | None = None) -> Axes:
         _heat_map(ax, values, names, classifier, "Component")
     else:
         vectors = vectors[:, : 1 + _MOST_COLUMNS]
-        centroids = _ink(classifier.scaling.undo(vectors[:, 0]), shape)
+        centroids = ink(restore(classifier, vectors[:, 0]), 1)
+        ahead, behind = (
+            restore(classifier, vectors[:, :1] + sign * vectors[:, 1:] / 10)
+            for sign in (1, -1)
+        )
         tiles = [
-            [centroid, *(_signed(tangent, shape) for tangent in own[1:])]
-            for centroid, own in zip(centroids, vectors, strict=True)
+            [centroid, *(_signed(change, change.shape) for change in changes)]
+            for centroid, changes in zip(centroids, ahead - behind, strict=True)
         ]
-        _mosaic(ax, tiles, turn=False)
+        mosaic(ax, tiles, turn=False)
         names = ["C", *map(str, range(1, vectors.shape[1]))]
         ax.set_xticks(range(len(names)), names)
         ax.set_yticks(range(len(first)), list(first), parse_math=False)
@@ -70,23 +72,19 @@ def _models_by_class(classifier: Classifier) -> dict[str, np.ndarray]:
     }
 
 
-def _planes(rows: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    """Rows as (..., height, width), with any channels averaged."""
-    return rows.reshape(*rows.shape[:-1], *shape[:2], -1).mean(-1)
-
-
-def _ink(rows: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    images = _planes(rows, shape)
+def ink(images: np.ndarray, leading: int) -> np.ndarray:
+    """RGBA tiles on one grey scale, of images that have so many `leading` axes."""
+    images = images.reshape(*images.shape[: leading + 2], -1).mean(-1)
     low, high = np.quantile(images, [0.005, 0.995])
     return matplotlib.colormaps["gray_r"]((images - low) / ((high - low) or 1))
 
 
 def _signed(row: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    image = _planes(row, shape)
+    image = row.reshape(*shape[:2], -1).mean(-1)
     return matplotlib.colormaps["RdBu_r"](0.5 + image / (2 * np.abs(image).max() or 1))
 
 
-def _mosaic(ax: Axes, tiles: list[list[np.ndarray]], *, turn: bool) -> None:
+def mosaic(ax: Axes, tiles: list[list[np.ndarray]], *, turn: bool) -> None:
     """Draws RGBA tiles at whole coordinates: a list a row, or turned, a column."""
     height, width, _ = tiles[0][0].shape
     grid = np.zeros((len(tiles), max(map(len, tiles)), height + 2, width + 2, 4))

@@ -1,6 +1,7 @@
 """Tangent models, their distances, and the learners that fit them."""
 
-from jaxmargin.tangent import tvq
+from jaxmargin.tangent import hss, lvq, neighbours, td_neuron, tvq
+from jaxmargin.tangent.certificates import certified_radius
 from jaxmargin.tangent.distance import (
     Prediction,
     classify,
@@ -10,21 +11,34 @@ from jaxmargin.tangent.distance import (
     tangent_distance,
 )
 from jaxmargin.tangent.gradients import ascend, margin_gradient
+from jaxmargin.tangent.images import Preprocessing
 from jaxmargin.tangent.models import TangentModel, make_model, orthonormalize
 from jaxmargin.tangent.presets import configure
+from jaxmargin.tangent.two_sided import TwoSidedModel, two_sided_distance
+from jaxmargin.tangent.warps import Warps, image_tangents
 
 __all__ = [
     "Prediction",
+    "Preprocessing",
     "TangentModel",
+    "TwoSidedModel",
+    "Warps",
     "ascend",
+    "certified_radius",
     "classify",
     "configure",
     "distances",
+    "hss",
+    "image_tangents",
+    "lvq",
     "make_model",
     "margin_gradient",
     "margins",
+    "neighbours",
     "orthonormalize",
     "predict",
     "tangent_distance",
+    "td_neuron",
     "tvq",
+    "two_sided_distance",
 ]

@@ -26,9 +26,13 @@ def tangent_distance(x: ArrayLike, centroid: ArrayLike, tangents: ArrayLike) -> 
     chex.assert_rank(x, 1)
     chex.assert_equal_shape([x, centroid])
     chex.assert_shape(tangents, (None, len(x)))
-    delta = x - centroid
-    residual = delta - matmul(matmul(tangents, delta), tangents)
-    return jnp.sum(residual * residual)
+    return jnp.sum(residual(x, jnp.concatenate([centroid[None], tangents])) ** 2)
+
+
+def residual(x: Array, vectors: Array) -> Array:
+    """δ - Σ αⱼ Tⱼ: a point less its reconstruction by one model's stacked vectors."""
+    delta, tangents = x - vectors[0], vectors[1:]
+    return delta - matmul(matmul(tangents, delta), tangents)
 
 
 @container
@@ -152,3 +156,18 @@ def predict(model: TangentModel, x: ArrayLike) -> Array:
     [0, 1, -1]
     """
     return classify(model, x).label
+
+
+@jax.jit
+def reconstruct(model: TangentModel, x: ArrayLike) -> tuple[Array, Array]:
+    """Each row's winner and rival, (rows, 2), and the point of each that is nearest
+    the row, (rows, 2, features)."""
+    x = as_float(x)
+    found = classify(model, x)
+    pair = jnp.stack([found.winner, found.rival], axis=1)
+
+    def one_row(row: tuple[Array, Array]) -> Array:
+        x, pair = row
+        return x - jax.vmap(residual, (None, 0))(x, model.vectors[pair])
+
+    return pair, map_blocks(jax.vmap(one_row), (x, pair))

@@ -10,6 +10,7 @@ coordinates a = (1, α₁, ..., αₖ), so one product gives all of them.
 """
 
 import dataclasses
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -31,6 +32,13 @@ _FEW_ROWS = 256
 @jax.jit
 def margin_gradient(model: TangentModel, batch: Batch) -> tuple[Array, Array]:
     """The gradient of Σ weightᵢ μᵢ, shaped like `model.vectors`, and the margins μ."""
+    return gain_gradient(model, batch, jnp.ones_like)
+
+
+def gain_gradient(
+    model: TangentModel, batch: Batch, slope: Callable[[Array], Array]
+) -> tuple[Array, Array]:
+    """`margin_gradient` for Σ weightᵢ h(μᵢ), where `slope` is the derivative of h."""
 
     def add_block(total: Array, block: Batch, fresh: Array) -> tuple[Array, Array]:
         projection = project(model, block.x)
@@ -38,7 +46,7 @@ def margin_gradient(model: TangentModel, batch: Batch) -> tuple[Array, Array]:
         z_p, z_n = right.min(0), wrong.min(0)
         mu = relative_margin(z_p, z_n)
         # ∂μ/∂zₚ = -(1 + μ) / (zₚ + zₙ) and ∂μ/∂zₙ = (1 - μ) / (zₚ + zₙ).
-        scale = divide(block.weight * fresh, z_p + z_n)
+        scale = divide(block.weight * fresh * slope(mu), z_p + z_n)
         slopes = jnp.stack([-(1 + mu) * scale, (1 - mu) * scale])
         nearest = jnp.stack([right.argmin(0), wrong.argmin(0)])
         return total + pull_back(projection, nearest, slopes).astype(total.dtype), mu

@@ -9,7 +9,7 @@ from jax.typing import ArrayLike
 
 from jaxmargin._arrays import as_float, matmul
 from jaxmargin._containers import container, stored
-from jaxmargin.errors import InputError
+from jaxmargin.errors import InputError, check_number
 
 UNUSED = -1
 
@@ -24,10 +24,12 @@ class TangentModel:
         They are stacked so that one matrix product gives every distance. A model's
         tangents are orthonormal, except that those it does not need are zero.
       labels: Each model's class number, (models,); -1 marks an unused model.
+      sharpness: Turns distances into probabilities, once it has been calibrated.
     """
 
     vectors: Array
     labels: Array
+    sharpness: Array | None = None
 
     @property
     def centroids(self) -> Array:
@@ -66,6 +68,21 @@ class TangentModel:
 
         return predict(self, x)
 
+    def probabilities(self, x: ArrayLike) -> Array:
+        """The probability of each class, (rows, classes); NaN without a `sharpness`."""
+        from jaxmargin.tangent.calibration import class_gaps, probabilities
+
+        if self.sharpness is None:
+            return jnp.full((np.shape(x)[0], self.n_classes), jnp.nan)
+        return probabilities(class_gaps(self, x, self.n_classes), self.sharpness)
+
+    def certified_radius(self, x: ArrayLike, gain: ArrayLike = 1.0) -> np.ndarray:
+        """`tangent.certified_radius` on the host, where any float64 gain fits."""
+        from jaxmargin.tangent.certificates import certified_radius
+
+        largest = np.abs(gain).max()
+        return np.asarray(certified_radius(self, x, gain / largest), float) / largest
+
     def validate(self) -> None:
         """Raises `InputError` unless the arrays are one set of finite models."""
         vectors, labels = np.asarray(self.vectors), np.asarray(self.labels)
@@ -80,6 +97,8 @@ class TangentModel:
             raise InputError(
                 "the models' vectors are not finite; did training diverge?"
             )
+        if self.sharpness is not None:
+            check_number("sharpness", np.asarray(self.sharpness).tolist())
 
 
 def make_model(

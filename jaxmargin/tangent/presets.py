@@ -1,10 +1,12 @@
 """Settings for TVQ that fit a data set's shape and size. This is host code."""
 
+import dataclasses
 import math
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import jax
 import numpy as np
 import optax
 
@@ -16,11 +18,44 @@ from jaxmargin.errors import (
     check_count,
     check_number,
 )
-from jaxmargin.tangent.starts import STARTS
+from jaxmargin.tangent.objectives import LOSSES
+from jaxmargin.tangent.starts import STARTS, centre_and_radius
 from jaxmargin.tangent.tvq import Config, Hyper
 from jaxmargin.training import Batch, steps_per_epoch
 
-PRESETS = ("default", "paper")
+PRESETS = ("default", "paper", "accurate", "robust")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class _Budget:
+    """How much a preset spends."""
+
+    tangents: int = 15
+    models: int = 8
+    rows_a_vector: int = 16
+    batch_size: int = 512
+    steps: int = 1000
+    epochs: int = 30
+    rate: float = 0.05
+
+
+_BUDGETS = {
+    "default": _Budget(),
+    "paper": _Budget(models=1, epochs=300),
+    "accurate": _Budget(
+        tangents=12,
+        models=16,
+        rows_a_vector=10,
+        batch_size=256,
+        steps=2000,
+        epochs=12,
+        rate=0.025,
+    ),
+    "robust": _Budget(tangents=12, models=24, rows_a_vector=10, epochs=20),
+}
+
+# Held-out rows fall short of what training rows reach, so aim past the radius.
+_PAST_THE_RADIUS = 1.35
 
 
 def configure(
@@ -35,38 +70,42 @@ def configure(
     batch_size: int | None = None,
     start: str | None = None,
     optimizer: Callable[[Any], optax.GradientTransformation] | None = None,
-    replicas: float = 1.0,
+    loss: str | None = None,
+    radius: float | None = None,
+    replicas: float | None = None,
     schedule: reweighting.Schedule = reweighting.constant,
     forget: bool = False,
     class_names: Sequence[object] | None = None,
 ) -> tuple[Config, Hyper]:
     """Checks the settings that are given, and picks those left as None.
 
-    `preset` is "default" (minibatches, Adam, a k-means start) or "paper" (the whole
-    set, plain gradient ascent, an HSS start). `class_names` are used in messages.
-    `Config` and `Hyper` describe the rest.
+    `preset` is "default" (minibatches, Adam, a k-means start); "paper" (the whole set,
+    plain gradient ascent, an HSS start); "accurate" (more models, and the θ-loss
+    itself); or "robust", which trains to certify `radius`, in the units of `data`.
+    Re-weighting is by default on only for the "margin" loss. `class_names` are used in
+    messages. `Config` and `Hyper` describe the rest.
 
     Raises:
       InputError: A setting is out of range, or too large for this data.
     """
     check_choice("preset", preset, PRESETS)
-    paper = preset == "paper"
+    paper, budget = preset == "paper", _BUDGETS[preset]
     n_rows, d = data.x.shape
     sizes = _class_sizes(data)
-    typical = float(np.median(sizes[sizes > 0]))
+    typical = int(np.median(sizes[sizes > 0]))
     smallest = int(np.where(sizes > 0, sizes, n_rows + 1).argmin())
     rows = int(sizes[smallest])
     name = smallest if class_names is None else class_names[smallest]
     scarce = f"class '{name}' has {rows} training row{'s' * (rows != 1)}"
 
     if n_tangents is None:
-        n_tangents = min(15, d // 4, int(typical) // 8)
+        n_tangents = min(budget.tangents, d // 4, typical // 8)
     else:
         n_tangents = check_count("n_tangents", n_tangents, 0)
         _check_tangents(n_tangents, d, rows, scarce)
     if models_per_class is None:
-        supported = int(typical) // (16 * (1 + n_tangents))
-        models_per_class = 1 if paper else int(np.clip(supported, 1, 8))
+        supported = typical // (budget.rows_a_vector * (1 + n_tangents))
+        models_per_class = int(np.clip(supported, 1, budget.models))
     elif check_count("models_per_class", models_per_class) > rows:
         raise InputError(
             f"models_per_class is {models_per_class}, but {scarce}: the limit is {rows}"
@@ -75,10 +114,11 @@ def configure(
     if batch_size is not None:
         batch_size = check_count("batch_size", batch_size)
     elif not paper:
-        batch_size = int(np.clip(2 ** round(math.log2(2 * n_rows**0.5)), 16, 512))
+        by_rows = 2 ** round(math.log2(2 * n_rows**0.5))
+        batch_size = int(np.clip(by_rows, 16, budget.batch_size))
     if epochs is None:
-        for_small_data = math.ceil(1000 / steps_per_epoch(n_rows, batch_size))
-        epochs = 300 if paper else int(np.clip(for_small_data, 30, 300))
+        for_small_data = math.ceil(budget.steps / steps_per_epoch(n_rows, batch_size))
+        epochs = int(np.clip(for_small_data, budget.epochs, 300))
     if start is None:
         start = "hss" if paper else "kmeans"
     check_choice("start", start, STARTS)
@@ -89,7 +129,12 @@ def configure(
         learning_rate = min(1.0, math.sqrt(d) / 16)
     elif learning_rate is None:
         # Adam and its kin move each of the d coordinates by about the rate.
-        learning_rate = 0.05 / math.sqrt(d)
+        learning_rate = budget.rate / math.sqrt(d)
+    if loss is None:
+        loss = "theta" if preset in ("accurate", "robust") else "margin"
+    check_choice("loss", loss, LOSSES)
+    if replicas is None:
+        replicas = float(loss == "margin")
 
     config = Config(
         n_rows=n_rows,
@@ -103,13 +148,53 @@ def configure(
         decay=not paper,
         schedule=schedule,
         forget=bool(forget),
+        loss=loss,
+        margin="radius" if preset == "robust" else "relative",
     )
     hyper = Hyper(
         learning_rate=check_number("learning_rate", learning_rate),
         theta=None if theta is None else check_number("theta", theta, 0, 1),
         replicas=check_number("replicas", replicas),
     )
+    if radius is not None:
+        if preset != "robust" or theta is not None:
+            raise InputError(
+                "a radius sets θ of the robust preset; give one or the other"
+            )
+        hyper = dataclasses.replace(hyper, least_theta=_theta_for(radius, data))
     return config, hyper
+
+
+def sizes_to_try(
+    data: Batch, config: Config, models_per_class: int | None, n_tangents: int | None
+) -> list[Config]:
+    """A few sizes around `config`'s, the smallest first. A size that is given stays."""
+    sizes = _class_sizes(data)
+    typical, usual = int(np.median(sizes[sizes > 0])), config.n_tangents
+    most_tangents = min(data.x.shape[1] // 2, typical // 8)
+    found = set()
+    for k, rows_a_vector in (
+        (0, typical),
+        (usual, typical),
+        (usual, 20),
+        (usual, 6),
+        (usual // 2, 6),
+        (max(usual, min(2 * usual, most_tangents)), 10),
+    ):
+        k = k if n_tangents is None else usual
+        q = int(np.clip(typical // (rows_a_vector * (1 + k)), 1, 32))
+        found.add((q if models_per_class is None else config.models_per_class, k))
+    return [
+        dataclasses.replace(config, models_per_class=q, n_tangents=k)
+        for q, k in sorted(found, key=lambda size: (size[0] * (1 + size[1]), size))
+    ]
+
+
+def _theta_for(radius: float, data: Batch) -> float:
+    """The radius margin that certifies `radius` on new rows."""
+    spread = float(jax.jit(centre_and_radius)(data)[1]) or 1
+    theta = math.tanh(_PAST_THE_RADIUS * check_number("radius", radius) / spread)
+    return max(theta, 1e-3)
 
 
 def _class_sizes(data: Batch) -> np.ndarray:

@@ -12,16 +12,16 @@ from jax import Array
 from jaxmargin._arrays import divide, select, weighted_mean
 from jaxmargin._containers import container
 from jaxmargin.errors import DivergedError, TrainingWarning
-from jaxmargin.margins import relative_margin, theta_loss
-from jaxmargin.tangent.distance import nearest_distances
+from jaxmargin.margins import theta_loss
 from jaxmargin.tangent.models import TangentModel
+from jaxmargin.tangent.objectives import measure
 from jaxmargin.training import Batch
 
 if TYPE_CHECKING:
     from jaxmargin.tangent.tvq import State
 
 # Margins are ratios, so models that fly off together can keep a modest loss.
-_FAR_FROM_DATA = 1e3
+FAR_FROM_DATA = 1e3
 
 
 @container
@@ -64,8 +64,8 @@ def summarize(margins: Array, theta: Array, weight: Array) -> Info:
 @jax.jit
 def evaluate(state: "State", data: Batch) -> Score:
     """Scores the state's models on any rows."""
-    z_p, z_n = nearest_distances(state.model, data.x, data.y)
-    info = summarize(relative_margin(z_p, z_n), state.theta, data.weight)
+    mu, z_p, _ = measure(state.model, data, state.margin, state.radius)
+    info = summarize(mu, state.theta, data.weight)
     has_model = jnp.isin(data.y, state.model.labels)
     distance = weighted_mean(jnp.where(has_model, z_p, 0), data.weight)
     return Score(**vars(info), distance=divide(distance, state.radius**2))
@@ -108,7 +108,7 @@ class Result:
         finite = jnp.isfinite(self.state.model.vectors).all((-3, -2, -1))
         finite &= jnp.isfinite(last.loss)
         lost_margins = last.loss > jnp.maximum(4 * first.loss, self.state.theta / 2)
-        flew_off = last.distance > _FAR_FROM_DATA
+        flew_off = last.distance > FAR_FROM_DATA
         worse = (last.loss > first.loss) & (last.error > first.error)
         return jnp.select(
             [~finite | lost_margins | flew_off, worse],
@@ -170,7 +170,7 @@ def check(result: Result) -> None:
         f"error from {first.error:.2%} to {last.error:.2%}"
     )
     if status == Status.DIVERGED:
-        if last.distance > _FAR_FROM_DATA:
+        if last.distance > FAR_FROM_DATA:
             change = "the models moved far away from the data"
         raise DivergedError(f"training diverged: {change}; lower the learning rate")
     warnings.warn(

@@ -27,9 +27,8 @@ from jax.typing import ArrayLike
 
 from jaxmargin import reweighting
 from jaxmargin._arrays import weighted_median
-from jaxmargin._containers import container
-from jaxmargin.tangent.distance import margins
-from jaxmargin.tangent.gradients import margin_gradient
+from jaxmargin._containers import container, static
+from jaxmargin.tangent import objectives
 from jaxmargin.tangent.models import TangentModel, is_centroid, retract
 from jaxmargin.tangent.scores import (
     Info,
@@ -43,6 +42,7 @@ from jaxmargin.tangent.scores import (
     summarize,
 )
 from jaxmargin.tangent.starts import centre_and_radius, initial_model
+from jaxmargin.tangent.warps import Warps
 from jaxmargin.training import Batch, run, steps_per_epoch
 
 __all__ = [
@@ -62,8 +62,6 @@ __all__ = [
     "step",
 ]
 
-_LEAST_THETA = 0.02
-
 
 @jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -82,6 +80,10 @@ class Config:
       decay: Whether the learning rate falls to 0 along a cosine.
       schedule: f(t), the replicas added for a θ-mistake in epoch t.
       forget: See `reweighting.add_replicas`.
+      loss: "margin" ascends Σ γᵢ μᵢ, "theta" descends the θ-loss itself, and "sigmoid"
+        ascends Σ γᵢ sigmoid(μᵢ / θ), as GTLVQ does.
+      margin: "relative", the paper's; or "radius", the tanh of the distance to the
+        boundary over the data's radius.
     """
 
     n_rows: int
@@ -95,6 +97,8 @@ class Config:
     decay: bool = True
     schedule: reweighting.Schedule = reweighting.constant
     forget: bool = False
+    loss: str = "margin"
+    margin: str = "relative"
 
 
 @container
@@ -106,11 +110,15 @@ class Hyper:
         rate serves data of any scale.
       theta: θ, or None to take it from the initial margins.
       replicas: A factor on f(t); 0 turns re-weighting off.
+      least_theta: A floor for a θ that is taken from the initial margins.
+      warps: Distorts each image afresh whenever it is visited.
     """
 
     learning_rate: ArrayLike
     theta: ArrayLike | None = None
     replicas: ArrayLike = 1.0
+    least_theta: ArrayLike = 0.02
+    warps: Warps | None = None
 
 
 @container
@@ -123,8 +131,9 @@ class State:
       replicas: The re-weighting's counts.
       theta: The θ of the last step.
       radius: The root mean squared distance of the rows from their mean.
-      key: The source of the shuffles.
+      key: The source of the shuffles and the warps.
       step: How many steps have been taken.
+      margin: The kind of margin that θ applies to.
     """
 
     model: TangentModel
@@ -134,6 +143,7 @@ class State:
     radius: Array
     key: Array
     step: Array
+    margin: str = static("relative")
 
 
 @functools.partial(jax.jit, static_argnames="config")
@@ -143,23 +153,25 @@ def init(key: Array, data: Batch, config: Config, hyper: Hyper) -> State:
     key, model_key = jax.random.split(key)
     sizes = config.n_classes, config.models_per_class, config.n_tangents
     model = initial_model(model_key, data, *sizes, config.start)
-    theta = hyper.theta
+    theta, radius = hyper.theta, centre_and_radius(data)[1]
     if theta is None:
         # Random tangents say nothing of the margins within reach; fitted ones do.
         guide = model
         if config.start in ("mean", "random"):
             guide = initial_model(model_key, data, *sizes, "kmeans")
-        typical = weighted_median(jnp.abs(margins(guide, data.x, data.y)), data.weight)
-        theta = jnp.maximum(typical / 2, _LEAST_THETA)
+        mu = objectives.measure(guide, data, config.margin, radius)[0]
+        typical = weighted_median(jnp.abs(mu), data.weight)
+        theta = jnp.maximum(typical / 2, hyper.least_theta)
     rate = jnp.asarray(hyper.learning_rate, data.x.dtype)
     return State(
         model=model,
         opt_state=config.optimizer(rate).init(model.vectors),
         replicas=reweighting.init(data.weight),
         theta=jnp.asarray(theta, data.x.dtype),
-        radius=centre_and_radius(data)[1],
+        radius=radius,
         key=key,
         step=jnp.zeros((), jnp.int32),
+        margin=config.margin,
     )
 
 
@@ -175,11 +187,14 @@ def step(
     # Scaled so that each batch estimates Σ γᵢ μᵢ over the whole set.
     gamma = n_steps * reweighting.distribution(state.replicas, batch)
     weighted = dataclasses.replace(batch, weight=gamma)
+    if hyper.warps is not None:
+        x = hyper.warps.apply(jax.random.fold_in(state.key, state.step), batch.x)
+        weighted = dataclasses.replace(weighted, x=x)
     rate = jnp.asarray(hyper.learning_rate, dtype)
     if config.decay:
         decay = optax.cosine_decay_schedule(1.0, max(1, config.epochs * n_steps))
         rate *= decay(state.step).astype(dtype)
-    model, opt_state, mu = _ascend(state, weighted, config.optimizer(rate))
+    model, opt_state, mu = _ascend(state, weighted, config, theta, rate)
 
     amount = hyper.replicas * jnp.asarray(config.schedule(state.replicas.round))
     replicas = reweighting.add_replicas(
@@ -197,26 +212,31 @@ def step(
 
 
 def _ascend(
-    state: State, batch: Batch, optimizer: optax.GradientTransformation
+    state: State, batch: Batch, config: Config, theta: Array, rate: Array
 ) -> tuple[TangentModel, optax.OptState, Array]:
-    """One optimiser step on Σ weightᵢ (1 - μᵢ), over parameters that have no units."""
+    """One optimiser step on Σ weightᵢ (1 - h(μᵢ)), over parameters with no units."""
     vectors = state.model.vectors
     unit = jnp.where(is_centroid(vectors) & (state.radius > 0), state.radius, 1)
 
     def to_model(vectors: Array) -> TangentModel:
         return dataclasses.replace(state.model, vectors=retract(vectors))
 
-    def objective(params: Array) -> Array:  # Traced only by a line search.
-        mu = margins(to_model(params * unit), batch.x, batch.y)
-        return jnp.sum(batch.weight * (1 - mu))
+    def value(mu: Array) -> Array:
+        return jnp.sum(batch.weight * (1 - objectives.gain(config.loss, mu, theta)))
 
-    gradient, mu = margin_gradient(state.model, batch)
+    def objective(params: Array) -> Array:  # Traced only by a line search.
+        model = to_model(params * unit)
+        return value(objectives.measure(model, batch, config.margin, state.radius)[0])
+
+    gradient, mu = objectives.gradient(
+        state.model, batch, config.loss, config.margin, theta, state.radius
+    )
     downhill = -gradient * unit
-    updates, opt_state = optax.with_extra_args_support(optimizer).update(
+    updates, opt_state = optax.with_extra_args_support(config.optimizer(rate)).update(
         downhill,
         state.opt_state,
         vectors / unit,
-        value=jnp.sum(batch.weight * (1 - mu)),
+        value=value(mu),
         grad=downhill,
         value_fn=objective,
     )

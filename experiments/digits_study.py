@@ -1,0 +1,310 @@
+"""Compares TVQ with the baselines of its paper on images, in tables and figures.
+
+Settings are tuned on validation rows. Each finished trial is kept in --out, so the same
+command goes on from where an interrupted run stopped.
+
+Examples:
+  jaxmargin digits_study --data=usps --out=runs/usps-study
+  jaxmargin digits_study --data=mnist --train_rows=5000 --out=runs/mnist-study
+  jaxmargin digits_study --only=losses,svm_rbf --seeds=1
+"""
+
+import dataclasses
+import functools
+import hashlib
+import json
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+import jaxmargin
+from jaxmargin.errors import (
+    DivergedError,
+    InputError,
+    check_choice,
+    check_count,
+    check_number,
+)
+from jaxmargin.experiments import cli, digits_report, report
+from jaxmargin.experiments.benchmarks.measure import timed
+from jaxmargin.experiments.cli import flag, log
+from jaxmargin.experiments.data_flags import TrainingFlags, training_data
+from jaxmargin.experiments.digits_methods import (
+    GROUPS,
+    Method,
+    SupportVectors,
+    Trained,
+    methods,
+)
+from jaxmargin.io import Prepared
+from jaxmargin.io.files import write_atomically
+from jaxmargin.io.preprocess import fit_size, has_images, preprocess
+from jaxmargin.io.runs import run_folder
+from jaxmargin.training import Batch
+
+FILES = ("metrics.json", "flags.txt", "tables.md", *digits_report.FIGURES)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Options(TrainingFlags):
+    """The script's flags."""
+
+    validation_fraction: float = flag(
+        0.2, "The share of the training rows on which settings are tuned."
+    )
+    train_rows: int | None = flag(
+        None, "Train on so many rows, drawn afresh for each seed; by default on all."
+    )
+    size: int = flag(
+        16, "Larger images are cropped, and their ink counted down to this side."
+    )
+    seeds: int = flag(3, "How many seeds to run, from --seed on.")
+    thetas: Sequence[str] = flag(("0.3", "0.4"), "The θ values for the paper's TVQ.")
+    epochs: int = flag(300, "Iterations of the paper's TVQ.")
+    only: Sequence[str] = flag(
+        (), f"Some tables ({', '.join(GROUPS)}), or methods by name; by default all."
+    )
+
+
+class Journal:
+    """The finished trials, by method. It is rewritten after each, so none is lost."""
+
+    def __init__(self, path: Path, identity: str, *, afresh: bool) -> None:
+        self.path, self.identity = path, identity
+        self.methods: dict[str, Any] = {}
+        if afresh or not path.exists():
+            return
+        try:
+            found = json.loads(path.read_bytes())
+            same, self.methods = found["identity"] == identity, dict(found["methods"])
+        except (KeyError, TypeError, ValueError):
+            same = False
+        if not same:
+            raise InputError(
+                f"{path} is from a study of other data or flags; choose another --out, "
+                "or pass --overwrite"
+            )
+
+    def write(self) -> None:
+        """Replaces the file."""
+        content = {"identity": self.identity, "methods": self.methods}
+        with write_atomically(self.path) as file:
+            file.write(json.dumps(content).encode())
+
+
+def run(options: Options) -> dict[str, Any]:
+    """Does the whole job, and returns what it wrote to `metrics.json`."""
+    seeds = range(options.seed, options.seed + check_count("seeds", options.seeds))
+    check_count("epochs", options.epochs)
+    check_number("validation_fraction", options.validation_fraction, 0.01, 0.5)
+    with run_folder(
+        options.out, "digits_study", FILES, overwrite=options.overwrite
+    ) as (scratch, out):
+        raw = training_data(dataclasses.replace(options, validation_fraction=0))
+        small = _the_papers_images(raw, options.size)
+        draws = {seed: _draw_rows(raw, options.train_rows, seed) for seed in seeds}
+        chosen = _choose(_take(small, draws[options.seed]), options)
+        identity = _identity(raw, options)
+        journal = Journal(out / "trials.json", identity, afresh=options.overwrite)
+
+        # Seeds are the outer loop, so that a run cut short still has whole tables.
+        for seed, rows in draws.items():
+            sets = {True: _take(raw, rows), False: _take(small, rows)}
+            for method in chosen:
+                data = sets[method.raw]
+                if method.name not in journal.methods:
+                    journal.methods[method.name] = _tune(method, data, options)
+                    journal.write()
+                entry = journal.methods[method.name]
+                if str(seed) not in entry["seeds"]:
+                    first = seed == options.seed
+                    _trial(method, data, seed, entry, out / "models" if first else None)
+                    journal.write()
+
+        assert small.test is not None
+        metrics = {
+            "images": str(small.preprocessing),
+            "train_rows": len(draws[options.seed]),
+            "test_rows": len(small.test.y),
+            "seeds": list(seeds),
+            "methods": {
+                method.name: digits_report.summarize(
+                    method, journal.methods[method.name], seeds, len(small.test.y)
+                )
+                for method in chosen
+            },
+        }
+        tables = digits_report.tables(metrics)
+        report.write_metrics(scratch, metrics)
+        (scratch / "tables.md").write_text(tables, encoding="utf-8")
+        flags = cli.flag_file(options.with_full_paths())
+        (scratch / "flags.txt").write_text(flags, encoding="utf-8")
+        digits_report.draw(scratch, metrics, journal.methods, out / "models")
+    drawn = [name for name in digits_report.FIGURES if (out / name).exists()]
+    print(tables)
+    print(f"Tables:  {out / 'tables.md'}\nMetrics: {out / 'metrics.json'}")
+    print(f"Figures: {', '.join(drawn)} in {out}")
+    return metrics
+
+
+def _the_papers_images(raw: Prepared, side: int) -> Prepared:
+    shape = raw.schema.image_shape
+    if shape is None or not has_images(raw):
+        raise InputError(
+            "digits_study needs images whose pixels share one scale; for a table of "
+            "pixels, pass --image_shape"
+        )
+    if raw.test is None:
+        raise InputError("digits_study needs test rows; raise --test_fraction")
+    size = fit_size(shape, check_count("size", side, 2))
+    return preprocess(raw, size, align="none" if size == shape[:2] else "crop")
+
+
+def _draw_rows(data: Prepared, count: int | None, seed: int) -> np.ndarray:
+    """The numbers of `count` training rows, each class having its share."""
+    y = np.asarray(data.train.y)
+    if count is None:
+        return np.arange(len(y))
+    if not 2 * len(data.classes) <= check_count("train_rows", count) <= len(y):
+        raise InputError(
+            f"train_rows must be from {2 * len(data.classes)} to {len(y)}; got {count}"
+        )
+    order = np.random.default_rng(seed).permutation(len(y))
+    order = order[np.argsort(y[order], kind="stable")]
+    return np.sort(order[np.linspace(0, len(y) - 1, count).round().astype(int)])
+
+
+def _rows(batch: Batch, rows: np.ndarray) -> Batch:
+    return jaxmargin.make_batch(
+        *(np.asarray(a)[rows] for a in (batch.x, batch.y, batch.weight))
+    )
+
+
+def _take(data: Prepared, rows: np.ndarray) -> Prepared:
+    return dataclasses.replace(data, train=_rows(data.train, rows))
+
+
+def _choose(data: Prepared, options: Options) -> list[Method]:
+    try:
+        thetas = [check_number("thetas", float(t), 0, 1) for t in options.thetas]
+    except ValueError:
+        thetas = []
+    if not thetas:
+        given = ",".join(options.thetas)
+        raise InputError(
+            f"thetas are numbers from 0 to 1, as in 0.3,0.4; got '{given}'"
+        )
+    every = methods(data, thetas, options.epochs)
+    for name in options.only:
+        check_choice("only", name, [*GROUPS, *(method.name for method in every)])
+    only = set(options.only or GROUPS)
+    return [method for method in every if only & {method.name, *method.groups}]
+
+
+def _identity(data: Prepared, options: Options) -> str:
+    """A digest of all that a trial depends on, besides its method and seed."""
+    digest = hashlib.sha256()
+    for array in jax.tree.leaves((data.train, data.test)):
+        digest.update(np.ascontiguousarray(array).data)
+    names = "seed", "validation_fraction", "train_rows", "size", "epochs"
+    flags = [getattr(options, name) for name in names], list(options.thetas)
+    digest.update(repr((jaxmargin.__version__, data.image_shape, flags)).encode())
+    return digest.hexdigest()
+
+
+def _error(labels: Any, rows: Batch) -> float:
+    return float(np.mean(np.asarray(labels) != np.asarray(rows.y)))
+
+
+def _fit(
+    method: Method, data: Prepared, seed: int, setting: dict[str, Any]
+) -> tuple[float, Trained]:
+    def fit() -> Trained:
+        trained = method.fit(data, seed, **setting)
+        jax.block_until_ready(trained.model)
+        return trained
+
+    return timed(fit)
+
+
+def _tune(method: Method, data: Prepared, options: Options) -> dict[str, Any]:
+    """A new journal entry, with the setting that has the least validation error."""
+    settings = method.settings()
+    entry: dict[str, Any] = {"setting": settings[0], "tuning": [], "seeds": {}}
+    if len(settings) == 1:
+        return entry
+    # Rows of no weight are left out, and the final fit then needs no new compilation.
+    y, weight = np.asarray(data.train.y), np.array(data.train.weight)
+    count = max(2 * len(data.classes), round(options.validation_fraction * len(y)))
+    held = _draw_rows(data, count, options.seed)
+    validation = _rows(data.train, held)
+    weight[held] = 0
+    rest = dataclasses.replace(
+        data, train=jaxmargin.make_batch(data.train.x, y, weight)
+    )
+    for setting in settings:
+        try:
+            seconds, trained = _fit(method, rest, options.seed, setting)
+        except DivergedError:
+            log(f"{method.title}, {setting}: diverged")
+            continue
+        error = _error(trained.predict(validation.x), validation)
+        entry.setdefault("cold_fit_seconds", seconds)
+        entry["tuning"].append({"setting": setting, "validation_error": error})
+        log(f"{method.title}, {setting}: validation error {error:.2%}")
+    if entry["tuning"]:
+        best = min(entry["tuning"], key=lambda trial: trial["validation_error"])
+        entry["setting"] = best["setting"]
+    return entry
+
+
+def _trial(
+    method: Method,
+    data: Prepared,
+    seed: int,
+    entry: dict[str, Any],
+    models: Path | None,
+) -> None:
+    """Trains and tests once. Given a folder, it keeps the model and its curves."""
+    assert data.test is not None
+    try:
+        fit_seconds, trained = _fit(method, data, seed, entry["setting"])
+    except DivergedError:
+        log(f"warning: {method.title}, seed {seed}: diverged, and is left out")
+        entry["seeds"][str(seed)] = None
+        return
+    model = trained.model
+    predict_seconds, labels = timed(functools.partial(trained.predict, data.test.x))
+    trial = {
+        "test_error": _error(labels, data.test),
+        "stored_vectors": int(model.n_vectors),
+        "fit_seconds": fit_seconds,
+        "predict_seconds": predict_seconds,
+    }
+    if method.groups != ("methods",):
+        trial["train_error"] = _error(trained.predict(data.train.x), data.train)
+    if models is not None:
+        entry["curves"] = digits_report.curves(trained, data)
+        if not isinstance(model, SupportVectors):
+            if trained.preprocessing is not None:
+                data = dataclasses.replace(data, preprocessing=trained.preprocessing)
+            jaxmargin.save(models / f"{method.name}.npz", data.classifier(model))
+    entry.setdefault("cold_fit_seconds", fit_seconds)
+    entry["seeds"][str(seed)] = trial
+    log(
+        f"{method.title}, seed {seed}: {trial['test_error']:.2%} in {fit_seconds:.1f} s"
+    )
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Runs the script from flags."""
+    # Cold times must include compilation, so nothing is read from the cache.
+    return cli.main(run, Options, __doc__, argv, cache_compilations=False)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,178 @@
+"""The subspace models of Hastie, Simard and Säckinger (NIPS 1994), fitted by class.
+
+A step gives each row to the nearest model of its class, and refits each model as the
+mean and principal axes of its rows. In the two-sided form, each image first slides
+along its own tangents to the point nearest that model. Neither part can raise the
+residual. With one model a class, the one-sided form is done at `init`.
+
+>>> import jax, jaxmargin
+>>> from sklearn.datasets import load_iris
+>>> data = jaxmargin.make_batch(*load_iris(return_X_y=True))
+>>> config = Config(n_classes=3, n_tangents=1, epochs=0)
+>>> model = fit(jax.random.key(0), data, config, Hyper()).model
+>>> bool((model.predict(data.x) == data.y).mean() > 0.95)
+True
+"""
+
+import dataclasses
+import functools
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from jaxmargin._arrays import map_blocks, matmul, weighted_mean
+from jaxmargin._containers import container
+from jaxmargin.tangent.distance import project
+from jaxmargin.tangent.images import as_image, smooth
+from jaxmargin.tangent.local_pca import local_pca
+from jaxmargin.tangent.models import UNUSED, TangentModel
+from jaxmargin.tangent.outcome import Outcome, has_diverged
+from jaxmargin.tangent.starts import initial_model
+from jaxmargin.tangent.two_sided import (
+    STIFFNESS,
+    TwoSidedModel,
+    check_images,
+    image_plane,
+    slide,
+)
+from jaxmargin.training import Batch, run
+
+__all__ = ["Config", "Hyper", "Info", "State", "fit", "init", "step"]
+
+_BLOCK_ROWS = 64
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Config:
+    """The settings that fix the compiled program.
+
+    Attributes:
+      n_classes: Labels run from 0 to one less than this.
+      models_per_class: Several start from k-means clusters.
+      n_tangents: Principal axes a model.
+      epochs: Rounds of refitting.
+      image_shape: Asks for the two-sided form, on images whose background is 0.
+      blur: The deviation, in pixels, with which that form smooths them.
+    """
+
+    n_classes: int
+    models_per_class: int = 1
+    n_tangents: int = 12
+    epochs: int = 12
+    image_shape: tuple[int, ...] | None = None
+    blur: float = 0.75
+
+    @property
+    def batch_size(self) -> None:
+        """A step takes the whole set."""
+
+
+@container
+class Hyper:
+    """`stiffness` is the price of sliding an image, in the two-sided form."""
+
+    stiffness: ArrayLike = STIFFNESS
+
+
+@container
+class State:
+    """The models, the source of the axes' first guesses, and the steps taken."""
+
+    model: TangentModel | TwoSidedModel
+    key: Array
+    step: Array
+
+
+@container
+class Info:
+    """`loss` is the mean squared distance to the nearest model of a row's class."""
+
+    loss: Array
+
+
+@functools.partial(jax.jit, static_argnames="config")
+def init(key: Array, data: Batch, config: Config, hyper: Hyper) -> State:
+    """Takes the mean and principal axes of each class, or of each of its clusters."""
+    key, model_key = jax.random.split(key)
+    if (shape := config.image_shape) is not None:
+        check_images(shape, config.blur, data.x.shape[1])
+        smoothed = jax.vmap(
+            lambda row: smooth(as_image(row, shape), config.blur).ravel()
+        )
+        data = dataclasses.replace(data, x=map_blocks(smoothed, data.x))
+    sizes = config.n_classes, config.models_per_class, config.n_tangents
+    subspaces = initial_model(model_key, data, *sizes, "kmeans")
+    return State(
+        model=_model(subspaces, config, hyper), key=key, step=jnp.zeros((), jnp.int32)
+    )
+
+
+@functools.partial(jax.jit, static_argnames="config")
+def step(
+    state: State, batch: Batch, config: Config, hyper: Hyper
+) -> tuple[State, Info]:
+    """One round on the whole set. The info describes the models before it."""
+    old = _subspaces(state.model)
+    if config.image_shape is None:
+        x = batch.x
+        z, owner = map_blocks(functools.partial(_nearest, old), batch)
+    else:
+        one_row = functools.partial(_slide_to_nearest, old, config, hyper)
+        size = min(len(batch.x), _BLOCK_ROWS)
+        z, owner, x = lax.map(one_row, batch, batch_size=size)
+    key, axes_key = jax.random.split(state.key)
+
+    def refit(m: Array) -> Array:
+        weight = jnp.where(owner == m, batch.weight, 0)
+        vectors = local_pca(axes_key, x, weight, config.n_tangents)
+        return jnp.where(jnp.any(weight > 0), vectors, old.vectors[m])
+
+    vectors = lax.map(refit, jnp.arange(len(old.labels)))
+    model = _model(dataclasses.replace(old, vectors=vectors), config, hyper)
+    loss = weighted_mean(jnp.where(batch.weight > 0, z, 0), batch.weight)
+    return State(model=model, key=key, step=state.step + 1), Info(loss=loss)
+
+
+@functools.partial(jax.jit, static_argnames="config")
+def fit(key: Array, data: Batch, config: Config, hyper: Hyper) -> Outcome:
+    """Calls `init`, then refits for `config.epochs`."""
+    state = init(key, data, config, hyper)
+    state, history = run(step, state, data, config, hyper, config.epochs)
+    diverged = has_diverged(_subspaces(state.model), data)
+    return Outcome(state=state, history=history, diverged=diverged)
+
+
+def _nearest(model: TangentModel, rows: Batch) -> tuple[Array, Array]:
+    z = jnp.where(model.labels[:, None] == rows.y, project(model, rows.x).z, jnp.inf)
+    return z.min(0), z.argmin(0)
+
+
+def _slide_to_nearest(
+    model: TangentModel, config: Config, hyper: Hyper, row: Batch
+) -> tuple[Array, Array, Array]:
+    assert config.image_shape is not None
+    own = row.y * config.models_per_class + jnp.arange(config.models_per_class)
+    plane = image_plane(row.x, config.image_shape, config.blur)
+    z, a = jax.vmap(slide, (None, 0, None))(plane, model.vectors[own], hyper.stiffness)
+    best = jnp.where(model.labels[own] == UNUSED, jnp.inf, z).argmin()
+    return z[best], own[best], plane[0] + matmul(a[best], plane[1:])
+
+
+def _model(
+    subspaces: TangentModel, config: Config, hyper: Hyper
+) -> TangentModel | TwoSidedModel:
+    if config.image_shape is None:
+        return subspaces
+    return TwoSidedModel(
+        subspaces=subspaces,
+        stiffness=jnp.asarray(hyper.stiffness, subspaces.dtype),
+        shape=config.image_shape,
+        blur=config.blur,
+    )
+
+
+def _subspaces(model: TangentModel | TwoSidedModel) -> TangentModel:
+    return model.subspaces if isinstance(model, TwoSidedModel) else model

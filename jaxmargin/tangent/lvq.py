@@ -1,0 +1,136 @@
+"""Kohonen's LVQ 2.1 ("The Self-Organizing Map", Proceedings of the IEEE, 1990).
+
+Take a row's two nearest codebook vectors. If just one has the row's class, and the row
+lies in a window around their midplane, min(d₁/d₂, d₂/d₁) > (1 - w) / (1 + w), then
+
+    right += rate (x - right),    wrong -= rate (x - wrong)
+
+The moves of a batch are added up, so a `batch_size` of 1 is Kohonen's own rule.
+
+>>> import jax, jaxmargin
+>>> from sklearn.datasets import load_iris
+>>> data = jaxmargin.make_batch(*load_iris(return_X_y=True))
+>>> config = Config(n_rows=150, n_classes=3, models_per_class=1)
+>>> model = fit(jax.random.key(0), data, config, Hyper()).model
+>>> bool((model.predict(data.x) == data.y).mean() > 0.9)
+True
+"""
+
+import dataclasses
+import functools
+
+import chex
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxmargin._arrays import divide, matmul, weighted_mean
+from jaxmargin._containers import container
+from jaxmargin.tangent.distance import project
+from jaxmargin.tangent.models import UNUSED, TangentModel
+from jaxmargin.tangent.outcome import Outcome, has_diverged
+from jaxmargin.tangent.starts import initial_model
+from jaxmargin.training import Batch, run, steps_per_epoch
+
+__all__ = ["Config", "Hyper", "Info", "State", "fit", "init", "step"]
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Config:
+    """The settings that fix the compiled program.
+
+    Attributes:
+      n_rows: Rows in the training set, padding included.
+      n_classes: Labels run from 0 to one less than this.
+      models_per_class: Codebook vectors a class. They start at k-means centres.
+      epochs: How long `fit` trains; the rate falls to 0 along a line over this time.
+      batch_size: Rows a step.
+    """
+
+    n_rows: int
+    n_classes: int
+    models_per_class: int = 16
+    epochs: int = 30
+    batch_size: int | None = 32
+
+
+@container
+class Hyper:
+    """The first `learning_rate`, and the `window`'s relative width w."""
+
+    learning_rate: ArrayLike = 0.03
+    window: ArrayLike = 0.2
+
+
+@container
+class State:
+    """The codebook, the mean sample weight, the shuffles' key, and the steps taken."""
+
+    model: TangentModel
+    mean_weight: Array
+    key: Array
+    step: Array
+
+
+@container
+class Info:
+    """The shares of the rows that are misclassified, and that move the codebook."""
+
+    error: Array
+    in_window: Array
+
+
+@functools.partial(jax.jit, static_argnames="config")
+def init(key: Array, data: Batch, config: Config, hyper: Hyper) -> State:
+    """Clusters each class."""
+    chex.assert_shape(data.x, (config.n_rows, None))
+    key, model_key = jax.random.split(key)
+    sizes = config.n_classes, config.models_per_class, 0
+    return State(
+        model=initial_model(model_key, data, *sizes, "kmeans"),
+        mean_weight=divide(data.weight.sum(), jnp.count_nonzero(data.weight)),
+        key=key,
+        step=jnp.zeros((), jnp.int32),
+    )
+
+
+@functools.partial(jax.jit, static_argnames="config")
+def step(
+    state: State, batch: Batch, config: Config, hyper: Hyper
+) -> tuple[State, Info]:
+    """Applies the rule to one batch. The info describes the codebook before it."""
+    model, dtype = state.model, state.model.dtype
+    seen = project(model, batch.x)
+    z = jnp.where(model.labels[:, None] == UNUSED, jnp.inf, seen.z)
+    models = jnp.arange(len(z))[:, None]
+    first = z.argmin(0)
+    others = jnp.where(models == first, jnp.inf, z)
+    second = others.argmin(0)
+
+    first_right, second_right = (model.labels[m] == batch.y for m in (first, second))
+    edge = (1 - hyper.window) / (1 + hyper.window)
+    moves = (first_right != second_right) & (z.min(0) > edge**2 * others.min(0))
+    length = max(1, config.epochs * steps_per_epoch(config.n_rows, config.batch_size))
+    rate = hyper.learning_rate * jnp.maximum(1 - state.step / length, 0)
+    amount = (rate * moves * divide(batch.weight, state.mean_weight)).astype(dtype)
+    pull = jnp.where(model.labels[:, None] == batch.y, amount, -amount)
+    pull = jnp.where((models == first) | (models == second), pull, 0)
+    change = matmul(pull, seen.x) - pull.sum(1, keepdims=True) * seen.vectors[:, 0]
+
+    model = dataclasses.replace(model, vectors=model.vectors + change[:, None])
+    return dataclasses.replace(state, model=model, step=state.step + 1), Info(
+        error=weighted_mean(~first_right, batch.weight),
+        in_window=weighted_mean(moves, batch.weight),
+    )
+
+
+@functools.partial(jax.jit, static_argnames="config")
+def fit(key: Array, data: Batch, config: Config, hyper: Hyper) -> Outcome:
+    """Calls `init`, then trains for `config.epochs`."""
+    state = init(key, data, config, hyper)
+    state, history = run(step, state, data, config, hyper, config.epochs)
+    return Outcome(
+        state=state, history=history, diverged=has_diverged(state.model, data)
+    )

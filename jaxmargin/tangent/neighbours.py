@@ -1,0 +1,130 @@
+"""The nearest neighbour, by Euclidean or two-sided tangent distance.
+
+>>> import jaxmargin
+>>> from sklearn.datasets import load_digits
+>>> x, y = load_digits(return_X_y=True)
+>>> model = fit(jaxmargin.make_batch(x[64:], y[64:]), image_shape=(8, 8), candidates=8)
+>>> model.predict(x[:4]).tolist()
+[0, 1, 2, 3]
+"""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from jaxmargin._arrays import as_float, map_blocks, matmul, weighted_mean
+from jaxmargin._containers import container, static, stored
+from jaxmargin.errors import check_count
+from jaxmargin.tangent.models import UNUSED, TangentModel
+from jaxmargin.tangent.two_sided import between_planes, check_images, image_plane
+from jaxmargin.training import Batch
+
+__all__ = ["Neighbours", "fit"]
+
+_BLOCK_ROWS = 256
+
+
+@stored("Neighbours")
+@container
+class Neighbours:
+    """Labelled rows. A new row takes the label of the nearest one.
+
+    Attributes:
+      x: The rows, (rows, features).
+      labels: Their class numbers; -1 marks one that is not used.
+      shape: That of an image with a background of 0, for two-sided distance; or None.
+      blur: The deviation, in pixels, with which those images are smoothed.
+      candidates: How many rows, the nearest by Euclidean distance, are measured.
+    """
+
+    x: Array
+    labels: Array
+    shape: tuple[int, ...] | None = static(None)
+    blur: float = static(0.75)
+    candidates: int = static(200)
+
+    @property
+    def n_features(self) -> int:
+        """The length of a row."""
+        return self.x.shape[1]
+
+    @property
+    def n_vectors(self) -> Array:
+        """How many rows are in use. Their tangents are not stored."""
+        return jnp.sum(self.labels != UNUSED)
+
+    @property
+    def n_classes(self) -> int:
+        """One more than the highest class number."""
+        return int(np.max(self.labels)) + 1
+
+    @property
+    def dtype(self) -> np.dtype:
+        """The type that distances are computed in."""
+        return self.x.dtype
+
+    @jax.jit
+    def predict(self, x: ArrayLike) -> Array:
+        """The class number of each row; -1 for a row that is not finite."""
+        used = self.labels != UNUSED
+        planes = self._planes(self.x)
+        origin = weighted_mean(planes[:, 0], used.astype(self.dtype))
+        points = planes[:, 0] - origin
+        half_norms = jnp.where(used, jnp.sum(points * points, axis=1) / 2, jnp.inf)
+
+        def shortlist(plane: Array) -> Array:
+            closeness = matmul(points, plane[0] - origin) - half_norms
+            return lax.top_k(closeness, min(self.candidates, len(points)))[1]
+
+        def nearest(query: tuple[Array, Array]) -> Array:
+            plane, rows = query
+            if self.shape is None:  # Subtracting settles what the product rounded.
+                z = jnp.sum((planes[rows, 0] - plane[0]) ** 2, axis=1)
+            else:
+                z = jax.vmap(between_planes, (None, 0))(plane, planes[rows])
+            z = jnp.where(used[rows], z, jnp.inf)
+            return jnp.where(jnp.isfinite(z.min()), self.labels[rows[z.argmin()]], -1)
+
+        queries = self._planes(as_float(x))
+        rows = lax.map(shortlist, queries, batch_size=min(len(queries), _BLOCK_ROWS))
+        return lax.map(nearest, (queries, rows))
+
+    def validate(self) -> None:
+        """Raises `InputError` unless the arrays are finite, labelled rows."""
+        TangentModel(vectors=self.x[:, None], labels=self.labels).validate()
+        check_count("candidates", self.candidates)
+        if self.shape is not None:
+            check_images(self.shape, self.blur, self.n_features)
+
+    def _planes(self, x: Array) -> Array:
+        shape = self.shape
+        if shape is None:
+            return x[:, None]
+        return map_blocks(jax.vmap(lambda row: image_plane(row, shape, self.blur)), x)
+
+
+def fit(
+    data: Batch,
+    image_shape: tuple[int, ...] | None = None,
+    *,
+    blur: float = 0.75,
+    candidates: int | None = None,
+) -> Neighbours:
+    """Keeps the rows that have weight. `image_shape` asks for two-sided distance.
+
+    `candidates` is by default 200 for that, and 4 for Euclidean distance.
+    """
+    if candidates is None:
+        candidates = 4 if image_shape is None else 200
+    if image_shape is not None:
+        image_shape = tuple(image_shape)
+        check_images(image_shape, blur, data.x.shape[1])
+    return Neighbours(
+        x=data.x,
+        labels=jnp.where(data.weight > 0, data.y, UNUSED).astype(jnp.int32),
+        shape=image_shape,
+        blur=blur,
+        candidates=check_count("candidates", candidates),
+    )

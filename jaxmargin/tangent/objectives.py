@@ -1,0 +1,130 @@
+"""What TVQ can raise: Σ weightᵢ h(μᵢ), for a choice of margin μ and of gain h.
+
+| Loss | h(μ) |
+|---|---|
+| margin | μ. Re-weighting turns this into the θ-loss, as in the paper. |
+| theta | -max(0, θ - μ), the θ-loss itself. |
+| sigmoid | 1 / (1 + exp(-μ/θ)), as in GTLVQ with a steepness of 1/θ. |
+
+The margin is "relative", (zₙ - zₚ) / (zₙ + zₚ); or "radius", the tanh of an estimate
+of the signed distance to the boundary, in units of the data's radius.
+"""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxmargin._arrays import map_blocks, matmul, scan_blocks
+from jaxmargin.margins import relative_margin, split_by_class
+from jaxmargin.tangent.certificates import quadratic_bound
+from jaxmargin.tangent.distance import project, residual
+from jaxmargin.tangent.gradients import gain_gradient
+from jaxmargin.tangent.models import TangentModel, is_centroid
+from jaxmargin.training import Batch
+
+LOSSES = ("margin", "theta", "sigmoid")
+MARGINS = ("relative", "radius")
+
+# The certificate's λ is a worst case. The way to a boundary usually bends this much.
+_TYPICAL_CURVATURE = 0.3
+_TILE_ROWS = 32
+
+
+def gain(loss: str, mu: Array, theta: Array) -> Array:
+    """h(μ)."""
+    if loss == "theta":
+        return jnp.where(mu < theta, mu - theta, 0)
+    if loss == "sigmoid":
+        return jax.nn.sigmoid(mu / jnp.maximum(theta, 1e-6))
+    return mu
+
+
+@functools.partial(jax.jit, static_argnames="margin")
+def measure(
+    model: TangentModel, rows: Batch, margin: str, unit: Array
+) -> tuple[Array, Array, Array]:
+    """Each row's margin, its zₚ, and its models p and n as (rows, 2)."""
+
+    def one_block(block: Batch) -> tuple[Array, Array, Array]:
+        z = project(model, block.x).z
+        right, wrong = split_by_class(z, model.labels[:, None], block.y)
+        pair = jnp.stack([right.argmin(0), wrong.argmin(0)], axis=1)
+        z_p, z_n = right.min(0), wrong.min(0)
+        mu = relative_margin(z_p, z_n)
+        if margin == "radius":
+            r = jax.vmap(_residuals)(block.x, model.vectors[pair])
+            by_radius = jax.vmap(lambda r: _from_residuals(r, margin, unit))(r)
+            mu = jnp.where(jnp.isinf(z_p + z_n), mu, by_radius)
+        return mu, z_p, pair
+
+    return map_blocks(one_block, rows)
+
+
+def gradient(
+    model: TangentModel, batch: Batch, loss: str, margin: str, theta: Array, unit: Array
+) -> tuple[Array, Array]:
+    """The gradient of Σ weightᵢ h(μᵢ), shaped like `model.vectors`, and the margins."""
+    slope = jax.grad(lambda mu: gain(loss, mu, theta).sum())
+    if margin == "relative" and loss != "theta":
+        return gain_gradient(model, batch, slope)
+
+    # Most rows are past θ and have no gradient, so the others are visited in tiles.
+    def add_block(total: Array, block: Batch, fresh: Array) -> tuple[Array, Array]:
+        mu, _, pair = measure(model, block, margin, unit)
+        weight = block.weight * fresh * slope(mu)
+        size = -(-len(mu) // _TILE_ROWS) * _TILE_ROWS
+        active, count = jnp.flatnonzero(weight, size=size), jnp.count_nonzero(weight)
+
+        def add_tile(i: Array, total: Array) -> Array:
+            place = i * _TILE_ROWS + jnp.arange(_TILE_ROWS)
+            # Past the last active row, the first is visited again with no weight.
+            rows = active[jnp.where(place < count, place, 0)]
+            share = jnp.where(place < count, weight[rows], 0)
+            each = jax.vmap(_row_gradient, (0, 0, 0, None, None))
+            vectors = model.vectors[pair[rows]]
+            terms = each(block.x[rows], vectors, share, margin, unit)
+            return total.at[pair[rows]].add(terms.astype(total.dtype))
+
+        return lax.fori_loop(0, -(-count // _TILE_ROWS), add_tile, total), mu
+
+    return scan_blocks(add_block, jnp.zeros_like(model.vectors), batch)
+
+
+def _residuals(x: Array, vectors: Array) -> Array:
+    return jax.vmap(residual, (None, 0))(x, vectors)
+
+
+def _from_residuals(r: Array, margin: str, unit: Array) -> Array:
+    """A row's margin from rₚ and rₙ."""
+    r = r / jnp.where(unit > 0, unit, 1)
+    z_p, z_n = jnp.sum(r * r, axis=1)
+    if margin == "relative":
+        return relative_margin(z_p, z_n)
+    g = jnp.sqrt(jnp.sum((r[1] - r[0]) ** 2) + jnp.finfo(r.dtype).eps ** 2)
+    return jnp.tanh(quadratic_bound(z_n - z_p, g, _TYPICAL_CURVATURE))
+
+
+def _row_gradient(
+    x: Array, vectors: Array, weight: Array, margin: str, unit: Array
+) -> Array:
+    """weight · ∂μ/∂vectors for a row's two models, projected off their subspaces.
+
+    With c = ∂μ/∂r and c⊥ its part off the subspace, ∂μ/∂C = -c⊥, and
+    ∂μ/∂Tⱼ = -αⱼ c⊥ - (Tⱼ·c) r.
+    """
+    r = _residuals(x, vectors)
+    pull = -weight * jax.grad(_from_residuals)(r, margin, unit)
+
+    def one_model(vectors: Array, r: Array, c: Array) -> Array:
+        first = is_centroid(vectors)[:, 0]
+        coordinates = jnp.where(first, 1, matmul(vectors, x - vectors[0]))
+        if margin == "relative":  # Here c lies along r, which is off the subspace.
+            return jnp.outer(coordinates, c)
+        inside = jnp.where(first, 0, matmul(vectors, c))
+        return jnp.outer(coordinates, c - matmul(inside, vectors)) + jnp.outer(
+            inside, r
+        )
+
+    return jax.vmap(one_model)(vectors, r, pull)

@@ -1,0 +1,41 @@
+"""What the baselines that iterate return."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxmargin._containers import container
+from jaxmargin.tangent.models import UNUSED, TangentModel
+from jaxmargin.tangent.scores import FAR_FROM_DATA
+from jaxmargin.tangent.starts import centre_and_radius
+from jaxmargin.training import Batch
+
+
+@container
+class Outcome:
+    """The result of a baseline's `fit`.
+
+    Attributes:
+      state: The last state, from which `run` can go on.
+      history: `step`'s info for each epoch.
+      diverged: Whether the models are not finite, or have flown far from the data.
+        If so, lower the learning rate.
+    """
+
+    state: Any
+    history: Any
+    diverged: Array
+
+    @property
+    def model(self) -> Any:
+        """The last model."""
+        return self.state.model
+
+
+def has_diverged(model: TangentModel, data: Batch) -> Array:
+    """Whether a vector is not finite, or a centroid is far outside the data."""
+    centre, radius = centre_and_radius(data)
+    squared = jnp.sum((model.centroids - centre) ** 2, axis=1)
+    far = (model.labels != UNUSED) & (squared > FAR_FROM_DATA * radius**2)
+    return far.any() | ~jnp.isfinite(model.vectors).all()

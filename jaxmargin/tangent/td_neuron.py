@@ -1,0 +1,223 @@
+"""The TD-Neuron of Sona, Sperduti and Starita (NIPS 1996): one tangent model a class.
+
+A neuron's output is 1 / (1 + a z), for the tangent distance z and a learned steepness
+a. (That form is our reading of a damaged copy of the TVQ paper.) Training lowers the
+squared error against 1 for the neuron's class and 0 for the others. It is
+constructive: the centroid is trained and frozen, and then each tangent in turn.
+
+>>> import jax, jaxmargin
+>>> from sklearn.datasets import load_iris
+>>> data = jaxmargin.make_batch(*load_iris(return_X_y=True))
+>>> config = Config(n_rows=150, n_classes=3, n_tangents=1, epochs=40, batch_size=16)
+>>> model = fit(jax.random.key(0), data, config, Hyper()).model
+>>> bool((model.predict(data.x) == data.y).mean() > 0.95)
+True
+"""
+
+import dataclasses
+import functools
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxmargin._arrays import as_float, divide, map_blocks, select, weighted_mean
+from jaxmargin._containers import container, stored
+from jaxmargin.errors import InputError
+from jaxmargin.tangent.distance import project
+from jaxmargin.tangent.models import UNUSED, TangentModel
+from jaxmargin.tangent.outcome import Outcome, has_diverged
+from jaxmargin.tangent.starts import centre_and_radius, initial_model
+from jaxmargin.training import Batch, run, steps_per_epoch
+
+__all__ = ["Config", "Hyper", "Info", "Neurons", "State", "fit", "init", "step"]
+
+
+@stored("Neurons")
+@container
+class Neurons:
+    """Tangent models, each with a steepness. The largest output gives the label."""
+
+    subspaces: TangentModel
+    steepness: Array
+
+    @property
+    def n_features(self) -> int:
+        """The length of a row."""
+        return self.subspaces.n_features
+
+    @property
+    def n_vectors(self) -> Array:
+        """How many centroids and tangents are in use."""
+        return self.subspaces.n_vectors
+
+    @property
+    def n_classes(self) -> int:
+        """One more than the highest class number."""
+        return self.subspaces.n_classes
+
+    @property
+    def dtype(self) -> np.dtype:
+        """The type that the neurons compute in."""
+        return self.subspaces.dtype
+
+    def outputs(self, x: Array) -> Array:
+        """1 / (1 + a z), (rows, neurons); 0 for an unused neuron."""
+        z = map_blocks(lambda block: project(self.subspaces, block).z.T, x)
+        return (self.subspaces.labels != UNUSED) / (1 + self.steepness * z)
+
+    @jax.jit
+    def predict(self, x: ArrayLike) -> Array:
+        """The class number of each row; -1 for a row that is not finite."""
+        outputs = self.outputs(as_float(x))
+        labels = self.subspaces.labels[outputs.argmax(1)]
+        return jnp.where(outputs.max(1) > 0, labels, -1)
+
+    def validate(self) -> None:
+        """Raises `InputError` unless each neuron has a positive steepness."""
+        steepness = np.asarray(self.steepness)
+        sound = np.isfinite(steepness) & (steepness > 0)
+        if steepness.shape != self.subspaces.labels.shape or not sound.all():
+            raise InputError("each neuron needs a finite, positive steepness")
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Config:
+    """The settings that fix the compiled program.
+
+    Attributes:
+      n_rows: Rows in the training set, padding included.
+      n_classes: Labels run from 0 to one less than this.
+      n_tangents: Tangents a neuron.
+      epochs: How long `fit` trains. The centroid and each tangent get an equal part.
+      batch_size: Rows a step.
+    """
+
+    n_rows: int
+    n_classes: int
+    n_tangents: int = 15
+    epochs: int = 48
+    batch_size: int | None = 128
+
+
+@container
+class Hyper:
+    """Adam's `learning_rate`, which falls to 0 along a cosine for each vector."""
+
+    learning_rate: ArrayLike = 0.01
+
+
+@container
+class State:
+    """All that training needs to go on.
+
+    Attributes:
+      model: The neurons. Tangents whose turn has not come are zero.
+      guesses: Where each vector starts: the class's mean and principal axes.
+      opt_state: Adam's state, for the vector in training and the steepness.
+      radius: The root mean squared distance of the rows from their mean.
+      key: The source of the shuffles.
+      step: How many steps have been taken.
+    """
+
+    model: Neurons
+    guesses: Array
+    opt_state: optax.OptState
+    radius: Array
+    key: Array
+    step: Array
+
+
+@container
+class Info:
+    """A row's squared error, summed over the neurons; and the share misclassified."""
+
+    loss: Array
+    error: Array
+
+
+@functools.partial(jax.jit, static_argnames="config")
+def init(key: Array, data: Batch, config: Config, hyper: Hyper) -> State:
+    """Puts each neuron at its class's mean, with no tangents yet."""
+    chex.assert_shape(data.x, (config.n_rows, None))
+    key, model_key = jax.random.split(key)
+    start = initial_model(
+        model_key, data, config.n_classes, 1, config.n_tangents, "hss"
+    )
+    radius = centre_and_radius(data)[1]
+    radius = jnp.where(radius > 0, radius, 1)
+    model = Neurons(
+        subspaces=dataclasses.replace(start, vectors=start.vectors.at[:, 1:].set(0)),
+        steepness=jnp.full(config.n_classes, config.n_classes / radius**2),
+    )
+    return State(
+        model=model,
+        guesses=start.vectors,
+        opt_state=optax.adam(0.0).init((start.centroids, model.steepness)),
+        radius=radius,
+        key=key,
+        step=jnp.zeros((), jnp.int32),
+    )
+
+
+@functools.partial(jax.jit, static_argnames="config")
+def step(
+    state: State, batch: Batch, config: Config, hyper: Hyper
+) -> tuple[State, Info]:
+    """Trains the steepness and one vector of each neuron on one batch."""
+    steps = config.epochs * steps_per_epoch(config.n_rows, config.batch_size)
+    turn = max(1, steps // (1 + config.n_tangents))
+    j = jnp.minimum(state.step // turn, config.n_tangents)
+    taken = state.step - j * turn
+    old = state.model.subspaces
+    vector = jnp.where(taken == 0, state.guesses[:, j], old.vectors[:, j])
+    frozen = old.vectors.at[:, j].set(0)[:, 1:]
+
+    def moved(change: tuple[Array, Array]) -> Neurons:
+        tangent = _unit_across(vector + change[0], frozen)
+        tangent *= jnp.any(state.guesses[:, j] != 0, axis=1, keepdims=True)
+        new = jnp.where(j == 0, vector + state.radius * change[0], tangent)
+        return Neurons(
+            subspaces=dataclasses.replace(old, vectors=old.vectors.at[:, j].set(new)),
+            steepness=state.model.steepness * jnp.exp(change[1]),
+        )
+
+    def objective(change: tuple[Array, Array]) -> tuple[Array, Info]:
+        outputs = moved(change).outputs(batch.x)
+        squared = jnp.sum((outputs - (old.labels == batch.y[:, None])) ** 2, axis=1)
+        loss = weighted_mean(squared, batch.weight)
+        wrong = old.labels[outputs.argmax(1)] != batch.y
+        return loss, Info(loss=loss, error=weighted_mean(wrong, batch.weight))
+
+    still = jnp.zeros_like(vector), jnp.zeros_like(state.model.steepness)
+    gradient, info = jax.grad(objective, has_aux=True)(still)
+    rate = hyper.learning_rate * optax.cosine_decay_schedule(1.0, turn)(taken)
+    optimizer = optax.adam(jnp.asarray(rate, vector.dtype))
+    opt_state = select(taken == 0, optimizer.init(still), state.opt_state)
+    change, opt_state = optimizer.update(gradient, opt_state)
+    return dataclasses.replace(
+        state, model=moved(change), opt_state=opt_state, step=state.step + 1
+    ), info
+
+
+@functools.partial(jax.jit, static_argnames="config")
+def fit(key: Array, data: Batch, config: Config, hyper: Hyper) -> Outcome:
+    """Calls `init`, then trains for `config.epochs`."""
+    state = init(key, data, config, hyper)
+    state, history = run(step, state, data, config, hyper, config.epochs)
+    diverged = has_diverged(state.model.subspaces, data)
+    diverged |= ~jnp.isfinite(jnp.log(state.model.steepness)).all()
+    return Outcome(state=state, history=history, diverged=diverged)
+
+
+def _unit_across(vectors: Array, tangents: Array) -> Array:
+    """Each vector at unit length, after its parts along its model's tangents go."""
+    along = jnp.sum(tangents * vectors[:, None], axis=2, keepdims=True)
+    rest = vectors - jnp.sum(along * tangents, axis=1)
+    squared = jnp.sum(rest * rest, axis=1, keepdims=True)
+    return divide(rest, jnp.sqrt(jnp.where(squared > 0, squared, 1)))

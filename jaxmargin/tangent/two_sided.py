@@ -1,0 +1,142 @@
+"""Two-sided tangent distance: the image slides along its own tangents, too.
+
+    z = min over a, b of |x + Σ aᵢ Uᵢ - C - Σ bⱼ Tⱼ|² + stiffness · |a|²
+
+The Uᵢ are the image's seven tangents at unit length. A little stiffness keeps the
+minimum unique where they are dependent, or lie in the model.
+"""
+
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from jaxmargin._arrays import as_float, divide, matmul
+from jaxmargin._containers import container, static, stored
+from jaxmargin.errors import InputError, check_number
+from jaxmargin.tangent.distance import residual
+from jaxmargin.tangent.images import as_image, smooth
+from jaxmargin.tangent.models import UNUSED, TangentModel
+from jaxmargin.tangent.warps import image_tangents
+
+STIFFNESS = 1e-4
+
+_BLOCK_ROWS = 64
+
+
+def image_plane(row: Array, shape: tuple[int, ...], blur: float) -> Array:
+    """An image smoothed, and then its tangents at unit length: (8, pixels)."""
+    tangents = image_tangents(row, shape, blur)
+    # The squares of a thickening would overflow long before the image's own.
+    tangents = divide(tangents, jnp.abs(tangents).max(1, keepdims=True))
+    tangents = divide(tangents, jnp.linalg.norm(tangents, axis=1, keepdims=True))
+    return jnp.vstack([smooth(as_image(row, shape), blur).ravel(), tangents])
+
+
+def slide(plane: Array, vectors: Array, stiffness: ArrayLike) -> tuple[Array, Array]:
+    """z and the best a, between an image's plane and one model's stacked vectors."""
+    own, r = plane[1:], residual(plane[0], vectors)
+    shared = matmul(own, vectors[1:].T)
+    gram = matmul(own, own.T) - matmul(shared, shared.T)
+    pull = matmul(own, r)
+    a = -jnp.linalg.solve(gram + stiffness * jnp.eye(len(own), dtype=r.dtype), pull)
+    return jnp.maximum(jnp.sum(r * r) + jnp.sum(a * pull), 0), a
+
+
+def two_sided_distance(
+    first: ArrayLike, second: ArrayLike, shape: tuple[int, ...], blur: float = 0.75
+) -> Array:
+    """The squared distance between the tangent planes of two smoothed images.
+
+    Each is a row of pixels whose background is 0.
+
+    >>> stroke = jnp.zeros((8, 8)).at[2:6, 3].set(1)
+    >>> rows = stroke.ravel(), jnp.roll(stroke, 1, axis=1).ravel()
+    >>> bool(two_sided_distance(*rows, (8, 8)) < 0.08)  # The Euclidean one is 8.
+    True
+    """
+    planes = [image_plane(as_float(row), shape, blur) for row in (first, second)]
+    return between_planes(*planes)
+
+
+def between_planes(first: Array, second: Array) -> Array:
+    """z between two `image_plane`s. Both are stiff, so it is symmetric."""
+    tangents, delta = jnp.vstack([first[1:], second[1:]]), first[0] - second[0]
+    gram = matmul(tangents, tangents.T)
+    gram += STIFFNESS * jnp.eye(len(gram), dtype=gram.dtype)
+    half = jax.scipy.linalg.solve_triangular(
+        jnp.linalg.cholesky(gram), matmul(tangents, delta), lower=True
+    )
+    return jnp.maximum(jnp.sum(delta * delta) - jnp.sum(half * half), 0)
+
+
+@stored("TwoSidedModel")
+@container
+class TwoSidedModel:
+    """Tangent models that classify images by two-sided distance.
+
+    Attributes:
+      subspaces: The models, of smoothed images.
+      stiffness: The price of sliding an image.
+      shape: The images' shape. Their background must be 0.
+      blur: The deviation of the smoothing, in pixels.
+    """
+
+    subspaces: TangentModel
+    stiffness: ArrayLike = STIFFNESS
+    shape: tuple[int, ...] = static(())
+    blur: float = static(0.75)
+
+    @property
+    def n_features(self) -> int:
+        """The pixels of an image."""
+        return self.subspaces.n_features
+
+    @property
+    def n_vectors(self) -> Array:
+        """How many centroids and tangents are in use."""
+        return self.subspaces.n_vectors
+
+    @property
+    def n_classes(self) -> int:
+        """One more than the highest class number."""
+        return self.subspaces.n_classes
+
+    @property
+    def dtype(self) -> np.dtype:
+        """The type that the models compute in."""
+        return self.subspaces.dtype
+
+    @jax.jit
+    def distances(self, x: ArrayLike) -> Array:
+        """Squared distances, (rows, models); inf for an unused model."""
+
+        def one_row(row: Array) -> Array:
+            plane = image_plane(row, self.shape, self.blur)
+            to_each = jax.vmap(slide, (None, 0, None))
+            z, _ = to_each(plane, self.subspaces.vectors, self.stiffness)
+            return jnp.where(self.subspaces.labels == UNUSED, jnp.inf, z)
+
+        x = as_float(x)
+        return lax.map(one_row, x, batch_size=min(len(x), _BLOCK_ROWS))
+
+    @jax.jit
+    def predict(self, x: ArrayLike) -> Array:
+        """The class number of each row; -1 for a row that is not finite."""
+        z = self.distances(x)
+        return jnp.where(jnp.isfinite(z.min(1)), self.subspaces.labels[z.argmin(1)], -1)
+
+    def validate(self) -> None:
+        """Raises `InputError` unless the models are of images of this shape."""
+        check_number("stiffness", np.asarray(self.stiffness).tolist())
+        check_images(self.shape, self.blur, self.n_features)
+
+
+def check_images(shape: tuple[int, ...], blur: float, n_features: int) -> None:
+    """Raises `InputError` unless rows can be smoothed as images of this shape."""
+    check_number("blur", blur)
+    if len(shape) not in (2, 3) or min(shape) < 1 or math.prod(shape) != n_features:
+        raise InputError(f"rows of {n_features} features are not images of {shape}")
