@@ -19,7 +19,7 @@ import jax
 
 from jaxmargin.errors import check_choice, check_count
 from jaxmargin.experiments import cli, report
-from jaxmargin.experiments.benchmarks import tvq
+from jaxmargin.experiments.benchmarks import qp, trees, tvq
 from jaxmargin.experiments.benchmarks.measure import Figures
 from jaxmargin.experiments.cli import flag
 from jaxmargin.io.runs import run_folder
@@ -30,6 +30,12 @@ BENCHMARKS: dict[str, Callable[[int], Figures]] = {
     "tvq_full_batch": tvq.full_batch_rate,
     "tvq_usps": tvq.usps_accuracy,
     "tvq_mnist": tvq.mnist,
+    "qp": qp.speed,
+    "tree_accuracy": trees.accuracy,
+    "tree_oc1": trees.oc1_paper,
+    "tree_speed": trees.speed,
+    "tree_compilations": trees.compilations,
+    "tree_growth": trees.growth,
 }
 
 

@@ -8,7 +8,12 @@ import jaxmargin
 
 SCRIPTS = {
     "tvq": "Train Tangent Vector Quantization",
+    "tree": "Grow a perceptron decision tree",
+    "gha": "Find principal components by Hebbian learning",
     "predict": "Classify rows with a saved model",
+    "digits_study": "Compare TVQ with the baselines of its paper",
+    "tree_study": "Compare OC1 trees with their max-margin versions",
+    "visual_search": "Run the experiments of the visual-search model",
     "bench": "Measure accuracy, speed and memory, beside other libraries",
 }
 
@@ -23,7 +28,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     elif name in ("--help", "-h", "help"):
         print("Usage: jaxmargin SCRIPT [--flags]\n")
         for script, purpose in SCRIPTS.items():
-            print(f"  {script:<10}{purpose}")
+            print(f"  {script:<15}{purpose}")
         print("\n`jaxmargin SCRIPT --help` lists a script's flags.")
     else:
         print(

@@ -1,0 +1,179 @@
+"""The trees' accuracy, speed and growth, beside scikit-learn's tree and stree."""
+
+import functools
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxmargin.errors import InputError
+from jaxmargin.experiments.benchmarks.measure import (
+    Figures,
+    in_new_process,
+    peak_megabytes,
+    race,
+    timed,
+)
+from jaxmargin.io import load_data, named, uci
+from jaxmargin.trees.presets import PRESETS
+
+SMALL = ("cancer", "iris", "diabetes", "housing", "sonar", "bupa", "heart")
+# Accuracy in Murthy, Kasif and Salzberg, JAIR 2, 1994.
+OC1_PAPER = {"cancer": 0.962, "iris": 0.947, "housing": 0.824, "diabetes": 0.744}
+
+Fold = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
+
+
+def pooled(name: str) -> tuple[np.ndarray, np.ndarray]:
+    """All the complete rows of a named set. Housing's class is a price above 21."""
+    if name == "ls10":
+        x = np.random.default_rng(0).random((2000, 10))
+        return x, x[:, :5].sum(1) < x[:, 5:].sum(1)
+    data = uci.housing(named.fetch_uci, 21.01) if name == "housing" else load_data(name)
+    parts: list[Any] = [rows for rows in (data.train, data.test) if rows is not None]
+    x, y = np.concatenate([p.x for p in parts]), np.concatenate([p.y for p in parts])
+    complete = ~np.isnan(x).any(1)
+    return x[complete], y[complete]
+
+
+def folds(name: str, shuffle: int = 0) -> Iterator[Fold]:
+    """Stratified 5-fold splits; for letter, its first 16,000 rows against the rest."""
+    from sklearn.model_selection import StratifiedKFold
+
+    x, y = pooled(name)
+    splits = StratifiedKFold(5, shuffle=True, random_state=shuffle).split(x, y)
+    for a, b in [np.split(np.arange(len(y)), [16_000])] if name == "letter" else splits:
+        yield x[a], y[a], x[b], y[b]
+
+
+def _ours(preset: str, seed: int = 0, prune: bool = True) -> Any:
+    from jaxmargin.estimators import MarginTreeClassifier
+
+    return MarginTreeClassifier(preset, seed, prune=prune)
+
+
+def _cart(seed: int) -> Any:
+    from sklearn.tree import DecisionTreeClassifier
+
+    return DecisionTreeClassifier(random_state=seed)
+
+
+def _score(
+    make: Callable[[int], Any], name: str, seeds: int, runs: int = 1
+) -> list[float]:
+    """The mean accuracy and leaves, over folds, seeds, and `runs` shuffles."""
+    scores = []
+    for shuffle in range(runs):
+        for x, y, test_x, test_y in folds(name, shuffle):
+            for seed in range(seeds):
+                model = make(seed).fit(x, y)
+                scores.append((model.score(test_x, test_y), model.get_n_leaves()))
+    return np.mean(scores, axis=0).tolist()
+
+
+def accuracy(repeats: int) -> Figures:
+    """Accuracy and leaves by stratified 5-fold, as means over seeds."""
+    makers = {preset: functools.partial(_ours, preset) for preset in PRESETS}
+    figures = {}
+    for learner, make in (makers | {"cart": _cart}).items():
+        scores = {name: _score(make, name, repeats) for name in SMALL}
+        scores["small"] = np.mean(list(scores.values()), axis=0).tolist()
+        for name in ("satimage", "pendigits", "letter"):
+            scores[name] = _score(make, name, repeats)
+        figures[learner] = scores
+    return figures
+
+
+def oc1_paper(repeats: int) -> Figures:
+    """OC1 by its paper's ten 5-fold runs, and unpruned on LS10: accuracy and leaves."""
+    make = functools.partial(_ours, "oc1")
+    figures: Figures = {
+        name: {"ours": _score(make, name, 1, runs=10), "published": published}
+        for name, published in OC1_PAPER.items()
+    }
+    unpruned = functools.partial(make, prune=False)
+    return figures | {"ls10": _score(unpruned, "ls10", repeats)}
+
+
+def speed(repeats: int) -> Figures:
+    """Seconds to fit the first fold, beside stree on raw and on standardised rows."""
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import StandardScaler
+
+    try:
+        from stree import Stree
+    except ImportError:
+        raise InputError("this needs stree: install jaxmargin[bench]") from None
+
+    figures = {}
+    for name in ("pendigits", "satimage"):
+        x, y, test_x, test_y = next(folds(name))
+        models = {preset: _ours(preset) for preset in PRESETS} | {
+            "stree": Stree(random_state=0),
+            "stree_standardised": make_pipeline(
+                StandardScaler(), Stree(random_state=0)
+            ),
+        }
+        entrants = {k: functools.partial(_fit, m, x, y) for k, m in models.items()}
+        cold, warm = race(entrants, repeats)
+        figures[name] = {
+            learner: {
+                "accuracy": model.score(test_x, test_y),
+                "cold_seconds": cold[learner],
+                "warm_seconds": warm[learner],
+            }
+            for learner, model in models.items()
+        }
+        for preset in PRESETS:
+            for peer in models.keys() - PRESETS.keys():
+                figures[name][preset][f"times_{peer}"] = warm[peer] / warm[preset]
+    return figures
+
+
+def _fit(model: Any, x: np.ndarray, y: np.ndarray) -> None:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # liblinear stops short at some nodes.
+        model.fit(x, y)
+
+
+def compilations(repeats: int) -> Figures:
+    """Programs compiled by a first fit on pendigits, and its seconds."""
+    return {preset: in_new_process(_first_fit, preset) for preset in PRESETS}
+
+
+def _first_fit(preset: str) -> Figures:
+    x, y, *_ = next(folds("pendigits"))
+    model, events = _ours(preset), []
+    jax.monitoring.register_event_duration_secs_listener(
+        lambda event, *_, **__: events.append(event)
+    )
+    seconds = timed(lambda: _fit(model, x, y))[0]
+    count = sum(event.endswith("backend_compile_duration") for event in events)
+    return {"compilations": count, "seconds": seconds}
+
+
+def growth(repeats: int) -> Figures:
+    """Warm seconds and added memory at 20,000 and 200,000 rows, each in a process."""
+    figures = {}
+    for preset in PRESETS:
+        runs = [in_new_process(_fit_mixture, preset, n) for n in (20_000, 200_000)]
+        figures[preset] = {name: [run[name] for run in runs] for name in runs[0]}
+    return figures
+
+
+def _fit_mixture(preset: str, n: int) -> Figures:
+    """Fits 30 overlapping Gaussians of 10 classes, in 16 dimensions."""
+    rng = np.random.default_rng(0)
+    centres, cluster = 1.2 * rng.normal(size=(30, 16)), rng.integers(30, size=n)
+    x, y = centres[cluster] + rng.normal(size=(n, 16)), cluster % 10
+    model = _ours(preset)
+    _fit(model, x[:3000], y[:3000])
+    before = peak_megabytes()
+    return {
+        "rows": n,
+        "seconds": timed(lambda: _fit(model, x, y))[0],
+        "added_megabytes": peak_megabytes() - before,
+        "leaves": model.get_n_leaves(),
+    }

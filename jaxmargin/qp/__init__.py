@@ -1,0 +1,15 @@
+"""Max-margin hyperplanes, with a gap that anyone can check."""
+
+from jaxmargin.qp.pairwise import Planes, one_against_one
+from jaxmargin.qp.solution import Solution, Status, check
+from jaxmargin.qp.solvers import max_margin, projected_gradient
+
+__all__ = [
+    "Planes",
+    "Solution",
+    "Status",
+    "check",
+    "max_margin",
+    "one_against_one",
+    "projected_gradient",
+]

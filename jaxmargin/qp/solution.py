@@ -1,0 +1,107 @@
+"""What a solver returns, in the units of the given rows."""
+
+import enum
+import warnings
+
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxmargin._arrays import matmul
+from jaxmargin._containers import container
+from jaxmargin.errors import InputError, TrainingWarning
+from jaxmargin.qp.problem import Iterate, Problem, gap, norm, resolution, street
+
+
+class Status(enum.IntEnum):
+    """How a solver ended."""
+
+    SOLVED = 0
+    NOT_SEPARABLE = 1
+    STEP_LIMIT = 2
+    PRECISION_LIMIT = 3
+    INVALID = 4
+
+
+@container
+class Solution:
+    """The plane w·x + b = 0, with the positive class on its positive side.
+
+    Attributes:
+      w: The normal, of unit length.
+      b: The offset.
+      margin: Hard: the least y (w·x + b), which is not positive if the plane does not
+        separate. Soft: the distance from the plane at which the hinge loss ends.
+      gap: The relative duality gap. Hard: 1 - margin / (|Σ αᵢ yᵢ xᵢ| / 2).
+      status: A `Status` code.
+      alpha: The dual variables, (rows,). Hard: each class's sum to 1.
+      steps: The steps taken.
+    """
+
+    w: Array
+    b: Array
+    margin: Array
+    gap: Array
+    status: Array
+    alpha: Array
+    steps: Array
+
+    @property
+    def support(self) -> Array:
+        """A mask of the support vectors, (rows,)."""
+        return self.alpha > 0
+
+
+def conclude(problem: Problem, found: Iterate, tolerance: ArrayLike) -> Solution:
+    """Measures an iterate's margin and gap, and goes back to the given units."""
+    length = norm(found.w)
+    first_axis = (jnp.arange(len(found.w)) == 0).astype(length.dtype)
+    w = jnp.where(problem.valid & (length > 0), found.w / length, first_axis)
+    relative = gap(problem, found.beta, found.w, found.b)
+    alpha, meet = jnp.abs(found.beta), jnp.bool(False)
+    if problem.cost is None:
+        low, high = street(problem, w)
+        b, margin = -(low + high) / 2, (high - low) / 2
+        meet = (length <= resolution(problem)) & (margin <= 0)
+    else:
+        margin = 1 / jnp.maximum(length, jnp.finfo(length.dtype).tiny ** 0.25)
+        b, alpha = found.b * margin, alpha / problem.unit**2
+    status = jnp.select(
+        [~problem.valid, meet, relative <= tolerance, found.cut_short],
+        [Status.INVALID, Status.NOT_SEPARABLE, Status.SOLVED, Status.STEP_LIMIT],
+        Status.PRECISION_LIMIT,
+    )
+    return Solution(
+        w=w,
+        b=jnp.where(problem.valid, b * problem.unit - matmul(problem.centre, w), 0),
+        margin=jnp.where(problem.valid, margin * problem.unit, 0),
+        gap=jnp.where(problem.valid & ~meet, relative, jnp.inf),
+        status=status.astype(jnp.int32),
+        alpha=jnp.where(problem.valid, alpha, 0),
+        steps=found.steps,
+    )
+
+
+def check(solution: Solution, subject: str = "the classes") -> None:
+    """Raises `InputError` if there is no plane, and warns if it may not be the best."""
+    status = Status(int(solution.status))
+    if status == Status.INVALID:
+        raise InputError(
+            "a plane needs finite rows, labels of both -1 and +1 and no other, weights "
+            "that are not negative, and a positive C"
+        )
+    if status == Status.NOT_SEPARABLE:
+        raise InputError(
+            f"{subject} are not separable by a plane; give a finite C for a soft margin"
+        )
+    if status != Status.SOLVED:
+        advice = "raise max_steps"
+        if status == Status.PRECISION_LIMIT:
+            advice = "use float64, standardise the features or lower C"
+        warnings.warn(
+            f"the plane between {subject} reached its "
+            f"{status.name.lower().replace('_', ' ')} at a gap of "
+            f"{float(solution.gap):.2g}; {advice}",
+            TrainingWarning,
+            stacklevel=2,
+        )

@@ -1,0 +1,147 @@
+"""The two ways in: the exact solver, and projected gradient alone."""
+
+import functools
+import math
+import numbers
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from jaxmargin._arrays import as_float
+from jaxmargin.errors import InputError, TrainingWarning
+from jaxmargin.qp.accelerated import STEPS_BETWEEN_CHECKS, descend
+from jaxmargin.qp.active_set import finish
+from jaxmargin.qp.implicit import differentiable
+from jaxmargin.qp.interior import solve_soft
+from jaxmargin.qp.problem import Iterate, Problem, make_problem
+from jaxmargin.qp.solution import Solution, conclude
+
+Method = Callable[[Problem, ArrayLike, ArrayLike], Iterate]
+
+
+def max_margin(
+    x: ArrayLike,
+    y: ArrayLike,
+    *,
+    weights: ArrayLike | None = None,
+    C: ArrayLike = math.inf,
+    tolerance: float | None = None,
+    max_steps: int = 100_000,
+) -> Solution:
+    """The plane that separates two classes by the widest margin.
+
+    For the hard margin, accelerated projected gradient finds the likely support, and an
+    active-set method finishes exactly. It works under `jit` and `vmap`, and `w`, `b`
+    and `margin` have derivatives with respect to `x`, `weights` and `C`. Pass the
+    result to `check`, or read its `status`.
+
+    Args:
+      x: (rows, features). The solver works in its type.
+      y: -1 or +1, (rows,).
+      weights: Factors on C, (rows,). A row of weight 0 is padding.
+      C: The price of a unit of hinge loss; infinity gives the hard margin.
+      tolerance: The gap that counts as solved: 1e-6 in float64, 1e-3 in float32.
+      max_steps: A cap on the steps of all phases together.
+
+    >>> x, y = jnp.array([[0.0], [1.0], [3.0], [4.0]]), jnp.array([-1, -1, 1, 1])
+    >>> plane = max_margin(x, y)
+    >>> float(-plane.b), float(plane.margin), plane.support.tolist()
+    (2.0, 1.0, [False, True, True, False])
+    """
+    return _call(_exact, x, y, weights, C, tolerance, max_steps)
+
+
+def projected_gradient(
+    x: ArrayLike,
+    y: ArrayLike,
+    *,
+    weights: ArrayLike | None = None,
+    C: ArrayLike = math.inf,
+    tolerance: float | None = None,
+    max_steps: int = 100_000,
+) -> Solution:
+    """`max_margin` by accelerated projected gradient alone.
+
+    A step costs two matrix-vector products and no factorisation. The number of steps
+    grows with the data's radius over its margin.
+    """
+    return _call(descend, x, y, weights, C, tolerance, max_steps)
+
+
+def _exact(problem: Problem, max_steps: ArrayLike, tolerance: ArrayLike) -> Iterate:
+    if problem.cost is not None:
+        return solve_soft(problem, max_steps)
+    start = descend(problem, jnp.minimum(STEPS_BETWEEN_CHECKS, max_steps), tolerance)
+    return finish(problem, start, max_steps)
+
+
+def _call(
+    method: Method,
+    x: Any,
+    y: Any,
+    weights: Any,
+    C: ArrayLike,
+    tolerance: float | None,
+    max_steps: int,
+) -> Solution:
+    x, y, weights = (
+        np.asarray(a) if isinstance(a, list | tuple) else a for a in (x, y, weights)
+    )
+    if (
+        getattr(x, "dtype", None) == np.float64
+        and not jax.config.values["jax_enable_x64"]
+    ):
+        warnings.warn(
+            "x is float64 but will be cut to float32, which loses thin margins; call "
+            "this inside `with jax.enable_x64(True):`, or pass float32",
+            TrainingWarning,
+            stacklevel=3,
+        )
+    kind = "either"
+    if isinstance(C, numbers.Real):
+        if not float(C) > 0:
+            raise InputError(f"C must be positive, or inf for a hard margin; got {C}")
+        C, kind = float(C), "hard" if math.isinf(C) else "soft"
+    return _solve(method, kind, x, y, weights, C, tolerance, max_steps)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _solve(
+    method: Method,
+    kind: str,
+    x: Array,
+    y: Array,
+    weights: Array | None,
+    C: Array,
+    tolerance: ArrayLike | None,
+    max_steps: ArrayLike,
+) -> Solution:
+    x = as_float(x)
+    chex.assert_rank(x, 2)
+    chex.assert_axis_dimension_gt(x, 0, 1)
+    y, C = jnp.asarray(y, x.dtype), jnp.asarray(C, x.dtype)
+    weights = jnp.ones_like(y) if weights is None else jnp.asarray(weights, x.dtype)
+    chex.assert_shape([y, weights], (len(x),))
+    if tolerance is None:
+        tolerance = 1e-6 if x.dtype == jnp.float64 else 1e-3
+    max_steps = jnp.maximum(jnp.asarray(max_steps, jnp.int32), 1)
+
+    def solve(C: Array | None) -> Solution:
+        problem = make_problem(*lax.stop_gradient((x, y, weights, C)))
+        return conclude(problem, method(problem, max_steps, tolerance), tolerance)
+
+    hard = jnp.inf == C
+    finite_C = jnp.where(hard, 1, C)
+    if kind == "either":
+        solution = lax.cond(hard, lambda: solve(None), lambda: solve(finite_C))
+    else:
+        solution = solve(None if kind == "hard" else C)
+    cost = jnp.where(hard & (weights > 0), jnp.inf, finite_C * weights)
+    return differentiable(solution, x, cost, y)

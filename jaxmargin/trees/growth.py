@@ -1,0 +1,63 @@
+"""Growing a tree level by level, with any rule for splitting a node."""
+
+import concurrent.futures
+import os
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from jaxmargin.trees.splits import Split
+from jaxmargin.trees.structure import Draft, Sample
+from jaxmargin.trees.tree import LEAF
+
+Splitter = Callable[[Sample, np.random.Generator], Split | None]
+
+
+def thread_pool() -> concurrent.futures.ThreadPoolExecutor:
+    """A thread for each core. Compiled programs run outside Python's lock."""
+    own = getattr(os, "sched_getaffinity", None)
+    return concurrent.futures.ThreadPoolExecutor(len(own(0)) if own else os.cpu_count())
+
+
+def grow(
+    draft: Draft,
+    sample: Sample,
+    splitter: Splitter,
+    rng: np.random.Generator,
+    *,
+    least_error: float = 0.0,
+    mapper: Callable[..., Iterable[Any]] = map,
+) -> Draft:
+    """Splits each leaf whose errors weigh more than `least_error`, until none can be.
+
+    The splitter gets a node's rows with their classes numbered by frequency, and its
+    own random stream, so the tree does not depend on the order in which nodes finish.
+    """
+    w, b, children = list(draft.w), list(draft.b), draft.children.tolist()
+    members = draft.members(draft.descend(sample.x))
+    level = [(int(leaf), members[leaf]) for leaf in np.flatnonzero(~draft.inner)]
+    seed = int(rng.integers(2**63))
+
+    def divide(node: int, rows: np.ndarray) -> tuple[Split, np.ndarray] | None:
+        own = sample.take(rows).by_frequency()
+        split = splitter(own, np.random.default_rng([seed, node]))
+        return split and (split, own.x @ split.w + split.b < 0)
+
+    def impure(rows: np.ndarray) -> bool:
+        totals = np.sort(np.bincount(sample.y[rows], sample.weight[rows]))
+        return totals[:-1].sum() > least_error
+
+    while level := [(node, rows) for node, rows in level if impure(rows)]:
+        parents, level = level, []
+        divisions = mapper(divide, *zip(*parents, strict=True))
+        for (node, rows), division in zip(parents, divisions, strict=True):
+            if division is not None:
+                (w[node], b[node], _), left = division
+                children[node] = [len(b), len(b) + 1]
+                for side in (left, ~left):
+                    level.append((len(b), rows[side]))
+                    w.append(np.zeros_like(w[0]))
+                    b.append(0.0)
+                    children.append([LEAF, LEAF])
+    return Draft(np.array(w), np.array(b), np.array(children)).renumbered()

@@ -1,0 +1,144 @@
+"""OC1: oblique splits by hill climbing (Murthy, Kasif and Salzberg, 1994)."""
+
+import functools
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxmargin.errors import check_choice, check_count, check_number
+from jaxmargin.trees import pruning
+from jaxmargin.trees.climbing import climb
+from jaxmargin.trees.growth import grow, thread_pool
+from jaxmargin.trees.impurities import IMPURITIES, Impurity
+from jaxmargin.trees.splits import Split, axis_split, split_along
+from jaxmargin.trees.structure import Draft, Sample, make_sample
+from jaxmargin.trees.tree import Tree
+
+SEARCHES = ("fast", "exact")
+_MOST_FAST_ROWS = 1024
+_LEAST_HELD_OUT = 5
+
+
+def oc1(
+    x: Any,
+    y: Any,
+    weight: Any = None,
+    *,
+    seed: int,
+    impurity: str = "twoing",
+    restarts: int = 20,
+    jumps: int = 5,
+    search: str = "fast",
+    prune: bool = True,
+    prune_fraction: float = 0.1,
+) -> Tree:
+    """Grows an OC1 tree. This is host code around a compiled search at each node.
+
+    Args:
+      x: (rows, features).
+      y: Class numbers from 0, (rows,).
+      weight: Sample weights, (rows,).
+      seed: Fixes the tree.
+      impurity: twoing, information_gain, gini, max_minority, sum_minority or
+        sum_of_variances.
+      restarts: Hill climbs at each node; 0 gives an axis-parallel tree.
+      jumps: Random directions to try at each local minimum.
+      search: "fast" climbs by a histogram of steps, on at most 1,024 rows. "exact"
+        sorts all rows, and also takes moves of equal impurity.
+      prune: Whether to keep the smallest subtree that does best on held-out rows. If
+        not, or if under 5 rows would be held out, the tree grows on all rows until
+        only equal rows are left in error.
+      prune_fraction: The share of each class to hold out for that.
+    """
+    check_choice("impurity", impurity, IMPURITIES)
+    check_choice("search", search, SEARCHES)
+    check_number("prune_fraction", prune_fraction, 0, 0.9)
+    rng = np.random.default_rng(check_count("seed", seed, 0))
+    sample = make_sample(x, y, weight)
+    splitter = functools.partial(
+        oblique_split,
+        impurity=IMPURITIES[impurity],
+        restarts=check_count("restarts", restarts, 0),
+        jumps=check_count("jumps", jumps, 0),
+        exact=search == "exact",
+        n_classes=sample.n_classes,
+    )
+    held = np.zeros(len(sample), bool)
+    if prune and (n_held := round(prune_fraction * len(held))) >= _LEAST_HELD_OUT:
+        places = (np.arange(n_held) + 0.5) * len(held) / n_held
+        held[pruning.stratified_order(sample, rng)[places.astype(int)]] = True
+    rest = sample.take(~held)
+    with thread_pool() as pool:
+        draft = grow(Draft.leaf(rest.x.shape[1]), rest, splitter, rng, mapper=pool.map)
+    if held.any():
+        prices, errors = pruning.held_out_errors(draft, rest, sample.take(held))
+        best = errors <= errors.min() + 1e-9 * errors.max()
+        draft = pruning.prune_at(draft, rest, prices[best].max())
+    return draft.measured(sample)
+
+
+def oblique_split(
+    node: Sample,
+    rng: np.random.Generator,
+    *,
+    impurity: Impurity,
+    restarts: int,
+    jumps: int,
+    exact: bool,
+    n_classes: int,
+) -> Split | None:
+    """The best axis-parallel split, unless hill climbing finds a better plane."""
+    n, d = node.x.shape
+    # With weights of mean 1, the float32 search neither overflows nor underflows.
+    node = Sample(node.x, node.y, node.weight / node.weight.mean(), node.n_classes)
+    axis = axis_split(node, impurity)
+    if axis is None or not restarts or n < 2 * d or d == 1 or _perfect(node, axis):
+        return axis
+
+    part = node
+    if n > _MOST_FAST_ROWS and not exact:
+        part = node.take(rng.choice(n, _MOST_FAST_ROWS, replace=False))
+    centre = part.x.mean(0)
+    reach = np.abs(part.x - centre).max(0)
+    varies = np.ptp(part.x, axis=0) > 0
+    unit = (part.x - centre) / np.where(varies, reach, np.inf)
+    deviation = np.where(varies, unit.std(0), 1)
+    gain = varies / (np.where(varies, reach, 1) * deviation)
+
+    size = 64
+    while size < len(part):
+        size *= 4
+    dtype = np.float64 if exact else np.float32
+    columns, y = np.ones((d + 1, size), dtype), np.zeros(size, np.int32)
+    weight = np.zeros(size, dtype)
+    columns[:d, : len(part)] = (unit / deviation).T
+    y[: len(part)], weight[: len(part)] = part.y, part.weight
+    starts = rng.uniform(-1, 1, (restarts, d + 1))
+    starts[0] = np.append(axis.w, (axis.w @ centre + axis.b) * (axis.w @ gain))
+    # Stocks of prime length seldom pair one direction with one scale twice.
+    directions = rng.uniform(-1, 1, (61, d + 1)) * np.sqrt(3 / (d + 1))
+    with jax.enable_x64(exact):
+        planes, scores = jax.device_get(
+            climb(
+                columns,
+                y,
+                weight,
+                *(a.astype(dtype) for a in (starts, directions, rng.random(251))),
+                np.int32(jumps),
+                n_classes=n_classes,
+                impurity=impurity,
+                exact=exact,
+            )
+        )
+    oblique = split_along(node, planes[scores.argmin(), :d] * gain, impurity)
+    if oblique and oblique.impurity < axis.impurity - 1e-12 * abs(axis.impurity):
+        return oblique
+    return axis
+
+
+def _perfect(node: Sample, split: Split) -> bool:
+    left = node.x @ split.w + split.b < 0
+    return (
+        node.n_classes == 2 and np.count_nonzero(left ^ (node.y == 0)) % len(left) == 0
+    )

@@ -1,0 +1,57 @@
+"""The three ways to grow a tree, by name."""
+
+import dataclasses
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from jaxmargin.errors import InputError, check_choice
+from jaxmargin.trees.oblique import oc1
+from jaxmargin.trees.refinement import accurate
+from jaxmargin.trees.tree import Tree
+from jaxmargin.trees.widening import FatResult, fat
+
+PRESETS: dict[str, Callable[..., Tree]] = {"accurate": accurate, "oc1": oc1, "fat": oc1}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Result:
+    """What `fit` returns.
+
+    Attributes:
+      grown: The tree before any FAT.
+      fat: What FAT made of it, if it was applied.
+    """
+
+    grown: Tree
+    fat: FatResult | None = None
+
+    @property
+    def tree(self) -> Tree:
+        """The finished tree."""
+        return self.grown if self.fat is None else self.fat.tree
+
+
+def fit(
+    x: Any,
+    y: Any,
+    weight: Any = None,
+    *,
+    seed: int,
+    preset: str = "accurate",
+    **settings: Any,
+) -> Result:
+    """Grows a tree by a preset: "accurate", "oc1", or "fat" (OC1, then FAT).
+
+    `settings` go to `accurate` or `oc1`; those that are None keep their defaults.
+
+    >>> x, y = [[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 0]
+    >>> fit(x, y, seed=0).tree.predict(x).tolist()
+    [0, 1, 1, 0]
+    """
+    check_choice("preset", preset, PRESETS)
+    settings = {name: value for name, value in settings.items() if value is not None}
+    for name in settings.keys() - inspect.signature(PRESETS[preset]).parameters.keys():
+        raise InputError(f"{name} is not a setting of the {preset} preset")
+    grown = PRESETS[preset](x, y, weight, seed=seed, **settings)
+    return Result(grown=grown, fat=fat(grown, x, weight) if preset == "fat" else None)

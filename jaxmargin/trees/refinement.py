@@ -1,0 +1,97 @@
+"""The accurate tree: margin splits, TAO and pruning, in turns."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from jaxmargin.errors import check_count
+from jaxmargin.trees import pruning
+from jaxmargin.trees.growth import grow
+from jaxmargin.trees.margin_splits import margin_split
+from jaxmargin.trees.structure import Draft, Sample, make_sample
+from jaxmargin.trees.tao import alternate
+from jaxmargin.trees.tree import Tree
+
+_PASSES = 3
+_FOLDS = 5
+_LEAST_ROWS_TO_VALIDATE = 25
+_LEAST_ROWS_FOR_ONE_FOLD = 2000
+
+
+def accurate(
+    x: Any,
+    y: Any,
+    weight: Any = None,
+    *,
+    seed: int,
+    prune: bool = True,
+    rounds: int = 3,
+) -> Tree:
+    """Grows a tree of soft-margin planes, and refits them to serve the whole tree.
+
+    This is host code. Margins treat all features alike, so standardise a table first.
+
+    Args:
+      x: (rows, features).
+      y: Class numbers from 0, (rows,).
+      weight: Sample weights, (rows,).
+      seed: Fixes the tree.
+      prune: Whether to prune, at a price chosen by cross-validation. If not, the tree
+        grows until only equal rows are left in error.
+      rounds: How often to prune, grow again and refit.
+    """
+    rounds = check_count("rounds", rounds, 0)
+    rng = np.random.default_rng(check_count("seed", seed, 0))
+    given = make_sample(x, y, weight)
+    sample = dataclasses.replace(given, weight=given.weight / given.weight.mean())
+    # In proportion to the total variance, the penalty has no unit and suits any width.
+    centred = sample.x - sample.x.mean(0)
+    penalty = (
+        float(sample.weight @ np.einsum("ij,ij->i", centred, centred)) / len(sample) / 8
+    )
+    splitter = functools.partial(margin_split, penalty=2 * penalty)
+    least_price = min(1.0, len(sample) / 50)
+
+    def improve(draft: Draft, rows: Sample) -> Draft:
+        grown = grow(draft, rows, splitter, rng, least_error=least_price)
+        return alternate(grown, rows, _PASSES, penalty)
+
+    if not prune:
+        draft = improve(Draft.leaf(sample.x.shape[1]), sample).with_unit_normals()
+        return grow(draft, sample, splitter, rng).measured(given)
+    draft, price = _choose_price(sample, improve, least_price, rng)
+    for _ in range(rounds):
+        draft = improve(pruning.prune_at(draft, sample, price), sample)
+    for _ in range(_PASSES):
+        draft = alternate(pruning.prune_at(draft, sample, price), sample, 1, penalty)
+    if (
+        len(sample) < _LEAST_ROWS_TO_VALIDATE
+    ):  # So few rows cannot tell noise from fact.
+        draft = grow(draft.with_unit_normals(), sample, splitter, rng)
+    return pruning.prune_at(draft.with_unit_normals(), sample, 0).measured(given)
+
+
+def _choose_price(
+    sample: Sample,
+    improve: Callable[[Draft, Sample], Draft],
+    least_price: float,
+    rng: np.random.Generator,
+) -> tuple[Draft, float]:
+    """A first tree, and the middle of the prices that validate about as well as any."""
+    leaf = Draft.leaf(sample.x.shape[1])
+    if len(sample) < _LEAST_ROWS_TO_VALIDATE:
+        return improve(leaf, sample), least_price
+    order = pruning.stratified_order(sample, rng)
+    prices = np.exp(np.arange(np.log(least_price), np.log(len(sample) / 2), 0.25))
+    errors = np.zeros(len(prices))
+    for fold in range(_FOLDS if len(sample) < _LEAST_ROWS_FOR_ONE_FOLD else 1):
+        held = np.zeros(len(sample), bool)
+        held[order[fold::_FOLDS]] = True
+        rest = sample.take(~held)
+        draft = improve(leaf, rest)
+        errors += pruning.held_out_errors(draft, rest, sample.take(held), prices)[1]
+    good = errors <= errors.min() + np.sqrt(abs(errors.min())) / 2 + 1e-9
+    return draft, float(np.exp(np.log(prices[good]).mean()))

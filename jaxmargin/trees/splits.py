@@ -1,0 +1,80 @@
+"""Exact thresholds: along every axis, or along a given normal."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxmargin.trees.impurities import Impurity
+from jaxmargin.trees.structure import Sample
+
+_BLOCK_CELLS = 2**20
+
+
+class Split(NamedTuple):
+    """A plane with a unit normal that divides a node's rows, and its impurity."""
+
+    w: np.ndarray
+    b: float
+    impurity: float
+
+
+def _best_cut(
+    values: np.ndarray, sample: Sample, impurity: Impurity, least_gap: float
+) -> tuple[float, float, int, float] | None:
+    """The best threshold on any row of `values`, halfway between two neighbours.
+
+    Returns its impurity, its gap over the row's range negated, the row and the
+    threshold. Of equal impurities the widest gap wins, then the first.
+    """
+    order = np.argsort(values, axis=1)
+    ranked = np.take_along_axis(values, order, 1)
+    last = np.ones(values.shape, bool)
+    last[:, :-1] = ranked[:, 1:] > ranked[:, :-1] + least_gap
+    # Equal values share a cell, which saves most of the work on whole numbers.
+    cell = np.cumsum(last, axis=1) - last
+    k, width, c = len(values), int(cell[:, -1].max()) + 1, sample.n_classes
+    if width == 1:
+        return None
+    place = (sample.y[order] * k + np.arange(k)[:, None]) * width + cell
+    table = np.bincount(place.ravel(), sample.weight[order].ravel(), c * k * width)
+    left = table.reshape(c, k, width).cumsum(2)
+    scores = impurity(left, left[..., -1:] - left)
+    scores[np.arange(width) >= cell[:, -1:]] = np.inf
+
+    lowest = scores.min()
+    tied = scores <= lowest + 1e-12 * abs(lowest)
+    row, at = np.nonzero(np.take_along_axis(tied, cell, 1) & last)
+    below, above = ranked[row, at], ranked[row, at + 1]
+    gaps = (above / 2 - below / 2) / (ranked[row, -1] / 2 - ranked[row, 0] / 2)
+    i = gaps.argmax()
+    middle = below[i] / 2 + above[i] / 2
+    return lowest, -gaps[i], row[i], middle if middle > below[i] else above[i]
+
+
+def axis_split(sample: Sample, impurity: Impurity) -> Split | None:
+    """The best split on one feature; None if all rows are the same."""
+    d = sample.x.shape[1]
+    size = max(1, _BLOCK_CELLS // (len(sample) * sample.n_classes))
+    cuts = []
+    for first in range(0, d, size):
+        values = np.ascontiguousarray(sample.x[:, first : first + size].T)
+        if cut := _best_cut(values, sample, impurity, 0.0):
+            cuts.append((*cut[:2], first + cut[2], cut[3]))
+    if not cuts:
+        return None
+    score, _, feature, threshold = min(cuts)
+    return Split(np.eye(1, d, feature)[0], -threshold, score)
+
+
+def rounding_band(x: np.ndarray, w: np.ndarray) -> float:
+    """A bound, with room to spare, on how far w·x depends on the order of its sum."""
+    return 8 * len(w) * float(np.finfo(float).eps * np.abs(x).max(0) @ np.abs(w))
+
+
+def split_along(sample: Sample, w: np.ndarray, impurity: Impurity) -> Split | None:
+    """The best split with this normal that leaves no row within rounding of it."""
+    if not 0 < (length := abs(np.hypot.reduce(w))) < np.inf:
+        return None
+    w = w / length
+    cut = _best_cut((sample.x @ w)[None], sample, impurity, rounding_band(sample.x, w))
+    return cut and Split(w, -cut[3], cut[0])

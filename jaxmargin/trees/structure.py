@@ -1,0 +1,196 @@
+"""Walking and rebuilding trees on the host, where their shape can change."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from jaxmargin.errors import InputError
+from jaxmargin.trees.tree import LEAF, Tree
+
+_BLOCK_CELLS = 2**16
+
+
+@dataclasses.dataclass(frozen=True)
+class Sample:
+    """Training rows in float64, each of positive weight."""
+
+    x: np.ndarray
+    y: np.ndarray
+    weight: np.ndarray
+    n_classes: int
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    def take(self, rows: np.ndarray) -> "Sample":
+        """The rows that a mask or a list of row numbers picks."""
+        return Sample(self.x[rows], self.y[rows], self.weight[rows], self.n_classes)
+
+    def by_frequency(self) -> "Sample":
+        """The same rows, with the classes present numbered from the heaviest."""
+        totals = np.bincount(self.y, self.weight)
+        rank = np.argsort(np.argsort(-totals, kind="stable"))
+        return Sample(self.x, rank[self.y], self.weight, int(np.count_nonzero(totals)))
+
+
+def make_sample(x: Any, y: Any = None, weight: Any = None) -> Sample:
+    """Checks rows, class numbers and weights, and drops the rows of weight 0."""
+    x = np.asarray(x, float)
+    if x.ndim != 2 or x.size == 0:
+        raise InputError(f"x must have the shape (rows, features); got {x.shape}")
+    y = np.zeros(len(x), int) if y is None else np.asarray(y)
+    weight = np.ones(len(x)) if weight is None else np.asarray(weight, float)
+    if {y.shape, weight.shape} != {(len(x),)}:
+        raise InputError(f"each of the {len(x)} rows needs one label and one weight")
+    if y.dtype.kind not in "iub" or y.min() < 0:
+        raise InputError(
+            "labels must be class numbers from 0; "
+            "np.unique(y, return_inverse=True) makes them"
+        )
+    if not (np.isfinite(weight) & (weight >= 0)).all() or not weight.any():
+        raise InputError("weights must be finite, not negative, and not all zero")
+    if (bad := ~np.isfinite(x) & (weight > 0)[:, None]).any():
+        row, column = np.argwhere(bad)[0]
+        raise InputError(f"row {row}, column {column}: the value is not finite")
+    sample = Sample(x, y.astype(np.intp), weight, int(y.max()) + 1)
+    return sample if weight.all() else sample.take(weight > 0)
+
+
+@dataclasses.dataclass
+class Draft:
+    """A tree's planes and links, open to change. Children come after their parent."""
+
+    w: np.ndarray
+    b: np.ndarray
+    children: np.ndarray
+
+    @classmethod
+    def of(cls, tree: "Tree | Draft") -> "Draft":
+        """A copy of a tree's planes and links."""
+        return cls(
+            np.array(tree.w, float), np.array(tree.b, float), np.array(tree.children)
+        )
+
+    @classmethod
+    def leaf(cls, n_features: int) -> "Draft":
+        """A tree with no plane."""
+        return cls(np.zeros((1, n_features)), np.zeros(1), np.full((1, 2), LEAF))
+
+    @property
+    def inner(self) -> np.ndarray:
+        """A mask of the nodes that have a plane."""
+        return self.children[:, 0] != LEAF
+
+    def levels(self) -> list[np.ndarray]:
+        """The inner nodes at each depth."""
+        inner, level, levels = self.inner, np.zeros(1, int), []
+        while len(level := level[inner[level]]):
+            levels.append(level)
+            level = self.children[level].ravel()
+        return levels
+
+    def sum_up(self, at_leaves: np.ndarray) -> np.ndarray:
+        """Gives each inner node the sum of its leaves' entries, in place."""
+        for level in reversed(self.levels()):
+            at_leaves[level] = at_leaves[self.children[level]].sum(1)
+        return at_leaves
+
+    def values(self, nodes: np.ndarray, x: np.ndarray) -> np.ndarray:
+        """w·x + b, for one node a row."""
+        return np.einsum("ij,ij->i", self.w.take(nodes, 0), x) + self.b[nodes]
+
+    def descend(self, x: np.ndarray, start: np.ndarray | None = None) -> np.ndarray:
+        """The leaf that each row reaches from the root, or from its own start."""
+        inner, links = self.inner, self.children.ravel()
+        leaves = np.zeros(len(x), np.intp) if start is None else start.astype(np.intp)
+        size = max(256, _BLOCK_CELLS // x.shape[1])
+        for first in range(0, len(x), size):
+            rows = np.arange(first, min(first + size, len(x)))
+            while len(rows := rows[inner[leaves[rows]]]):
+                nodes = leaves[rows]
+                leaves[rows] = links[
+                    2 * nodes + (self.values(nodes, x.take(rows, 0)) >= 0)
+                ]
+        return leaves
+
+    def count(self, sample: Sample, leaves: np.ndarray | None = None) -> np.ndarray:
+        """The weight of each class at each node, (nodes, classes)."""
+        leaves = self.descend(sample.x) if leaves is None else leaves
+        n, c = len(self.b), sample.n_classes
+        at_leaves = np.bincount(leaves * c + sample.y, sample.weight, n * c)
+        return self.sum_up(at_leaves.reshape(n, c))
+
+    def members(self, leaves: np.ndarray) -> list[np.ndarray]:
+        """The rows that pass through each node. The nodes must be in pre-order."""
+        order = np.argsort(leaves, kind="stable")
+        first = np.searchsorted(leaves[order], np.arange(len(self.b)))
+        sizes = self.sum_up(np.bincount(leaves, minlength=len(self.b)))
+        return [
+            order[i : i + n]
+            for i, n in zip(first.tolist(), sizes.tolist(), strict=True)
+        ]
+
+    def pre_order(self) -> np.ndarray:
+        """The nodes that can be reached, each before its left, then right subtree."""
+        order, due, children = [], [0], self.children.tolist()
+        while due:
+            order.append(node := due.pop())
+            due += children[node][::-1] if children[node][0] != LEAF else []
+        return np.array(order)
+
+    def renumbered(self) -> "Draft":
+        """The nodes that can be reached, in pre-order."""
+        order, number = self.pre_order(), np.zeros(len(self.b), np.int32)
+        number[order] = np.arange(len(order))
+        inner = self.inner[order]
+        w, b = self.w[order] * inner[:, None], self.b[order] * inner
+        return Draft(w + 0.0, b + 0.0, number[self.children[order]])
+
+    def cut(self, nodes: np.ndarray) -> "Draft":
+        """The tree with leaves in place of the masked nodes."""
+        return Draft(
+            self.w, self.b, np.where(nodes[:, None], LEAF, self.children)
+        ).renumbered()
+
+    def without_dead_ends(self, reached: np.ndarray) -> "Draft":
+        """The tree without the planes that send every row one way."""
+        stand_in = np.arange(len(self.b))
+        for level in reversed(self.levels()):
+            left, right = self.children[level].T
+            live = np.where(reached[left], left, right)
+            stand_in[level] = np.where(
+                reached[left] & reached[right], level, stand_in[live]
+            )
+        links = np.where(self.children == LEAF, LEAF, stand_in[self.children])
+        return Draft(self.w[stand_in], self.b[stand_in], links[stand_in]).renumbered()
+
+    def with_unit_normals(self) -> "Draft":
+        """The same planes, such that w·x + b is a distance."""
+        length = np.abs(np.hypot.reduce(self.w, axis=1))
+        length[length == 0] = 1
+        return Draft(self.w / length[:, None], self.b / length, self.children)
+
+    def margins(self, x: np.ndarray, members: list[np.ndarray]) -> np.ndarray:
+        """The distance from each plane to the nearest of its rows."""
+        margin = np.full(len(self.b), np.nan)
+        for node in np.flatnonzero(self.inner):
+            if len(rows := members[node]) and (length := np.hypot.reduce(self.w[node])):
+                value = x[rows] @ self.w[node] + self.b[node]
+                margin[node] = np.abs(value).min() / abs(length)
+        return margin
+
+    def tree(self, counts: Any, margin: Any = None) -> Tree:
+        """The finished tree. The nodes must be in pre-order."""
+        arrays: dict[str, Any] = vars(self) | {
+            "children": self.children.astype(np.int32),
+            "counts": np.asarray(counts, float),
+            "margin": np.full(len(self.b), np.nan) if margin is None else margin,
+        }
+        return Tree(**arrays)
+
+    def measured(self, sample: Sample) -> Tree:
+        """The finished tree, with the counts and margins of a sample."""
+        leaves = self.descend(sample.x)
+        margin = self.margins(sample.x, self.members(leaves))
+        return self.tree(self.count(sample, leaves), margin)

@@ -1,0 +1,174 @@
+"""A perceptron decision tree as arrays, and its jitted prediction."""
+
+import dataclasses
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from jaxmargin._arrays import as_float, divide, map_blocks, precision_of
+from jaxmargin._containers import container, stored
+from jaxmargin._planes import clearance
+from jaxmargin.errors import InputError
+
+LEAF = 0  # No node has the root as a child.
+
+
+@stored("Tree")
+@container
+class Tree:
+    """A binary tree with a plane at each inner node. w·x + b < 0 goes left.
+
+    Nodes are in pre-order, from the root at 0. The methods compute in the tree's own
+    type, and work under `jit` and `vmap`; for a float64 tree, those need
+    `jax.enable_x64(True)` around them.
+
+    Attributes:
+      w: Normals, (nodes, features); zero at a leaf.
+      b: Offsets, (nodes,).
+      children: The left and right child, (nodes, 2); 0 at a leaf.
+      counts: The training weight of each class that reached the node, (nodes, classes).
+        A leaf predicts its heaviest class, and the lowest of a tie.
+      margin: The distance from the plane to the nearest training row that reached it,
+        (nodes,). It is NaN at a leaf, and where the rows are not known.
+    """
+
+    w: Array
+    b: Array
+    children: Array
+    counts: Array
+    margin: Array
+
+    @property
+    def n_features(self) -> int:
+        """The length of a row."""
+        return self.w.shape[1]
+
+    @property
+    def n_classes(self) -> int:
+        """One more than the highest class number."""
+        return self.counts.shape[1]
+
+    @property
+    def n_leaves(self) -> int:
+        """One more than the number of planes."""
+        return (len(self.b) + 1) // 2
+
+    @property
+    def inner(self) -> np.ndarray:
+        """A mask of the nodes that have a plane. This is host code."""
+        return np.asarray(self.children)[:, 0] != LEAF
+
+    @property
+    def depth(self) -> int:
+        """The most planes on any path. This is host code."""
+        children, depths = np.asarray(self.children), np.zeros(len(self.b), int)
+        for node in np.flatnonzero(self.inner):
+            depths[children[node]] = depths[node] + 1
+        return int(depths.max())
+
+    @property
+    def dtype(self) -> np.dtype:
+        """The type that the tree computes in."""
+        return self.w.dtype
+
+    def apply(self, x: ArrayLike) -> Array:
+        """The leaf that each row reaches."""
+        return self._follow(x, None).leaf
+
+    def predict(self, x: ArrayLike) -> Array:
+        """The class number of each row; -1 for a row that is not finite."""
+        return self._follow(x, None).label
+
+    def probabilities(self, x: ArrayLike) -> Array:
+        """The class frequencies of each row's leaf, (rows, classes)."""
+        return self._follow(x, None).frequencies
+
+    def certified_radius(self, x: ArrayLike, gain: ArrayLike = 1.0) -> Array:
+        """The distance to the nearest plane on a row's path, in units before `gain`.
+
+        No smaller move changes the row's leaf. Within rounding of a plane, it is 0.
+        """
+        return self._follow(x, gain).radius
+
+    def _follow(self, x: ArrayLike, gain: ArrayLike | None) -> "_Path":
+        tree = self
+        if not isinstance(self.w, jax.core.Tracer):
+            # Trees of about one size then share a compiled program.
+            extra = 64 * 4 ** ((len(self.b) // 64).bit_length() + 1 >> 1) - len(self.b)
+            tree = jax.tree.map(lambda a: _padded(np.asarray(a), extra), self)
+        with precision_of(self.dtype):
+            return _follow(tree, np.asarray(x) if isinstance(x, list) else x, gain)
+
+    def validate(self) -> None:
+        """Raises `InputError` unless the arrays are one finite tree in pre-order."""
+        w, b, children, counts, margin = (
+            np.asarray(getattr(self, f.name)) for f in dataclasses.fields(self)
+        )
+        n = b.size
+        shapes = w.shape[:-1], b.shape, counts.shape[:-1], margin.shape
+        if {*shapes} != {(n,)} or children.shape != (n, 2) or not w.size * counts.size:
+            raise InputError("the tree's arrays differ in length")
+        if any(a.dtype.kind != "f" or not np.isfinite(a).all() for a in (w, b, counts)):
+            raise InputError("the tree's planes or counts are not finite")
+        if counts.min() < 0:
+            raise InputError("the tree has negative counts")
+        due = [0]
+        for node, pair in enumerate(children.tolist()):
+            if children.dtype.kind != "i" or not due or due.pop() != node:
+                raise InputError("the tree's nodes are not in pre-order")
+            due += [] if pair == [LEAF, LEAF] else pair[::-1]
+        if due:
+            raise InputError("the tree lacks some of its nodes")
+
+
+def _padded(a: np.ndarray, extra: int) -> np.ndarray:
+    return np.concatenate([a, np.zeros((extra, *a.shape[1:]), a.dtype)])
+
+
+@container
+class _Path:
+    leaf: Array
+    label: Array
+    frequencies: Array
+    radius: Array
+
+
+@jax.jit
+def _follow(tree: Tree, x: Array, gain: Array | None) -> _Path:
+    x = as_float(x)
+    chex.assert_shape(x, (None, tree.n_features))
+    dtype = jnp.result_type(x, tree.w)
+
+    def one_block(x: Array) -> _Path:
+        def down(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+            node, radius, sound = state
+            w, b = tree.w[node], tree.b[node]
+            value = jnp.sum(w * x, axis=1) + b
+            child = tree.children[node, jnp.where(value < 0, 0, 1)].astype(node.dtype)
+            if gain is not None:
+                radius = jnp.minimum(radius, clearance(w, b, x, gain).astype(dtype))
+            return (
+                jnp.where(child == LEAF, node, child),
+                radius,
+                sound & jnp.isfinite(value),
+            )
+
+        root = jnp.zeros(len(x), jnp.int32), jnp.full(len(x), jnp.inf, dtype)
+        leaf, radius, sound = lax.while_loop(
+            lambda state: jnp.any(tree.children[state[0], 0] != LEAF),
+            down,
+            (*root, jnp.isfinite(x).all(1)),
+        )
+        counts = tree.counts[leaf]
+        return _Path(
+            leaf=leaf,
+            label=jnp.where(sound, counts.argmax(1), -1),
+            frequencies=divide(counts, counts.sum(1, keepdims=True)),
+            radius=jnp.where(sound, radius, jnp.nan),
+        )
+
+    return map_blocks(one_block, x)
