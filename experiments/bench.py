@@ -19,7 +19,7 @@ import jax
 
 from jaxmargin.errors import check_choice, check_count
 from jaxmargin.experiments import cli, report
-from jaxmargin.experiments.benchmarks import qp, trees, tvq
+from jaxmargin.experiments.benchmarks import bounds, digits, gha, qp, trees, tvq
 from jaxmargin.experiments.benchmarks.measure import Figures
 from jaxmargin.experiments.cli import flag
 from jaxmargin.io.runs import run_folder
@@ -30,12 +30,21 @@ BENCHMARKS: dict[str, Callable[[int], Figures]] = {
     "tvq_full_batch": tvq.full_batch_rate,
     "tvq_usps": tvq.usps_accuracy,
     "tvq_mnist": tvq.mnist,
+    "accurate_mnist": digits.mnist,
+    "accurate_mnist_time": digits.mnist_time,
+    "accurate_letter": digits.letter,
+    "robust_mnist": digits.robust,
     "qp": qp.speed,
     "tree_accuracy": trees.accuracy,
     "tree_oc1": trees.oc1_paper,
     "tree_speed": trees.speed,
     "tree_compilations": trees.compilations,
     "tree_growth": trees.growth,
+    "tree_bounds": bounds.coverage,
+    "gha_accuracy": gha.accuracy,
+    "gha_displays": gha.displays_speed,
+    "gha_mnist": gha.mnist_speed,
+    "gha_memory": gha.memory,
 }
 
 

@@ -57,7 +57,7 @@ def histogram_search(
 def exact_search(
     value: Array, u: Array, y: Array, weight: Array, n_classes: int, scale: Array
 ) -> tuple[Array, Array, Array]:
-    """Tries a step between each two neighbouring crossings. The rest are NaN."""
+    """Tries a step in each interval between crossings. Unused places are NaN."""
     moves = (u != 0) & (weight > 0)
     crossing = jnp.where(moves, -value / u, jnp.inf)
     member = weight * (y == jnp.arange(n_classes)[:, None])
@@ -65,10 +65,12 @@ def exact_search(
     at_start = jnp.where(moves, u > 0, value < 0)
     change = (member * moves * -jnp.sign(u))[:, order]
     left = matmul(member, at_start.astype(member.dtype))[:, None]
-    left += jnp.cumsum(change, axis=1)[:, :-1]
-    before, after = crossing[order][:-1], crossing[order][1:]
+    left += jnp.cumulative_sum(change, axis=1, include_initial=True)
+    end = scale + 2 * jnp.abs(crossing).max(initial=0, where=moves)
+    ends = jnp.hstack([-end, jnp.minimum(crossing[order], end), end])
+    before, after = ends[:-1], ends[1:]
     apart = after - before > 64 * jnp.finfo(value.dtype).eps * (scale + jnp.abs(before))
-    elsewhere = apart & jnp.isfinite(after) & ((before > 0) | (after < 0))
+    elsewhere = apart & ((before > 0) | (after < 0))
     steps = jnp.where(elsewhere, (before + after) / 2, jnp.nan)
 
     now = matmul(member, (value < 0).astype(member.dtype))

@@ -46,12 +46,22 @@ def accurate(
     rounds = check_count("rounds", rounds, 0)
     rng = np.random.default_rng(check_count("seed", seed, 0))
     given = make_sample(x, y, weight)
-    sample = dataclasses.replace(given, weight=given.weight / given.weight.mean())
+    # Dividing by a power of 2 is exact, and keeps the squares in range.
+    unit = np.ldexp(1.0, np.frexp(np.abs(given.x).max())[1] - 1)
+    sample = dataclasses.replace(
+        given, x=given.x / unit, weight=given.weight / given.weight.mean()
+    )
+    draft = _refine(sample, prune, rounds, rng)
+    return dataclasses.replace(draft, b=draft.b * unit).measured(given)
+
+
+def _refine(
+    sample: Sample, prune: bool, rounds: int, rng: np.random.Generator
+) -> Draft:
     # In proportion to the total variance, the penalty has no unit and suits any width.
     centred = sample.x - sample.x.mean(0)
-    penalty = (
-        float(sample.weight @ np.einsum("ij,ij->i", centred, centred)) / len(sample) / 8
-    )
+    variance = sample.weight @ np.einsum("ij,ij->i", centred, centred) / len(sample)
+    penalty = float(variance) / 8 or 1.0
     splitter = functools.partial(margin_split, penalty=2 * penalty)
     least_price = min(1.0, len(sample) / 50)
 
@@ -61,17 +71,16 @@ def accurate(
 
     if not prune:
         draft = improve(Draft.leaf(sample.x.shape[1]), sample).with_unit_normals()
-        return grow(draft, sample, splitter, rng).measured(given)
+        return grow(draft, sample, splitter, rng)
     draft, price = _choose_price(sample, improve, least_price, rng)
     for _ in range(rounds):
         draft = improve(pruning.prune_at(draft, sample, price), sample)
     for _ in range(_PASSES):
         draft = alternate(pruning.prune_at(draft, sample, price), sample, 1, penalty)
-    if (
-        len(sample) < _LEAST_ROWS_TO_VALIDATE
-    ):  # So few rows cannot tell noise from fact.
+    # So few rows cannot tell noise from fact.
+    if len(sample) < _LEAST_ROWS_TO_VALIDATE:
         draft = grow(draft.with_unit_normals(), sample, splitter, rng)
-    return pruning.prune_at(draft.with_unit_normals(), sample, 0).measured(given)
+    return pruning.prune_at(draft.with_unit_normals(), sample, 0)
 
 
 def _choose_price(

@@ -1,0 +1,122 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import jaxmargin
+from jaxmargin.experiments.tree_study_report import verdict
+from jaxmargin.plots import plot_regions, plot_tree
+
+
+def metrics(folder):
+    return json.loads(Path(folder, "metrics.json").read_text())
+
+
+@pytest.fixture
+def wedge(rng, tmp_path):
+    x = rng.uniform(-1, 1, (80, 2))
+    table = pd.DataFrame(x, columns=["$a_", "b"])
+    table["kind"] = np.where(x.sum(1) > 0, "up", "down")
+    table.to_csv(tmp_path / "wedge.csv", index=False)
+    return table
+
+
+def test_the_default_run_predicts_and_repeats(command):
+    status, out, _ = command("tree", "--out=a")
+    assert status == 0
+    assert "petal_width <" in out
+    assert "does not apply: it needs two classes" in out
+    assert metrics("a")["test_error"] < 0.12
+    assert command("tree", "--flagfile=a/flags.txt", "--out=b")[0] == 0
+    assert Path("a/tree.dt").read_text() == Path("b/tree.dt").read_text()
+    assert (
+        command("predict", "--model=a/model.npz", "--data=iris", "--out=a.csv")[0] == 0
+    )
+    found = pd.read_csv("a.csv")
+    assert (
+        found["label"] == np.repeat(["setosa", "versicolor", "virginica"], 50)
+    ).mean() > 0.95
+    assert (found["certified_radius"] > 0).all()
+
+
+def test_fat_on_two_features(command, wedge):
+    flags = "--data=wedge.csv", "--preset=fat", "--noprune", "--scaling=none"
+    assert command("tree", *flags, "--out=a")[0] == 0
+    found = metrics("a")
+    assert found["margins"][0] > found["margins_before_fat"][0]
+    statuses = [bound["status"] for bound in found["bounds"].values()]
+    assert statuses == ["vacuous", "vacuous", "holds", "holds"]
+    assert len(list(Path("a").glob("*.png"))) == 3
+
+    from matplotlib.figure import Figure
+
+    classifier, x = jaxmargin.load("a/model.npz"), wedge.to_numpy()[:, :2].astype(float)
+    ax = plot_regions(classifier, x, wedge["kind"], Figure().subplots())
+    _, left, right = ax.patches
+    np.testing.assert_array_equal(
+        left.get_path().contains_points(x), ~right.get_path().contains_points(x)
+    )
+    assert len(set(wedge["kind"][left.get_path().contains_points(x)])) == 1
+    texts = [
+        text.get_text() for text in plot_tree(classifier, ax=Figure().subplots()).texts
+    ]
+    assert sum("margin" in text for text in texts) == 1
+
+
+def test_an_imported_tree_keeps_rows_that_lie_on_its_plane(command, refused):
+    x = np.array([0.1, 0.2, 0.3, 0.3, 0.7, 1.9])
+    pd.DataFrame({"a": x, "b": x**2, "class": 1 + (x >= 0.3)}).to_csv(
+        "a.csv", index=False
+    )
+    Path("a.dt").write_text(
+        "Training set: a, Dimensions: 2, Categories: 2\n"
+        "Root Hyperplane: Left = [2,0], Right = [0,4]\n1.0 x[1] + -0.3 = 0\n"
+    )
+    status, _, err = command("tree", "--data=a.csv", "--tree=a.dt", "--fat", "--out=a")
+    assert (status, "warning" in err) == (0, False)
+    found = metrics("a")
+    assert (found["train_error"], found["train_rows"], found["test_error"]) == (
+        0,
+        6,
+        None,
+    )
+    assert found["margins"][0] > 0.05
+    assert "2 categories, but 3" in refused("tree", "--tree=a.dt")
+    assert "--impurity is for growing" in refused(
+        "tree", "--tree=a.dt", "--impurity=gini"
+    )
+
+
+def test_the_study_reports_the_statistics_of_its_own_splits(command, wedge):
+    status, out, _ = command(
+        "tree_study", "--data=iris,wedge.csv", "--splits=4", "--out=a"
+    )
+    assert status == 0
+    assert "90 + 60" in out
+    assert "(98.33)" in out
+    splits, found = pd.read_csv("a/splits.csv"), metrics("a")
+    assert len(splits) == 4 * len(found["results"]) == 32
+    assert found["largest_gap"] <= 1e-6
+    assert (splits["fat_margin"] >= splits["oc1_margin"]).all()
+    own, entry = splits[:16:4], found["results"][0]
+    test = stats.ttest_rel(100 * own["fat_accuracy"], 100 * own["oc1_accuracy"])
+    interval = entry["gain"] + entry["gain_half_width"] * np.array([-1, 1])
+    np.testing.assert_allclose(interval, test.confidence_interval())
+
+
+@pytest.mark.parametrize(
+    ("gain", "expected"),
+    [
+        (-1, "FAT loses"),
+        (0.4, "no clear gain"),
+        (1, "FAT gains, but"),
+        (1.8, "replicates"),
+    ],
+)
+def test_verdicts(gain, expected):
+    assert verdict({"gain": gain, "gain_half_width": 0.5, "paper_gain": 2}).startswith(
+        expected
+    )
