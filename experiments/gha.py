@@ -62,7 +62,7 @@ class Options(TableFlags):
         "default",
         "default (a rate for each axis, kept orthonormal) or paper (Sanger's rule).",
     )
-    epochs: int | None = flag(None, "By default enough for 1,000 to 4,000 steps.")
+    epochs: int | None = flag(None, "By default enough for 3,000 steps.")
     batch_size: int | None = flag(None, "By default 32 to 256.")
     learning_rate: float | None = flag(None, "It has no unit; by default 0.25.")
     seed: int = flag(0, "Seeds the start and the shuffles.")

@@ -177,10 +177,12 @@ def _metrics(findings: Findings, design: Design) -> dict[str, Any]:
         "trials": [
             {"axes": t.axes, "trained_on": t.trained_on, "detector": t.kind}
             | {"train_accuracy": t.train, "test_accuracy": t.test}
+            | {"epochs": t.epochs, "mean_test_curve": t.curve.mean(0)}
             for t in findings.trials.values()
         ],
         "measures": findings.measures,
         "rank_correlations": findings.correlations,
+        "seeds_that_separate": findings.separations,
         "least_share_of_exact_variance": [e.captured for e in findings.encodings],
         "ranks": {
             name: {size: len(values) for size, values in spectra.items()}
@@ -213,14 +215,21 @@ def _print(findings: Findings, design: Design) -> None:
                 pairs = zip(100 * t.test.mean(0), 100 * t.train.mean(0), strict=True)
                 cells = (f"{a:.0f} ({show(b, '.0f'):>3})" for a, b in pairs)
                 line(f"  {t.axes}, {who}", cells)
+    if design.seeds > 1:
+        spread = np.array([t.test.std(0, ddof=1) for t in findings.trials.values()])
+        largest = 100 * spread.max() / design.seeds**0.5
+        print(f"\nThe largest standard error of a fresh accuracy is {largest:.1f}.")
 
     print(f"\nOn the axes of the pool '{design.reference}', median over seeds")
-    line("", [*names, "rank corr."])
+    line("", [*names, "rank corr.", "separates"])
     slopes = (design.slopes.get(name, np.nan) for name in names)
     line("  People's slope, ms an item", (show(slope, "g") for slope in slopes))
     for measure, label in _MEASURES.items():
         cells = (show(v, ".3g") for v in np.median(findings.measures[measure], 0))
-        line(f"  {label}", [*cells, show(findings.correlations[measure], ".2f")])
+        count = findings.separations[measure]
+        verdict = "-" if count is None else f"{count} of {design.seeds}"
+        rho = show(findings.correlations[measure], ".2f")
+        line(f"  {label}", [*cells, rho, verdict])
 
     line(f"\n{f'Rank (first {_LEADING_AXES} axes, %)':<28}", names)
     for size in findings.spectra[names[0]]:

@@ -56,6 +56,7 @@ __all__ = [
 RULES = ("adaptive", "sanger")
 
 _FORGETTING = 8  # Running variances weight step t as t⁷, so early errors fade.
+_STEPS = 3000
 _SETTLED = 0.1
 _CACHED_CELLS = 2**17
 
@@ -134,8 +135,8 @@ class State:
 
     Attributes:
       model: The weights, with running estimates of the mean and the variances.
-      weight: The total weight of the rows seen.
-      rows: How many of them were not padding.
+      weight: The mean weight of a batch. A float32 total would stall in a long stream.
+      rows: The mean number of rows in a batch that are not padding.
       key: The source of the shuffles.
       step: How many steps have been taken.
     """
@@ -212,8 +213,7 @@ def configure(
         batch_size = min(256, max(32, 2 ** int(math.log2(n or 1) / 2)))
     batch_size = min(check_count("batch_size", batch_size), n or batch_size)
     if epochs is None:
-        steps = 4000 if batch_size * (d or 1) < _CACHED_CELLS else 1000
-        epochs = 1 if n is None else -(-steps // steps_per_epoch(n, batch_size))
+        epochs = 1 if n is None else -(-_STEPS // steps_per_epoch(n, batch_size))
     config = Config(
         n_components=int(k),
         n_rows=n,
@@ -228,13 +228,13 @@ def configure(
 
 @functools.partial(jax.jit, static_argnames="config")
 def init(key: Array, data: Batch, config: Config, hyper: Hyper) -> State:
-    """Random orthonormal weights. Only the width and type of `data` are read."""
+    """Random orthonormal weights. `data` may be just the start of a stream."""
     k, d, dtype = config.n_components, data.x.shape[1], data.x.dtype
     chex.assert_scalar_in(k, 1, d)
     key, weight_key = jax.random.split(key)
     zero = jnp.zeros((), dtype)
     model = Components(
-        mean=jnp.zeros(d, dtype),
+        mean=data.x[jnp.argmax(data.weight)],  # Exact for a constant feature.
         vectors=jnp.linalg.qr(jax.random.normal(weight_key, (d, k), dtype))[0].T,
         eigenvalues=jnp.zeros(k, dtype),
         total_variance=zero,
@@ -246,36 +246,35 @@ def init(key: Array, data: Batch, config: Config, hyper: Hyper) -> State:
 def step(
     state: State, batch: Batch, config: Config, hyper: Hyper
 ) -> tuple[State, Info]:
-    """Updates the running mean and variances, then takes one Hebbian step."""
-    old, weight = state.model, batch.weight
+    """Takes one Hebbian step, and updates the running mean and variances."""
+    old, weight, t = state.model, batch.weight, state.step + 1
     chex.assert_shape(batch.x, (None, len(old.mean)))
-    seen, rows = state.weight + weight.sum(), state.rows + jnp.count_nonzero(weight)
-    share = divide(weight.sum(), seen)
-    mean = old.mean + share * (weighted_mean(batch.x, weight) - old.mean)
-    x = batch.x - mean
+    usual = state.weight + (weight.sum() - state.weight) / t
+    rows = state.rows + (jnp.count_nonzero(weight) - state.rows) / t
+    share = divide(weight.sum(), usual * t)
+    x = batch.x - old.mean
     y = matmul(x, old.vectors.T)
 
     variances = weighted_mean(y * y, weight)
     total = weighted_mean(jnp.sum(x * x, 1), weight)
     gain = jnp.minimum(1, _FORGETTING * share)
     model = Components(
-        mean=mean,
+        mean=old.mean + share * weighted_mean(x, weight),
         vectors=old.vectors,
         eigenvalues=(1 - gain) * old.eigenvalues + gain * variances,
         total_variance=(1 - gain) * old.total_variance + gain * total,
     )
 
     # Dividing by the usual weight of a batch, not its own, keeps a short one small.
-    t = state.step + 1
-    weighted = y.T * divide(weight * t, seen)
+    weighted = y.T * divide(weight, usual)
     hebb = matmul(weighted, x) - matmul(jnp.tril(matmul(weighted, y)), old.vectors)
     rate = jnp.asarray(hyper.learning_rate * _decay(state.step, config), x.dtype)
     if config.rule == "sanger":
         vectors = old.vectors + divide(rate, model.total_variance) * hebb
     else:
-        vectors = _adapt(model, hebb, rate, batch_rows=rows / t)
+        vectors = _adapt(model, hebb, rate, variances, rows)
     model = dataclasses.replace(model, vectors=vectors)
-    state = State(model=model, weight=seen, rows=rows, key=state.key, step=t)
+    state = State(model=model, weight=usual, rows=rows, key=state.key, step=t)
     return state, Info(captured=variances.sum(), total=total)
 
 
@@ -286,7 +285,9 @@ def _decay(t: ArrayLike, config: Config) -> Array:
     return jnp.maximum(1 - t / float(max(1, n_steps)), 0)
 
 
-def _adapt(model: Components, hebb: Array, rate: Array, batch_rows: Array) -> Array:
+def _adapt(
+    model: Components, hebb: Array, rate: Array, variances: Array, rows: Array
+) -> Array:
     """Steps each axis at its own rate, then orthonormalises them in order.
 
     The rate is over λᵢ + (the variance that earlier axes leave) / rows, which is about
@@ -294,7 +295,8 @@ def _adapt(model: Components, hebb: Array, rate: Array, batch_rows: Array) -> Ar
     """
     own, total = model.eigenvalues, model.total_variance
     left = jnp.maximum(total - (jnp.cumsum(own) - own), 0)
-    scale = own + divide(left, batch_rows) + jnp.finfo(own.dtype).eps * total
+    scale = own + divide(left, rows) + jnp.finfo(own.dtype).eps * total
+    scale = jnp.maximum(scale, rate * variances)  # An outlier must not overshoot.
     change = hebb * divide(rate, scale)[:, None]
     # Turns of at most 45° keep the rows far enough apart for a Cholesky factor.
     length = jnp.sqrt(jnp.maximum(jnp.sum(change**2, 1, keepdims=True), 1))

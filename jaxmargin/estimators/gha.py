@@ -75,11 +75,8 @@ class HebbianPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
                 state, _ = stream.epoch(gha.step, state, config, hyper)
             model = stream.finish(state, config, hyper).model
             # To `partial_fit`, all the epochs are one sight of these rows.
-            seen: Any = stream.dtype.type(n)
             steps: Any = np.int32(steps_per_epoch(n, config.batch_size))
-            state = gha.State(
-                model=model, weight=seen, rows=seen, key=state.key, step=steps
-            )
+            state = dataclasses.replace(state, model=model, step=steps)
             return self._keep(stream, state, n)
 
     def partial_fit(self, X: Any, y: Any = None) -> Self:

@@ -1,15 +1,30 @@
 """Figures. Each function draws on given axes, or on new ones, and returns them."""
 
-from jaxmargin.plots.curves import plot_errors, plot_margins, plot_rejection
+from jaxmargin.plots.components import plot_components, plot_spectra
+from jaxmargin.plots.curves import (
+    plot_certified,
+    plot_errors,
+    plot_margins,
+    plot_rejection,
+)
+from jaxmargin.plots.explanations import plot_explanation
+from jaxmargin.plots.search import plot_display, plot_learning, plot_map
 from jaxmargin.plots.trees import plot_regions, plot_tree
 from jaxmargin.plots.vectors import plot_centroids, plot_tangents
 
 __all__ = [
     "plot_centroids",
+    "plot_certified",
+    "plot_components",
+    "plot_display",
     "plot_errors",
+    "plot_explanation",
+    "plot_learning",
+    "plot_map",
     "plot_margins",
     "plot_regions",
     "plot_rejection",
+    "plot_spectra",
     "plot_tangents",
     "plot_tree",
 ]

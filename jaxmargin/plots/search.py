@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import Normalize
+from matplotlib.patheffects import withStroke
 from matplotlib.ticker import PercentFormatter
 from matplotlib.tri import Triangulation
 from numpy.typing import ArrayLike
@@ -89,8 +90,9 @@ def plot_surface(
         if np.linalg.matrix_rank(points - points[0], tol=1e-6) == 2:
             mesh = Triangulation(*points.T)
             ax.tripcolor(mesh, z[known], shading="gouraud", **colours)
-    for name, *place in zip(slopes, x, y, strict=True):
-        ax.annotate(name, (place[0], place[1]), (6, 6), textcoords="offset points")
+    for name, left, up in zip(slopes, x, y, strict=True):
+        label = ax.annotate(name, (left, up), (7, 3), textcoords="offset points")
+        label.set_path_effects([withStroke(linewidth=3, foreground="white")])
     ax.use_sticky_edges = False
     ax.margins(0.12)
     ax.set(xlabel="Between-group deviation", ylabel="Within-group deviation")

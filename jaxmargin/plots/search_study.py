@@ -1,5 +1,6 @@
 """The pages of figures that a visual-search study writes."""
 
+import operator
 import warnings
 from pathlib import Path
 from typing import Any
@@ -45,8 +46,8 @@ def _displays(findings: Findings, design: Design) -> Figure:
     figure, grid = _panels(2, len(design.conditions), (1.9, 2.4))
     sizes = np.array(design.set_sizes)
     for i, name in enumerate(design.conditions):
-        condition = jax.tree.map(lambda a: a[i], design.stacked)  # noqa: B023
-        key, n = jax.random.key(i), design.train_displays
+        condition = jax.tree.map(operator.itemgetter(i), design.stacked)
+        key, n = jax.random.key(i), design.train_displays  # A shape already compiled.
         images = np.asarray(displays.draw(key, condition, design.stimulus, sizes, n))
         for ax, image in zip(grid[:, i], images[_middle(design), :, 0], strict=True):
             search.plot_display(image, ax)

@@ -7,6 +7,7 @@ from jaxmargin.visual_search.exact import exact_pca
 from jaxmargin.visual_search.measures import affine_margin, d_prime, deviations
 from jaxmargin.visual_search.model import SearchModel
 from jaxmargin.visual_search.study import Findings, run_study
+from jaxmargin.visual_search.trials import Trial
 
 __all__ = [
     "CONDITIONS",
@@ -16,6 +17,7 @@ __all__ = [
     "Findings",
     "SearchModel",
     "Stimulus",
+    "Trial",
     "affine_margin",
     "d_prime",
     "detector",

@@ -1,4 +1,4 @@
-"""What a study shows the model, and how it trains it. The defaults are the paper's."""
+"""What a study shows the model, and how it trains it. The defaults are frozen."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
@@ -82,8 +82,7 @@ class Design:
                 check_choice(f"each of {group}", name, self.conditions)
         if both := set(self.members("parallel")) & set(self.members("serial")):
             raise InputError(f"{min(both)} is listed as both parallel and serial")
-        for size in self.set_sizes:
-            check_number("a set size", check_count("a set size", size), 1, 16)
+        displays.check(self.stimulus, self.set_sizes)
         if len(set(self.set_sizes)) < len(self.set_sizes):
             raise InputError("a set size is given twice")
         for use in ("train", "test", "q", "spectrum"):
@@ -99,11 +98,6 @@ class Design:
         check_number("learning_rate", self.learning_rate)
         check_number("d_prime_noise", self.d_prime_noise, 1e-3)
         check_number("map_step", check_count("map_step", self.map_step), 1, 90)
-        check_number("noise", self.stimulus.noise, 0, 100)
-        check_number(
-            "a bar's length", self.stimulus.length, 0.1, displays.CELL_SHAPE[0]
-        )
-        check_number("a bar's width", self.stimulus.width, 0.1, displays.CELL_SHAPE[1])
         for name, slope in self.slopes.items():
             check_number(f"the slope of {name}", slope, -1000, 1000)
 

@@ -14,15 +14,19 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxmargin._containers import container
-from jaxmargin.errors import InputError, check_number
+from jaxmargin.errors import InputError, check_count, check_number
 
 GRID = 4
 N_CELLS = GRID * GRID
 CELL_SHAPE = (32, 25)
 SHAPE = (GRID * CELL_SHAPE[0], GRID * CELL_SHAPE[1])
 
+_FINE = 4  # Subpixels along the side of a pixel.
+
 # What a cell holds. Distractor j is FIRST_DISTRACTOR + j.
 EMPTY, TARGET, FIRST_DISTRACTOR = range(3)
+
+SetSizes = Sequence[int] | np.ndarray | Array
 
 
 @container
@@ -82,22 +86,27 @@ def stack(conditions: Sequence[Condition]) -> Condition:
 
 
 def bar(angle: ArrayLike, stimulus: Stimulus) -> Array:
-    """The ink of one anti-aliased bar at the centre of a cell, from 0 to 1.
+    """The share of each pixel of a cell that a bar at its centre covers.
 
     >>> round(float(bar(0.0, Stimulus(length=10.0, width=2.5)).sum()), 3)
     25.0
     """
-    down, right = (jnp.arange(n, dtype=jnp.float32) - (n - 1) / 2 for n in CELL_SHAPE)
+    down, right = (
+        jnp.arange(n * _FINE, dtype=jnp.float32) - (n * _FINE - 1) / 2
+        for n in CELL_SHAPE
+    )
     radians = jnp.radians(jnp.asarray(angle, jnp.float32))
     sin, cos = jnp.sin(radians), jnp.cos(radians)
 
-    def cover(distance: Array, size: ArrayLike) -> Array:
-        """How much of a pixel at `distance` lies within a strip of `size`."""
+    def cover(distance: Array, pixels: ArrayLike) -> Array:
+        """How much of a subpixel at `distance` lies in a strip so many pixels wide."""
+        size = _FINE * pixels
         return jnp.clip((size + 1) / 2 - jnp.abs(distance), 0, jnp.minimum(size, 1))
 
     along = right * sin - down[:, None] * cos
     across = right * cos + down[:, None] * sin
     ink = cover(along, stimulus.length) * cover(across, stimulus.width)
+    ink = ink.reshape(CELL_SHAPE[0], _FINE, CELL_SHAPE[1], _FINE).mean((1, 3))
     return ink.astype(jnp.float32)
 
 
@@ -115,9 +124,8 @@ def arrange(
     draws = jax.random.uniform(key, (2, N_CELLS), jnp.float32)
     # Ranking by comparisons avoids XLA's slow sort. The second term breaks ties.
     own, other = draws[0, :, None], draws[0]
-    rank = jnp.where(np.tri(N_CELLS, k=-1, dtype=bool), other <= own, other < own).sum(
-        1
-    )
+    earlier = np.tri(N_CELLS, k=-1, dtype=bool)
+    rank = jnp.where(earlier, other <= own, other < own).sum(1)
     cells = FIRST_DISTRACTOR + (draws[1] * n_distractors).astype(jnp.int32)
     cells = jnp.where(jnp.logical_and(present, rank == 0), TARGET, cells)
     return jnp.where(rank < set_size, cells, EMPTY)
@@ -155,19 +163,37 @@ def draw(
     key: Array,
     condition: Condition,
     stimulus: Stimulus,
-    set_sizes: ArrayLike,
+    set_sizes: SetSizes,
     n: int,
 ) -> Array:
     """Random displays: (set sizes, 2, n, 128, 100), absent before present.
 
-    A set size is at most 16. White is 1 and black is 0.
+    White is 1 and black is 0. Settings that are not traced are checked.
 
-    >>> condition, sizes = make_condition(20, [0]), np.array([4, 8, 12])
-    >>> draw(jax.random.key(0), condition, Stimulus(), sizes, 2).shape
+    >>> condition = make_condition(20, [0])
+    >>> draw(jax.random.key(0), condition, Stimulus(), [4, 8, 12], 2).shape
     (3, 2, 2, 128, 100)
     """
-    quiet = isinstance(stimulus.noise, int | float) and stimulus.noise == 0
-    return _draw(key, condition, stimulus, jnp.asarray(set_sizes), n, quiet)
+    settings = jax.tree.leaves((stimulus, set_sizes))
+    traced = any(isinstance(value, jax.core.Tracer) for value in settings)
+    if not traced:
+        check(stimulus, set_sizes)
+    quiet = not traced and not stimulus.noise
+    sizes, n = jnp.asarray(set_sizes), check_count("n", n)
+    return _draw(key, condition, stimulus, sizes, n, quiet)
+
+
+def check(stimulus: Stimulus, set_sizes: SetSizes) -> None:
+    """Raises unless the bars fit a cell and the items fit the grid."""
+    if np.ndim(set_sizes) != 1:
+        raise InputError(f"set_sizes must be a list of counts; got {set_sizes!r}")
+    for size in np.asarray(set_sizes).tolist():
+        if check_count("a set size", size) > N_CELLS:
+            raise InputError(f"a display has {N_CELLS} cells; got a set size of {size}")
+    length, width, noise = (np.asarray(v).tolist() for v in jax.tree.leaves(stimulus))
+    check_number("a bar's length", length, 0.1, CELL_SHAPE[0])
+    check_number("a bar's width", width, 0.1, CELL_SHAPE[1])
+    check_number("noise", noise, 0, 100)
 
 
 @functools.partial(jax.jit, static_argnames=("n", "quiet"))

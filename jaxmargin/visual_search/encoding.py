@@ -54,8 +54,10 @@ def encode(key: Array, design: Design) -> Encoding:
         images = np.asarray(displays.draw(key, condition, design.stimulus, sizes, n))
         return images.reshape(*images.shape[:3], -1)
 
-    train = [draw(train_key, i, design.train_displays) for i in range(n_conditions)]
-    x = np.concatenate(train).reshape(-1, train[0].shape[-1])
+    train = np.stack(
+        [draw(train_key, i, design.train_displays) for i in range(n_conditions)]
+    )
+    x = train.reshape(-1, train.shape[-1])
     ink = all_tiles(design)
     span = None if design.stimulus.noise else exact.display_basis(ink)
     owner = np.arange(n_conditions).repeat(len(x) // n_conditions)
@@ -93,7 +95,7 @@ _all_tiles = jax.jit(jax.vmap(displays.tiles, (0, None)))
 
 
 def _fit_axes(
-    key: Array, x: np.ndarray, pool: np.ndarray, span: Array | None, design: Design
+    key: Array, x: np.ndarray, pool: np.ndarray, span: np.ndarray | None, design: Design
 ) -> Components:
     """The axes of those rows of `x` that are in the pool."""
     if design.pca == "exact":

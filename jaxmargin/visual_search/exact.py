@@ -4,15 +4,15 @@ A noise-free display is a sum of a few bars, each in one of 16 cells. Its coordi
 in their span give the same axes as its 12,800 pixels, far sooner.
 """
 
-import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 from jax.typing import ArrayLike
 
-from jaxmargin._arrays import matmul
+from jaxmargin.errors import InputError, check_count
 from jaxmargin.gha import Components, ordered
 from jaxmargin.visual_search.displays import CELL_SHAPE, N_CELLS, render
+
+_BLOCK_ROWS = 256
 
 
 def bar_basis(ink: ArrayLike) -> np.ndarray:
@@ -22,30 +22,39 @@ def bar_basis(ink: ArrayLike) -> np.ndarray:
     return basis[sizes > 1e-5 * sizes[0]]
 
 
-def display_basis(ink: ArrayLike) -> Array:
+def display_basis(ink: ArrayLike) -> np.ndarray:
     """Orthonormal rows of 12,800 pixels that span all displays of these tiles' ink."""
     bars = np.pad(bar_basis(ink), ((1, 0), (0, 0))).reshape(-1, *CELL_SHAPE)
     cells = np.kron(np.arange(1, len(bars))[:, None], np.eye(N_CELLS, dtype=int))
     images = render(jnp.asarray(cells), jnp.asarray(bars, jnp.float32))
-    return jnp.asarray(1 - np.asarray(images).reshape(len(cells), -1))
+    return 1 - np.asarray(images).reshape(len(cells), -1)
 
 
-def exact_pca(x: ArrayLike, n_components: int, span: Array | None = None) -> Components:
+def exact_pca(
+    x: ArrayLike, n_components: int, span: np.ndarray | None = None
+) -> Components:
     """The leading eigenvectors of the rows' covariance.
 
     Args:
       x: (rows, features).
-      n_components: k, at most the number of rows.
+      n_components: k, at most the number of rows and of features.
       span: Orthonormal rows that span the centred data, if they are known.
 
     >>> exact_pca(np.array([[1.0, 5.0], [3.0, 5.0]]), 1).vectors.tolist()
     [[1.0, 0.0]]
     """
     x = np.asarray(x)
+    if x.ndim != 2 or check_count("n_components", n_components) > min(x.shape):
+        raise InputError(
+            f"{n_components} components need (rows, features) of at least that many "
+            f"each; got {x.shape}"
+        )
+    if not np.isfinite(x).all():
+        raise InputError("the rows have values that are not finite")
     mean = x.mean(0, dtype=float)
     if span is not None and n_components > len(span):
         span = None
-    rows = x - mean if span is None else np.asarray(_coordinates(x, mean, span), float)
+    rows = x - mean if span is None else _coordinates(x, mean, span)
     wide = rows.shape[1] > len(rows)
     values, vectors = np.linalg.eigh(
         (rows @ rows.T if wide else rows.T @ rows) / len(x)
@@ -55,18 +64,17 @@ def exact_pca(x: ArrayLike, n_components: int, span: Array | None = None) -> Com
         vectors = np.linalg.qr(rows.T @ vectors)[0]
     model = Components(
         mean=jnp.asarray(mean),
-        vectors=jnp.asarray(
-            vectors.T if span is None else vectors.T @ np.asarray(span)
-        ),
+        vectors=jnp.asarray(vectors.T if span is None else vectors.T @ span),
         eigenvalues=jnp.asarray(values[:n_components]),
         total_variance=jnp.asarray(values.sum()),
     )
     return ordered(model)
 
 
-@jax.jit
-def _coordinates(x: Array, mean: Array, span: Array) -> Array:
-    return matmul(x - mean, span.T)
+def _coordinates(x: np.ndarray, mean: np.ndarray, span: np.ndarray) -> np.ndarray:
+    blocks = np.array_split(x, -(-len(x) // _BLOCK_ROWS))
+    centre = mean.astype(np.result_type(x, span))
+    return np.concatenate([(block - centre) @ span.T for block in blocks], dtype=float)
 
 
 def spectrum(cells: ArrayLike, ink: ArrayLike) -> np.ndarray:

@@ -21,6 +21,15 @@ from jaxmargin.visual_search.trials import Trial, plan, run_trial
 PAPER_AXIS = 5
 POOLED = "pooled"
 
+# The measures of difficulty, and which way each moves as a search gets harder.
+HARDER = {
+    "q_axis_5": 1,
+    "q_best_axis": 1,
+    "d_prime": -1,
+    "affine_margin": -1,
+    "distractor_count": 1,
+}
+
 Progress = Callable[[Iterable[Any], str, int], Iterable[Any]]
 
 
@@ -35,6 +44,8 @@ class Findings:
         from 1; "d_prime"; "affine_margin"; and "distractor_count".
       correlations: For each measure of difficulty, Spearman's ρ between its median
         over seeds and the human slopes. It is NaN with fewer than three slopes.
+      separations: For each, in how many seeds it rates every serial condition harder
+        than every parallel one. It is None unless there are both kinds.
       spectra: The non-zero eigenvalues, by condition, then by set size or "pooled".
       angles: The orientations of `maps`.
       maps: d′ and the affine margin as (targets, distractors), for distractors "at" an
@@ -46,6 +57,7 @@ class Findings:
     trials: dict[tuple[str, str, str], Trial]
     measures: dict[str, np.ndarray]
     correlations: dict[str, float]
+    separations: dict[str, int | None]
     spectra: dict[str, dict[int | str, np.ndarray]]
     angles: np.ndarray
     maps: dict[str, dict[str, np.ndarray]]
@@ -78,6 +90,7 @@ def run_study(
         trials=by_name,
         measures=found,
         correlations=_correlations(found, design),
+        separations={name: _separations(name, found, design) for name in HARDER},
         spectra=_spectra(spectrum_key, design),
         angles=angles,
         maps=_maps(map_key, angles, axes, design),
@@ -123,12 +136,17 @@ def _measure(encoding: Encoding, design: Design) -> dict[str, np.ndarray]:
 def _correlations(found: dict[str, np.ndarray], design: Design) -> dict[str, float]:
     slopes = np.array([design.slopes.get(name, np.nan) for name in design.conditions])
     known = ~np.isnan(slopes)
-    names = "q_axis_5", "q_best_axis", "d_prime", "affine_margin", "distractor_count"
     if known.sum() < 3:
-        return dict.fromkeys(names, np.nan)
+        return dict.fromkeys(HARDER, np.nan)
     # Rounding lets conditions that differ only by rounding error tie.
-    medians = {name: np.median(found[name], 0)[known].round(5) for name in names}
+    medians = {name: np.median(found[name], 0)[known].round(5) for name in HARDER}
     return {n: measures.rank_correlation(m, slopes[known]) for n, m in medians.items()}
+
+
+def _separations(name: str, found: dict[str, np.ndarray], design: Design) -> int | None:
+    difficulty = HARDER[name] * found[name]
+    easy, hard = (difficulty[:, design.mask(pool)] for pool in ("parallel", "serial"))
+    return int(sum(easy.max(1) < hard.min(1))) if easy.size and hard.size else None
 
 
 def _spectra(key: Array, design: Design) -> dict[str, dict[int | str, np.ndarray]]:
