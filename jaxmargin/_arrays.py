@@ -26,6 +26,18 @@ def precision_of(dtype: Any) -> contextlib.AbstractContextManager[Any]:
     return jax.enable_x64(True) if wide else contextlib.nullcontext()
 
 
+def call_in_precision(dtype: Any, f: Callable[..., T], *arguments: Any) -> T:
+    """Calls `f` in `precision_of(dtype)`.
+
+    If that is wider than the caller's, the results are NumPy arrays, since JAX would
+    cut its own at their next use.
+    """
+    with precision_of(dtype):
+        result = f(*arguments)
+    narrower = jax.dtypes.canonicalize_dtype(dtype) != dtype
+    return jax.device_get(result) if narrower else result
+
+
 def matmul(a: Array, b: Array) -> Array:
     """`a @ b` at full precision; a GPU would otherwise round to TF32."""
     return jnp.matmul(a, b, precision=lax.Precision.HIGHEST)
@@ -63,7 +75,8 @@ def scan_blocks(
     `rows`, the last block overlaps the one before; `fresh` is False on the overlap.
     """
     n = len(jax.tree.leaves(rows)[0])
-    if n <= BLOCK_ROWS:
+    # Slicing rows that are spread over a mesh would bring them all to every device.
+    if n <= BLOCK_ROWS or jax.sharding.get_abstract_mesh().auto_axes:
         return f(carry, rows, jnp.ones(n, bool))
     n_blocks = -(-n // BLOCK_ROWS)
     size = -(-n // n_blocks)

@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxmargin._arrays import as_float, map_blocks, matmul, precision_of
+from jaxmargin._arrays import as_float, call_in_precision, map_blocks, matmul
 from jaxmargin._containers import container, static, stored
 from jaxmargin._planes import clearance
 from jaxmargin.errors import InputError
@@ -54,13 +54,11 @@ class Planes:
 
     def predict(self, x: ArrayLike) -> Array:
         """The class number of each row; -1 for a row that is not finite."""
-        with precision_of(self.dtype):
-            return _vote(self, x, None)[0]
+        return call_in_precision(self.dtype, _vote, self, x, None)[0]
 
     def votes(self, x: ArrayLike) -> Array:
         """Each class's votes, (rows, classes)."""
-        with precision_of(self.dtype):
-            return _vote(self, x, None)[1]
+        return call_in_precision(self.dtype, _vote, self, x, None)[1]
 
     def certified_radius(self, x: ArrayLike, gain: ArrayLike = 1.0) -> Array:
         """How far each row can move and keep its class, before scaling by `gain`.
@@ -68,8 +66,7 @@ class Planes:
         The class stays while no plane is crossed. If it wins all of its own votes, it
         stays while none of its own planes is.
         """
-        with precision_of(self.dtype):
-            return _vote(self, x, gain)[2]
+        return call_in_precision(self.dtype, _vote, self, x, gain)[2]
 
     def validate(self) -> None:
         """Raises `InputError` unless the arrays are one set of finite planes."""

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxmargin._arrays import as_float, divide, map_blocks, precision_of
+from jaxmargin._arrays import as_float, call_in_precision, divide, map_blocks
 from jaxmargin._containers import container, stored
 from jaxmargin._planes import clearance
 from jaxmargin.errors import InputError
@@ -24,7 +24,7 @@ class Tree:
 
     Nodes are in pre-order, from the root at 0. The methods compute in the tree's own
     type, and work under `jit` and `vmap`; for a float64 tree, those need
-    `jax.enable_x64(True)` around them.
+    `jax.enable_x64(True)` around them, and without it they return NumPy arrays.
 
     Attributes:
       w: Normals, (nodes, features); zero at a leaf.
@@ -100,8 +100,8 @@ class Tree:
             # Trees of about one size then share a compiled program.
             extra = 64 * 4 ** ((len(self.b) // 64).bit_length() + 1 >> 1) - len(self.b)
             tree = jax.tree.map(lambda a: _padded(np.asarray(a), extra), self)
-        with precision_of(self.dtype):
-            return _follow(tree, np.asarray(x) if isinstance(x, list) else x, gain)
+        x = np.asarray(x) if isinstance(x, list) else x
+        return call_in_precision(self.dtype, _follow, tree, x, gain)
 
     def validate(self) -> None:
         """Raises `InputError` unless the arrays are one finite tree in pre-order."""
