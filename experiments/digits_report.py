@@ -56,6 +56,7 @@ def summarize(
             "interval": wilson_interval(found["test_error"], n_test),
             "by_seed": [trial["test_error"] for trial in trials],
             "cold_fit_seconds": entry["cold_fit_seconds"],
+            "cold_predict_seconds": entry["cold_predict_seconds"],
         }
     )
 
@@ -66,7 +67,7 @@ def tables(metrics: dict[str, Any]) -> str:
         f"{metrics['train_rows']:,} training and {metrics['test_rows']:,} test images, "
         f"as {metrics['images']}; seeds {', '.join(map(str, metrics['seeds']))}.",
         "Errors are in %, with Wilson's 95% interval for a test set of this size.",
-        "Times are medians in seconds. The first fit includes any compiling.",
+        "Times are medians in seconds; in brackets, the first call with any compiling.",
     ]
     for group, title in GROUPS.items():
         rows = [_cells(m, group) for m in _in_table(metrics, group).values()]
@@ -99,9 +100,10 @@ def _cells(m: dict[str, Any], group: str) -> dict[str, str]:
         cells["Training error"] = f"{100 * m['train_error']:.2f}"
     if group in ("methods", "architectures"):
         cells["Vectors"] = f"{m['stored_vectors']:,.0f}"
-        cells["Fit"] = f"{m['fit_seconds']:.2f}"
-        cells["First fit"] = f"{m['cold_fit_seconds']:.2f}"
-        cells["Predict"] = f"{m['predict_seconds']:.3f}"
+        cells["Fit"] = f"{m['fit_seconds']:.2f} ({m['cold_fit_seconds']:.1f})"
+        cells["Predict"] = (
+            f"{m['predict_seconds']:.3f} ({m['cold_predict_seconds']:.2f})"
+        )
     if group in ("methods", "losses"):
         cells["Tuned"] = ", ".join(f"{k} {v:g}" for k, v in m["setting"].items())
     return cells
@@ -193,9 +195,12 @@ def draw(
         ("tangents.png", chief, plots.plot_tangents),
         ("hss_tangents.png", "hss_1", plots.plot_tangents),
     ):
-        if name in metrics["methods"] and (models / f"{name}.npz").exists():
+        if name not in metrics["methods"] or not (models / f"{name}.npz").exists():
+            continue
+        classifier = jaxmargin.load(models / f"{name}.npz")
+        if classifier.model.tangents.size:
             with saved_axes(folder / file, (9, 6)) as ax:
-                plot(jaxmargin.load(models / f"{name}.npz"), ax)
+                plot(classifier, ax)
                 ax.set_title(metrics["methods"][name]["title"])
 
 

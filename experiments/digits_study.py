@@ -63,7 +63,7 @@ class Options(TrainingFlags):
         16, "Larger images are cropped, and their ink counted down to this side."
     )
     seeds: int = flag(3, "How many seeds to run, from --seed on.")
-    thetas: Sequence[str] = flag(("0.3", "0.4"), "The θ values for the paper's TVQ.")
+    thetas: str = flag("0.3,0.4", "The θ values for the paper's TVQ.")
     epochs: int = flag(300, "Iterations of the paper's TVQ.")
     only: Sequence[str] = flag(
         (), f"Some tables ({', '.join(GROUPS)}), or methods by name; by default all."
@@ -111,11 +111,9 @@ def run(options: Options) -> dict[str, Any]:
         identity = _identity(raw, options)
         journal = Journal(out / "trials.json", identity, afresh=options.overwrite)
 
-        # Seeds are the outer loop, so that a run cut short still has whole tables.
-        for seed, rows in draws.items():
-            sets = {True: _take(raw, rows), False: _take(small, rows)}
-            for method in chosen:
-                data = sets[method.raw]
+        for method in chosen:
+            for seed, rows in draws.items():
+                data = _take(raw if method.raw else small, rows)
                 if method.name not in journal.methods:
                     journal.methods[method.name] = _tune(method, data, options)
                     journal.write()
@@ -190,14 +188,11 @@ def _take(data: Prepared, rows: np.ndarray) -> Prepared:
 
 def _choose(data: Prepared, options: Options) -> list[Method]:
     try:
-        thetas = [check_number("thetas", float(t), 0, 1) for t in options.thetas]
+        thetas = [check_number("θ", float(t), 0, 1) for t in options.thetas.split(",")]
     except ValueError:
-        thetas = []
-    if not thetas:
-        given = ",".join(options.thetas)
         raise InputError(
-            f"thetas are numbers from 0 to 1, as in 0.3,0.4; got '{given}'"
-        )
+            f"thetas are numbers from 0 to 1, as in 0.3,0.4; got '{options.thetas}'"
+        ) from None
     every = methods(data, thetas, options.epochs)
     for name in options.only:
         check_choice("only", name, [*GROUPS, *(method.name for method in every)])
@@ -210,8 +205,8 @@ def _identity(data: Prepared, options: Options) -> str:
     digest = hashlib.sha256()
     for array in jax.tree.leaves((data.train, data.test)):
         digest.update(np.ascontiguousarray(array).data)
-    names = "seed", "validation_fraction", "train_rows", "size", "epochs"
-    flags = [getattr(options, name) for name in names], list(options.thetas)
+    names = "seed", "validation_fraction", "train_rows", "size", "epochs", "thetas"
+    flags = [getattr(options, name) for name in names]
     digest.update(repr((jaxmargin.__version__, data.image_shape, flags)).encode())
     return digest.hexdigest()
 
@@ -294,6 +289,7 @@ def _trial(
                 data = dataclasses.replace(data, preprocessing=trained.preprocessing)
             jaxmargin.save(models / f"{method.name}.npz", data.classifier(model))
     entry.setdefault("cold_fit_seconds", fit_seconds)
+    entry.setdefault("cold_predict_seconds", predict_seconds)
     entry["seeds"][str(seed)] = trial
     log(
         f"{method.title}, seed {seed}: {trial['test_error']:.2%} in {fit_seconds:.1f} s"

@@ -106,8 +106,8 @@ class Options(TrainingFlags):
     )
     reweighting: str | None = flag(
         None,
-        "counts, forget (old mistakes fade), or off (weights stay as given). By default "
-        "counts for the margin loss, and otherwise off.",
+        "counts, forget (old mistakes fade), or off (weights stay as given). By "
+        "default counts for the margin loss, and otherwise off.",
     )
     schedule: str = flag(
         "constant",
@@ -256,8 +256,6 @@ def _draw(
 ) -> None:
     from jaxmargin import plots
     from jaxmargin.plots.axes import saved_axes
-    from jaxmargin.plots.curves import plot_certified
-    from jaxmargin.plots.explanations import plot_explanation
 
     data, classifier = fit.data, fit.classifier
     rejections = {}
@@ -282,11 +280,13 @@ def _draw(
         with saved_axes(folder / "tangents.png", (9, 6)) as ax:
             plots.plot_tangents(classifier, ax)
     with saved_axes(folder / "explanations.png", (9, 4.4)) as ax:
-        plot_explanation(explanation, None, data.schema.names, closest.tolist(), ax)
+        plots.plot_explanation(
+            explanation, None, data.schema.names, closest.tolist(), ax
+        )
         ax.set_title(f"The closest calls among the {part} rows")
     if radii is not None and not np.isnan(radii).any():
         with saved_axes(folder / "certified.png") as ax:
-            plot_certified({part: radii}, radius, ax)
+            plots.plot_certified({part: radii}, radius, ax)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -62,27 +62,29 @@ class Fit:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class _HeldOut:
-    """Class gaps of rows, each from a model that was trained without it."""
+    """Class distances of rows, each from a model that was trained without it."""
 
-    gaps: np.ndarray
+    z: np.ndarray
     y: np.ndarray
     weight: np.ndarray
 
-    def sharpness(self) -> Array:
-        return calibration.fit_sharpness(self.gaps, self.y, self.weight)
+    def calibrate(self) -> tuple[Array, Array]:
+        return calibration.calibrate(self.z, self.y, self.weight)
 
     def probabilities(self) -> np.ndarray:
-        return np.asarray(calibration.probabilities(self.gaps, self.sharpness()))
+        return np.asarray(calibration.probabilities(self.z, *self.calibrate()))
 
     def brier_score(self) -> float:
-        truth = self.y[:, None] == np.arange(self.gaps.shape[1])
+        if not len(self.y):
+            return 0
+        truth = self.y[:, None] == np.arange(self.z.shape[1])
         squares = np.sum((self.probabilities() - truth) ** 2, axis=1)
         return float(
             np.nan_to_num(np.average(squares, weights=self.weight), nan=np.inf)
         )
 
     def correct(self) -> np.ndarray:
-        return self.gaps.argmin(1) == self.y
+        return self.z.argmin(1) == self.y
 
 
 def scaling_for(preset: str, scaling: str = "auto") -> str:
@@ -270,15 +272,15 @@ def _score(
     for model, held in zip(models, folds, strict=True):
         rows: Batch | None = data.validation if held is None else data.train
         assert rows is not None
-        gaps = calibration.class_gaps(model, rows.x, len(data.classes))
+        z = calibration.class_distances(model, rows.x, len(data.classes))
         pick = np.asarray(rows.weight) > 0 if held is None else held
-        parts.append([np.asarray(a)[pick] for a in (gaps, rows.y, rows.weight)])
-    gaps, y, weight = map(np.concatenate, zip(*parts, strict=True))
-    return _HeldOut(gaps=gaps, y=y, weight=weight)
+        parts.append([np.asarray(a)[pick] for a in (z, rows.y, rows.weight)])
+    z, y, weight = map(np.concatenate, zip(*parts, strict=True))
+    return _HeldOut(z=z, y=y, weight=weight)
 
 
 def _calibrated(fit: Fit, held: _HeldOut, target_error: float | None) -> Fit:
-    """Gives the classifier its sharpness and its level of rejection."""
+    """Gives the classifier its probabilities and its level of rejection."""
     if not len(held.y):  # Every class has one row.
         if target_error is not None:
             raise InputError("target_error needs rows to hold out, and there are none")
@@ -297,7 +299,8 @@ def _calibrated(fit: Fit, held: _HeldOut, target_error: float | None) -> Fit:
             TrainingWarning,
             stacklevel=3,
         )
-    model = dataclasses.replace(fit.classifier.model, sharpness=held.sharpness())
+    sharpness, floor = held.calibrate()
+    model = dataclasses.replace(fit.classifier.model, sharpness=sharpness, floor=floor)
     classifier = fit.data.classifier(model)
     return dataclasses.replace(
         fit,

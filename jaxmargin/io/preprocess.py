@@ -69,8 +69,10 @@ def map_features(data: Prepared, f: Callable[[Array], Array]) -> Prepared:
 
 
 def preprocess_best(data: Prepared, rng: np.random.Generator) -> Prepared:
-    """Takes smoothed pixels or edges, deskewed or not: whichever serves a nearest
-    neighbour best, leaving one out of a sample of the training rows."""
+    """Takes the preprocessing that serves a nearest neighbour best on training rows.
+
+    The choice is of plain pixels, or of smoothed pixels or edges, deskewed or not.
+    """
     rows = _sample(data, _PROBE_ROWS, rng)
     sample = jax.tree.map(lambda a: np.asarray(a)[rows], data.train)
     probe = dataclasses.replace(data, train=sample, validation=None, test=None)
@@ -81,6 +83,7 @@ def preprocess_best(data: Prepared, rng: np.random.Generator) -> Prepared:
         for edges, side, blur in ((False, 16, 0.4), (True, 10, 0.6))
         for align in ("none", "deskew")
     ]
+    choices.append({"size": fit_size(shape, 32)})  # Classes may differ in fine detail.
 
     def error(choice: dict[str, Any]) -> float:
         x = np.asarray(preprocess(probe, **choice).train.x)

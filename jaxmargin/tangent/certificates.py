@@ -10,18 +10,19 @@ where λ is the sine of the largest principal angle between the two sets of tang
 The label holds for as long as this stays positive for every n.
 """
 
+from collections.abc import Callable
+
 import chex
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxmargin._arrays import as_float, divide, matmul, weighted_mean
-from jaxmargin.tangent.distance import residual
+from jaxmargin._arrays import as_float, divide, map_blocks, matmul
+from jaxmargin.tangent.distance import Projection, project, residual
 from jaxmargin.tangent.models import UNUSED, TangentModel
 
-_BLOCK_ROWS = 32
-_BISECTIONS = 24
+_TILE_ROWS = 32
 _ROUNDING = 64  # In machine epsilons: what a computed distance may be off by.
 
 
@@ -52,74 +53,106 @@ def certified_radius(model: TangentModel, x: ArrayLike, gain: ArrayLike = 1.0) -
     chex.assert_shape(x, (None, model.n_features))
     gain = jnp.abs(jnp.asarray(gain, x.dtype))
     relative = divide(gain, gain.max())
-    size = min(len(x), _BLOCK_ROWS)
-    radii = lax.map(lambda row: _radius(model, row, relative), x, batch_size=size)
-    return radii / gain.max()
+    return map_blocks(lambda block: _radii(model, block, relative), x) / gain.max()
 
 
-def _radius(model: TangentModel, x: Array, gain: Array) -> Array:
-    """`certified_radius` for one row, and gains of at most 1."""
-    used = model.labels != UNUSED
-    r = jax.vmap(residual, (None, 0))(x, model.vectors)
-    z = jnp.sum(r * r, axis=1)
-    p = jnp.where(used, z, jnp.inf).argmin()
-    rivals = used & (model.labels != model.labels[p])
+def _radii(model: TangentModel, x: Array, gain: Array) -> Array:
+    """`certified_radius` for a block of rows, and gains of at most 1.
 
-    origin = weighted_mean(model.centroids, used.astype(x.dtype))
-    reach = jnp.sum((x - origin) ** 2) + jnp.sum(
-        (model.centroids - origin) ** 2, axis=1
-    )
-    rounding = _ROUNDING * jnp.finfo(x.dtype).eps * reach
-    f = jnp.maximum(z - z[p] - rounding - rounding[p], 0)
-    slope = jnp.linalg.norm((r - r[p]) * gain, axis=1)
+    Every rival gets a cheap lower bound. The least of a row's bounds is then replaced
+    by the true distance, again and again, until the least is a true one.
+    """
+    seen, labels = project(model, x), model.labels[:, None]
+    z = jnp.where(labels == UNUSED, jnp.inf, seen.z)
+    winner, sound = z.argmin(0), jnp.isfinite(z.min(0))
+    rivals = (labels != UNUSED) & (labels != model.labels[winner]) & sound
+    reach = jnp.sum(seen.x**2, axis=1) + jnp.sum(seen.vectors[:, :1] ** 2, axis=2)
+    reach += reach[winner, jnp.arange(len(x))]
+    rounding = _ROUNDING * jnp.finfo(z.dtype).eps * reach
 
-    curved = model.tangents.shape[1] > 0
-    usual = divide(f, 2 * (jnp.sqrt(z) + jnp.sqrt(z[p])))  # (√zₙ - √zₚ) / 2
-    bounds = jnp.maximum(usual, quadratic_bound(f, slope, float(curved)))
-    bounds = jnp.where(rivals, bounds, jnp.inf)
+    def loose(bounds: Array, pending: Array) -> Array:
+        return jnp.take_along_axis(pending, bounds.argmin(1)[:, None], axis=1)[:, 0]
 
-    # Principal angles are dear, so only a rival that sets the radius gets them.
-    def loose(carry: tuple[Array, Array]) -> Array:
-        bounds, pending = carry
-        return pending[bounds.argmin()]
+    def tighten(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        bounds, pending, waiting = carry
+        size = min(len(x), _TILE_ROWS)
+        rows = jnp.flatnonzero(waiting, size=size, fill_value=waiting.argmax())
+        n = bounds[rows].argmin(1)
+        pairs = model.vectors[winner[rows]], model.vectors[n]
+        each = jax.vmap(_to_boundary, (0, 0, 0, 0, None))
+        bounds = bounds.at[rows, n].set(each(x[rows], *pairs, rounding[n, rows], gain))
+        pending = pending.at[rows, n].set(False)
+        return bounds, pending, waiting.at[rows].set(loose(bounds[rows], pending[rows]))
 
-    def tighten(carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        bounds, pending = carry
-        n = bounds.argmin()
-        exact, sine = _boundary(f[n], r[n] - r[p], model.tangents[p], model.tangents[n])
-        best = jnp.maximum(exact, quadratic_bound(f[n], slope[n], sine))
-        return bounds.at[n].max(best), pending.at[n].set(False)
-
-    if curved:
-        bounds, _ = lax.while_loop(loose, tighten, (bounds, rivals))
-    return jnp.where(jnp.isfinite(z[p]), bounds.min(), jnp.nan)
+    bounds = jnp.where(rivals, _screen(seen, winner, rounding), jnp.inf).T
+    start = bounds, rivals.T, loose(bounds, rivals.T)
+    bounds, *_ = lax.while_loop(lambda carry: carry[2].any(), tighten, start)
+    return jnp.where(sound, bounds.min(1), jnp.nan)
 
 
-def _boundary(f: Array, g: Array, own: Array, other: Array) -> tuple[Array, Array]:
-    """The distance to the boundary between two models, and their λ.
+def _screen(seen: Projection, winner: Array, rounding: Array) -> Array:
+    """Lower bounds for all models and rows, from one more product.
+
+    They are `_to_boundary`'s dual with Pₚ left out, which can only bring it nearer.
+    """
+    rows = jnp.arange(len(winner))
+    own = seen.coordinates[winner, :, rows]
+    r = seen.x - jnp.sum(own[..., None] * seen.vectors[winner], axis=1)
+    along = matmul(seen.vectors.reshape(-1, r.shape[1]), r.T)
+    along = along.reshape(seen.coordinates.shape)
+    shared = jnp.sum(seen.x * r, axis=1) - jnp.sum(seen.coordinates * along, axis=1)
+    z_p = seen.z[winner, rows]
+    f = jnp.maximum(seen.z - z_p - 2 * rounding, 0)
+    g_squared = jnp.maximum(seen.z + z_p - 2 * shared, 0) + 2 * rounding
+    if along.shape[1] == 1:
+        return quadratic_bound(f, jnp.sqrt(g_squared), 0)
+    inside = jnp.sum(along[:, 1:] ** 2, axis=1) + rounding  # |Pₙ g|²
+
+    def dual(t: Array) -> Array:
+        return t * f - t * t * (g_squared + inside * t / (1 - t))
+
+    return _root_of_peak(dual, jnp.ones_like(f), 6)
+
+
+def _to_boundary(
+    x: Array, own: Array, other: Array, rounding: Array, gain: Array
+) -> Array:
+    """The distance from one row to the boundary between two models.
 
     This is a trust-region problem. For any 0 ≤ t < 1/λ, the squared distance is at
     least its dual, t f - t² gᵀ(I + t (Pₚ - Pₙ))⁻¹ g, which is concave and meets it at
     its peak. The inverse splits into one 2 x 2 block for each principal angle.
     """
-    left, cosine, right = jnp.linalg.svd(matmul(own, other.T))
-    a, b = matmul(matmul(own, g), left), matmul(right, matmul(other, g))
-    eps = jnp.finfo(g.dtype).eps
+    r_p, r_n = residual(x, own), residual(x, other)
+    z_p, z_n, g = jnp.sum(r_p * r_p), jnp.sum(r_n * r_n), r_n - r_p
+    f, slope = jnp.maximum(z_n - z_p - rounding, 0), jnp.linalg.norm(g * gain)
+    if len(own) == 1:
+        return quadratic_bound(f, slope, 0)
+
+    left, cosine, right = jnp.linalg.svd(matmul(own[1:], other[1:].T))
+    a, b = matmul(matmul(own[1:], g), left), matmul(right, matmul(other[1:], g))
+    doubt = _ROUNDING * jnp.finfo(g.dtype).eps
     sine_squared = jnp.maximum(1 - cosine**2, 0)
-    sine = jnp.sqrt(sine_squared.max() + _ROUNDING * eps)
+    sine = jnp.sqrt(sine_squared.max() + doubt)
 
     def dual(t: Array) -> Array:
         blocks = (1 - t) * a * a + 2 * t * cosine * a * b - (1 + t) * b * b
         bent = t * jnp.sum(blocks / (1 - t * t * sine_squared))
         return t * f - t * t * (jnp.sum(g * g) - bent)
 
-    def bisect(_: Array, span: tuple[Array, Array]) -> tuple[Array, Array]:
-        low, high = span
-        middle = (low + high) / 2
-        rising = jax.grad(dual)(middle) > 0
-        return jnp.where(rising, middle, low), jnp.where(rising, high, middle)
-
     # Close to the pole at 1/λ, rounding would swamp the dual.
-    limit = 1 / (sine + jnp.sqrt(_ROUNDING * eps))
-    t, _ = lax.fori_loop(0, _BISECTIONS, bisect, (jnp.zeros_like(limit), limit))
-    return jnp.sqrt(jnp.maximum(dual(t), 0)), sine
+    exact = _root_of_peak(dual, 1 / (sine + jnp.sqrt(doubt)), 24)
+    usual = divide(f, 2 * (jnp.sqrt(z_n) + jnp.sqrt(z_p)))  # (√zₙ - √zₚ) / 2
+    return jnp.stack([exact, usual, quadratic_bound(f, slope, sine)]).max()
+
+
+def _root_of_peak(dual: Callable[[Array], Array], limit: Array, steps: int) -> Array:
+    """√ of the peak of concave functions on [0, limit), by bisection from below."""
+
+    def bisect(i: Array, low: Array) -> Array:
+        middle = low + limit / (2 << i).astype(limit.dtype)
+        rising = jax.jvp(dual, (middle,), (jnp.ones_like(middle),))[1] > 0
+        return jnp.where(rising, middle, low)
+
+    t = lax.fori_loop(0, steps, bisect, jnp.zeros_like(limit))
+    return jnp.sqrt(jnp.maximum(dual(t), 0))

@@ -28,7 +28,7 @@ from jaxmargin.tangent.distance import project
 from jaxmargin.tangent.images import as_image, smooth
 from jaxmargin.tangent.local_pca import local_pca
 from jaxmargin.tangent.models import UNUSED, TangentModel
-from jaxmargin.tangent.outcome import Outcome, has_diverged
+from jaxmargin.tangent.outcome import Outcome, check_sizes, has_diverged
 from jaxmargin.tangent.starts import initial_model
 from jaxmargin.tangent.two_sided import (
     STIFFNESS,
@@ -96,6 +96,7 @@ class Info:
 @functools.partial(jax.jit, static_argnames="config")
 def init(key: Array, data: Batch, config: Config, hyper: Hyper) -> State:
     """Takes the mean and principal axes of each class, or of each of its clusters."""
+    check_sizes(config, data.x.shape[1])
     key, model_key = jax.random.split(key)
     if (shape := config.image_shape) is not None:
         check_images(shape, config.blur, data.x.shape[1])

@@ -29,7 +29,7 @@ from jaxmargin._arrays import divide, matmul, weighted_mean
 from jaxmargin._containers import container
 from jaxmargin.tangent.distance import project
 from jaxmargin.tangent.models import UNUSED, TangentModel
-from jaxmargin.tangent.outcome import Outcome, has_diverged
+from jaxmargin.tangent.outcome import Outcome, check_sizes, has_diverged
 from jaxmargin.tangent.starts import initial_model
 from jaxmargin.training import Batch, run, steps_per_epoch
 
@@ -86,6 +86,7 @@ class Info:
 def init(key: Array, data: Batch, config: Config, hyper: Hyper) -> State:
     """Clusters each class."""
     chex.assert_shape(data.x, (config.n_rows, None))
+    check_sizes(config, data.x.shape[1])
     key, model_key = jax.random.split(key)
     sizes = config.n_classes, config.models_per_class, 0
     return State(

@@ -25,11 +25,13 @@ class TangentModel:
         tangents are orthonormal, except that those it does not need are zero.
       labels: Each model's class number, (models,); -1 marks an unused model.
       sharpness: Turns distances into probabilities, once it has been calibrated.
+      floor: The same; see `tangent.calibration`.
     """
 
     vectors: Array
     labels: Array
     sharpness: Array | None = None
+    floor: Array | None = None
 
     @property
     def centroids(self) -> Array:
@@ -70,11 +72,14 @@ class TangentModel:
 
     def probabilities(self, x: ArrayLike) -> Array:
         """The probability of each class, (rows, classes); NaN without a `sharpness`."""
-        from jaxmargin.tangent.calibration import class_gaps, probabilities
+        from jaxmargin.tangent.calibration import class_distances, probabilities
 
         if self.sharpness is None:
             return jnp.full((np.shape(x)[0], self.n_classes), jnp.nan)
-        return probabilities(class_gaps(self, x, self.n_classes), self.sharpness)
+        z = class_distances(self, x, self.n_classes)
+        return probabilities(
+            z, self.sharpness, 0.0 if self.floor is None else self.floor
+        )
 
     def certified_radius(self, x: ArrayLike, gain: ArrayLike = 1.0) -> np.ndarray:
         """`tangent.certified_radius` on the host, where any float64 gain fits."""
@@ -97,8 +102,9 @@ class TangentModel:
             raise InputError(
                 "the models' vectors are not finite; did training diverge?"
             )
-        if self.sharpness is not None:
-            check_number("sharpness", np.asarray(self.sharpness).tolist())
+        for name, value in (("sharpness", self.sharpness), ("floor", self.floor)):
+            if value is not None:
+                check_number(name, np.asarray(value).tolist())
 
 
 def make_model(

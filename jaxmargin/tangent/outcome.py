@@ -1,4 +1,4 @@
-"""What the baselines that iterate return."""
+"""What the baselines that iterate share: their checks, and what they return."""
 
 from typing import Any
 
@@ -6,10 +6,19 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxmargin._containers import container
+from jaxmargin.errors import InputError, check_count
 from jaxmargin.tangent.models import UNUSED, TangentModel
 from jaxmargin.tangent.scores import FAR_FROM_DATA
 from jaxmargin.tangent.starts import centre_and_radius
 from jaxmargin.training import Batch
+
+_LEAST = {
+    "n_classes": 1,
+    "models_per_class": 1,
+    "n_tangents": 0,
+    "epochs": 0,
+    "batch_size": 1,
+}
 
 
 @container
@@ -31,6 +40,18 @@ class Outcome:
     def model(self) -> Any:
         """The last model."""
         return self.state.model
+
+
+def check_sizes(config: Any, n_features: int) -> None:
+    """Raises `InputError` unless the counts that `config` has suit such rows."""
+    for name, least in _LEAST.items():
+        if (count := getattr(config, name, None)) is not None:
+            check_count(name, count, least)
+    if getattr(config, "n_tangents", 0) >= n_features:
+        raise InputError(
+            f"n_tangents is {config.n_tangents}, but the data has {n_features} "
+            f"features: the limit is {n_features - 1}"
+        )
 
 
 def has_diverged(model: TangentModel, data: Batch) -> Array:

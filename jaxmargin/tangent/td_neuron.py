@@ -30,7 +30,7 @@ from jaxmargin._containers import container, stored
 from jaxmargin.errors import InputError
 from jaxmargin.tangent.distance import project
 from jaxmargin.tangent.models import UNUSED, TangentModel
-from jaxmargin.tangent.outcome import Outcome, has_diverged
+from jaxmargin.tangent.outcome import Outcome, check_sizes, has_diverged
 from jaxmargin.tangent.starts import centre_and_radius, initial_model
 from jaxmargin.training import Batch, run, steps_per_epoch
 
@@ -145,6 +145,13 @@ class Info:
 def init(key: Array, data: Batch, config: Config, hyper: Hyper) -> State:
     """Puts each neuron at its class's mean, with no tangents yet."""
     chex.assert_shape(data.x, (config.n_rows, None))
+    check_sizes(config, data.x.shape[1])
+    steps = config.epochs * steps_per_epoch(config.n_rows, config.batch_size)
+    if 0 < steps <= config.n_tangents:
+        raise InputError(
+            f"{steps} steps do not give one for each of the {1 + config.n_tangents} "
+            "vectors; raise epochs"
+        )
     key, model_key = jax.random.split(key)
     start = initial_model(
         model_key, data, config.n_classes, 1, config.n_tangents, "hss"

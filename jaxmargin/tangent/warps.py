@@ -58,8 +58,9 @@ class Warps:
     basis: Array | None = None
     shape: tuple[int, ...] = static(())
 
-    def apply(self, key: Array, x: Array) -> Array:
+    def apply(self, key: Array, x: ArrayLike) -> Array:
         """Warps each row in its own way."""
+        x = as_float(x)
         fields = jnp.asarray(_displacements(self.shape), x.dtype)
         amounts = jax.random.normal(key, (2 * len(x), len(fields)), x.dtype)
         moves = matmul(jnp.asarray(self.strength, x.dtype) * amounts, fields)

@@ -43,7 +43,7 @@ def test_the_main_job(command):
     assert str(folder / "model.npz") in out
     assert "stratified split" in err
     assert "100%" in err
-    assert {path.name for path in folder.iterdir()} == set(tvq.FILES)
+    assert {path.name for path in folder.iterdir()} == {*tvq.FILES} - {"certified.png"}
 
     assert command("tvq", f"--flagfile={folder}/flags.txt", "--out=again")[0] == 0
     first, second = (jaxmargin.load(Path(f, "model.npz")) for f in (folder, "again"))
@@ -76,7 +76,14 @@ def test_a_table_from_training_to_prediction(command, refused, flowers):
     new.to_csv("new.csv", index=False)
     predict = "predict", "--model=run", "--data=new.csv", "--out=labels.csv"
     assert command(*predict)[0] == 0
-    assert Path("labels.csv").read_text() == 'label\nsetosa\n\'=1+1\n"vir, ginica"\n'
+    written, classifier = pd.read_csv("labels.csv"), jaxmargin.load("run/model.npz")
+    assert list(written) == ["label", "confidence", "certified_radius", "rejected"]
+    assert written.label.tolist() == ["setosa", "'=1+1", "vir, ginica"]
+    np.testing.assert_allclose(written.confidence, classifier.predict_proba(new).max(1))
+    np.testing.assert_allclose(
+        written.certified_radius, classifier.certified_radius(new)
+    )
+    assert not written.rejected.any()
     assert "--overwrite" in refused(*predict)
 
     new.loc[60, "c"] = np.nan

@@ -1,0 +1,220 @@
+"""The presets, probabilities, rejection and explanations, from data to a classifier."""
+
+import dataclasses
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import expit
+from sklearn.datasets import load_digits
+
+import jaxmargin
+from jaxmargin import InputError, TrainingWarning, io, tangent
+from jaxmargin.estimators import TVQClassifier
+from jaxmargin.io import fitting
+from jaxmargin.io.preprocess import preprocess_best
+from jaxmargin.tangent import presets
+
+X, Y = load_digits(n_class=3, return_X_y=True)
+
+
+def prepared(x, y, image_shape=None):
+    schema = io.Schema(n_features=x.shape[1], image_shape=image_shape)
+    return io.prepare(io.Dataset(train=io.Rows(x=x, y=y), schema=schema))
+
+
+def overlapping(seed, n=3000):
+    """Two Gaussians, whose log odds are twice the first feature."""
+    rng = np.random.default_rng(seed)
+    y = rng.integers(2, size=n)
+    return rng.normal(size=(n, 2)) + np.outer(2 * y - 1, [1, 0]), y
+
+
+def doubtful(x, y, target_error=0.05, **settings):
+    estimator = TVQClassifier(1, 0, epochs=0, target_error=target_error)
+    return estimator.fit(x, y, **settings)
+
+
+def test_probabilities_and_rejection_hold_on_new_rows():
+    estimator, (x, y) = doubtful(*overlapping(0)), overlapping(1)
+    found, rejected = estimator.predict_proba(x), estimator.rejected(x)
+    wrong = estimator.predict(x) != y
+    assert np.abs(found[:, 1] - expit(2 * x[:, 0])).mean() < 0.02
+    assert 1 - found.max(1).mean() == pytest.approx(wrong.mean(), abs=0.025)
+    assert wrong.mean() > 0.13
+    assert wrong[~rejected].mean() == pytest.approx(0.05, abs=0.025)
+    assert rejected.mean() < 0.6
+
+
+def test_a_target_out_of_reach_rejects_everything_and_says_so(rng):
+    x, y = np.repeat(np.eye(2), 1500, axis=0), rng.integers(2, size=3000)
+    with pytest.warns(TrainingWarning, match="every row is rejected"):
+        assert doubtful(x, y).rejected(x).all()
+
+
+def test_classes_of_one_row_or_no_weight_keep_their_columns():
+    x, y = overlapping(0)
+    y[0], y[1:9] = 2, 3
+    estimator = doubtful(x, y, None, sample_weight=y != 3)
+    found = estimator.predict_proba(x)
+    assert found.shape == (3000, 4)
+    assert not found[:, 3].any()
+    np.testing.assert_allclose(found.sum(1), 1, atol=1e-6)
+    np.testing.assert_array_equal(found.argmax(1), estimator.predict(x))
+
+
+@pytest.mark.parametrize("rows_to_spare", [40_000, 100])
+def test_calibration_never_sees_a_row_that_its_model_trained_on(
+    rows_to_spare, monkeypatch
+):
+    weights, judged = [], []
+    init, score = fitting.tvq.init, fitting._score
+
+    def note_rows(key, data, *settings):
+        weights.append(np.asarray(data.weight))
+        return init(key, data, *settings)
+
+    monkeypatch.setattr(fitting, "_ROWS_TO_SPARE_THEM", rows_to_spare)
+    monkeypatch.setattr(fitting, "_SPARE_ROWS", 1000)
+    monkeypatch.setattr(fitting.tvq, "init", note_rows)
+    monkeypatch.setattr(fitting, "_score", lambda *a: judged.extend(a[2]) or score(*a))
+    doubtful(*overlapping(0))
+    assert np.sum(judged) >= 1000
+    for weight, held in zip(weights, judged, strict=False):
+        np.testing.assert_array_equal(weight == 0, held)
+    assert weights[-1].all() == (rows_to_spare > 3000)
+
+
+def test_the_accurate_preset_takes_the_size_that_does_best_on_held_out_rows(
+    monkeypatch, rng
+):
+    def sizes(data, config, *given):
+        replace = dataclasses.replace
+        return [replace(config, models_per_class=q, n_tangents=0) for q in (2, 1)]
+
+    x, y = overlapping(0)
+    config, _ = tangent.configure(jaxmargin.make_batch(X, Y), preset="accurate")
+    tried = presets.sizes_to_try(jaxmargin.make_batch(X, Y), config, None, 3)
+    assert len({c.models_per_class for c in tried}) == len(tried) > 1
+
+    monkeypatch.setattr(presets, "sizes_to_try", sizes)
+    x[:, 0] = (x[:, 0] + 2 * y - 1) * (flip := rng.choice([-1, 1], 3000))
+    x[:, 1] += 3 * flip  # XOR, which one prototype a class cannot do.
+    estimator = TVQClassifier(epochs=0, preset="accurate").fit(x, y)
+    assert len(estimator.classifier_.model.labels) == 4
+    assert estimator.score(x, y) > 0.9
+
+
+def test_preprocessing_is_picked_by_what_tells_the_classes_apart(rng):
+    y, pixels = rng.integers(2, size=200), np.indices((20, 20))
+    checks = (pixels.sum(0) + y[:, None, None]) % 2 + rng.normal(size=(200, 20, 20))
+    found = preprocess_best(prepared(checks.reshape(200, -1), y, (20, 20)), rng)
+    assert (found.preprocessing.size, found.preprocessing.blur) == ((20, 20), 0)
+
+    down, across = pixels[:, None] - rng.uniform(4, 15, (2, 200, 1, 1))
+    tall = 1 + y[:, None, None] / 2
+    spots = np.exp(-((down / tall) ** 2) - across**2)
+    found = preprocess_best(prepared(spots.reshape(200, -1), y, (20, 20)), rng)
+    assert found.preprocessing.align == "deskew"
+
+
+def test_a_radius_goes_back_through_linear_preprocessing_only(rng):
+    data = io.preprocess(prepared(200 - 9 * X, Y, (8, 8)), (4, 4), blur=0.5)
+    x = np.asarray(data.train.x)
+    assert np.abs(x[:, 0]).mean() < x.std()  # The white background has become 0.
+    means = np.stack([x[c == Y].mean(0, keepdims=True) for c in (0, 1)])
+    classifier = data.classifier(
+        tangent.TangentModel(vectors=means, labels=np.arange(2))
+    )
+    rows = 200 - 9 * X[:64]
+
+    def lead(rows):  # Linear in the user's pixels, and 0 on the boundary.
+        seen = data.preprocessing.apply(data.scaling.apply(rows))
+        return (np.asarray(seen) - means.mean((0, 1))) @ (means[1, 0] - means[0, 0])
+
+    slope = (lead(rows[0] + 100 * np.eye(64)) - lead(rows)[0]) / 100
+    exact, found = (
+        np.abs(lead(rows)) / np.linalg.norm(slope),
+        classifier.certified_radius(rows),
+    )
+    assert ((exact / 4 < found) & (found < exact)).all()
+    deskewed = dataclasses.replace(data.preprocessing, align="deskew")
+    classifier = dataclasses.replace(classifier, preprocessing=deskewed)
+    assert np.isnan(classifier.certified_radius(rows)).all()
+
+
+def test_the_robust_preset_from_training_to_explanation(command):
+    wide = np.pad(X.reshape(-1, 8, 8), ((0, 0), (2, 2), (2, 2)))  # Over 128 pixels.
+    np.savez(
+        "d.npz", x_train=wide[:409], y_train=Y[:409], x_test=wide[409:], y_test=Y[409:]
+    )
+    flags = "--models_per_class=1 --n_tangents=2 --epochs=20 --target_error=0.01"
+    status, out, _ = command(
+        "tvq",
+        "--data=d.npz",
+        "--preset=robust",
+        "--radius=14",
+        "--out=run",
+        *flags.split(),
+    )
+    assert status == 0
+    predict = "predict --model=run --data=d.npz --explain=why --min_confidence=0.999"
+    assert command(*predict.split(), "--out=labels.csv")[0] == 0
+    found, written = (
+        json.loads(Path("run/metrics.json").read_bytes()),
+        pd.read_csv("labels.csv"),
+    )
+    certified = np.mean((written.label == Y[409:]) & (written.certified_radius >= 14))
+    assert found["certified_accuracy"] == certified > 0.6
+    assert f"{certified:.2%}" in out
+    assert written.rejected.equals(written.confidence < 0.999)
+    assert Path("run/certified.png").exists() and Path("why/explanations.png").exists()
+
+    classifier, why = (
+        jaxmargin.load("run/model.npz"),
+        dict(np.load("why/explanations.npz")),
+    )
+    x = classifier.scaling.apply(wide[409:].reshape(128, -1), float)
+    vectors = np.asarray(classifier.model.vectors)[why["models"]]
+    tangents, centroids = vectors[:, :, 1:], vectors[:, :, 0]
+    nearest = centroids + np.einsum(
+        "nmd,nmkd,nmke->nme", x[:, None] - centroids, tangents, tangents
+    )
+    expected = classifier.scaling.undo(nearest).reshape(128, 2, 12, 12)
+    np.testing.assert_allclose(why["reconstructions"], expected, atol=1e-3)
+    np.testing.assert_allclose(why["input"], wide[409:], atol=1e-3)
+    assert (why["labels"] == written.label.to_numpy()[:, None]).mean(0).tolist() == [
+        1,
+        0,
+    ]
+    assert (np.diff(why["distances"]) > 0).all()
+
+
+def test_the_accurate_preset_on_images_survives_a_file(tmp_path):
+    estimator = TVQClassifier(1, 2, epochs=3, image_shape=(8, 8), preset="accurate")
+    estimator.set_params(calibrate=False).fit(X[:409], Y[:409])
+    jaxmargin.save(tmp_path / "model.npz", estimator.classifier_)
+    loaded = jaxmargin.load(tmp_path / "model.npz")
+    assert estimator.score(X[409:], Y[409:]) > 0.95
+    np.testing.assert_array_equal(loaded.predict(X[409:]), estimator.predict(X[409:]))
+    with pytest.raises(InputError, match="row 0, column 63"):
+        loaded.predict(np.where(np.arange(64) == 63, np.nan, X[409:]))
+    with pytest.raises(InputError, match="no probabilities"):
+        loaded.predict_proba(X[409:])
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("--radius=-1", "radius must"),
+        ("--preset=robust --radius=1 --theta=0.2", "one or the other"),
+        ("--target_error=5", "from 0 to 1"),
+        ("--target_error=0.1 --nocalibrate", "needs calibration"),
+        ("--warps=1 --scaling=per_feature", "warps need images"),
+        ("--loss=hinge", "loss must be"),
+    ],
+)
+def test_a_mistaken_flag_is_named(flags, cause, refused):
+    assert cause in refused("tvq", *flags.split())

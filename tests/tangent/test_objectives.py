@@ -1,0 +1,88 @@
+import jax
+import numpy as np
+import pytest
+from scipy.optimize import minimize_scalar
+from scipy.special import expit, softmax
+
+import jaxmargin
+from jaxmargin import tangent
+from jaxmargin.tangent import calibration, objectives
+
+THETA, UNIT = 0.3, 2.0
+
+
+def margins(vectors, labels, x, y, margin):
+    """The definition, in float64, for tangents that need not be orthonormal."""
+    planes = np.linalg.qr(vectors[:, 1:].mT)[0]
+    delta = x[:, None] - vectors[:, 0]
+    r = delta - np.einsum("nmd,mde->nme", delta, planes @ planes.mT)
+    z, own, rows = np.sum(r * r, axis=2), labels == y[:, None], np.arange(len(x))
+    p, n = (np.where(mask, z, np.inf).argmin(1) for mask in (own, ~own))
+    f, g = z[rows, n] - z[rows, p], np.linalg.norm(r[rows, n] - r[rows, p], axis=1)
+    if margin == "relative":
+        return f / (z[rows, n] + z[rows, p])
+    return np.tanh(f / (g + np.sqrt(g * g + 0.3 * np.abs(f))) / UNIT)
+
+
+@pytest.mark.parametrize(
+    ("loss", "margin", "gain"),
+    [
+        ("theta", "relative", lambda mu: np.minimum(mu - THETA, 0)),
+        ("sigmoid", "relative", lambda mu: expit(mu / THETA)),
+        ("theta", "radius", lambda mu: np.minimum(mu - THETA, 0)),
+    ],
+)
+def test_gradients_agree_with_finite_differences(loss, margin, gain, rng):
+    labels, x = np.arange(27) % 3, rng.normal(size=(70, 6))
+    vectors = rng.normal(size=(27, 3, 6))
+    vectors[:, 1:] = np.linalg.qr(vectors[:, 1:].mT)[0].mT
+    y, weight = rng.integers(3, size=70), rng.integers(3, size=70)
+    gradient, mu = jax.jit(objectives.gradient, static_argnums=(2, 3))(
+        tangent.TangentModel(vectors=vectors, labels=labels),
+        jaxmargin.make_batch(x, y, weight),
+        *(loss, margin, THETA, UNIT),
+    )
+    np.testing.assert_allclose(mu, margins(vectors, labels, x, y, margin), atol=1e-4)
+    for way in rng.normal(size=(5, *vectors.shape)):
+        ahead, back = (
+            weight @ gain(margins(vectors + step * way, labels, x, y, margin))
+            for step in (1e-7, -1e-7)
+        )
+        slope = np.sum(np.asarray(gradient) * way)
+        assert slope == pytest.approx((ahead - back) / 2e-7, rel=1e-3)
+
+
+@pytest.mark.parametrize("floor", [0, 1.5])
+def test_calibration_recovers_the_law_of_the_labels(floor, rng):
+    z = rng.exponential(size=(4000, 1)) * (1 + rng.exponential(size=(4000, 4)))
+    least, rows = z.min(1, keepdims=True), np.arange(4000)
+    gaps = (z - least) / (z + least + floor * least.mean())
+    y, weight = (rng.gumbel(size=z.shape) - 12 * gaps).argmax(1), rng.random(4000)
+    best = minimize_scalar(
+        lambda s: -weight @ np.log(softmax(-s * gaps, axis=1)[rows, y]), bounds=(1, 100)
+    )
+    assert best.x == pytest.approx(12, rel=0.1)
+    found = np.array(calibration.calibrate(z, y, weight))
+    np.testing.assert_allclose(found, [best.x, floor * least.mean()], rtol=0.02)
+
+
+def test_rows_without_an_error_do_not_promise_certainty():
+    z = np.tile([1, 3, np.inf], (8, 1))
+    fitted = calibration.calibrate(z, np.zeros(8, int), np.ones(8))
+    found = calibration.probabilities(z, *fitted)
+    np.testing.assert_allclose(found[0], [0.9, 0.1, 0], atol=1e-4)
+
+
+@pytest.mark.parametrize("sharpness", [1e-3, 1e5])
+def test_the_likeliest_class_is_the_predicted_one_even_on_a_boundary(sharpness, rng):
+    centroids = rng.normal(size=(3, 1, 9)).astype(np.float32)
+    model = tangent.TangentModel(
+        vectors=centroids, labels=np.array([2, 0, -1]), sharpness=np.float32(sharpness)
+    )
+    across, x = centroids[0, 0] - centroids[1, 0], rng.normal(size=(512, 9))
+    x += centroids[:2, 0].mean(0) - np.outer(x @ across, across) / (across @ across)
+    found, labels = np.asarray(model.probabilities(x)), np.asarray(model.predict(x))
+    assert set(labels) == {0, 2}
+    np.testing.assert_array_equal(found.argmax(1), labels)
+    np.testing.assert_allclose(found.sum(1), 1, atol=1e-6)
+    assert not found[:, 1].any()
