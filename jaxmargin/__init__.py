@@ -1,6 +1,16 @@
 """Margin-based learners as pure JAX functions."""
 
-from jaxmargin import gha, margins, qp, reweighting, tangent, trees, visual_search
+from jaxmargin import (
+    gha,
+    margins,
+    parallel,
+    qp,
+    reweighting,
+    sweep,
+    tangent,
+    trees,
+    visual_search,
+)
 from jaxmargin.errors import DivergedError, InputError, TrainingWarning
 from jaxmargin.io.classifier import Classifier
 from jaxmargin.io.model_files import load, save
@@ -20,10 +30,12 @@ __all__ = [
     "load",
     "make_batch",
     "margins",
+    "parallel",
     "qp",
     "reweighting",
     "run",
     "save",
+    "sweep",
     "tangent",
     "trees",
     "visual_search",

@@ -9,6 +9,7 @@ A learner is two pure functions:
 is a dataclass pytree with a `key`. `info` is a pytree of weighted means over the batch.
 """
 
+import contextlib
 import dataclasses
 import functools
 from collections.abc import Callable
@@ -42,6 +43,21 @@ class Batch:
     y: Array
     weight: Array
     index: Array
+
+    @property
+    def n_rows(self) -> int:
+        """How many rows there are."""
+        return len(self.weight)
+
+    # Rows that `parallel.shard` has spread over devices do these two in their own way.
+
+    def _take(self, rows: Array) -> "Batch":
+        batch = jax.tree.map(lambda a: jnp.take(a, rows, axis=0, mode="clip"), self)
+        weight = jnp.where(rows < self.n_rows, batch.weight, 0)
+        return dataclasses.replace(batch, weight=weight)
+
+    def _context(self) -> contextlib.AbstractContextManager[Any]:
+        return contextlib.nullcontext()
 
 
 def make_batch(
@@ -83,9 +99,7 @@ def shuffled_grid(key: Array, n_batches: int, batch_size: int) -> Array:
 
 def take(data: Batch, rows: Array) -> Batch:
     """The given rows of `data`; those past its end come back as padding."""
-    batch = jax.tree.map(lambda a: jnp.take(a, rows, axis=0, mode="clip"), data)
-    weight = jnp.where(rows < len(data.weight), batch.weight, 0)
-    return dataclasses.replace(batch, weight=weight)
+    return data._take(rows)
 
 
 @functools.partial(jax.jit, static_argnames=("step", "config", "epochs"))
@@ -99,13 +113,14 @@ def run(
 ) -> tuple[State, Info]:
     """Calls `step` on shuffled batches, so that each epoch visits every row once.
 
-    The shuffles come from `state.key`, so two runs of 5 epochs equal one of 10.
+    The shuffles come from `state.key`, so two runs of 5 epochs equal one of 10. On
+    `data` from `parallel.shard`, the devices share the work of each batch.
 
     Returns:
       The last state, and the history: `step`'s info with a leading axis of epochs,
       each entry the weighted mean over that epoch's batches.
     """
-    n_batches = steps_per_epoch(len(data.weight), config.batch_size)
+    n_batches = steps_per_epoch(data.n_rows, config.batch_size)
 
     def visit(state: State, rows: Array) -> tuple[State, Info]:
         batch = take(data, rows)
@@ -120,4 +135,5 @@ def run(
         state, sums = lax.scan(visit, dataclasses.replace(state, key=key), grid)
         return state, jax.tree.map(lambda s: divide(s.sum(0), data.weight.sum()), sums)
 
-    return lax.scan(epoch, state, length=epochs)
+    with data._context():
+        return lax.scan(epoch, state, length=epochs)

@@ -1,0 +1,297 @@
+"""Checkpoints: the state of a run by field name, with what the run was made from.
+
+A checkpoint is an .npz. Its `header` is JSON, with `format`, `version` and `inputs`.
+Every other array is a leaf of the state, named by its path: `state.model.vectors`.
+"""
+
+import collections
+import dataclasses
+import functools
+import hashlib
+import json
+import os
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+
+from jaxmargin.errors import InputError, check_number
+from jaxmargin.io.arrays import copy_rows, read_archive
+from jaxmargin.io.dataset import blocks
+from jaxmargin.io.files import write_atomically
+
+T = TypeVar("T")
+
+FORMAT = "jaxmargin checkpoint"
+FORMAT_VERSION = 1
+
+_MOST_DIFFERENCES = 3
+
+
+class Checkpoint:
+    """A file that holds the last state of a run, whole or not at all.
+
+    Used in a `with` block, it also writes the latest state on Ctrl-C. Of several
+    processes, all read it and the first writes it.
+
+    Args:
+      path: The file.
+      seconds: The least time between two writes.
+      inputs: What the run is made from, besides the inputs that `restore` is given.
+      resume: If False, a file that is already there is not read.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        seconds: float = 30.0,
+        inputs: Mapping[str, Any] | None = None,
+        resume: bool = True,
+    ) -> None:
+        self.path = Path(path).expanduser()
+        self._seconds = check_number("the seconds between checkpoints", seconds)
+        self._defaults: set[str] = set()
+        self._inputs = describe(inputs or {}, self._defaults)
+        self._resume = resume
+        self._written = time.monotonic()
+        self._unwritten: Any = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if kind is KeyboardInterrupt and self._unwritten is not None:
+            self._write(self._unwritten)
+
+    def restore(self, state: T, /, **inputs: Any) -> T:
+        """The saved state, or `state` itself if there is none.
+
+        Args:
+          state: Any pytree, such as `init` returns. It gives the names and shapes.
+          **inputs: Data and settings, which must equal those of the saved run.
+
+        Raises:
+          InputError: The file is damaged, or is of a run with other inputs.
+        """
+        self._inputs |= describe(inputs, self._defaults)
+        found = self._resume and self.path.exists()
+        _check_processes_agree(self._inputs, found)
+        if not found:
+            return state
+        arrays = self._read()
+        leaves = [self._leaf(arrays, *named) for named in name_leaves(state).items()]
+        return jax.tree.unflatten(jax.tree.structure(state), leaves)
+
+    def save(self, state: Any) -> None:
+        """Writes `state`, unless the last write was less than `seconds` ago."""
+        if jax.process_index() == 0:
+            self._unwritten = jax.tree.map(lambda leaf: leaf, state)
+            if time.monotonic() - self._written >= self._seconds:
+                self._write(self._unwritten)
+
+    def _write(self, state: Any) -> None:
+        header = {"format": FORMAT, "version": FORMAT_VERSION, "inputs": self._inputs}
+        arrays: dict[str, Any] = jax.tree.map(_to_host, name_leaves(state))
+        try:
+            with write_atomically(self.path) as file:
+                np.savez(file, allow_pickle=False, header=json.dumps(header), **arrays)
+        except OSError as error:
+            kept = "; the one before it is whole" * self.path.exists()
+            raise OSError(
+                f"cannot write the checkpoint {self.path}: {error.strerror}{kept}"
+            ) from error
+        self._written, self._unwritten = time.monotonic(), None
+
+    def _read(self) -> dict[str, np.ndarray]:
+        arrays = read_archive(self.path, "a checkpoint")
+        try:
+            header = json.loads(str(arrays["header"]))
+            if header["format"] != FORMAT:
+                raise KeyError("format")
+            version = int(header["version"])
+            saved = dict(header["inputs"]) if version <= FORMAT_VERSION else {}
+        except (KeyError, TypeError, ValueError, RecursionError) as error:
+            raise InputError(
+                f"{self.path} is not a checkpoint: it has no valid header"
+            ) from error
+        if version > FORMAT_VERSION:
+            raise InputError(
+                f"{self.path} has format version {version}, and this release reads up "
+                f"to {FORMAT_VERSION}; upgrade jaxmargin"
+            )
+        if differences := _differences(saved, self._inputs, self._defaults):
+            raise InputError(
+                f"{self.path} is from another run: "
+                + "; ".join(differences[:_MOST_DIFFERENCES])
+            )
+        return arrays
+
+    def _leaf(self, arrays: dict[str, np.ndarray], name: str, like: Any) -> Any:
+        if name not in arrays:
+            raise InputError(f"{self.path} is from another run: it has no {name}")
+        saved, wanted = arrays[name], _to_host(like)
+        text = saved.dtype.kind == wanted.dtype.kind == "U"
+        if saved.shape != wanted.shape or not (text or saved.dtype == wanted.dtype):
+            raise InputError(
+                f"{self.path} is from another run: {name} was {_kind(saved)} and is "
+                f"now {_kind(wanted)}"
+            )
+        if _is_key(like):
+            impl = jax.random.key_impl(like)
+            return jax.random.wrap_key_data(jax.numpy.asarray(saved), impl=impl)
+        if isinstance(like, jax.Array):
+            return jax.numpy.asarray(saved)
+        return saved if isinstance(like, np.ndarray) else type(like)(saved.item())
+
+
+def name_leaves(tree: Any) -> dict[str, Any]:
+    """A pytree's leaves in order, each under a name made of the fields above it.
+
+    How optax nests and orders its states is left out. Adam's first moment is
+    `opt_state.mu` in any chain or wrapper, and a second `count` is `opt_state.count#2`.
+    """
+    named = {}
+    seen: collections.Counter[str] = collections.Counter()
+
+    def visit(node: Any, name: str, outside: str | None) -> None:
+        children, structure = jax.tree.flatten_with_path(node, lambda n: n is not node)
+        if jax.tree_util.treedef_is_leaf(structure) and children:
+            seen[name] += 1
+            named[name if seen[name] == 1 else f"{name}#{seen[name]}"] = node
+            return
+        if _is_optax(node):
+            outside = name if outside is None else outside
+            name = outside
+        for path, child in children:
+            if isinstance(node, tuple | list) and _is_chain(node):
+                visit(child, name, outside)
+            else:
+                field = jax.tree_util.keystr(path, simple=True)
+                visit(child, f"{name}.{field}", outside)
+
+    visit(tree, "state", None)
+    return named
+
+
+def describe(inputs: Mapping[str, Any], defaults: set[str]) -> dict[str, Any]:
+    """Flattens data and settings into names and JSON values. An array is a digest.
+
+    The names of dataclass fields that are at their defaults are added to `defaults`.
+    """
+    found: dict[str, Any] = {}
+
+    def visit(name: str, value: Any) -> None:
+        if isinstance(value, functools.partial):
+            value = {"function": value.func, "arguments": value.args, **value.keywords}
+        elif dataclasses.is_dataclass(value) and not isinstance(value, type):
+            fields = dataclasses.fields(value)
+            value = {field.name: getattr(value, field.name) for field in fields}
+            defaults.update(
+                f"{name}.{field.name}"
+                for field in fields
+                if isinstance(value[field.name], int | float | str)
+                and value[field.name] == field.default
+            )
+        elif isinstance(value, tuple | list):
+            value = dict(enumerate(value))
+        elif hasattr(value, "__dict__") and not (callable(value) or _is_array(value)):
+            value = vars(value)
+        if isinstance(value, Mapping):
+            for field, inner in value.items():
+                visit(f"{name}.{field}", inner)
+        else:
+            found[name] = _describe_leaf(value)
+
+    for name, value in inputs.items():
+        visit(name, value)
+    return found
+
+
+def _describe_leaf(value: Any) -> Any:
+    if _is_array(value):
+        array = _to_host(value)
+        if array.ndim:
+            return {"array": _kind(array), "sha256": _digest(array)}
+        value = array.item()
+    if isinstance(value, float) and value != value:
+        return "nan"
+    if value is None or isinstance(value, int | float | str):
+        return value
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return getattr(value, "__name__", type(value).__name__)
+
+
+def _digest(array: np.ndarray) -> str:
+    """Reads by blocks, so that a mapped file stays out of memory."""
+    digest = hashlib.sha256()
+    if array.size:
+        rows = array.reshape(len(array), -1)
+        for block in blocks(rows):
+            values = copy_rows(rows, block)
+            values = values.astype(str) if values.dtype == object else values
+            digest.update(values.tobytes())
+    return digest.hexdigest()
+
+
+def _differences(
+    saved: dict[str, Any], now: dict[str, Any], defaults: set[str]
+) -> list[str]:
+    """A field that an earlier release lacked is no difference while at its default."""
+    found = []
+    for name in now | saved:
+        old, new = saved.get(name), now.get(name)
+        if old == new or (name not in saved and name in defaults):
+            continue
+        old, new = (
+            v.get("array") if isinstance(v, dict) else "unset" if v is None else v
+            for v in (old, new)
+        )
+        change = "has other values" if old == new else f"was {old} and is now {new}"
+        found.append(f"{name} {change}")
+    return found
+
+
+def _check_processes_agree(inputs: dict[str, Any], found: bool) -> None:
+    if jax.process_count() == 1:
+        return
+    digest = hashlib.sha256(json.dumps(inputs, sort_keys=True).encode()).digest()
+    everyone = multihost_utils.process_allgather(np.array([found, *digest], np.uint8))
+    if np.ptp(everyone[:, 1:], axis=0).any():
+        raise InputError("the processes were given different data or settings")
+    if np.ptp(everyone[:, 0]):
+        raise InputError("only some of the processes can see the checkpoint")
+
+
+def _is_optax(node: Any) -> bool:
+    return type(node).__module__.partition(".")[0] == "optax"
+
+
+def _is_chain(node: tuple[Any, ...] | list[Any]) -> bool:
+    """Whether this is a plain tuple of optax states, as `optax.chain` makes."""
+    return type(node) in (tuple, list) and all(
+        _is_optax(item) or _is_chain(item) for item in node
+    )
+
+
+def _is_array(value: Any) -> bool:
+    return isinstance(value, np.ndarray | np.generic | jax.Array)
+
+
+def _is_key(leaf: Any) -> bool:
+    return isinstance(leaf, jax.Array) and jax.dtypes.issubdtype(
+        leaf.dtype, jax.dtypes.prng_key
+    )
+
+
+def _to_host(leaf: Any) -> np.ndarray:
+    return np.asarray(jax.random.key_data(leaf) if _is_key(leaf) else leaf)
+
+
+def _kind(array: np.ndarray) -> str:
+    return f"{array.dtype}[{', '.join(map(str, array.shape))}]"

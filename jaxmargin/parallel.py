@@ -1,0 +1,183 @@
+"""Data-parallel training, on JAX's meshes and `jax.distributed`.
+
+`shard` spreads the rows of a data set over devices, and `jaxmargin.run` takes the
+result in place of a `Batch`. It draws the same batches as on one device. Each device
+works on a part of each batch, and XLA adds up the parts, so a learner's `step` needs no
+change.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.sharding import AxisType, Mesh, NamedSharding
+from jax.sharding import PartitionSpec as P
+
+from jaxmargin._containers import container, static
+from jaxmargin.errors import InputError, check_count
+from jaxmargin.training import Batch
+
+__all__ = ["connect", "make_mesh", "shard"]
+
+AXIS = "devices"
+
+
+def connect(
+    coordinator: str, processes: int, process_id: int, *, timeout: int = 60
+) -> None:
+    """Joins this process to the others. Call it before any other use of JAX.
+
+    Nothing is detected from the environment. Process 0 listens at `coordinator` alone.
+
+    Args:
+      coordinator: HOST:PORT, an address of the machine that runs process 0.
+      processes: How many there are.
+      process_id: This one's number, from 0.
+      timeout: A process that is silent for this many seconds counts as dead, and the
+        others then exit. They have five times as long to start.
+    """
+    host, _, port = coordinator.rpartition(":")
+    if not (host and port.isdecimal() and 0 < int(port) < 2**16):
+        raise InputError(f"coordinator looks like 10.0.0.1:29500; got '{coordinator}'")
+    if check_count("process_id", process_id, 0) >= check_count("processes", processes):
+        raise InputError(
+            f"process_id must be from 0 to {processes - 1}; got {process_id}"
+        )
+    timeout = check_count("timeout", timeout)
+    # That service swallows SIGTERM, by which a scheduler stops a job.
+    jax.config.update("jax_enable_preemption_service", False)
+    jax.distributed.initialize(
+        coordinator_address=coordinator,
+        coordinator_bind_address=coordinator,
+        num_processes=int(processes),
+        process_id=int(process_id),
+        cluster_detection_method="deactivate",
+        initialization_timeout=5 * timeout,
+        heartbeat_timeout_seconds=timeout,
+        shutdown_timeout_seconds=5 * timeout,
+    )
+
+
+def make_mesh(devices: int | None = None) -> Mesh:
+    """A mesh of the first `devices` devices of every process; by default, of all."""
+    chosen = []
+    for process in range(jax.process_count()):
+        own = jax.local_devices(process)
+        if devices is not None and check_count("devices", devices) > len(own):
+            raise InputError(
+                f"devices is {devices}, but JAX sees {len(own)} {own[0].platform} "
+                f"device{'s' * (len(own) != 1)}"
+            )
+        chosen += own[:devices]
+    return Mesh(np.array(chosen), (AXIS,), axis_types=(AxisType.Auto,))
+
+
+@container
+class Shards(Batch):
+    """A data set whose rows lie on the devices of `mesh`, an equal number on each.
+
+    The last `padding` rows are there only to make those numbers equal.
+    """
+
+    mesh: Any = static(None)
+    padding: int = static(0)
+
+    @property
+    def n_rows(self) -> int:
+        """How many rows there were before they were spread."""
+        return len(self.weight) - self.padding
+
+    def _take(self, rows: Array) -> Batch:
+        """Each device offers the rows that it holds, and gets its part of the batch."""
+        rows = jnp.pad(rows, (0, -len(rows) % self.mesh.size), constant_values=2**30)
+
+        @functools.partial(
+            jax.shard_map, mesh=self.mesh, in_specs=(P(AXIS), P()), out_specs=P(AXIS)
+        )
+        def exchange(own: Batch, rows: Array) -> Batch:
+            size = len(own.weight)
+            place = jnp.minimum(rows, self.n_rows - 1) - size * lax.axis_index(AXIS)
+            # Only a row's owner adds anything but 0 to the sum.
+            place = jnp.where(place < 0, size, place)
+            offered = jax.tree.map(
+                lambda a: jnp.take(a, place, 0, mode="fill", fill_value=0), own
+            )
+            weight = jnp.where(rows < self.n_rows, offered.weight, 0)
+            offered = dataclasses.replace(offered, weight=weight)
+            summed = lax.psum_scatter(offered, AXIS, tiled=True)
+            return jax.tree.map(lambda a, b: a.astype(b.dtype), summed, own)
+
+        return exchange(
+            Batch(x=self.x, y=self.y, weight=self.weight, index=self.index), rows
+        )
+
+    def _context(self) -> Any:
+        return jax.sharding.use_abstract_mesh(self.mesh.abstract_mesh)
+
+
+def shard(data: Batch, mesh: Mesh) -> Batch:
+    """Spreads rows over a mesh, for `jaxmargin.run`. Their number need not divide.
+
+    The fields of `data` may be NumPy arrays or memory maps. A process reads only the
+    rows that go to its own devices.
+
+    >>> import jaxmargin
+    >>> shard(jaxmargin.make_batch(np.eye(5)), make_mesh()).n_rows
+    5
+    """
+    return shard_from(
+        lambda rows: jax.tree.map(lambda a: np.asarray(a)[rows], data),
+        data.n_rows,
+        mesh,
+    )
+
+
+def shard_from(read: Callable[[slice], Batch], n_rows: int, mesh: Mesh) -> Batch:
+    """`shard`, for rows that `read` fetches a device's share at a time."""
+    size = -(-n_rows // mesh.size)
+
+    def part(number: int) -> Batch:
+        start = min(number * size, n_rows - 1)
+        own = read(slice(start, min(start + size, n_rows)))
+        real = number * size + np.arange(size) < n_rows
+        if real.all():
+            return own
+        own = jax.tree.map(lambda a: np.resize(a, (size, *a.shape[1:])), own)
+        return dataclasses.replace(own, weight=own.weight * real)
+
+    whole = assemble(part, mesh)
+    if mesh.size == 1:
+        return whole
+    return Shards(**vars(whole), mesh=mesh, padding=size * mesh.size - n_rows)
+
+
+def assemble(part: Callable[[int], Any], mesh: Mesh) -> Any:
+    """Joins pytrees along their first axis, with `part(i)` on the mesh's i-th device.
+
+    `part` is called only for this process's devices.
+    """
+    if mesh.size == 1:
+        return jax.device_put(part(0), _unless_default(mesh.devices.item()))
+    parts = [
+        jax.device_put(part(number), device)
+        for number, device in enumerate(mesh.devices.flat)
+        if device.process_index == jax.process_index()
+    ]
+
+    def join(*arrays: Array) -> Array:
+        size, *rest = arrays[0].shape
+        return jax.make_array_from_single_device_arrays(
+            (size * mesh.size, *rest), NamedSharding(mesh, P(AXIS)), list(arrays)
+        )
+
+    return jax.tree.map(join, *parts)
+
+
+def _unless_default(device: Any) -> Any:
+    """An array that is pinned to a device, even the default, compiles `jit` anew."""
+    return None if device == jax.local_devices()[0] else device

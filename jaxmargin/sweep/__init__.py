@@ -1,0 +1,9 @@
+"""Sweeps of any learner over settings, seeds and folds."""
+
+from jaxmargin.sweep.driver import run
+from jaxmargin.sweep.learners import LEARNERS
+from jaxmargin.sweep.protocol import Learner
+from jaxmargin.sweep.results import Results
+from jaxmargin.sweep.spaces import Range, grid, sample
+
+__all__ = ["LEARNERS", "Learner", "Range", "Results", "grid", "run", "sample"]
