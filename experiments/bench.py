@@ -21,7 +21,7 @@ from jaxmargin.errors import check_choice, check_count
 from jaxmargin.experiments import cli, report
 from jaxmargin.experiments.benchmarks import bounds, digits, gha, qp, trees, tvq
 from jaxmargin.experiments.benchmarks.measure import Figures
-from jaxmargin.experiments.cli import flag
+from jaxmargin.experiments.cli import OutputFlags, flag
 from jaxmargin.io.runs import run_folder
 
 BENCHMARKS: dict[str, Callable[[int], Figures]] = {
@@ -49,13 +49,11 @@ BENCHMARKS: dict[str, Callable[[int], Figures]] = {
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Options:
+class Options(OutputFlags):
     """The script's flags."""
 
     only: Sequence[str] = flag((), f"Some of {', '.join(BENCHMARKS)}; by default all.")
     repeats: int = flag(3, "Seeds for an error rate, and rounds for a warm time.")
-    out: str | None = flag(None, "The folder for results; by default one in runs/.")
-    overwrite: bool = flag(False, "Replace the results that --out already holds.")
 
 
 def run(options: Options) -> Figures:

@@ -8,6 +8,7 @@ import dataclasses
 import io
 import os
 import sys
+import traceback
 import types
 import typing
 import warnings
@@ -16,6 +17,7 @@ from typing import Any, TypeVar
 
 import jax
 from absl import flags
+from tqdm import tqdm
 
 from jaxmargin.errors import InputError, TrainingWarning
 from jaxmargin.io.downloads import cache_folder
@@ -31,10 +33,33 @@ _DEFINERS: dict[Any, Callable[..., Any]] = {
 }
 
 
-def flag(default: T, help: str) -> T:
-    """Declares a field of a script's options."""
-    field: Any = dataclasses.field(default=default, metadata={"help": help})
+def flag(default: T, help: str, *, repeats_run: bool = True) -> T:
+    """Declares a field of a script's options, and whether its flag file has it."""
+    metadata = {"help": help, "repeats_run": repeats_run}
+    field: Any = dataclasses.field(default=default, metadata=metadata)
     return field
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class OutputFlags:
+    """Where a run's results go."""
+
+    out: str | None = flag(
+        None,
+        "The folder for results; by default a new one in runs/.",
+        repeats_run=False,
+    )
+    overwrite: bool = flag(
+        False, "Replace the results that --out already holds.", repeats_run=False
+    )
+
+
+def progress_bar(total: int, unit: str, done: int = 0, shown: bool = True) -> tqdm:
+    """Without a terminal, it redraws seldom, so that a log file stays short."""
+    pause = 0.1 if sys.stderr.isatty() else 10
+    return tqdm(
+        total=total, unit=unit, initial=done, mininterval=pause, disable=not shown
+    )
 
 
 def log(message: str) -> None:
@@ -79,17 +104,24 @@ def main(
         return _fail(str(error), 1)
     except KeyboardInterrupt:
         return _fail("interrupted", 130)
+    except Exception as error:
+        if not jax.distributed.is_initialized():
+            raise
+        if "gloo" not in str(error).lower() and "nccl" not in str(error).lower():
+            traceback.print_exc()
+        return _fail(f"this process cannot go on with the others: {error}", 1)
     return 0
 
 
 def flag_file(options: Any) -> str:
     """Flags that repeat a run. They leave out `--out`, which the run has taken."""
     lines = []
-    for name, value in vars(options).items():
+    for field in dataclasses.fields(options):
+        value = getattr(options, field.name)
         if isinstance(value, list | tuple):
-            value = ",".join(value) or None
-        if value is not None and name not in ("out", "overwrite"):
-            lines.append(f"--{name}={value}\n")
+            value = ",".join(map(str, value)) or None
+        if value is not None and field.metadata["repeats_run"]:
+            lines.append(f"--{field.name}={value}\n")
     return "".join(lines)
 
 
@@ -122,6 +154,10 @@ def _help(doc: str | None, values: flags.FlagValues) -> str:
 
 def _fail(message: str, status: int) -> int:
     log(f"error: {' '.join(message.splitlines())}")
+    if jax.distributed.is_initialized():
+        # A tidy exit would wait for processes that are waiting for this one.
+        sys.stderr.flush()
+        os._exit(status)
     return status
 
 

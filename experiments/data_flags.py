@@ -4,20 +4,22 @@ import dataclasses
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, TypeVar
 
 import numpy as np
 
 from jaxmargin.errors import InputError, check_number
-from jaxmargin.experiments.cli import flag, log
+from jaxmargin.experiments.cli import OutputFlags, flag, log
 from jaxmargin.io import Dataset, Prepared, Schema, load_data, prepare
 from jaxmargin.io.loading import is_named
 from jaxmargin.io.named import NAMED
-from jaxmargin.io.prepare import ClassWeight
+from jaxmargin.io.prepare import ClassWeight, Split
+
+T = TypeVar("T")
 
 DATA_HELP = (
-    f"A named data set ({', '.join(NAMED)}), a folder of IDX files, an .npz, or a CSV "
-    "or whitespace table."
+    f"A named data set ({', '.join(NAMED)}), a folder of IDX files, an .npz, an .npy, "
+    "or a CSV or whitespace table."
 )
 
 
@@ -28,7 +30,8 @@ class TableFlags:
     label: str | None = flag(
         None,
         "A table's label column: a name, or a position from 0 (-1 is the last). "
-        "Training defaults to a column named label, class or target, or the last.",
+        "Training defaults to a column named label, class or target, or the last. For "
+        "an .npy: 0, -1, or another .npy that holds the labels.",
     )
     ignore: Sequence[str] = flag(
         (), "Columns that are not features, with commas between."
@@ -40,7 +43,7 @@ class TableFlags:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class TrainingFlags(TableFlags):
+class TrainingFlags(OutputFlags, TableFlags):
     """What a classifier trains and tests on, and where its results go."""
 
     data: str = flag("digits", DATA_HELP)
@@ -60,21 +63,18 @@ class TrainingFlags(TableFlags):
         "auto", "per_feature, shared, none, or auto (one shared factor for pixels)."
     )
     seed: int = flag(0, "Seeds the splits and the training.")
-    out: str | None = flag(
-        None, "The folder for results; by default a new one in runs/."
-    )
-    overwrite: bool = flag(False, "Replace the results that --out already holds.")
 
-    def with_full_paths(self) -> Self:
-        """The same options, such that they work from any folder."""
 
-        def full(source: str) -> str:
-            return (
-                source if is_named(source) else str(Path(source).expanduser().resolve())
-            )
-
-        test_data = self.test_data and full(self.test_data)
-        return dataclasses.replace(self, data=full(self.data), test_data=test_data)
+def with_full_paths(options: T) -> T:
+    """The same options, such that they work from any folder."""
+    flags: Any = options
+    paths = {
+        name: str(Path(source).expanduser().resolve())
+        for name in ("data", "test_data", "label")
+        if (source := getattr(flags, name)) and not is_named(source)
+        if name != "label" or source.lower().endswith(".npy")
+    }
+    return dataclasses.replace(flags, **paths)
 
 
 def read(
@@ -103,38 +103,65 @@ def training_data(options: TrainingFlags, **settings: Any) -> Prepared:
 
     `settings` go to `prepare`.
     """
-    if not 0 <= options.seed < 2**32:
-        raise InputError(f"seed must be from 0 to {2**32 - 1}; got {options.seed}")
-    class_weight = _class_weight(options.class_weight)
-    dataset = read(options.data, options, options.weight)
-    if options.image_shape is not None:
-        if not re.fullmatch(r"\d+([x,]\d+)+", options.image_shape):
-            raise InputError(
-                f"image_shape looks like 16x16; got '{options.image_shape}'"
-            )
-        shape = tuple(map(int, re.split("[x,]", options.image_shape)))
-        schema = dataclasses.replace(dataset.schema, image_shape=shape)
-        dataset = dataclasses.replace(dataset, schema=schema)
+    dataset = training_dataset(options)
+    data = prepare(dataset, **split_settings(options), **settings)
+    announce(options, dataset, data)
+    return data
+
+
+def training_dataset(options: TrainingFlags) -> Dataset:
+    """The labelled rows that the flags name."""
+    check_number("seed", options.seed, 0, 2**32 - 1)
+    dataset = as_images(
+        read(options.data, options, options.weight), options.image_shape
+    )
     if options.test_data is not None:
         other = read(options.test_data, options, like=dataset.schema)
         dataset = dataclasses.replace(dataset, test=other.test or other.train)
     _check_label_column(dataset)
-    data = prepare(
-        dataset,
-        test_fraction=options.test_fraction,
-        validation_fraction=options.validation_fraction,
-        class_weight=class_weight,
-        scaling=options.scaling,
-        seed=options.seed,
-        **settings,
-    )
+    return dataset
+
+
+def as_images(dataset: Dataset, image_shape: str | None) -> Dataset:
+    """Gives the rows a shape such as "16x16", if there is one."""
+    if image_shape is None:
+        return dataset
+    if not re.fullmatch(r"\d+([x,]\d+)+", image_shape):
+        raise InputError(f"image_shape looks like 16x16; got '{image_shape}'")
+    shape = tuple(map(int, re.split("[x,]", image_shape)))
+    schema = dataclasses.replace(dataset.schema, image_shape=shape)
+    return dataclasses.replace(dataset, schema=schema)
+
+
+def split_settings(options: TrainingFlags) -> dict[str, Any]:
+    """The flags as arguments of `prepare`."""
+    return {
+        "test_fraction": options.test_fraction,
+        "validation_fraction": options.validation_fraction,
+        "class_weight": _class_weight(options.class_weight),
+        "scaling": options.scaling,
+        "seed": options.seed,
+    }
+
+
+def announce(options: TrainingFlags, dataset: Dataset, data: Prepared | Split) -> None:
+    """Says what was read, and how it was split."""
     log(f"Read {options.data}: {_describe(dataset, data)}.")
     if data.scaling.impute:
         log("Missing values get their feature's training mean.")
     if len(data.test_only):
         labels = ", ".join(map(str, data.test_only[:10]))
         log(f"warning: only test rows have the labels {labels}; they count as errors")
-    return data
+
+
+def fingerprint(dataset: Dataset) -> dict[str, Any]:
+    """What a checkpoint knows the data by."""
+    parts = {"the training data": dataset.train, "the test data": dataset.test}
+    return {
+        name: {"x": rows.x, "y": rows.y, "weight": rows.weight}
+        for name, rows in parts.items()
+        if rows is not None
+    }
 
 
 def _class_weight(text: str | None) -> ClassWeight:
@@ -168,7 +195,7 @@ def _check_label_column(dataset: Dataset) -> None:
     raise InputError(f"{dataset.train.source}: {problem}")
 
 
-def _describe(dataset: Dataset, data: Prepared) -> str:
+def _describe(dataset: Dataset, data: Prepared | Split) -> str:
     schema = data.schema
     features = f"{schema.n_features} features"
     if schema.image_shape:
@@ -177,10 +204,8 @@ def _describe(dataset: Dataset, data: Prepared) -> str:
     classes = f"{len(data.classes)} classes ({names})"
     if schema.label_position is not None:
         classes += f" in {_label_column(schema)}"
-    rows = f"{len(data.train.y)} training rows"
-    if data.validation is not None:
-        rows += f", {len(data.validation.y)} validation rows"
-    if data.test is not None:
-        rows += f", {len(data.test.y)} test rows"
-        rows += " (a stratified split)" * (dataset.test is None)
+    names_of = {"train": "training", "validation": "validation", "test": "test"}
+    rows = ", ".join(f"{n} {names_of[part]} rows" for part, n in data.sizes.items())
+    if "test" in data.sizes and dataset.test is None:
+        rows += " (a stratified split)"
     return f"{rows}; {features}; {classes}"

@@ -32,7 +32,11 @@ from jaxmargin.errors import (
 from jaxmargin.experiments import cli, digits_report, report
 from jaxmargin.experiments.benchmarks.measure import timed
 from jaxmargin.experiments.cli import flag, log
-from jaxmargin.experiments.data_flags import TrainingFlags, training_data
+from jaxmargin.experiments.data_flags import (
+    TrainingFlags,
+    training_data,
+    with_full_paths,
+)
 from jaxmargin.experiments.digits_methods import (
     GROUPS,
     Method,
@@ -139,7 +143,7 @@ def run(options: Options) -> dict[str, Any]:
         tables = digits_report.tables(metrics)
         report.write_metrics(scratch, metrics)
         (scratch / "tables.md").write_text(tables, encoding="utf-8")
-        flags = cli.flag_file(options.with_full_paths())
+        flags = cli.flag_file(with_full_paths(options))
         (scratch / "flags.txt").write_text(flags, encoding="utf-8")
         digits_report.draw(scratch, metrics, journal.methods, out / "models")
     drawn = [name for name in digits_report.FIGURES if (out / name).exists()]

@@ -18,20 +18,24 @@ from typing import Any
 
 import jax
 import numpy as np
-from tqdm import tqdm
 
 import jaxmargin
 from jaxmargin import gha
 from jaxmargin._arrays import precision_of
 from jaxmargin.errors import InputError, check_choice, check_number
 from jaxmargin.experiments import cli, report
-from jaxmargin.experiments.cli import flag, log
-from jaxmargin.experiments.data_flags import DATA_HELP, TableFlags
-from jaxmargin.io import Dataset, Rows, load_data
-from jaxmargin.io.arrays import copy_rows
-from jaxmargin.io.loading import is_named
+from jaxmargin.experiments.cli import OutputFlags, flag, log, progress_bar
+from jaxmargin.experiments.data_flags import (
+    DATA_HELP,
+    TableFlags,
+    as_images,
+    fingerprint,
+    with_full_paths,
+)
+from jaxmargin.experiments.jobs import JobFlags, launch
+from jaxmargin.io import Checkpoint, Dataset, Rows, load_data
+from jaxmargin.io.dataset import gather_rows
 from jaxmargin.io.projector import Projector, project_blocks
-from jaxmargin.io.runs import run_folder
 from jaxmargin.io.streaming import Stream, open_stream
 
 FIGURES = ("captured.png", "spectrum.png", "components.png", "projections.png")
@@ -44,7 +48,7 @@ _MOST_POINTS = 5000
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Options(TableFlags):
+class Options(JobFlags, OutputFlags, TableFlags):
     """The script's flags. Those left as None are fitted to the data."""
 
     label: str | None = flag(
@@ -52,7 +56,7 @@ class Options(TableFlags):
         "A table's label column, which only colours a figure. By default a column "
         "named label, class or target, or the only column of text, or none.",
     )
-    data: str = flag("digits", f"{DATA_HELP} An .npy or one IDX file will do too.")
+    data: str = flag("digits", f"{DATA_HELP} One IDX file will do too.")
     test_data: str | None = flag(None, "Test rows, in place of any that --data has.")
     weight: str | None = flag(None, "The column, or .npz array, of sample weights.")
     image_shape: str | None = flag(None, "Draws the axes as images, such as 16x16.")
@@ -66,32 +70,40 @@ class Options(TableFlags):
     batch_size: int | None = flag(None, "By default 32 to 256.")
     learning_rate: float | None = flag(None, "It has no unit; by default 0.25.")
     seed: int = flag(0, "Seeds the start and the shuffles.")
-    out: str | None = flag(None, "The folder for results; by default one in runs/.")
-    overwrite: bool = flag(False, "Replace the results that --out already holds.")
 
 
 def train(
-    key: jax.Array, stream: Stream, config: gha.Config, hyper: gha.Hyper
+    key: jax.Array,
+    stream: Stream,
+    config: gha.Config,
+    hyper: gha.Hyper,
+    checkpoint: Checkpoint,
 ) -> tuple[gha.Result, list[float]]:
     """The training loop. Returns its result, and the share captured in each epoch."""
-    captured = []
-    pause = 0.1 if sys.stderr.isatty() else 10
-    state = gha.init(key, next(stream.chunks(config.batch_size)), config, hyper)
-    for _ in tqdm(range(config.epochs), unit="epoch", mininterval=pause):
-        state, info = stream.epoch(gha.step, state, config, hyper)
-        captured.append(float(info.captured) / (float(info.total) or 1))
-        if not np.isfinite(captured[-1]):
-            break
-    return stream.finish(state, config, hyper), captured
+    state = gha.init(key, stream.start(), config, hyper)
+    start = {"state": state, "done": 0, "captured": np.zeros(config.epochs)}
+    saved: Any = checkpoint.restore(start)
+    state, done, captured = saved["state"], saved["done"], saved["captured"]
+    with progress_bar(
+        config.epochs, "epoch", done, not jax.process_index()
+    ) as progress:
+        while done < config.epochs and np.isfinite(captured).all():
+            state, info = stream.epoch(gha.step, state, config, hyper)
+            captured[done] = float(info.captured) / (float(info.total) or 1)
+            done += 1
+            checkpoint.save({"state": state, "done": done, "captured": captured})
+            progress.update()
+    checkpoint.flush()
+    return stream.finish(state, config, hyper), captured[:done].tolist()
 
 
 def run(options: Options) -> dict[str, Any]:
     """Does the whole job, and returns what it wrote to `metrics.json`."""
     check_choice("preset", options.preset, PRESETS)
     check_number("seed", options.seed, 0, 2**32 - 1)
-    with run_folder(options.out, "gha", FILES, overwrite=options.overwrite) as folders:
-        scratch, out = folders
-        dataset = _read(options)
+    with launch(options, "gha", FILES) as job:
+        scratch, out = job.scratch, job.out
+        dataset = read_rows(options)
         config, hyper = gha.configure(
             dataset.train.x.shape,
             n_components=options.n_components,
@@ -106,11 +118,17 @@ def run(options: Options) -> dict[str, Any]:
         )
         if stream.scaling.impute:
             log("Missing values get their feature's training mean.")
-        with precision_of(stream.dtype):
-            result, captured = train(
-                jax.random.key(options.seed), stream, config, hyper
-            )
+        stream = dataclasses.replace(stream, mesh=job.mesh)
+        with (
+            precision_of(stream.dtype),
+            job.checkpoint(**fingerprint(dataset)) as checkpoint,
+        ):
+            key = jax.random.key(options.seed)
+            result, captured = train(key, stream, config, hyper, checkpoint)
         seconds = time.perf_counter() - began
+        job.disband()
+        if not job.leads:
+            return {}
         projector = stream.projector(result.model)
         if not projector.model.total_variance:
             raise InputError(f"{dataset.train.source}: every feature is constant")
@@ -138,26 +156,20 @@ def run(options: Options) -> dict[str, Any]:
         }
         jaxmargin.save(scratch / "model.npz", projector)
         report.write_metrics(scratch, metrics)
-        flags = cli.flag_file(_with_full_paths(options))
+        flags = cli.flag_file(with_full_paths(options))
         (scratch / "flags.txt").write_text(flags, encoding="utf-8")
         _draw(scratch, projector, dataset.train, captured)
     _print(metrics, out)
     return metrics
 
 
-def _read(options: Options) -> Dataset:
+def read_rows(options: Any) -> Dataset:
+    """The rows that the flags name, which need no labels."""
     table: dict[str, Any] = {
         name: getattr(options, name) for name in vars(TableFlags())
     }
     dataset = load_data(options.data, weight=options.weight, labelled=False, **table)
-    schema = dataset.schema
-    if options.image_shape is not None:
-        sides = options.image_shape.replace(",", "x").split("x")
-        if not all(side.isdecimal() for side in sides):
-            raise InputError(
-                f"image_shape looks like 16x16; got '{options.image_shape}'"
-            )
-        schema = dataclasses.replace(schema, image_shape=tuple(map(int, sides)))
+    schema = as_images(dataset, options.image_shape).schema
     test = dataset.test
     if options.test_data is not None:
         other = load_data(options.test_data, like=schema, **table)
@@ -171,15 +183,6 @@ def _read(options: Options) -> Dataset:
         found.append("no column is taken as a label (see --label)")
     log(f"Read {options.data}: {'; '.join([*found, *dataset.notes])}.")
     return dataclasses.replace(dataset, schema=schema, test=test)
-
-
-def _with_full_paths(options: Options) -> Options:
-    paths: dict[str, Any] = {
-        name: str(Path(source).expanduser().resolve())
-        for name in ("data", "test_data")
-        if (source := getattr(options, name)) and not is_named(source)
-    }
-    return dataclasses.replace(options, **paths)
 
 
 def _write_coordinates(path: Path, projector: Projector, rows: Rows) -> float:
@@ -205,7 +208,7 @@ def _draw(
     shown = np.random.default_rng(0).choice(n, min(n, _MOST_POINTS), replace=False)
     shown.sort()
     y = np.load(folder / TABLES[0], mmap_mode="r")
-    points = np.concatenate([copy_rows(y, slice(i, i + 1)) for i in shown])
+    points = gather_rows(y, shown)
     with saved_axes(folder / "captured.png") as ax:
         plots.plot_captured(captured, ax)
     with saved_axes(folder / "spectrum.png") as ax:

@@ -11,6 +11,7 @@ SCRIPTS = {
     "tree": "Grow a perceptron decision tree",
     "gha": "Find principal components by Hebbian learning",
     "predict": "Classify rows with a saved model",
+    "sweep": "Try many settings of a learner, and refit the best",
     "digits_study": "Compare TVQ with the baselines of its paper",
     "tree_study": "Compare OC1 trees with their max-margin versions",
     "visual_search": "Run the experiments of the visual-search model",

@@ -36,7 +36,7 @@ class Options(TableFlags):
     """The script's flags."""
 
     model: str | None = flag(None, "A model.npz, or the folder of a run.")
-    data: str | None = flag(None, f"{DATA_HELP} An .npy or one IDX file will do too.")
+    data: str | None = flag(None, f"{DATA_HELP} One IDX file will do too.")
     split: str = flag(
         "test", "Of data with its own split: the test, train or all rows."
     )

@@ -18,26 +18,31 @@ def score(data: Prepared, predict: Callable[[Array], Array]) -> dict[str, Any]:
 
     The matrix is of the test rows, or without them of the training rows.
     """
+    size, matrices = len(data.classes) + len(data.test_only), {}
+    for name in data.sizes:
+        rows, matrices[name] = getattr(data, name), np.zeros((size, size), int)
+        np.add.at(matrices[name], (np.asarray(rows.y), np.asarray(predict(rows.x))), 1)
+    return summarise(data, matrices)
+
+
+def summarise(data: Prepared, matrices: dict[str, np.ndarray]) -> dict[str, Any]:
+    """`score`, from each part's confusion matrix."""
     labels = data.classes.tolist() + data.test_only.tolist()
     metrics: dict[str, Any] = {"train_error": None, "test_error": None}
-    parts = {"validation": data.validation, "train": data.train, "test": data.test}
-    for name, batch in parts.items():
-        if batch is None:
-            continue
-        matrix = np.zeros((len(labels), len(labels)), int)
-        np.add.at(matrix, (np.asarray(batch.y), np.asarray(predict(batch.x))), 1)
+    for name, matrix in matrices.items():
         right, sizes = matrix.diagonal(), matrix.sum(1)
         metrics[f"{name}_error"] = float((sizes - right).sum() / sizes.sum())
         recall = right[sizes > 0] / sizes[sizes > 0]
         metrics[f"{name}_balanced_accuracy"] = float(recall.mean())
         metrics[f"{name}_rows"] = int(sizes.sum())
-    return metrics | {"classes": labels, "confusion_matrix": matrix.tolist()}
+    shown = matrices.get("test", matrices["train"])
+    return metrics | {"classes": labels, "confusion_matrix": shown.tolist()}
 
 
 def print_scores(metrics: dict[str, Any]) -> None:
     """Prints what `score` found."""
     for name in ("train", "validation", "test"):
-        if metrics.get(f"{name}_error") is not None:
+        if f"{name}_balanced_accuracy" in metrics:
             print(
                 f"{name.capitalize() + ' error':<17}{metrics[f'{name}_error']:7.2%}    "
                 f"balanced accuracy {metrics[f'{name}_balanced_accuracy']:7.2%}"

@@ -20,7 +20,12 @@ from jaxmargin import trees
 from jaxmargin.errors import InputError, check_number
 from jaxmargin.experiments import cli, report, tree_report
 from jaxmargin.experiments.cli import flag, log
-from jaxmargin.experiments.data_flags import DATA_HELP, TrainingFlags, training_data
+from jaxmargin.experiments.data_flags import (
+    DATA_HELP,
+    TrainingFlags,
+    training_data,
+    with_full_paths,
+)
 from jaxmargin.io import Prepared, read_dt, to_graphviz, to_rules, write_dt
 from jaxmargin.io.foreign_trees import rescaled
 from jaxmargin.io.runs import run_folder
@@ -102,7 +107,7 @@ def run(options: Options) -> dict[str, Any]:
         texts = {
             "rules.txt": to_rules(classifier, None) + "\n",
             "tree.dot": to_graphviz(classifier),
-            "flags.txt": cli.flag_file(options.with_full_paths()),
+            "flags.txt": cli.flag_file(with_full_paths(options)),
         }
         for name, text in texts.items():
             (scratch / name).write_text(text, encoding="utf-8")

@@ -20,7 +20,7 @@ from tqdm import tqdm
 from jaxmargin import trees
 from jaxmargin.errors import InputError, check_count, check_number
 from jaxmargin.experiments import cli, report, tree_report, tree_study_report
-from jaxmargin.experiments.cli import flag, log
+from jaxmargin.experiments.cli import OutputFlags, flag, log
 from jaxmargin.experiments.data_flags import TableFlags, read
 from jaxmargin.experiments.tree_study_report import PAPER
 from jaxmargin.io import Dataset, Prepared, Rows, prepare
@@ -31,7 +31,7 @@ FILES = ("metrics.json", "flags.txt", "splits.csv", "tables.md", "gains.png")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Options(TableFlags):
+class Options(OutputFlags, TableFlags):
     """The script's flags."""
 
     data: Sequence[str] = flag(
@@ -42,8 +42,6 @@ class Options(TableFlags):
     search: str = flag("fast", "OC1's line search: fast, or exact as in its paper.")
     delta: float = flag(0.05, "The chance that a bound may fail.")
     seed: int = flag(0, "Seeds the splits and the trees.")
-    out: str | None = flag(None, "The folder for results; by default one in runs/.")
-    overwrite: bool = flag(False, "Replace the results that --out already holds.")
 
 
 def run(options: Options) -> dict[str, Any]:

@@ -6,10 +6,10 @@ Examples:
   jaxmargin tvq --data=mnist --preset=accurate --target_error=0.001
   jaxmargin tvq --data=mnist --preset=robust --radius=403
   jaxmargin tvq --data=flowers.csv --label=species --out=runs/flowers
+  jaxmargin tvq --data=x.npy --label=y.npy --out=runs/large --resume
 """
 
 import dataclasses
-import functools
 import inspect
 import sys
 import time
@@ -17,23 +17,31 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from tqdm import tqdm
 
 import jaxmargin
 from jaxmargin import margins, reweighting, tangent
 from jaxmargin.errors import InputError, check_choice
 from jaxmargin.experiments import cli, report, tvq_report
 from jaxmargin.experiments.cli import flag, log
-from jaxmargin.experiments.data_flags import TrainingFlags, training_data
-from jaxmargin.io import Prepared
+from jaxmargin.experiments.data_flags import (
+    TrainingFlags,
+    announce,
+    fingerprint,
+    split_settings,
+    training_dataset,
+    with_full_paths,
+)
+from jaxmargin.experiments.jobs import JobFlags, launch
+from jaxmargin.experiments.tvq_training import Training
+from jaxmargin.io import Dataset, Prepared, prepare
 from jaxmargin.io.classifier import explain_inputs
+from jaxmargin.io.dataset import mapping_of
 from jaxmargin.io.fitting import Fit, fit_tvq, scaling_for
-from jaxmargin.io.runs import run_folder
-from jaxmargin.tangent import objectives, tvq
+from jaxmargin.io.mapped import SAMPLE_ROWS, Mapped, prepare_mapped
+from jaxmargin.tangent import tvq
 
 FIGURES = (
     "errors.png",
@@ -46,6 +54,8 @@ FIGURES = (
 )
 FILES = ("metrics.json", "model.npz", "flags.txt", *FIGURES)
 
+_MOST_LOADED_CELLS = 2**26
+
 SCHEDULES: dict[str, reweighting.Schedule] = {
     "constant": reweighting.constant,
     "sqrt": lambda t: 1 / jnp.sqrt(t + 1),
@@ -54,7 +64,7 @@ SCHEDULES: dict[str, reweighting.Schedule] = {
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Options(TrainingFlags):
+class Options(JobFlags, TrainingFlags):
     """The script's flags. Those left as None are fitted to the data."""
 
     preset: str = flag(
@@ -74,6 +84,11 @@ class Options(TrainingFlags):
     )
     calibrate: bool = flag(
         True, "Fit probabilities, which takes held-out rows or further runs."
+    )
+    stream: bool | None = flag(
+        None,
+        "Read the rows from the file in chunks. By default, for an .npy of over 16,384 "
+        "rows, or an uncompressed .npz of over 67 million numbers.",
     )
     warps: float | None = flag(
         None,
@@ -115,65 +130,33 @@ class Options(TrainingFlags):
     )
 
 
-@dataclasses.dataclass
-class Curves:
-    """What the training loop notes down for the figures."""
-
-    errors: dict[str, list[float]] = dataclasses.field(default_factory=dict)
-    margins: dict[str, jax.Array] = dataclasses.field(default_factory=dict)
-
-
-def train(
-    key: jax.Array, data: Prepared, config: tvq.Config, hyper: tvq.Hyper, curves: Curves
-) -> tvq.Result:
-    """The training loop."""
-    errors = curves.errors
-
-    def measure(result: tvq.Result) -> dict[str, str]:
-        scores = {"train": result.last}
-        for name, rows in (("validation", data.validation), ("test", data.test)):
-            if rows is not None:
-                scores[name] = tvq.evaluate(result.state, rows)
-        for name, score in scores.items():
-            errors.setdefault(name, []).append(float(score.error))
-        return {name: f"{curve[-1]:.2%}" for name, curve in errors.items()}
-
-    # Without a terminal, redraw seldom, so that a log file stays short.
-    pause = 0.1 if sys.stderr.isatty() else 10
-    with tqdm(total=config.epochs, unit="epoch", mininterval=pause) as progress:
-        state = tvq.init(key, data.train, config, hyper)
-        result = tvq.begin(state, data.train, data.validation)
-        first_model = state.model
-        measure(result)
-        for _ in range(config.epochs):
-            state, _ = jaxmargin.run(tvq.step, state, data.train, config, hyper, 1)
-            result = tvq.record(result, state, data.train, data.validation)
-            progress.set_postfix(measure(result), refresh=False)
-            progress.update()
-            if not jnp.isfinite(result.last.loss):
-                break
-    for name, rows in (("train", data.train), ("test", data.test)):
-        for when, model in (("start", first_model), ("trained", result.model)):
-            if rows is not None:
-                found = objectives.measure(model, rows, config.margin, state.radius)
-                curves.margins[f"{name}, {when}"] = found[0]
-    return result
-
-
 def run(options: Options) -> dict[str, Any]:
-    """Does the whole job, and returns what it wrote to `metrics.json`."""
+    """Does the whole job, and returns what it wrote to `metrics.json`.
+
+    Of several processes, only the first writes or returns anything.
+    """
     settings = _settings(options)
-    with run_folder(options.out, "tvq", FILES, overwrite=options.overwrite) as folders:
-        scratch, out = folders
-        scaling = scaling_for(options.preset, options.scaling)
-        data = training_data(dataclasses.replace(options, scaling=scaling))
-        began, curves = time.perf_counter(), Curves()
-        loop = functools.partial(train, curves=curves)
-        fit = fit_tvq(data, train=loop, log=log, **settings)
+    with launch(options, "tvq", FILES) as job:
+        scratch, out = job.scratch, job.out
+        dataset = training_dataset(options)
+        data, mapped = _prepare(dataset, options)
+        began = time.perf_counter()
+        with job.checkpoint(**fingerprint(dataset)) as checkpoint:
+            checkpoint.restore({})
+            curves = Training(job=job, checkpoint=checkpoint, mapped=mapped)
+            all_rows = None if mapped is None else mapped.whole.sizes["train"]
+            fit = fit_tvq(data, train=curves, all_rows=all_rows, log=log, **settings)
         seconds = time.perf_counter() - began
+        job.disband()
+        if not job.leads:
+            return {}
 
         model, config, result = fit.classifier.model, fit.config, fit.result
-        metrics = report.score(fit.data, model.predict) | {
+        if mapped is None:
+            metrics = report.score(fit.data, model.predict)
+        else:
+            metrics = report.summarise(data, mapped.confusions(fit.classifier))
+        metrics |= {
             "models_per_class": config.models_per_class,
             "n_tangents": config.n_tangents,
             "stored_vectors": int(model.n_vectors),
@@ -184,6 +167,7 @@ def run(options: Options) -> dict[str, Any]:
             "epochs": config.epochs,
             "kept_epoch": int(result.epoch),
             "status": tvq.Status(int(result.status)).name.lower(),
+            "streamed": mapped is not None,
             "train_seconds": seconds,
         }
         if options.calibrate:
@@ -195,7 +179,7 @@ def run(options: Options) -> dict[str, Any]:
         metrics["errors_by_epoch"] = curves.errors
         jaxmargin.save(scratch / "model.npz", fit.classifier)
         report.write_metrics(scratch, metrics)
-        flags = cli.flag_file(options.with_full_paths())
+        flags = cli.flag_file(with_full_paths(options))
         (scratch / "flags.txt").write_text(flags, encoding="utf-8")
         _draw(scratch, fit, curves, radii, options.radius)
 
@@ -212,21 +196,48 @@ def run(options: Options) -> dict[str, Any]:
     return metrics
 
 
+def _prepare(dataset: Dataset, options: Options) -> tuple[Prepared, Mapped | None]:
+    """The rows to work on; and the whole file, if they are only a sample of it."""
+    settings = split_settings(options)
+    settings["scaling"] = scaling_for(options.preset, options.scaling)
+    x, stream = dataset.train.x, options.stream
+    if stream is None:
+        minibatches = options.preset != "paper" or options.batch_size is not None
+        is_npy = options.data.lower().endswith(".npy")
+        large = len(x) > SAMPLE_ROWS if is_npy else x.size > _MOST_LOADED_CELLS
+        stream = minibatches and large and mapping_of(x) is not None
+    if not stream:
+        data = prepare(dataset, **settings)
+        announce(options, dataset, data)
+        return data, None
+    mapped = prepare_mapped(dataset, **settings)
+    announce(options, dataset, mapped.whole)
+    log(f"Streaming; the start and the figures use {len(mapped.sampled)} of the rows.")
+    return mapped.sample, mapped
+
+
 def _settings(options: Options) -> dict[str, Any]:
     """The flags as arguments of `fit_tvq`."""
     same = (
         "seed preset radius target_error calibrate warps models_per_class n_tangents "
         "theta learning_rate epochs batch_size start loss"
     )
-    settings = {name: getattr(options, name) for name in same.split()}
-    if options.reweighting is not None:
-        check_choice("reweighting", options.reweighting, ("counts", "forget", "off"))
-        settings["replicas"] = float(options.reweighting != "off")
-        settings["forget"] = options.reweighting == "forget"
-    if options.optimizer is not None:
-        settings["optimizer"] = _optimizer(options.optimizer)
-    check_choice("schedule", options.schedule, SCHEDULES)
-    return settings | {"schedule": SCHEDULES[options.schedule]}
+    names = *same.split(), "reweighting", "optimizer", "schedule"
+    return translate({name: getattr(options, name) for name in names})
+
+
+def translate(flags: dict[str, Any]) -> dict[str, Any]:
+    """Turns the flags that name things into what `tangent.configure` takes."""
+    settings = dict(flags)
+    if (kind := settings.pop("reweighting", None)) is not None:
+        check_choice("reweighting", kind, ("counts", "forget", "off"))
+        settings |= {"replicas": float(kind != "off"), "forget": kind == "forget"}
+    if settings.get("optimizer") is not None:
+        settings["optimizer"] = _optimizer(settings["optimizer"])
+    if "schedule" in settings:
+        check_choice("schedule", settings["schedule"], SCHEDULES)
+        settings["schedule"] = SCHEDULES[settings["schedule"]]
+    return settings
 
 
 def _optimizer(name: str) -> Callable[[Any], optax.GradientTransformation]:
@@ -250,7 +261,7 @@ def _optimizer(name: str) -> Callable[[Any], optax.GradientTransformation]:
 def _draw(
     folder: Path,
     fit: Fit,
-    curves: Curves,
+    curves: Training,
     radii: np.ndarray | None,
     radius: float | None,
 ) -> None:

@@ -25,7 +25,7 @@ import jaxmargin
 from jaxmargin import visual_search
 from jaxmargin.errors import InputError, check_choice, check_number
 from jaxmargin.experiments import cli, report
-from jaxmargin.experiments.cli import flag
+from jaxmargin.experiments.cli import OutputFlags, flag
 from jaxmargin.experiments.gha import PRESETS
 from jaxmargin.io import Scaling
 from jaxmargin.io.runs import run_folder
@@ -46,7 +46,7 @@ _LEADING_AXES = 15
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Options:
+class Options(OutputFlags):
     """The script's flags."""
 
     conditions: Sequence[str] = flag(
@@ -82,8 +82,6 @@ class Options:
     )
     seeds: int = flag(Design.seeds, "How many times everything is drawn and trained.")
     seed: int = flag(0, "Seeds all of them.")
-    out: str | None = flag(None, "The folder for results; by default one in runs/.")
-    overwrite: bool = flag(False, "Replace the results that --out already holds.")
 
 
 def make_design(options: Options) -> Design:

@@ -38,6 +38,12 @@ def call_in_precision(dtype: Any, f: Callable[..., T], *arguments: Any) -> T:
     return jax.device_get(result) if narrower else result
 
 
+def is_key(leaf: Any) -> bool:
+    """Whether a leaf is a random key, which NumPy cannot hold."""
+    dtype = getattr(leaf, "dtype", None)
+    return dtype is not None and jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key)
+
+
 def matmul(a: Array, b: Array) -> Array:
     """`a @ b` at full precision; a GPU would otherwise round to TF32."""
     return jnp.matmul(a, b, precision=lax.Precision.HIGHEST)

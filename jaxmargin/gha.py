@@ -317,7 +317,7 @@ def measure(state: State, data: Batch) -> Sums:
         new = weight.sum(), matmul(weight, jnp.sum(x * x, 1)), cross
         return jax.tree.map(jnp.add, sums, new), None
 
-    n, d = data.x.shape
+    n, d = data.n_rows, data.x.shape[1]
     size = min(n, max(32, _CACHED_CELLS // d))
     blocks = jnp.arange(steps_per_epoch(n, size) * size).reshape(-1, size)
     zeros = state.weight, state.weight, state.model.vectors

@@ -18,11 +18,12 @@ from jax import Array, lax
 from jax.sharding import AxisType, Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
+from jaxmargin._arrays import is_key
 from jaxmargin._containers import container, static
 from jaxmargin.errors import InputError, check_count
 from jaxmargin.training import Batch
 
-__all__ = ["connect", "make_mesh", "shard"]
+__all__ = ["collect", "connect", "make_mesh", "shard"]
 
 AXIS = "devices"
 
@@ -176,6 +177,34 @@ def assemble(part: Callable[[int], Any], mesh: Mesh) -> Any:
         )
 
     return jax.tree.map(join, *parts)
+
+
+def collect(tree: Any) -> Any:
+    """Brings arrays that are spread over a mesh to this process's own device, whole.
+
+    Every process must call it. Use it on a state before evaluating or saving that.
+    """
+    leaves, structure = jax.tree.flatten(tree)
+    spread = [
+        i
+        for i, leaf in enumerate(leaves)
+        if isinstance(leaf, jax.Array) and len(leaf.sharding.device_set) > 1
+    ]
+    if not spread:
+        return tree
+    # Collectives of two programs must not overlap between processes.
+    arrays = jax.block_until_ready([leaves[i] for i in spread])
+    copies = _replicate(arrays, arrays[0].sharding.mesh)
+    for i, copy in zip(spread, copies, strict=True):
+        own = jnp.asarray(np.asarray(copy.addressable_data(0)))
+        leaves[i] = jax.random.wrap_key_data(own) if is_key(leaves[i]) else own
+    return jax.tree.unflatten(structure, leaves)
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def _replicate(arrays: list[Array], mesh: Mesh) -> list[Array]:
+    raw = [jax.random.key_data(a) if is_key(a) else a for a in arrays]
+    return lax.with_sharding_constraint(raw, NamedSharding(mesh, P()))
 
 
 def _unless_default(device: Any) -> Any:

@@ -30,7 +30,10 @@ class MarginClassifier(ClassifierMixin, BaseEstimator):
         return self.classifier_.predict(X)
 
     def certified_radius(self, X: Any) -> np.ndarray:
-        """How far each row can move, in the units of `X`, and keep its label."""
+        """How far each row can move, in the units of `X`, and keep its label.
+
+        It is NaN where images have been deskewed, or turned into edges.
+        """
         X = self._checked(X)
         return self.classifier_.certified_radius(X)
 
@@ -39,8 +42,12 @@ class MarginClassifier(ClassifierMixin, BaseEstimator):
         tags.input_tags.allow_nan = True
         return tags
 
-    def _dataset(self, X: Any, y: Any, sample_weight: Any, **schema: Any) -> Dataset:
-        X, y = validate_data(self, X, y, ensure_all_finite=False)
+    def _dataset(
+        self, X: Any, y: Any, sample_weight: Any, least_rows: int = 1, **schema: Any
+    ) -> Dataset:
+        X, y = validate_data(
+            self, X, y, ensure_all_finite=False, ensure_min_samples=least_rows
+        )
         check_classification_targets(y)
         names = getattr(self, "feature_names_in_", None)
         names = None if names is None else tuple(names)

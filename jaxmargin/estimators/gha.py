@@ -69,14 +69,10 @@ class HebbianPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         n, d = stream.rows.x.shape
         config, hyper = self._configure(n, d)
         with precision_of(stream.dtype):
-            first = next(stream.chunks(config.batch_size))
-            state = gha.init(self._key(), first, config, hyper)
-            for _ in range(config.epochs):
-                state, _ = stream.epoch(gha.step, state, config, hyper)
-            model = stream.finish(state, config, hyper).model
+            result = stream.fit(self._key(), config, hyper)
             # To `partial_fit`, all the epochs are one sight of these rows.
             steps: Any = np.int32(steps_per_epoch(n, config.batch_size))
-            state = dataclasses.replace(state, model=model, step=steps)
+            state = dataclasses.replace(result.state, model=result.model, step=steps)
             return self._keep(stream, state, n)
 
     def partial_fit(self, X: Any, y: Any = None) -> Self:

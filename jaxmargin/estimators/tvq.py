@@ -3,19 +3,15 @@
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils import check_random_state
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, validate_data
 
+from jaxmargin.estimators._base import MarginClassifier, seed_from
 from jaxmargin.io.classifier import Explanation
-from jaxmargin.io.dataset import Dataset, Schema, make_rows
 from jaxmargin.io.fitting import fit_tvq, scaling_for
 from jaxmargin.io.prepare import ClassWeight, prepare
 
 
-class TVQClassifier(ClassifierMixin, BaseEstimator):
+class TVQClassifier(MarginClassifier):
     """Classifies by the nearest tangent model. Settings left as None fit the data.
 
     Args:
@@ -81,27 +77,18 @@ class TVQClassifier(ClassifierMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Trains on the rows of `X`. Missing values get their feature's mean."""
-        X, y = validate_data(self, X, y, ensure_all_finite=False, ensure_min_samples=2)
-        check_classification_targets(y)
-        names = getattr(self, "feature_names_in_", None)
-        schema = Schema(
-            n_features=X.shape[1],
-            names=None if names is None else tuple(names),
-            image_shape=None if self.image_shape is None else tuple(self.image_shape),
-        )
-        seed = self.random_state
-        if not isinstance(seed, int | np.integer):
-            seed = check_random_state(seed).randint(2**31)
+        shape = None if self.image_shape is None else tuple(self.image_shape)
+        seed = seed_from(self.random_state)
         data = prepare(
-            Dataset(train=make_rows(X, y, sample_weight, source="X"), schema=schema),
+            self._dataset(X, y, sample_weight, least_rows=2, image_shape=shape),
             validation_fraction=self.validation_fraction,
             class_weight=self.class_weight,
             scaling=scaling_for(self.preset),
-            seed=int(seed),
+            seed=seed,
         )
         fit = fit_tvq(
             data,
-            seed=int(seed),
+            seed=seed,
             preset=self.preset,
             radius=self.radius,
             calibrate=self.calibrate,
@@ -118,24 +105,11 @@ class TVQClassifier(ClassifierMixin, BaseEstimator):
         self.theta_ = float(fit.result.state.theta)
         return self
 
-    def predict(self, X: Any) -> np.ndarray:
-        """The label of each row."""
-        X = self._checked(X)
-        return self.classifier_.predict(X)
-
     @available_if(lambda self: self.calibrate)
     def predict_proba(self, X: Any) -> np.ndarray:
         """The calibrated probability of each of `classes_`, (rows, classes)."""
         X = self._checked(X)
         return self.classifier_.predict_proba(X)
-
-    def certified_radius(self, X: Any) -> np.ndarray:
-        """How far each row can move, in the units of `X`, and keep its label.
-
-        It is NaN where the accurate preset has deskewed images or taken their edges.
-        """
-        X = self._checked(X)
-        return self.classifier_.certified_radius(X)
 
     def rejected(self, X: Any) -> np.ndarray:
         """Whether each row is too doubtful to meet `target_error`."""
@@ -146,7 +120,3 @@ class TVQClassifier(ClassifierMixin, BaseEstimator):
         """Each row beside its reconstructions by the winning model and its rival."""
         X = self._checked(X)
         return self.classifier_.explain(X)
-
-    def _checked(self, X: Any) -> np.ndarray:
-        check_is_fitted(self, "classifier_")
-        return validate_data(self, X, ensure_all_finite=False, reset=False)

@@ -1,17 +1,30 @@
 """NumPy's .npz and .npy files. Nothing is ever unpickled."""
 
 import contextlib
-import mmap
+import dataclasses
+import math
+import struct
 import tokenize
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 
 from jaxmargin.errors import InputError
-from jaxmargin.io.dataset import Dataset, Rows, array_schema, make_rows
+from jaxmargin.io.dataset import (
+    Dataset,
+    Rows,
+    Schema,
+    array_schema,
+    blocks,
+    copy_rows,
+    make_rows,
+)
+
+MAPPED_BYTES = 2**20  # A smaller .npz is read whole.
 
 # What zipfile and NumPy raise, between them, for bytes that have been changed.
 _DAMAGE = (
@@ -40,45 +53,93 @@ def _reporting_damage(path: Path, kind: str) -> Iterator[None]:
         raise InputError(f"{path} is damaged, or is not {kind}: {error}") from error
 
 
-def read_archive(path: Path, kind: str = "an .npz file") -> dict[str, np.ndarray]:
-    """Every array in an .npz file, checked against the archive's checksums."""
+def read_archive(
+    path: Path, kind: str = "an .npz file", mapped: Collection[str] = ()
+) -> dict[str, np.ndarray]:
+    """Every array in an .npz file, checked against the archive's checksums.
+
+    Those whose names are in `mapped`, in lower case, stay in the file if they can.
+    """
     with (
         path.open("rb") as file,
         _reporting_damage(path, kind),
         zipfile.ZipFile(file) as archive,
     ):
         arrays = {}
-        for name in archive.namelist():
-            if name.endswith(".npy"):
-                with archive.open(name) as member:
-                    arrays[name.removesuffix(".npy")] = np.lib.format.read_array(member)
-                    if member.read(1):  # The checksum is tested at the end.
-                        raise ValueError(f"{name} is longer than its header says")
+        for entry in archive.infolist():
+            name = entry.filename.removesuffix(".npy")
+            if name == entry.filename:
+                continue
+            if name.lower() in mapped and entry.compress_type == zipfile.ZIP_STORED:
+                arrays[name] = _map_member(file, archive, entry)
+                continue
+            with archive.open(entry) as member:
+                arrays[name] = np.lib.format.read_array(member)
+                if member.read(1):  # The checksum is tested at the end.
+                    raise ValueError(f"{name} is longer than its header says")
         return arrays
 
 
-def read_npy(path: Path) -> Dataset:
-    """Maps an array of unlabelled rows into memory."""
+def _map_member(
+    file: BinaryIO, archive: zipfile.ZipFile, entry: zipfile.ZipInfo
+) -> np.ndarray:
+    """Maps an array that is stored without compression, after testing its checksum."""
+    npy = np.lib.format
+    with archive.open(entry) as member:
+        old = npy.read_magic(member) == (1, 0)
+        header = npy.read_array_header_1_0 if old else npy.read_array_header_2_0
+        (shape, fortran, dtype), start = header(member), member.tell()
+        while member.read(2**22):
+            pass
+    if dtype.hasobject:
+        raise ValueError("it holds Python objects")
+    if start + math.prod(shape) * dtype.itemsize != entry.file_size:
+        raise ValueError(f"{entry.filename} is not as long as its header says")
+    if start == entry.file_size:
+        return np.zeros(shape, dtype)
+    # A member's data follows a header of 30 bytes, its name, and an extra field.
+    file.seek(entry.header_offset + 26)
+    start += entry.header_offset + 30 + sum(struct.unpack("<2H", file.read(4)))
+    return np.memmap(file, dtype, "r", start, shape, "F" if fortran else "C")
+
+
+def read_npy(
+    path: Path, label: str | None = None, like: Schema | None = None
+) -> Dataset:
+    """Maps an array of rows into memory.
+
+    `label` is another .npy, or the position of the first or the last column. With the
+    schema of training data that had a label column, this file may have one too.
+    """
+    x, y, position = _map(path), None, None
+    if like is not None:
+        has_label = x.shape[1:] == (like.n_features + 1,)
+        position = like.label_position if has_label else None
+    elif label is not None and label.lower().endswith(".npy"):
+        if not Path(label).expanduser().is_file():
+            raise InputError(f"there is no file of labels at {label}")
+        y = np.array(_map(Path(label).expanduser()))
+    elif label is not None:
+        last = x.shape[-1] - 1 if x.ndim == 2 else 0
+        position = {"0": 0, "-1": last, str(last): last}.get(label)
+        if position is None or last < 1:
+            raise InputError(
+                f"--label for {path} is an .npy of labels, or 0 or -1 for the first or "
+                f"last column of a 2-D array; got '{label}'"
+            )
+    if position in (0, x.shape[-1] - 1) and position is not None and len(x):
+        y = np.concatenate([copy_rows(x[:, position], block) for block in blocks(x)])
+        if y.dtype.kind == "f" and (np.abs(y) < 2**53).all() and (y == y.round()).all():
+            y = y.astype(int)
+        x = x[:, :-1] if position else x[:, 1:]
+    rows = make_rows(x, y, source=str(path))
+    schema = dataclasses.replace(array_schema(x.shape), label_position=position)
+    return Dataset(train=rows, schema=schema)
+
+
+def _map(path: Path) -> np.ndarray:
     with _reporting_damage(path, "an .npy file"):
-        x = np.lib.format.open_memmap(path, mode="r")
-    return Dataset(train=make_rows(x, source=str(path)), schema=array_schema(x.shape))
-
-
-def mapping_of(x: np.ndarray) -> mmap.mmap | None:
-    """The file mapping that an array is a view of, unless it is a private copy."""
-    while isinstance(x.base, np.ndarray):
-        x = x.base
-    shared = isinstance(x, np.memmap) and x.mode != "c"
-    return x.base if shared and isinstance(x.base, mmap.mmap) else None
-
-
-def copy_rows(x: np.ndarray, rows: slice) -> np.ndarray:
-    """Copies rows out. The pages of a mapped file then leave this process's memory."""
-    copy = np.array(x[rows], order="C")
-    mapping = mapping_of(x)
-    if mapping is not None and hasattr(mmap, "MADV_DONTNEED"):
-        mapping.madvise(mmap.MADV_DONTNEED)
-    return copy
+        return np.lib.format.open_memmap(path, mode="r")
 
 
 def read_npz(path: Path, weight: str | None = None) -> Dataset:
@@ -86,7 +147,8 @@ def read_npz(path: Path, weight: str | None = None) -> Dataset:
 
     `weight` names an array with a weight for each training row.
     """
-    stored = read_archive(path)
+    large = path.stat().st_size >= MAPPED_BYTES
+    stored = read_archive(path, mapped=("x", "x_train", "x_test") * large)
     arrays = {name.lower(): array for name, array in stored.items()}
     held = f"it holds {', '.join(stored) or 'no arrays'}"
     suffixes = [s for s in ("", "_train", "_test") if f"x{s}" in arrays]

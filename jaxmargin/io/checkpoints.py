@@ -19,9 +19,10 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
+from jaxmargin._arrays import is_key
 from jaxmargin.errors import InputError, check_number
-from jaxmargin.io.arrays import copy_rows, read_archive
-from jaxmargin.io.dataset import blocks
+from jaxmargin.io.arrays import read_archive
+from jaxmargin.io.dataset import blocks, copy_rows
 from jaxmargin.io.files import write_atomically
 
 T = TypeVar("T")
@@ -49,7 +50,7 @@ class Checkpoint:
         self,
         path: str | os.PathLike[str],
         *,
-        seconds: float = 30.0,
+        seconds: float = 10.0,
         inputs: Mapping[str, Any] | None = None,
         resume: bool = True,
     ) -> None:
@@ -65,8 +66,8 @@ class Checkpoint:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        if kind is KeyboardInterrupt and self._unwritten is not None:
-            self._write(self._unwritten)
+        if kind is KeyboardInterrupt:
+            self.flush()
 
     def restore(self, state: T, /, **inputs: Any) -> T:
         """The saved state, or `state` itself if there is none.
@@ -93,6 +94,11 @@ class Checkpoint:
             self._unwritten = jax.tree.map(lambda leaf: leaf, state)
             if time.monotonic() - self._written >= self._seconds:
                 self._write(self._unwritten)
+
+    def flush(self) -> None:
+        """Writes the latest state that `save` was given, if it has not done so."""
+        if self._unwritten is not None:
+            self._write(self._unwritten)
 
     def _write(self, state: Any) -> None:
         header = {"format": FORMAT, "version": FORMAT_VERSION, "inputs": self._inputs}
@@ -141,7 +147,7 @@ class Checkpoint:
                 f"{self.path} is from another run: {name} was {_kind(saved)} and is "
                 f"now {_kind(wanted)}"
             )
-        if _is_key(like):
+        if is_key(like):
             impl = jax.random.key_impl(like)
             return jax.random.wrap_key_data(jax.numpy.asarray(saved), impl=impl)
         if isinstance(like, jax.Array):
@@ -283,14 +289,8 @@ def _is_array(value: Any) -> bool:
     return isinstance(value, np.ndarray | np.generic | jax.Array)
 
 
-def _is_key(leaf: Any) -> bool:
-    return isinstance(leaf, jax.Array) and jax.dtypes.issubdtype(
-        leaf.dtype, jax.dtypes.prng_key
-    )
-
-
 def _to_host(leaf: Any) -> np.ndarray:
-    return np.asarray(jax.random.key_data(leaf) if _is_key(leaf) else leaf)
+    return np.asarray(jax.random.key_data(leaf) if is_key(leaf) else leaf)
 
 
 def _kind(array: np.ndarray) -> str:

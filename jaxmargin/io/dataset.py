@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import mmap
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -157,12 +158,43 @@ def blocks(x: np.ndarray) -> Iterator[slice]:
     return (slice(start, start + size) for start in range(0, len(x), size))
 
 
-def check_values(rows: Rows, schema: Schema, *, allow_missing: bool) -> None:
-    """Names the first infinite feature, or missing one unless those are allowed."""
-    if rows.x.dtype.kind != "f":
-        return
-    for block in blocks(rows.x):
-        x = rows.x[block]
+def mapping_of(x: np.ndarray) -> mmap.mmap | None:
+    """The file mapping that an array is a view of, unless it is a private copy."""
+    while isinstance(x.base, np.ndarray):
+        x = x.base
+    shared = isinstance(x, np.memmap) and x.mode != "c"
+    return x.base if shared and isinstance(x.base, mmap.mmap) else None
+
+
+def copy_rows(x: np.ndarray, rows: slice) -> np.ndarray:
+    """Copies rows out. The pages of a mapped file then leave this process's memory."""
+    copy = np.array(x[rows], order="C")
+    mapping = mapping_of(x)
+    if mapping is not None and hasattr(mmap, "MADV_DONTNEED"):
+        mapping.madvise(mmap.MADV_DONTNEED)
+    return copy
+
+
+def gather_rows(x: np.ndarray, index: np.ndarray) -> np.ndarray:
+    """`copy_rows` for a list of row numbers, a run of neighbours at a time."""
+    runs = np.split(index, np.flatnonzero(np.diff(index) != 1) + 1)
+    if len(runs) > 1 and mapping_of(x) is None:
+        return x[index]
+    parts = [slice(run[0], run[-1] + 1) for run in runs]
+    if mapping_of(x) is None:
+        return x[parts[0]]
+    return np.concatenate([copy_rows(x, part) for part in parts])
+
+
+def check_values(rows: Rows, schema: Schema, *, allow_missing: bool) -> bool:
+    """Names the first infinite feature, or missing one unless those are allowed.
+
+    Returns whether any is missing.
+    """
+    any_missing = False
+    for block in blocks(rows.x) if rows.x.dtype.kind == "f" else ():
+        x = copy_rows(rows.x, block)
+        any_missing = any_missing or bool(np.isnan(x).any())
         bad = np.isinf(x) if allow_missing else ~np.isfinite(x)
         if bad.any():
             row, feature = np.argwhere(bad)[0]
@@ -173,3 +205,4 @@ def check_values(rows: Rows, schema: Schema, *, allow_missing: bool) -> None:
                 )
             place = rows.place(block.start + row)
             raise InputError(f"{place}, {schema.column(feature)}: the value is {fault}")
+    return any_missing

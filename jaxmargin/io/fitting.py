@@ -27,7 +27,8 @@ from jaxmargin.tangent.models import TangentModel
 from jaxmargin.tangent.warps import Warps
 from jaxmargin.training import Batch, run
 
-Train = Callable[[Array, Prepared, tvq.Config, tvq.Hyper], tvq.Result]
+Transform = Callable[[Any], Any]
+Train = Callable[[Array, Prepared, tvq.Config, tvq.Hyper, Transform], tvq.Result]
 
 _FOLDS = 5
 _ENOUGH_HELD_OUT = 1000
@@ -94,13 +95,13 @@ def scaling_for(preset: str, scaling: str = "auto") -> str:
 
 
 def train_quietly(
-    key: Array, data: Prepared, config: tvq.Config, hyper: tvq.Hyper
+    key: Array, data: Prepared, config: tvq.Config, hyper: tvq.Hyper, *unused: Transform
 ) -> tvq.Result:
     """`tvq.fit` an epoch at a time, so that every run shares one compiled epoch."""
     state = tvq.init(key, data.train, config, hyper)
     result = tvq.begin(state, data.train, data.validation)
     for _ in range(config.epochs):
-        state, _ = run(tvq.step, state, data.train, config, hyper, 1)
+        state = run(tvq.step, state, data.train, config, hyper, 1)[0]
         if data.validation is not None:
             result = tvq.record(result, state, None, data.validation)
     return tvq.record(result, state, data.train, data.validation)
@@ -116,6 +117,7 @@ def fit_tvq(
     calibrate: bool = True,
     target_error: float | None = None,
     train: Train = train_quietly,
+    all_rows: int | None = None,
     log: Callable[[str], None] = lambda message: None,
     **settings: Any,
 ) -> Fit:
@@ -130,7 +132,9 @@ def fit_tvq(
         accurate preset.
       calibrate: Whether to give the model probabilities.
       target_error: Reject as few rows as brings the held-out error down to this.
-      train: The loop that trains the final model.
+      train: The loop that trains the final model. Its last argument is the function
+        that turned scaled rows into those that it is given.
+      all_rows: How many rows `train` has, if `data` is only a sample of them.
       log: Is told what is being done.
       **settings: For `tangent.configure`.
     """
@@ -138,7 +142,14 @@ def fit_tvq(
     key, rng = jax.random.key(seed), np.random.default_rng(seed)
     images = has_images(data)
     data, basis, distortion = _choose_space(data, preset, warps, rng, log)
-    small = data if basis is None else map_features(data, lambda x: matmul(x, basis.T))
+
+    def reduce(x: Any) -> Any:
+        return x if basis is None else matmul(x, basis.T)
+
+    def transform(x: Any) -> Any:
+        return reduce(x if data.preprocessing is None else data.preprocessing.apply(x))
+
+    small = map_features(data, reduce)
 
     if radius is not None and preset == "robust":
         settings["radius"] = radius * data.scaling.gain.max()
@@ -162,7 +173,7 @@ def fit_tvq(
         return _score([lift(result.model) for result in models], data, folds)
 
     # A model that leaves no rows out needs a twin that does, to be judged.
-    folds, spare = _folds(data, rng)
+    folds, spare = _folds(data, all_rows, rng)
     twin = folds[0] is not None and not spare
     held = None
     if len(configs) > 1 or (calibrate and twin):
@@ -175,7 +186,7 @@ def fit_tvq(
         config, held = configs[best], trials[best]
 
     kept = _without(small, folds[0]) if spare and calibrate and held is None else small
-    result = train(key, kept, config, hyper)
+    result = train(key, kept, config, hyper, transform)
     tvq.check(result)
     model = lift(result.model)
     fit = Fit(
@@ -237,7 +248,7 @@ def _choose_space(
 
 
 def _folds(
-    data: Prepared, rng: np.random.Generator
+    data: Prepared, all_rows: int | None, rng: np.random.Generator
 ) -> tuple[list[np.ndarray | None], bool]:
     """Masks of training rows to hold out, or None for the validation rows; and whether
     the rows are so many that the final model can spare the first mask."""
@@ -245,15 +256,15 @@ def _folds(
         return [None], False
     y, used = np.asarray(data.train.y), np.asarray(data.train.weight) > 0
     n = int(used.sum())
-    spare = n >= _ROWS_TO_SPARE_THEM
-    parts = n // _SPARE_ROWS if spare else _FOLDS
+    spare = (all_rows or n) >= _ROWS_TO_SPARE_THEM
+    parts = max(n // _SPARE_ROWS, 3) if spare else _FOLDS
     order = rng.permutation(np.flatnonzero(used))
     order = order[np.argsort(y[order], kind="stable")]
     part = np.full(len(y), -1)
     part[order] = np.arange(n) % parts
     part[np.bincount(y, used)[y] < 2] = -1  # A class's only row must stay.
     needed = min(parts, n, -(-_ENOUGH_HELD_OUT * parts // n))
-    return [part == i for i in range(needed)], spare
+    return [part == i for i in range(1 if spare else needed)], spare
 
 
 def _without(data: Prepared, held: np.ndarray | None) -> Prepared:

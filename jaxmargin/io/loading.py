@@ -31,7 +31,7 @@ def load_data(
     Args:
       source: A name such as "usps", or a path.
       label: A table's label column. The default is the one named label, class or
-        target, or else the last.
+        target, or else the last. For an .npy: 0, -1, or the path of another .npy.
       ignore: Columns that are not features.
       weight: The column, or the array in an .npz, that holds sample weights.
       header: Whether a table has a header; None works it out.
@@ -55,7 +55,8 @@ def load_data(
         labelled=labelled,
     )
     dataset = _read(source, options, like)
-    if like is None and dataset.schema.n_columns is None and (options.label or ignore):
+    unused = ignore or (options.label and not str(source).lower().endswith(".npy"))
+    if like is None and dataset.schema.n_columns is None and unused:
         raise InputError(
             f"--label and --ignore are for tables, and {source} is not one"
         )
@@ -93,7 +94,7 @@ def _read(
     if suffix == ".npz":
         return read_npz(path, options.weight)
     if suffix == ".npy":
-        return read_npy(path)
+        return read_npy(path, options.label, like)
     if suffix in (".xlsx", ".xls", ".ods", ".arff"):
         raise InputError(f"{path}: {suffix} files cannot be read; save it as CSV")
     data = read_bytes(path)

@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 from jaxmargin._arrays import precision_of
 from jaxmargin.errors import InputError, check_choice, check_count, check_number
 from jaxmargin.io.classifier import Classifier, Model
-from jaxmargin.io.dataset import Dataset, Rows, Schema, blocks, check_values
+from jaxmargin.io.dataset import Dataset, Rows, Schema, check_values
 from jaxmargin.io.scaling import Scaling, fit_scaling
 from jaxmargin.tangent.images import Preprocessing
 from jaxmargin.training import Batch, make_batch
@@ -51,6 +51,12 @@ class Prepared:
             return self.schema.image_shape
         return self.preprocessing.output_shape
 
+    @property
+    def sizes(self) -> dict[str, int]:
+        """The rows of each part that there is."""
+        parts = {"train": self.train, "validation": self.validation, "test": self.test}
+        return {name: len(rows.y) for name, rows in parts.items() if rows is not None}
+
     def classifier(self, model: Model) -> Classifier:
         """Wraps a model that was trained on these batches, to predict or to save."""
         return Classifier(
@@ -86,54 +92,118 @@ def prepare(
       dtype: float32, or float64 for trees and the QP.
       allow_constant: Whether to accept data in which no feature varies.
     """
+    return split(
+        dataset,
+        test_fraction=test_fraction,
+        validation_fraction=validation_fraction,
+        class_weight=class_weight,
+        scaling=scaling,
+        seed=seed,
+        dtype=dtype,
+        allow_constant=allow_constant,
+    ).prepared(dtype)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Split:
+    """All that `prepare` decides, before it copies any row.
+
+    Attributes:
+      parts: For "train", and any "validation" and "test": rows with their class numbers
+        and weights, and a mask of those that are in the part.
+      classes: As in `Prepared`, as are the rest.
+    """
+
+    parts: dict[str, tuple[Rows, np.ndarray]]
+    classes: np.ndarray
+    test_only: np.ndarray
+    scaling: Scaling
+    schema: Schema
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        """The rows of each part."""
+        return {name: int(mask.sum()) for name, (_, mask) in self.parts.items()}
+
+    def prepared(self, dtype: DTypeLike) -> Prepared:
+        """Scales each part."""
+        batches = {}
+        for name, (rows, mask) in self.parts.items():
+            rows = rows if mask.all() else rows.take(mask)
+            x = self.scaling.apply(rows.x, dtype)
+            _check_range(x, rows, self.schema)
+            with precision_of(dtype):
+                batches[name] = make_batch(x, rows.y, rows.weight)
+        return Prepared(
+            train=batches["train"],
+            validation=batches.get("validation"),
+            test=batches.get("test"),
+            classes=self.classes,
+            test_only=self.test_only,
+            scaling=self.scaling,
+            schema=self.schema,
+        )
+
+
+def split(
+    dataset: Dataset,
+    *,
+    test_fraction: float = 0.0,
+    validation_fraction: float = 0.0,
+    class_weight: ClassWeight = None,
+    scaling: str = "auto",
+    seed: int = 0,
+    dtype: DTypeLike = np.float32,
+    allow_constant: bool = False,
+) -> Split:
+    """The first half of `prepare`. It reads the features a block at a time."""
     check_choice("scaling", scaling, SCALINGS)
     check_number("test_fraction", test_fraction, 0, 0.99)
     check_number("validation_fraction", validation_fraction, 0, 0.99)
     rng = np.random.default_rng(check_count("seed", seed, 0))
     train, test, schema = dataset.train, dataset.test, dataset.schema
     given = [rows for rows in (train, test) if rows is not None]
-    for rows in given:
-        check_values(rows, schema, allow_missing=True)
-    impute = any(np.isnan(r.x[block]).any() for r in given for block in blocks(r.x))
+    missing = [check_values(rows, schema, allow_missing=True) for rows in given]
 
-    classes, numbers = np.unique(_labels(train), return_inverse=True)
-    train = dataclasses.replace(train, y=numbers, weight=_sample_weights(train))
-    test_only = classes[:0]
-    if test is not None:
-        numbers, test_only = _number_labels(_labels(test), classes)
-        test = dataclasses.replace(test, y=numbers)
-    else:
-        train, test = _split(train, test_fraction, rng)
-    train, validation = _split(train, validation_fraction, rng)
-    if validation_fraction and validation is None:
+    classes = np.unique(_labels(train))
+    y = np.searchsorted(classes, _labels(train)).astype(np.int32)
+    weight = _sample_weights(train)
+    tested = _hold_out(y, weight > 0, test_fraction * (test is None), rng)
+    held = _hold_out(y, (weight > 0) & ~tested, validation_fraction, rng)
+    if validation_fraction and not held.any():
         raise InputError(f"validation_fraction {validation_fraction} holds out no rows")
+    kept = ~(tested | held)
 
-    assert train.y is not None and train.weight is not None
-    totals = np.bincount(train.y, train.weight, len(classes))
+    totals = np.bincount(y, weight * kept, len(classes))
     factors = _class_factors(class_weight, classes, totals)
-    counted = train.weight * (factors[train.y] > 0)
+    counted = weight * (kept & (factors > 0)[y])
     if not counted.any():
         raise InputError("every training row has a weight of zero")
     shared = scaling == "shared" or (scaling == "auto" and schema.image_shape)
-    scaler = fit_scaling(train.x, counted, per_feature=not shared, impute=impute)
+    scaler = fit_scaling(train.x, counted, per_feature=not shared, impute=any(missing))
     if not (allow_constant or scaler.gain.any()):
         raise InputError(f"{train.source}: every feature is constant")
     if scaling == "none":
         scaler = dataclasses.replace(scaler, gain=np.ones_like(scaler.gain))
+    weight *= factors[y]
     if np.dtype(dtype) == np.float32:  # Keeps the weights within its range.
-        factors /= np.max(train.weight * factors[train.y])
+        weight /= weight.max(where=kept, initial=0)
 
-    def batch(rows: Rows, weighted: bool) -> Batch:
-        weight = rows.weight * factors[rows.y] if weighted else None
-        x = scaler.apply(rows.x, dtype)
-        _check_range(x, rows, schema)
-        with precision_of(dtype):
-            return make_batch(x, np.asarray(rows.y, np.int32), weight)
-
-    return Prepared(
-        train=batch(train, True),
-        validation=None if validation is None else batch(validation, True),
-        test=None if test is None else batch(test, False),
+    train, test_only = dataclasses.replace(train, y=y, weight=weight), classes[:0]
+    if test is None:
+        test = train
+    else:
+        numbers, test_only = _number_labels(_labels(test), classes)
+        test = dataclasses.replace(test, y=numbers.astype(np.int32))
+        tested = np.ones(len(numbers), bool)
+    test = dataclasses.replace(test, weight=np.broadcast_to(1.0, len(tested)))
+    parts = {
+        "train": (train, kept),
+        "validation": (train, held),
+        "test": (test, tested),
+    }
+    return Split(
+        parts={name: part for name, part in parts.items() if part[1].any()},
         classes=classes,
         test_only=test_only,
         scaling=scaler,
@@ -181,16 +251,15 @@ def _number_labels(y: np.ndarray, classes: np.ndarray) -> tuple[np.ndarray, np.n
     return np.array([number[label] for label in distinct.tolist()])[inverse], new
 
 
-def _split(
-    rows: Rows, fraction: float, rng: np.random.Generator
-) -> tuple[Rows, Rows | None]:
-    """Holds out a share of each class. One row stays, and so do rows of no weight."""
-    assert rows.y is not None and rows.weight is not None
-    held = np.zeros(len(rows.y), bool)
-    for label in np.unique(rows.y[rows.weight > 0]) if fraction else ():
-        members = rng.permutation(np.flatnonzero((rows.y == label) & (rows.weight > 0)))
+def _hold_out(
+    y: np.ndarray, eligible: np.ndarray, fraction: float, rng: np.random.Generator
+) -> np.ndarray:
+    """A mask of a share of each class's eligible rows. One of them always stays."""
+    held = np.zeros(len(y), bool)
+    for label in np.unique(y[eligible]) if fraction else ():
+        members = rng.permutation(np.flatnonzero((y == label) & eligible))
         held[members[: min(round(fraction * len(members)), len(members) - 1)]] = True
-    return (rows.take(~held), rows.take(held)) if held.any() else (rows, None)
+    return held
 
 
 def _class_factors(

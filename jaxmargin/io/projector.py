@@ -9,8 +9,14 @@ import numpy as np
 from jaxmargin._containers import stored
 from jaxmargin.errors import InputError
 from jaxmargin.gha import Components
-from jaxmargin.io.arrays import copy_rows
-from jaxmargin.io.dataset import Rows, Schema, blocks, check_values, make_rows
+from jaxmargin.io.dataset import (
+    Rows,
+    Schema,
+    blocks,
+    check_values,
+    copy_rows,
+    make_rows,
+)
 from jaxmargin.io.scaling import Scaling
 
 

@@ -60,6 +60,15 @@ def run_folder(
     scratch.rmdir()
 
 
+def remove_leftovers(folder: Path, own: Path) -> None:
+    """Removes what killed runs left: half-written files, and empty scratch folders."""
+    for path in folder.glob(".*.partial"):
+        path.unlink()
+    for path in folder.glob("unfinished-*"):
+        if path != own and path.is_dir() and not any(path.iterdir()):
+            path.rmdir()
+
+
 def _new_folder(script: str) -> Path:
     stem = f"{script}-{time.strftime('%Y%m%d-%H%M%S')}"
     for attempt in itertools.count(1):

@@ -7,7 +7,7 @@ from numpy.typing import DTypeLike
 
 from jaxmargin._containers import stored
 from jaxmargin.errors import InputError
-from jaxmargin.io.dataset import blocks
+from jaxmargin.io.dataset import blocks, copy_rows
 
 
 @stored("Scaling")
@@ -54,7 +54,7 @@ def fit_scaling(
     d = x.shape[1]
     low, high = np.full(d, np.inf), np.full(d, -np.inf)
     for block in blocks(x):
-        values = x[block][weight[block] > 0].astype(np.float64)
+        values = copy_rows(x, block)[weight[block] > 0].astype(np.float64)
         low = np.fmin(low, np.fmin.reduce(values, initial=np.inf))
         high = np.fmax(high, np.fmax.reduce(values, initial=-np.inf))
     low, high = np.where(low <= high, [low, high], 0)
@@ -64,7 +64,7 @@ def fit_scaling(
     moments = np.zeros((3, d))
     for block in blocks(x):
         used = weight[block] > 0
-        unit = (x[block][used] - middle) / np.where(reach > 0, reach, 1)
+        unit = (copy_rows(x, block)[used] - middle) / np.where(reach > 0, reach, 1)
         present = ~np.isnan(unit)
         unit[~present] = 0
         moments += [weight[block][used] @ term for term in (present, unit, unit * unit)]

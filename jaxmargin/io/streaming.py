@@ -1,31 +1,35 @@
 """The one path from unlabelled rows, which may not fit in memory, to principal axes."""
 
 import dataclasses
-import functools
-from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
 import numpy as np
+from jax import Array
 
 from jaxmargin import gha
 from jaxmargin.errors import InputError
-from jaxmargin.io.arrays import copy_rows, mapping_of
-from jaxmargin.io.dataset import Rows, Schema, blocks
+from jaxmargin.io.dataset import (
+    Rows,
+    Schema,
+    blocks,
+    copy_rows,
+    gather_rows,
+    mapping_of,
+)
+from jaxmargin.io.feeds import Feed
 from jaxmargin.io.prepare import _sample_weights
 from jaxmargin.io.projector import Projector
 from jaxmargin.io.scaling import Scaling
-from jaxmargin.training import Batch, run, steps_per_epoch
-
-CHUNK_CELLS = 2**22
-CHUNK_ROWS = 2**16
+from jaxmargin.parallel import collect
+from jaxmargin.training import Batch
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Stream:
+class Stream(Feed):
     """Rows that are handed to a learner in centred chunks of one shape.
 
-    An array in memory is one chunk. Use a stream inside `precision_of(stream.dtype)`.
+    Use a stream inside `precision_of(stream.dtype)`.
 
     Attributes:
       rows: The rows as they were read.
@@ -42,31 +46,19 @@ class Stream:
     unit: float
     dtype: np.dtype
 
-    def chunks(self, batch_size: int | None, seed: Any = 0) -> Iterator[Batch]:
-        """Covers the rows once. Each chunk is a whole number of batches.
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The rows and features."""
+        return self.rows.x.shape
 
-        A chunk takes a random run of rows from each of `batch_size` stretches of the
-        file, so a file that is sorted by class still gives mixed batches.
-        """
-        n, d = self.rows.x.shape
-        size = batch_size or n
-        n_batches = steps_per_epoch(n, size)
-        most = max(1, min(CHUNK_CELLS // d, CHUNK_ROWS) // size)
-        if n_batches <= most or mapping_of(self.rows.x) is None:
-            yield self._whole
-            return
-        n_chunks = steps_per_epoch(n_batches, most)
-        length = steps_per_epoch(n_batches, n_chunks)
-        starts = length * np.arange(size * n_chunks).reshape(size, n_chunks)
-        for own in np.random.default_rng(seed).permuted(starts, axis=1).T:
-            runs = [copy_rows(self.rows.x, slice(s, s + length)) for s in own]
-            index = (own[:, None] + np.arange(length)).ravel()
-            yield self.batch(np.concatenate(runs), index[index < n], len(index))
+    @property
+    def mapped(self) -> bool:
+        """Whether the rows are a view of a file."""
+        return mapping_of(self.rows.x) is not None
 
-    @functools.cached_property
-    def _whole(self) -> Batch:
-        n = len(self.rows.x)
-        return self.batch(self.rows.x, np.arange(n), n)
+    def read(self, index: np.ndarray) -> Batch:
+        """The rows with these numbers, centred and scaled."""
+        return self.batch(gather_rows(self.rows.x, index), index, len(index))
 
     def batch(self, x: np.ndarray, index: np.ndarray, size: int) -> Batch:
         """Scales the rows `x`, whose numbers are `index`, and pads them to `size`."""
@@ -80,21 +72,19 @@ class Stream:
         if size > len(x):
             padding = [(0, size - len(x)), (0, 0)]
             batch = jax.tree.map(lambda a: np.pad(a, padding[: a.ndim]), batch)
-        return jax.device_put(batch)
+        return batch
 
-    def epoch(
-        self, step: Callable[..., Any], state: Any, config: Any, hyper: Any
-    ) -> tuple[Any, Any]:
-        """`jaxmargin.run` for one epoch, chunk by chunk. Returns the mean info."""
-        seed = np.asarray(jax.random.key_data(state.key))
-        infos, weights = [], []
-        for chunk in self.chunks(config.batch_size, seed):
-            state, info = run(step, state, chunk, config, hyper, 1)
-            infos.append(jax.device_get(info))  # Waiting keeps chunks from piling up.
-            weights.append(np.asarray(chunk.weight).sum())
-        return state, jax.tree.map(
-            lambda *means: np.average(np.concatenate(means), 0, weights), *infos
-        )
+    def start(self) -> Batch:
+        """What `gha.init` needs: one row that has weight."""
+        weight = self.rows.weight
+        return self.read(np.array([0 if weight is None else weight.argmax()]))
+
+    def fit(self, key: Array, config: gha.Config, hyper: gha.Hyper) -> gha.Result:
+        """`gha.fit`, chunk by chunk."""
+        state = gha.init(key, self.start(), config, hyper)
+        for _ in range(config.epochs):
+            state, _ = self.epoch(gha.step, state, config, hyper)
+        return self.finish(state, config, hyper)
 
     def finish(
         self, state: gha.State, config: gha.Config, hyper: gha.Hyper
@@ -102,7 +92,7 @@ class Stream:
         """Measures the axes in a last pass. Raises or warns as `gha.check` does."""
         sums: Any = (0, 0, 0)
         for chunk in self.chunks(config.batch_size):
-            sums = jax.tree.map(np.add, sums, gha.measure(state, chunk))
+            sums = jax.tree.map(np.add, sums, collect(gha.measure(state, chunk)))
         result = gha.finish(state, sums, config, hyper)
         gha.check(result)
         return result

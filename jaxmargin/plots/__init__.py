@@ -9,6 +9,7 @@ from jaxmargin.plots.curves import (
 )
 from jaxmargin.plots.explanations import plot_explanation
 from jaxmargin.plots.search import plot_display, plot_learning, plot_map
+from jaxmargin.plots.sweeps import plot_sweep, plot_sweep_map
 from jaxmargin.plots.trees import plot_regions, plot_tree
 from jaxmargin.plots.vectors import plot_centroids, plot_tangents
 
@@ -25,6 +26,8 @@ __all__ = [
     "plot_regions",
     "plot_rejection",
     "plot_spectra",
+    "plot_sweep",
+    "plot_sweep_map",
     "plot_tangents",
     "plot_tree",
 ]

@@ -106,6 +106,8 @@ def run(
                 ledger.end_rung()
             if checkpoint is not None:
                 checkpoint.save(ledger.snapshot())
+    if progress is not None:
+        progress(*[ledger.counts()[0]] * 2)
 
     with precision_of(folds[0][0].x.dtype):
         states = {n: ledger.group(n).typed(s) for n, s in sorted(ledger.states.items())}

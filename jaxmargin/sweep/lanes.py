@@ -14,13 +14,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.sharding import Mesh, NamedSharding
+from jax.sharding import Mesh
 from jax.sharding import PartitionSpec as P
 
-from jaxmargin._arrays import precision_of
+from jaxmargin._arrays import is_key, precision_of
 from jaxmargin._containers import container
 from jaxmargin.errors import InputError
-from jaxmargin.parallel import AXIS, assemble
+from jaxmargin.parallel import AXIS, assemble, collect
 from jaxmargin.sweep.protocol import DIVERGED, Fold, Learner
 from jaxmargin.sweep.results import Lane
 from jaxmargin.training import run
@@ -164,9 +164,7 @@ class Group:
 
             arguments = assemble(part, self.mesh)
             found = self._compiled(arguments)(*arguments)
-            if jax.process_count() > 1 and self.mesh.size > 1:
-                found = _replicate(jax.block_until_ready(found), self.mesh)
-            found = jax.device_get(found)
+            found = jax.device_get(collect(found) if jax.process_count() > 1 else found)
 
         def outcome(place: int) -> Outcome:
             return jax.tree.map(lambda a: np.array(a[place]), found)
@@ -306,11 +304,6 @@ def _advance_chunk(layout: _Layout, work: _Work, fold: Fold) -> Outcome:
     )
 
 
-@functools.partial(jax.jit, static_argnums=1)
-def _replicate(tree: Any, mesh: Mesh) -> Any:
-    return lax.with_sharding_constraint(tree, NamedSharding(mesh, P()))
-
-
 def _lane(tree: Any, i: int) -> Any:
     return jax.tree.map(lambda a: a[i], tree)
 
@@ -319,19 +312,15 @@ def _zeros(shapes: Any) -> Any:
     return jax.tree.map(lambda a: jnp.zeros(a.shape, a.dtype), shapes)
 
 
-def _is_key(leaf: Any) -> bool:
-    return jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
-
-
 def _raw(state: Any) -> Any:
     """The state with its keys as plain numbers, which NumPy can hold."""
     return jax.tree.map(
-        lambda a: jax.random.key_data(a) if _is_key(a) else a,
+        lambda a: jax.random.key_data(a) if is_key(a) else a,
         jax.tree.map(jnp.asarray, state),
     )
 
 
 def _typed(state: Any, like: Any) -> Any:
     return jax.tree.map(
-        lambda a, b: jax.random.wrap_key_data(a) if _is_key(b) else a, state, like
+        lambda a, b: jax.random.wrap_key_data(a) if is_key(b) else a, state, like
     )

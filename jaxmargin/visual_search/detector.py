@@ -57,6 +57,26 @@ class Detector:
     gain: Array
     layers: tuple[Array, ...]
 
+    @property
+    def n_features(self) -> int:
+        """The number of inputs."""
+        return len(self.offset)
+
+    @property
+    def n_classes(self) -> int:
+        """Absent and present."""
+        return 2
+
+    @property
+    def dtype(self) -> np.dtype:
+        """The type that the detector computes in."""
+        return self.offset.dtype
+
+    @jax.jit
+    def predict(self, x: ArrayLike) -> Array:
+        """1 for each row with a target, 0 without, and -1 if the row is not finite."""
+        return jnp.where(jnp.isfinite(x).all(1), self.drive(x) > 0, -1)
+
     def output(self, x: ArrayLike) -> Array:
         """The last unit's value for each row; positive if it sees a target."""
         return jnp.tanh(self.drive(x))

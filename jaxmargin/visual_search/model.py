@@ -1,7 +1,5 @@
 """The whole model: principal axes, then a target detector."""
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
@@ -40,11 +38,9 @@ class SearchModel:
         """The type that the model computes in."""
         return self.axes.mean.dtype
 
-    @jax.jit
     def predict(self, x: ArrayLike) -> Array:
         """1 for each row with a target, 0 without, and -1 if the row is not finite."""
-        y = self.axes.project(x)
-        return jnp.where(jnp.isfinite(y).all(1), self.detector.output(y) > 0, -1)
+        return self.detector.predict(self.axes.project(x))
 
     def validate(self) -> None:
         """Raises unless the detector takes what the axes give."""

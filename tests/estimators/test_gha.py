@@ -9,7 +9,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import jaxmargin
 from jaxmargin.estimators import HebbianPCA
-from jaxmargin.io import streaming
+from jaxmargin.io import feeds, streaming
 
 X = load_iris().data
 EXACT = PCA(2).fit(X)
@@ -80,7 +80,7 @@ def test_a_mapped_file_is_never_handed_over_whole(tmp_path, monkeypatch):
         sizes.append(len(chunk.x))
         return run(step, state, chunk, *rest)
 
-    monkeypatch.setattr(streaming, "CHUNK_ROWS", 64)
+    monkeypatch.setattr(feeds, "CHUNK_ROWS", 64)
     monkeypatch.setattr(streaming, "run", spy)
     pca = HebbianPCA(2, epochs=50).fit(np.load(tmp_path / "x.npy", mmap_mode="r"))
     assert set(sizes) == {64}

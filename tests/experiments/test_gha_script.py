@@ -9,7 +9,7 @@ from sklearn.decomposition import PCA
 
 import jaxmargin
 from jaxmargin.experiments import gha
-from jaxmargin.io import streaming
+from jaxmargin.io import feeds
 
 X = load_iris().data
 QUICK = "--n_components=2", "--epochs=50"
@@ -51,7 +51,7 @@ def test_a_table_with_a_label_and_test_rows(command):
 def test_a_file_streams_with_a_short_last_chunk_and_repeats(
     command, monkeypatch, no_figures
 ):
-    monkeypatch.setattr(streaming, "CHUNK_ROWS", 64)
+    monkeypatch.setattr(feeds, "CHUNK_ROWS", 64)
     np.save("x.npy", X)
     assert command("gha", "--data=x.npy", *QUICK, "--out=run")[0] == 0
     assert command("gha", "--flagfile=run/flags.txt", "--out=again")[0] == 0

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from jaxmargin import InputError
-from jaxmargin.io import Rows, Schema, arrays, load_data, streaming
+from jaxmargin.io import Rows, Schema, arrays, feeds, load_data, streaming
 
 
 def opened(x, weight=None, **settings):
@@ -25,7 +25,7 @@ def mapped(tmp_path):
 def test_chunks_have_one_bounded_shape_and_cover_each_row_once(
     n, order, mapped, monkeypatch, rng
 ):
-    monkeypatch.setattr(streaming, "CHUNK_ROWS", 40)
+    monkeypatch.setattr(feeds, "CHUNK_ROWS", 40)
     x = np.asarray(rng.normal(size=(n, 3)), np.float32, order=order)
     stream = opened(mapped(x))
     chunks = list(stream.chunks(10, seed=1))
