@@ -1,0 +1,99 @@
+import json
+import pathlib
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.datasets import load_iris
+
+import jaxmargin
+from jaxmargin.experiments import sweep, sweep_axes, sweep_data
+
+X, Y = load_iris(return_X_y=True)
+
+
+@pytest.fixture
+def table(command):
+    frame = pd.DataFrame(X[50:], columns=list("abcd"))
+    frame.insert(1, "patient", [f"p{i % 20}" for i in range(100)])
+    frame.assign(species=np.array(["", "ver", "vir"])[Y[50:]]).to_csv(
+        "t.csv", index=False
+    )
+    frame.drop(columns="patient").assign(y=Y[50:]).to_csv("plain.csv", index=False)
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--theta=0.1,0.3 --learning_rate=0.02,3e4 --epochs=12 --reweighting=counts",
+        "--learner=lvq --window=0.1:0.4 --samples=4 --epochs=8 --halving=2 --seeds=2",
+        "--learner=td_neuron --learning_rate=0.01,0.03 --folds=1",
+        "--learner=gha --n_components=1,2 --epochs=20 --label=y",
+        "--learner=qp --C=0.01:1:2:log",
+        "--learner=detector --n_hidden=0 --epochs=99 --learning_rate=0.1,0.03",
+        "--learner=tree --prune=true,false",
+    ],
+)
+def test_each_learner_is_ranked_refitted_and_repeated(flags, table, command):
+    status, out, _ = command("sweep", "--data=plain.csv", "--out=s", *flags.split())
+    assert status == 0
+    metrics = json.loads(pathlib.Path("s/metrics.json").read_text())
+    lanes = pd.read_csv("s/sweep.csv")
+    assert len(lanes) == metrics["lanes"]
+    assert (lanes.status == "diverged").sum() == 6 * ("3e4" in flags)
+    score = next(name for name in lanes if name.startswith("validation_"))
+    means = lanes[lanes.status == "ok"].groupby("rank")[score].mean()
+    assert means[1] == pytest.approx(metrics[score]) == pytest.approx(means.min())
+    assert metrics[score] < 0.15
+    assert pathlib.Path("s/curves.png").exists()
+    assert pathlib.Path("s/heatmap.png").exists() == ("3e4" in flags)
+    assert not pathlib.Path("s/checkpoint.npz").exists()
+
+    assert command(*out.split("Repeat:  jaxmargin ")[1].split(), "--out=again")[0] == 0
+    with np.load("s/model.npz") as best, np.load("again/model.npz") as again:
+        for name in best:
+            np.testing.assert_array_equal(best[name], again[name])
+    model = jaxmargin.load("s/model.npz")
+    if isinstance(model, jaxmargin.Classifier):
+        assert np.mean(model.predict(X[50:]) == Y[50:]) > 0.85
+
+
+def test_a_group_stays_on_one_side_of_every_split(command):
+    groups = np.arange(120) % 15
+    pd.DataFrame({"copy": groups, "site": groups, "y": np.arange(120) % 2}).to_csv(
+        "g.csv", index=False
+    )
+    options = sweep.Options(data="g.csv", group="site", scaling="none")
+    study = sweep_data.read_study(options)
+    assert study.data.schema.names == ("copy",)
+    for pair in [*study.folds, (study.data.train, study.data.test)]:
+        train, held = (set(np.asarray(rows.x).round(3).ravel()) for rows in pair)
+        assert held and not train & held
+
+
+def test_ranges_become_the_values_that_they_name():
+    flags = sweep_axes.AxisFlags(theta=["0.01:1:3:log", "0.5"], n_tangents=["0:10:3"])
+    settings = sweep_axes.settings(flags, "tvq", None, 0)
+    assert [s["theta"] for s in settings[::3]] == [0.01, 0.1, 1, 0.5]
+    assert [s["n_tangents"] for s in settings[:3]] == [0, 5, 10]
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--learner=svm", "learner must be one of"),
+        ("--C=1", "tvq has no --C"),
+        ("--theta=0.1:0.2", "pass --samples"),
+        ("--n_tangents=1.5", "takes whole numbers"),
+        ("--theta=2", "theta must be"),
+        ("--preset=accurate", "preset must be one of default, paper"),
+        ("--group=ward", "ward"),
+        ("--group=patient --folds=19", "group(s) are too few"),
+        ("--resume", "--resume needs the --out"),
+        ("--processes=2 --out=s", "need --process_id"),
+        ("--devices=64", "devices is 64, but JAX sees"),
+    ],
+)
+def test_a_mistake_gets_one_line(flags, message, table, refused):
+    data = "t.csv" if "patient" in flags else "plain.csv"
+    assert message in refused("sweep", f"--data={data}", *flags.split())

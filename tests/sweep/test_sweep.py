@@ -1,0 +1,224 @@
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from sklearn.datasets import load_iris
+from sklearn.svm import SVC
+
+import jaxmargin
+from jaxmargin import InputError, io, sweep, tangent
+from jaxmargin._containers import container
+from jaxmargin.sweep import lanes, ledger
+from jaxmargin.tangent import tvq
+
+X, Y = load_iris(return_X_y=True)
+FOLDS = io.make_folds(X, Y, n_folds=2)
+TRACES = []
+
+
+@dataclasses.dataclass(frozen=True)
+class Config:
+    epochs: int
+    batch_size: int | None
+
+
+@container
+class State:
+    w: jax.Array
+    key: jax.Array
+
+
+def configure(train, *, rate, epochs=18, batch_size=None):
+    return Config(epochs, batch_size), rate
+
+
+def init(key, train, config, rate):
+    return State(w=jnp.zeros(train.x.shape[1]), key=key)
+
+
+def loss(w, rows):
+    return rows.weight @ (rows.x @ w + 1 - rows.y) ** 2 / rows.weight.sum()
+
+
+def step(state, batch, config, rate):
+    TRACES.append(config)
+    w = state.w - rate * jax.grad(loss)(state.w, batch)
+    return dataclasses.replace(state, w=w), {}
+
+
+def score(state, rows, config, rate):
+    return {"loss": loss(state.w, rows)}
+
+
+OWN = sweep.Learner(configure=configure, init=init, step=step, score=score)
+RATES = np.geomspace(1e-3, 0.2, 9).tolist()
+
+
+def descend(train, rate, epochs):
+    x, y, w = np.asarray(train.x), np.asarray(train.y), np.zeros(4)
+    for _ in range(epochs):
+        w = w - rate * 2 * x.T @ (x @ w + 1 - y) / len(x)
+    return w
+
+
+def test_a_users_learner_agrees_with_numpy_in_every_lane():
+    settings = sweep.grid(rate=RATES, epochs=[3, 5])
+    results = sweep.run(OWN, FOLDS, settings, seeds=[0, 4], keep_states=True)
+    assert len(results.states) == len(results.table()) == 18 * 2 * 2
+    for (i, seed, fold), state in results.states.items():
+        w = descend(FOLDS[fold][0], **settings[i])
+        np.testing.assert_allclose(state.w, w, atol=1e-6)
+        held = FOLDS[fold][1]
+        expected = np.mean((np.asarray(held.x) @ w + 1 - np.asarray(held.y)) ** 2)
+        found = results.validation["loss"][i, seed, fold]
+        np.testing.assert_allclose(found, expected, rtol=1e-4)
+    assert results.best == {"rate": 0.2, "epochs": 5}
+
+
+def test_each_group_compiles_once():
+    events = []
+
+    def note(event, seconds, fun_name="", **_):
+        if event.endswith("backend_compile_duration"):
+            events.append(fun_name)
+
+    jax.monitoring.register_event_duration_secs_listener(note)
+    try:
+        settings = sweep.grid(rate=RATES, batch_size=[7, 11])
+        sweep.run(OWN, FOLDS, settings, seeds=range(3), halving=3)
+    finally:
+        jax.monitoring.unregister_event_duration_listener(note)
+    assert sum("advance" in name for name in events) == 2
+
+
+def test_a_lane_that_diverges_is_marked_and_harms_no_other():
+    sound = sweep.run(OWN, FOLDS, sweep.grid(rate=[0.1, 0.01, 0.05]))
+    mixed = sweep.run(OWN, FOLDS, sweep.grid(rate=[0.1, 1e5, 0.05]))
+    assert mixed.diverged.all((1, 2)).tolist() == [False, True, False]
+    np.testing.assert_array_equal(
+        mixed.validation["loss"][::2], sound.validation["loss"][::2]
+    )
+    assert [row["status"] for row in mixed.table()] == ["ok"] * 4 + ["diverged"] * 2
+    with pytest.raises(jaxmargin.DivergedError, match="every setting"):
+        _ = sweep.run(OWN, FOLDS, sweep.grid(rate=[1e5, 1e6, 1e7])).best
+
+
+@pytest.mark.parametrize("room", [2**27, 0])
+def test_halving_stops_the_worst_and_leaves_the_winner_as_it_was(room, monkeypatch):
+    monkeypatch.setattr(ledger, "_WAITING_BYTES", room)
+    settings = sweep.grid(rate=RATES, batch_size=16)
+    whole = sweep.run(OWN, FOLDS, settings)
+    halved = sweep.run(OWN, FOLDS, settings, halving=3)
+    assert sorted(halved.epochs[:, 0, 0]) == [2] * 6 + [6] * 2 + [18]
+    first = halved.ranking[0]
+    assert halved.stopped.sum() == 8 and not halved.stopped[first]
+    assert whole.ranking.tolist().index(first) < 3
+    np.testing.assert_array_equal(
+        halved.validation["loss"][first], whole.validation["loss"][first]
+    )
+
+
+@pytest.mark.parametrize("stop_after", [1, 3, 6])
+def test_a_resumed_sweep_equals_an_unbroken_one(stop_after, tmp_path, monkeypatch):
+    monkeypatch.setattr(lanes, "_CELLS_A_CALL", 4 * FOLDS[0][0].x.size)
+    arguments = OWN, FOLDS, sweep.grid(rate=RATES, batch_size=16)
+    whole, calls, path = sweep.run(*arguments, halving=3), [], tmp_path / "c.npz"
+
+    def interrupt(*counts):
+        calls.append(counts)
+        if len(calls) > stop_after:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt), io.Checkpoint(path) as checkpoint:
+        sweep.run(*arguments, halving=3, checkpoint=checkpoint, progress=interrupt)
+    with pytest.raises(InputError, match="halving was 3 and is now 2"):
+        sweep.run(*arguments, halving=2, checkpoint=io.Checkpoint(path))
+    seen = []
+    resumed = sweep.run(
+        *arguments,
+        halving=3,
+        checkpoint=io.Checkpoint(path),
+        progress=lambda *counts: seen.append(counts),
+    )
+    assert seen[0] == calls[-1]
+    assert resumed.table() == whole.table()
+
+
+@pytest.mark.parametrize("small", [2**17, 0], ids=["vmapped", "in turn"])
+def test_a_tvq_lane_is_the_single_run(small, monkeypatch):
+    monkeypatch.setattr(lanes, "_SMALL_STATE_BYTES", small)
+    train, held = FOLDS[0]
+    settings = sweep.grid(learning_rate=[0.02, 2e4], batch_size=75, epochs=1)
+    results = sweep.run("tvq", FOLDS[:1], settings, seeds=[3], keep_states=True)
+    config, hyper = tangent.configure(train, **settings[0])
+    alone = tvq.fit(jax.random.key(3), train, config, hyper).model
+    np.testing.assert_allclose(
+        results.states[0, 0, 0].model.vectors, alone.vectors, atol=1e-5
+    )
+    error = np.mean(np.asarray(alone.predict(held.x) != held.y))
+    assert results.validation["error"][0, 0, 0] == pytest.approx(error, abs=1e-6)
+    assert results.diverged.ravel().tolist() == [False, True]
+
+
+def test_tvq_lanes_agree_with_single_runs_after_many_steps():
+    (train, held), seeds = FOLDS[0], range(8)
+    results = sweep.run("tvq", FOLDS[:1], [{"epochs": 40}], seeds=seeds)
+    config, hyper = tangent.configure(train, epochs=40)
+    models = (tvq.fit(jax.random.key(s), train, config, hyper).model for s in seeds)
+    errors = [np.asarray(model.predict(held.x) != held.y) for model in models]
+    assert results.validation["error"].mean() == pytest.approx(
+        np.mean(errors), abs=0.01
+    )
+
+
+def test_the_soft_margin_agrees_with_libsvm():
+    folds = io.make_folds(X[50:], Y[50:], n_folds=2, dtype=float)
+    results = sweep.run("qp", folds, sweep.grid(C=[0.03, 3.0]), keep_states=True)
+    for (i, _, fold), planes in results.states.items():
+        train = jax.device_get(folds[fold][0])
+        svc = SVC(kernel="linear", tol=1e-9, **results.settings[i])
+        w = svc.fit(train.x, train.y).coef_
+        np.testing.assert_allclose(planes.w, w / np.linalg.norm(w), atol=1e-4)
+
+
+@pytest.mark.parametrize("learner", ["tvq", "lvq", "gha", "tree"])
+def test_held_out_rows_influence_nothing_that_is_learned(learner, rng):
+    x = X.copy()
+    x[::7, 1] = np.nan
+    (held,) = io.folds.held_out_masks(Y, Y >= 0, None, 1, 0.3, 0)
+    other = np.where(held[:, None], 50 * rng.normal(size=x.shape), x)
+    states, setting = [], {} if learner == "tree" else {"epochs": 3}
+    for rows in (x, other):
+        folds = io.make_folds(rows, Y, fraction=0.3, class_weight="balanced")
+        states.append(sweep.run(learner, folds, [setting], keep_states=True).states)
+    first, second = (getattr(s[0, 0, 0], "model", s[0, 0, 0]) for s in states)
+    jax.tree.map(np.testing.assert_array_equal, first, second)
+
+
+def test_samples_keep_to_their_ranges():
+    drawn = sweep.sample(
+        400, seed=1, a=sweep.Range(1e-4, 1.0, log=True), b=sweep.Range(2, 4), c="x"
+    )
+    a = np.log10([setting["a"] for setting in drawn])
+    assert a.min() >= -4 and a.max() <= 0 and a.mean() == pytest.approx(-2, abs=0.2)
+    assert {(s["b"], s["c"]) for s in drawn} == {(2, "x"), (3, "x"), (4, "x")}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"learner": "svm"}, "learner must be one of"),
+        ({"settings": []}, "at least one setting"),
+        ({"settings": [{"thta": 1}]}, "got 'thta'"),
+        ({"folds": FOLDS[0]}, "list of \\(training, held-out\\)"),
+        ({"seeds": 3}, "seeds is a list"),
+        ({"halving": 1}, "halving must be"),
+        ({"learner": "qp", "halving": 2}, "trains in steps"),
+        ({"learner": "detector"}, "two classes"),
+    ],
+)
+def test_mistakes_are_named(arguments, message):
+    with pytest.raises(InputError, match=message):
+        sweep.run(**{"learner": "tvq", "folds": FOLDS, "settings": [{}]} | arguments)
