@@ -19,7 +19,7 @@ import jax
 
 from jaxmargin.errors import check_choice, check_count
 from jaxmargin.experiments import cli, report
-from jaxmargin.experiments.benchmarks import bounds, digits, gha, qp, trees, tvq
+from jaxmargin.experiments.benchmarks import bounds, digits, gha, qp, sweeps, trees, tvq
 from jaxmargin.experiments.benchmarks.measure import Figures
 from jaxmargin.experiments.cli import OutputFlags, flag
 from jaxmargin.io.runs import run_folder
@@ -45,6 +45,11 @@ BENCHMARKS: dict[str, Callable[[int], Figures]] = {
     "gha_displays": gha.displays_speed,
     "gha_mnist": gha.mnist_speed,
     "gha_memory": gha.memory,
+    "sweep_1x15": sweeps.one_by_15,
+    "sweep_4x12": sweeps.four_by_12,
+    "sweep_layouts": sweeps.layouts,
+    "sweep_memory": sweeps.memory,
+    "tvq_streaming": sweeps.streaming,
 }
 
 

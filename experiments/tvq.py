@@ -91,8 +91,7 @@ class Options(JobFlags, TrainingFlags):
         "rows, or an uncompressed .npz of over 67 million numbers.",
     )
     warps: float | None = flag(
-        None,
-        "The strength of random warps of images: 0, or 0.6 if accurate.",
+        None, "Random warps of images: 0, or 0.6 if accurate, or 0.4 if robust."
     )
     models_per_class: int | None = flag(
         None, "By default 1 to 32, by the preset and the classes' size."
@@ -116,8 +115,8 @@ class Options(JobFlags, TrainingFlags):
     start: str | None = flag(None, "The first models: kmeans, hss, mean or random.")
     loss: str | None = flag(
         None,
-        "margin (the paper's), theta (the θ-loss itself; the accurate and robust "
-        "presets'), or sigmoid (GTLVQ's, with a steepness of 1/θ).",
+        "margin (the paper's), theta (the θ-loss itself), or sigmoid (GTLVQ's, with a "
+        "steepness of 1/θ). By default it goes by the preset.",
     )
     reweighting: str | None = flag(
         None,

@@ -1,12 +1,13 @@
 """Timing and memory measurements."""
 
 import concurrent.futures
+import contextlib
 import multiprocessing
 import re
 import statistics
 import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -40,6 +41,22 @@ def race(
         {name: own[0] for name, own in times.items()},
         {name: statistics.median(own[1:]) for name, own in times.items()},
     )
+
+
+@contextlib.contextmanager
+def compilations() -> Iterator[list[str]]:
+    """Yields a list that gains the name of each program that is compiled."""
+    names: list[str] = []
+
+    def note(event: str, duration_secs: float, **details: Any) -> None:
+        if event.endswith("backend_compile_duration"):
+            names.append(details.get("fun_name", ""))
+
+    jax.monitoring.register_event_duration_secs_listener(note)
+    try:
+        yield names
+    finally:
+        jax.monitoring.unregister_event_duration_listener(note)
 
 
 def in_new_process(f: Callable[..., T], *args: Any) -> T:

@@ -5,10 +5,10 @@ import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import jax
 import numpy as np
 
 from jaxmargin.errors import InputError
+from jaxmargin.experiments.benchmarks import measure
 from jaxmargin.experiments.benchmarks.measure import (
     Figures,
     in_new_process,
@@ -145,13 +145,10 @@ def compilations(repeats: int) -> Figures:
 
 def _first_fit(preset: str) -> Figures:
     x, y, *_ = next(folds("pendigits"))
-    model, events = _ours(preset), []
-    jax.monitoring.register_event_duration_secs_listener(
-        lambda event, *_, **__: events.append(event)
-    )
-    seconds = timed(lambda: _fit(model, x, y))[0]
-    count = sum(event.endswith("backend_compile_duration") for event in events)
-    return {"compilations": count, "seconds": seconds}
+    model = _ours(preset)
+    with measure.compilations() as programs:
+        seconds = timed(lambda: _fit(model, x, y))[0]
+    return {"compilations": len(programs), "seconds": seconds}
 
 
 def growth(repeats: int) -> Figures:

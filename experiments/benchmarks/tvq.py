@@ -104,6 +104,22 @@ def _prediction_memory(model: Path, copies: int) -> float:
     return peak_megabytes() - x.nbytes / 1e6
 
 
+def gtlvq(models: int, tangents: int, epochs: int) -> Any:
+    """prosemble's GTLVQ, with a sigmoid loss, a class-mean start and batches of 128."""
+    from prosemble.core.activations import sigmoid_beta
+    from prosemble.models import GTLVQ
+
+    return GTLVQ(
+        n_prototypes_per_class=models,
+        subspace_dim=tangents,
+        prototypes_initializer="class_mean",
+        transfer_fn=sigmoid_beta,
+        batch_size=128,
+        max_iter=epochs,
+        lr=0.003,
+    )
+
+
 def epoch_speed(repeats: int) -> Figures:
     """A warm USPS epoch at 1 x 15 and batch 128, against prosemble's GTLVQ.
 
@@ -124,17 +140,7 @@ def epoch_speed(repeats: int) -> Figures:
         return result
 
     def theirs(epochs: int) -> object:
-        from prosemble.core.activations import sigmoid_beta
-        from prosemble.models import GTLVQ
-
-        model = models["prosemble"] = GTLVQ(
-            subspace_dim=15,
-            prototypes_initializer="class_mean",
-            transfer_fn=sigmoid_beta,
-            batch_size=128,
-            max_iter=epochs,
-            lr=0.003,
-        )
+        model = models["prosemble"] = gtlvq(1, 15, epochs)
         return model.fit(dataset.train.x, dataset.train.y).prototypes_
 
     fits = {"jaxmargin": ours, "prosemble": theirs}

@@ -35,7 +35,7 @@ _ENOUGH_HELD_OUT = 1000
 _SPARE_ROWS = 2000
 _ROWS_TO_SPARE_THEM = 40_000
 _COMPONENTS = 128
-_WARP_STRENGTH = 0.6
+_WARPS = {"accurate": 0.6, "robust": 0.4}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -129,7 +129,7 @@ def fit_tvq(
       preset: "default", "paper", "accurate" or "robust".
       radius: What the robust preset trains to certify, in the user's units.
       warps: The strength of random warps of images; by default none, except in the
-        accurate preset.
+        accurate and robust presets.
       calibrate: Whether to give the model probabilities.
       target_error: Reject as few rows as brings the held-out error down to this.
       train: The loop that trains the final model. Its last argument is the function
@@ -153,6 +153,8 @@ def fit_tvq(
 
     if radius is not None and preset == "robust":
         settings["radius"] = radius * data.scaling.gain.max()
+    if preset == "accurate" and not images and settings.get("loss") is None:
+        settings["loss"] = "sigmoid"  # It lets go of rows that lie in another class.
     names = data.classes.tolist()
     config, hyper = presets.configure(
         small.train, preset=preset, class_names=names, **settings
@@ -234,7 +236,7 @@ def _choose_space(
         data = preprocess_best(data, rng)
         log(f"Preprocessing: {data.preprocessing}.")
     if warps is None:
-        warps = _WARP_STRENGTH * (preset == "accurate")
+        warps = _WARPS.get(preset, 0.0)
     if warps and data.preprocessing is None:
         data = preprocess(data)
     basis = None

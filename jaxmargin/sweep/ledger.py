@@ -17,7 +17,7 @@ from jaxmargin.sweep.results import Lane, rank
 # States that wait for the next rung. Past this, the least promising are let go, and
 # trained afresh if they get through, so memory does not grow with the number of lanes.
 _WAITING_BYTES = 2**27
-_FEWEST_EPOCHS = 2
+_FEWEST_EPOCHS = 1.5  # In the first rung, before rounding.
 
 
 class Ledger:

@@ -179,6 +179,7 @@ def sizes_to_try(
         (usual, 20),
         (usual, 6),
         (usual // 2, 6),
+        (max(usual, min(3 * usual // 2, most_tangents)), 6),
         (max(usual, min(2 * usual, most_tangents)), 10),
     ):
         k = k if n_tangents is None else usual

@@ -62,6 +62,8 @@ __all__ = [
     "step",
 ]
 
+_WIDEST_SIGMOID = 0.1  # A wider one is nearly the plain margin, which gives up on rows.
+
 
 @jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -161,7 +163,8 @@ def init(key: Array, data: Batch, config: Config, hyper: Hyper) -> State:
             guide = initial_model(model_key, data, *sizes, "kmeans")
         mu = objectives.measure(guide, data, config.margin, radius)[0]
         typical = weighted_median(jnp.abs(mu), data.weight)
-        theta = jnp.maximum(typical / 2, hyper.least_theta)
+        most = _WIDEST_SIGMOID if config.loss == "sigmoid" else 1
+        theta = jnp.maximum(jnp.minimum(typical / 2, most), hyper.least_theta)
     rate = jnp.asarray(hyper.learning_rate, data.x.dtype)
     return State(
         model=model,

@@ -23,7 +23,7 @@ X, Y = load_iris(return_X_y=True)
 DATA = "--data=x.npy", "--label=y.npy"
 TVQ = "tvq", *DATA, "--nocalibrate", "--batch_size=10", "--theta=0.3"
 GHA = "gha", *DATA, "--n_components=2", "--batch_size=10"
-SWEEP = "sweep", *DATA, "--learner=lvq", "--folds=2", "--window=0.1:0.5:5"
+SWEEP = "sweep", *DATA, "--learner=lvq", "--folds=2", "--window=0.1:0.5:5", "--models_per_class=1"
 PROGRAM = """
 import sys
 from jaxmargin.experiments import launcher
@@ -154,7 +154,7 @@ def test_when_one_process_dies_the_other_fails_soon(victim, pair):
     [
         ((*TVQ, "--epochs=150", "--stream", "--validation_fraction=0.2"), "SIGKILL"),
         ((*GHA, "--epochs=200"), "SIGINT"),
-        ((*SWEEP, "--epochs=8", "--seeds=60", "--halving=2"), "SIGKILL"),
+        ((*SWEEP, "--epochs=8", "--seeds=40", "--halving=2"), "SIGKILL"),
         ((*GHA, "--epochs=200"), "SIGTERM"),
     ],
     ids=["tvq", "gha", "sweep", "terminated"],

@@ -10,12 +10,12 @@ from sklearn.svm import SVC
 import jaxmargin
 from jaxmargin import InputError, io, sweep, tangent
 from jaxmargin._containers import container
+from jaxmargin.experiments.benchmarks.measure import compilations
 from jaxmargin.sweep import lanes, ledger
 from jaxmargin.tangent import tvq
 
 X, Y = load_iris(return_X_y=True)
 FOLDS = io.make_folds(X, Y, n_folds=2)
-TRACES = []
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,7 +43,6 @@ def loss(w, rows):
 
 
 def step(state, batch, config, rate):
-    TRACES.append(config)
     w = state.w - rate * jax.grad(loss)(state.w, batch)
     return dataclasses.replace(state, w=w), {}
 
@@ -78,19 +77,10 @@ def test_a_users_learner_agrees_with_numpy_in_every_lane():
 
 
 def test_each_group_compiles_once():
-    events = []
-
-    def note(event, seconds, fun_name="", **_):
-        if event.endswith("backend_compile_duration"):
-            events.append(fun_name)
-
-    jax.monitoring.register_event_duration_secs_listener(note)
-    try:
-        settings = sweep.grid(rate=RATES, batch_size=[7, 11])
+    settings = sweep.grid(rate=RATES, batch_size=[7, 11])
+    with compilations() as programs:
         sweep.run(OWN, FOLDS, settings, seeds=range(3), halving=3)
-    finally:
-        jax.monitoring.unregister_event_duration_listener(note)
-    assert sum("advance" in name for name in events) == 2
+    assert sum("advance" in name for name in programs) == 2
 
 
 def test_a_lane_that_diverges_is_marked_and_harms_no_other():
