@@ -18,8 +18,8 @@ from jaxmargin.io.prepare import ClassWeight, Split
 T = TypeVar("T")
 
 DATA_HELP = (
-    f"A named data set ({', '.join(NAMED)}), a folder of IDX files, an .npz, an .npy, "
-    "or a CSV or whitespace table."
+    f"A named data set ({', '.join(NAMED)}), a table (CSV, TSV, whitespace, xlsx, "
+    "ARFF or LIBSVM), an .npz, an .npy, IDX files, or a folder of images."
 )
 
 
@@ -36,6 +36,10 @@ class TableFlags:
     ignore: Sequence[str] = flag(
         (), "Columns that are not features, with commas between."
     )
+    categorical: Sequence[str] = flag(
+        (), "Columns that hold categories, although they look like numbers."
+    )
+    sheet: str | None = flag(None, "A workbook's sheet; by default the first.")
     header: bool | None = flag(
         None, "Whether a table has a header, if it does not show."
     )
@@ -58,7 +62,9 @@ class TrainingFlags(OutputFlags, TableFlags):
     class_weight: str | None = flag(
         None, "'balanced', or a list such as cat:2,dog:0.5."
     )
-    image_shape: str | None = flag(None, "Says that rows are images, such as 16x16.")
+    image_shape: str | None = flag(
+        None, "Says that rows are images, or resizes image files: 16x16."
+    )
     scaling: str = flag(
         "auto", "per_feature, shared, none, or auto (one shared factor for pixels)."
     )
@@ -77,25 +83,33 @@ def with_full_paths(options: T) -> T:
     return dataclasses.replace(flags, **paths)
 
 
-def read(
-    source: str,
-    options: TableFlags,
-    weight: str | None = None,
-    like: Schema | None = None,
-) -> Dataset:
+def read(source: str, options: TableFlags, **settings: Any) -> Dataset:
     """`load_data` from flags. It tells the user what the reader decided."""
-    dataset = load_data(
-        source,
-        label=options.label,
-        ignore=options.ignore,
-        weight=weight,
-        header=options.header,
-        decimal=options.decimal,
-        like=like,
-    )
+    flags = {name: getattr(options, name) for name in vars(TableFlags())}
+    dataset = load_data(source, **flags, **settings)
     for note in dataset.notes:
         log(f"{source}: {note}.")
+    for warning in dataset.warnings:
+        log(f"warning: {source}: {warning}")
     return dataset
+
+
+def read_parts(options: Any, *, labelled: bool = True) -> Dataset:
+    """The rows of --data and --test_data."""
+    shape = options.image_shape
+    if shape is not None and not re.fullmatch(r"\d+([x,]\d+)+", shape):
+        raise InputError(f"image_shape looks like 16x16; got '{shape}'")
+    dataset = read(
+        options.data,
+        options,
+        weight=options.weight,
+        image_shape=shape and tuple(map(int, re.split("[x,]", shape))),
+        labelled=labelled,
+    )
+    if options.test_data is None:
+        return dataset
+    other = read(options.test_data, options, like=dataset.schema)
+    return dataclasses.replace(dataset, test=other.test or other.train)
 
 
 def training_data(options: TrainingFlags, **settings: Any) -> Prepared:
@@ -112,25 +126,9 @@ def training_data(options: TrainingFlags, **settings: Any) -> Prepared:
 def training_dataset(options: TrainingFlags) -> Dataset:
     """The labelled rows that the flags name."""
     check_number("seed", options.seed, 0, 2**32 - 1)
-    dataset = as_images(
-        read(options.data, options, options.weight), options.image_shape
-    )
-    if options.test_data is not None:
-        other = read(options.test_data, options, like=dataset.schema)
-        dataset = dataclasses.replace(dataset, test=other.test or other.train)
+    dataset = read_parts(options)
     _check_label_column(dataset)
     return dataset
-
-
-def as_images(dataset: Dataset, image_shape: str | None) -> Dataset:
-    """Gives the rows a shape such as "16x16", if there is one."""
-    if image_shape is None:
-        return dataset
-    if not re.fullmatch(r"\d+([x,]\d+)+", image_shape):
-        raise InputError(f"image_shape looks like 16x16; got '{image_shape}'")
-    shape = tuple(map(int, re.split("[x,]", image_shape)))
-    schema = dataclasses.replace(dataset.schema, image_shape=shape)
-    return dataclasses.replace(dataset, schema=schema)
 
 
 def split_settings(options: TrainingFlags) -> dict[str, Any]:
@@ -198,6 +196,8 @@ def _check_label_column(dataset: Dataset) -> None:
 def _describe(dataset: Dataset, data: Prepared | Split) -> str:
     schema = data.schema
     features = f"{schema.n_features} features"
+    if schema.levels:
+        features += f" from {schema.columns().n_features} columns"
     if schema.image_shape:
         features += f" ({'x'.join(map(str, schema.image_shape))} images)"
     names = ", ".join(map(str, data.classes[:10])) + ", ..." * (len(data.classes) > 10)

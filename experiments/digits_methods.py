@@ -93,7 +93,8 @@ class SupportVectors:
 
         used = np.asarray(data.weight) > 0
         x, y, weight = (np.asarray(a)[used] for a in (data.x, data.y, data.weight))
-        self.classes = np.unique(y)
+        self.classes, self.centre = np.unique(y), x.mean(0)
+        x = x - self.centre  # Polynomial kernels do better on centred rows.
         weight = weight / weight.mean()
         self.kernel = functools.partial(pairwise_kernels, **kernel)
         gram = self.kernel(x).astype(float)
@@ -111,10 +112,8 @@ class SupportVectors:
 
     def outputs(self, x: Any) -> np.ndarray:
         """Each machine's decision value, (rows, classes)."""
-        return (
-            self.kernel(np.asarray(x), self.vectors) @ self.coefficients
-            + self.intercepts
-        )
+        gram = self.kernel(np.asarray(x) - self.centre, self.vectors)
+        return gram @ self.coefficients + self.intercepts
 
     def predict(self, x: Any) -> np.ndarray:
         """The class of the largest decision value."""
@@ -143,7 +142,7 @@ def _baselines(most: int, rows: int) -> Iterator[Method]:
             name=f"hss_{q}",
             title=f"1-sided HSS, {q} a class",
             fit=functools.partial(_hss, models_per_class=q, epochs=8 * (q > 1)),
-            grid={"n_tangents": sorted({min(k, most) for k in (10, 15, 20)})},
+            grid={"n_tangents": sorted({min(k, most) for k in (10, 15, 20, 30)})},
         )
     for q, k in ((1, min(9, most)), (1, min(12, most)), (3, min(12, most))):
         yield Method(
@@ -156,13 +155,13 @@ def _baselines(most: int, rows: int) -> Iterator[Method]:
         name="lvq",
         title=f"LVQ 2.1, {min(16, rows)} a class",
         fit=functools.partial(_lvq, models_per_class=min(16, rows)),
-        grid={"learning_rate": (0.01, 0.03, 0.1), "window": (0.05, 0.1, 0.2, 0.3)},
+        grid={"learning_rate": (0.01, 0.03, 0.1, 0.3), "window": (0.1, 0.2, 0.3, 0.45)},
     )
     yield Method(
         name="td_neuron",
         title=f"TD-Neuron, {min(15, most)} tangents",
         fit=functools.partial(_td_neuron, n_tangents=min(15, most)),
-        grid={"learning_rate": (0.001, 0.003, 0.01, 0.03)},
+        grid={"learning_rate": (0.0001, 0.0003, 0.001, 0.003, 0.01)},
     )
     yield Method(
         name="svm_linear",
@@ -175,13 +174,13 @@ def _baselines(most: int, rows: int) -> Iterator[Method]:
             name=f"svm_degree_{degree}",
             title=f"SVM, degree {degree}",
             fit=functools.partial(_svm, metric="poly", degree=degree, coef0=1),
-            grid={"C": (0.03, 0.3, 3, 30)},
+            grid={"C": (0.3, 3, 30), "gamma": (1, 4)},
         )
     yield Method(
         name="svm_rbf",
         title="SVM, RBF",
         fit=functools.partial(_svm, metric="rbf"),
-        grid={"C": (3, 30), "gamma": (0.5, 1, 2)},
+        grid={"C": (3, 30), "gamma": (0.5, 1, 2, 4)},
     )
 
 

@@ -28,12 +28,12 @@ from jaxmargin.experiments.cli import OutputFlags, flag, log, progress_bar
 from jaxmargin.experiments.data_flags import (
     DATA_HELP,
     TableFlags,
-    as_images,
     fingerprint,
+    read_parts,
     with_full_paths,
 )
 from jaxmargin.experiments.jobs import JobFlags, launch
-from jaxmargin.io import Checkpoint, Dataset, Rows, load_data
+from jaxmargin.io import Checkpoint, Dataset, Rows
 from jaxmargin.io.dataset import gather_rows
 from jaxmargin.io.projector import Projector, project_blocks
 from jaxmargin.io.streaming import Stream, open_stream
@@ -56,7 +56,7 @@ class Options(JobFlags, OutputFlags, TableFlags):
         "A table's label column, which only colours a figure. By default a column "
         "named label, class or target, or the only column of text, or none.",
     )
-    data: str = flag("digits", f"{DATA_HELP} One IDX file will do too.")
+    data: str = flag("digits", DATA_HELP)
     test_data: str | None = flag(None, "Test rows, in place of any that --data has.")
     weight: str | None = flag(None, "The column, or .npz array, of sample weights.")
     image_shape: str | None = flag(None, "Draws the axes as images, such as 16x16.")
@@ -165,24 +165,16 @@ def run(options: Options) -> dict[str, Any]:
 
 def read_rows(options: Any) -> Dataset:
     """The rows that the flags name, which need no labels."""
-    table: dict[str, Any] = {
-        name: getattr(options, name) for name in vars(TableFlags())
-    }
-    dataset = load_data(options.data, weight=options.weight, labelled=False, **table)
-    schema = as_images(dataset, options.image_shape).schema
-    test = dataset.test
-    if options.test_data is not None:
-        other = load_data(options.test_data, like=schema, **table)
-        test = other.test or other.train
-
+    dataset = read_parts(options, labelled=False)
+    schema, test = dataset.schema, dataset.test
     found = [f"{len(dataset.train.x)} rows of {schema.n_features} features"]
     found += [f"{len(test.x)} test rows"] if test else []
     if schema.label_position is not None:
         found.append(f"column {schema.label_name or schema.label_position} is a label")
     elif schema.n_columns is not None:
         found.append("no column is taken as a label (see --label)")
-    log(f"Read {options.data}: {'; '.join([*found, *dataset.notes])}.")
-    return dataclasses.replace(dataset, schema=schema, test=test)
+    log(f"Read {options.data}: {'; '.join(found)}.")
+    return dataset
 
 
 def _write_coordinates(path: Path, projector: Projector, rows: Rows) -> float:

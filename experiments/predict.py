@@ -1,7 +1,8 @@
 """Classifies rows with a saved model, and writes a CSV with one row for each.
 
 Its columns are label, confidence, certified_radius and rejected. A cell is empty where
-the model has no such figure.
+the model has no such figure. Image files also get a column `file`. A model from the
+gha script gives each row's coordinates instead.
 
 Examples:
   jaxmargin predict --model=runs/flowers/model.npz --data=new.csv --out=labels.csv
@@ -13,7 +14,7 @@ import csv
 import dataclasses
 import io
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,13 +22,13 @@ import numpy as np
 
 import jaxmargin
 from jaxmargin.errors import InputError, check_choice, check_number
-from jaxmargin.experiments import cli
+from jaxmargin.experiments import cli, report
 from jaxmargin.experiments.cli import flag, log
 from jaxmargin.experiments.data_flags import DATA_HELP, TableFlags, read
-from jaxmargin.io.cells import is_number
 from jaxmargin.io.classifier import Explanation, assess_rows, explain_rows
 from jaxmargin.io.dataset import Rows, Schema
 from jaxmargin.io.files import write_atomically
+from jaxmargin.io.projector import project_blocks
 from jaxmargin.io.runs import run_folder
 
 
@@ -36,7 +37,7 @@ class Options(TableFlags):
     """The script's flags."""
 
     model: str | None = flag(None, "A model.npz, or the folder of a run.")
-    data: str | None = flag(None, f"{DATA_HELP} One IDX file will do too.")
+    data: str | None = flag(None, DATA_HELP)
     split: str = flag(
         "test", "Of data with its own split: the test, train or all rows."
     )
@@ -53,7 +54,7 @@ class Options(TableFlags):
 
 
 def run(options: Options) -> np.ndarray:
-    """Does the whole job, and returns the labels."""
+    """Does the whole job, and returns the labels, or the coordinates."""
     if options.model is None or options.data is None:
         raise InputError("predict needs --model and --data")
     check_choice("split", options.split, ("test", "train", "all"))
@@ -63,35 +64,28 @@ def run(options: Options) -> np.ndarray:
     if out is not None and out.exists() and not options.overwrite:
         raise InputError(f"{out} exists; choose another --out, or pass --overwrite")
     path = Path(options.model).expanduser()
-    classifier = jaxmargin.load(path / "model.npz" if path.is_dir() else path)
-    if not isinstance(classifier, jaxmargin.Classifier):
+    model = jaxmargin.load(path / "model.npz" if path.is_dir() else path)
+    if not isinstance(model, jaxmargin.Classifier | jaxmargin.Projector):
         raise InputError(
-            f"{path} holds a bare {type(classifier).__name__}, with no labels or "
-            "scaling; save a jaxmargin.Classifier"
+            f"{path} holds a bare {type(model).__name__}, with no labels or scaling; "
+            "save a jaxmargin.Classifier"
         )
 
-    dataset = read(options.data, options, like=classifier.schema)
+    dataset = read(options.data, options, like=model.schema)
     parts = [dataset.train]
     if dataset.test is not None:
         both = [dataset.train, dataset.test]
         parts = {"train": both[:1], "test": both[1:], "all": both}[options.split]
-    found = [assess_rows(classifier, rows, dataset.schema) for rows in parts]
-    labels, confidence, radius = map(np.concatenate, zip(*found, strict=True))
-    if options.min_confidence is not None:
-        if np.isnan(confidence).any():
-            raise InputError(f"--min_confidence needs probabilities; {path} gives none")
-        level = check_number("min_confidence", options.min_confidence, 0, 1)
-        classifier = dataclasses.replace(classifier, min_confidence=level)
-    if options.explain is not None:
-        _explain(classifier, parts, dataset.schema, options)
+    work = _project if isinstance(model, jaxmargin.Projector) else _classify
+    result, columns = work(model, parts, dataset.schema, options)
+    if parts[0].files is not None:
+        files = np.concatenate([np.asarray(rows.files) for rows in parts])
+        columns["file"] = map(report.as_text, files.tolist())
 
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    cells = {label: _as_text(str(label)) for label in classifier.classes.tolist()}
-    writer.writerow(["label", "confidence", "certified_radius", "rejected"])
-    for label, p, r in zip(labels.tolist(), confidence, radius, strict=True):
-        rejected = "" if np.isnan(p) else float(p) < classifier.min_confidence
-        writer.writerow([cells[label], _number(p), _number(r), rejected])
+    writer.writerow(columns)
+    writer.writerows(zip(*columns.values(), strict=True))
     if out is None:
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(encoding="utf-8")
@@ -99,11 +93,43 @@ def run(options: Options) -> np.ndarray:
     else:
         with write_atomically(out) as file:
             file.write(text.getvalue().encode())
+    verb = "Projected" if work is _project else "Classified"
     sources = " and ".join(rows.source for rows in parts)
-    log(
-        f"Classified {len(labels)} rows of {sources}" + f" into {out}" * bool(out) + "."
-    )
-    return labels
+    log(f"{verb} {len(result)} rows of {sources}" + f" into {out}" * bool(out) + ".")
+    return result
+
+
+def _classify(
+    classifier: Any, parts: list[Rows], schema: Schema, options: Options
+) -> tuple[np.ndarray, dict[str, Iterable[Any]]]:
+    found = [assess_rows(classifier, rows, schema) for rows in parts]
+    labels, confidence, radius = map(np.concatenate, zip(*found, strict=True))
+    level = classifier.min_confidence
+    if options.min_confidence is not None:
+        if np.isnan(confidence).any():
+            raise InputError(
+                f"--min_confidence needs probabilities; {options.model} gives none"
+            )
+        level = check_number("min_confidence", options.min_confidence, 0, 1)
+    if options.explain is not None:
+        _explain(classifier, parts, schema, options)
+    cells = {label: report.as_text(str(label)) for label in classifier.classes.tolist()}
+    return labels, {
+        "label": map(cells.get, labels.tolist()),
+        "confidence": map(_number, confidence),
+        "certified_radius": map(_number, radius),
+        "rejected": ("" if np.isnan(p) else float(p) < level for p in confidence),
+    }
+
+
+def _project(
+    projector: Any, parts: list[Rows], schema: Schema, options: Options
+) -> tuple[np.ndarray, dict[str, Iterable[Any]]]:
+    if options.explain is not None or options.min_confidence is not None:
+        raise InputError("--explain and --min_confidence need a classifier")
+    blocks = (y for rows in parts for _, y in project_blocks(projector, rows, schema))
+    y = np.concatenate(list(blocks))
+    return y, {f"component_{i}": axis.tolist() for i, axis in enumerate(y.T, 1)}
 
 
 def _explain(
@@ -124,18 +150,12 @@ def _explain(
     ):
         np.savez(scratch / files[0], **arrays)
         with saved_axes(scratch / files[1], (9, 5)) as ax:
-            plot_explanation(Explanation(**arrays), names=schema.names, ax=ax)
+            plot_explanation(Explanation(**arrays), names=schema.feature_names, ax=ax)
 
 
 def _number(value: np.floating) -> str:
     """The shortest text that reads back as the same number; none for NaN."""
     return "" if np.isnan(value) else str(value)
-
-
-def _as_text(label: str) -> str:
-    """Keeps a spreadsheet from running a label as a formula."""
-    formula = label[:1] in "=+-@\t\r" and label.strip("+-") and not is_number(label)
-    return f"'{label}" if formula else label
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from jaxmargin.io import Prepared
+from jaxmargin.io.cells import is_number
 
 _MOST_PRINTED_CLASSES = 30
 
@@ -60,6 +61,12 @@ def print_scores(metrics: dict[str, Any]) -> None:
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     for row in table:
         print("  ".join(cell.rjust(w) for cell, w in zip(row, widths, strict=True)))
+
+
+def as_text(text: str) -> str:
+    """Keeps a spreadsheet from running a label or a name as a formula."""
+    formula = text[:1] in "=+-@\t\r" and text.strip("+-") and not is_number(text)
+    return f"'{text}" if formula else text
 
 
 def write_metrics(folder: Path, metrics: dict[str, Any]) -> None:

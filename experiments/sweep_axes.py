@@ -23,7 +23,7 @@ SPACES: dict[str, tuple[str, dict[str, str]]] = {
     ),
     "td_neuron": (
         "learning_rate n_tangents epochs batch_size",
-        {"learning_rate": "0.001,0.003,0.01,0.03"},
+        {"learning_rate": "0.0001,0.001,0.01,0.03"},
     ),
     "gha": (
         "learning_rate n_components epochs batch_size preset",

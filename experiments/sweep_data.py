@@ -70,11 +70,12 @@ def read_study(options: Any) -> Study:
     dtype = np.float64 if exact else np.float32
     whole = split(dataset, **settings, dtype=dtype, allow_constant=exact)
     announce(options, dataset, whole)
-    kept = whole.parts["train"][1]
-    rows = dataset.train.take(kept)
+    used, kept = whole.parts["train"]
+    rows = dataclasses.replace(dataset.train, x=used.x).take(kept)
     folds = make_folds(
-        rows.x.reshape(len(rows.x), *dataset.schema.image_shape or (-1,)),
+        rows.x,
         rows.y,
+        schema=whole.schema,
         groups=None if groups is None else groups[kept],
         weight=rows.weight,
         class_weight=settings["class_weight"],
@@ -108,6 +109,8 @@ def _groups(options: Any, dataset: Dataset) -> np.ndarray:
             ignore=[*options.ignore, *(c for c in others if c is not None)],
             header=options.header,
             decimal=options.decimal,
+            sheet=options.sheet,
+            categorical=options.categorical,
         ).train
         groups = np.asarray(column.y)
         missing = groups == "" if groups.dtype.kind == "U" else np.isnan(groups)

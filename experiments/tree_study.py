@@ -64,6 +64,7 @@ def run(options: Options) -> dict[str, Any]:
         table = pd.DataFrame(records)
         metrics = tree_study_report.summarise(table)
         text = tree_study_report.tables(metrics)
+        table["data"] = table["data"].map(report.as_text)
         table.to_csv(scratch / "splits.csv", index=False)
         report.write_metrics(scratch, metrics)
         (scratch / "tables.md").write_text(text + "\n", encoding="utf-8")

@@ -291,7 +291,7 @@ def _draw(
             plots.plot_tangents(classifier, ax)
     with saved_axes(folder / "explanations.png", (9, 4.4)) as ax:
         plots.plot_explanation(
-            explanation, None, data.schema.names, closest.tolist(), ax
+            explanation, None, data.schema.feature_names, closest.tolist(), ax
         )
         ax.set_title(f"The closest calls among the {part} rows")
     if radii is not None and not np.isnan(radii).any():

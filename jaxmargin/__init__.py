@@ -2,6 +2,7 @@
 
 from jaxmargin import (
     gha,
+    io,
     margins,
     parallel,
     qp,
@@ -27,6 +28,7 @@ __all__ = [
     "Projector",
     "TrainingWarning",
     "gha",
+    "io",
     "load",
     "make_batch",
     "margins",

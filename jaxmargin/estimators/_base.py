@@ -1,15 +1,18 @@
 """What the classifiers share: scikit-learn's checks on the way to a `Classifier`."""
 
+import dataclasses
 from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted, check_X_y, validate_data
 
+from jaxmargin.errors import InputError
 from jaxmargin.io.classifier import Classifier
 from jaxmargin.io.dataset import Dataset, Schema, make_rows
+from jaxmargin.io.frames import has_categories, read_frame
 
 
 def seed_from(random_state: int | np.random.RandomState | None) -> int:
@@ -43,19 +46,29 @@ class MarginClassifier(ClassifierMixin, BaseEstimator):
         return tags
 
     def _dataset(
-        self, X: Any, y: Any, sample_weight: Any, least_rows: int = 1, **schema: Any
+        self, X: Any, y: Any, sample_weight: Any, least_rows: int = 1, **fields: Any
     ) -> Dataset:
-        X, y = validate_data(
-            self, X, y, ensure_all_finite=False, ensure_min_samples=least_rows
-        )
+        checks = {"ensure_all_finite": False, "ensure_min_samples": least_rows}
+        if has_categories(X):
+            validate_data(self, X, y, skip_check_array=True)
+            X, schema = read_frame(X)
+            X, y = check_X_y(X, y, **checks)
+        else:
+            X, y = validate_data(self, X, y, **checks)
+            names = getattr(self, "feature_names_in_", None)
+            names = None if names is None else tuple(names)
+            schema = Schema(n_features=X.shape[1], names=names)
         check_classification_targets(y)
-        names = getattr(self, "feature_names_in_", None)
-        names = None if names is None else tuple(names)
         return Dataset(
             train=make_rows(X, y, sample_weight, source="X"),
-            schema=Schema(n_features=X.shape[1], names=names, **schema),
+            schema=dataclasses.replace(schema, **fields),
         )
 
-    def _checked(self, X: Any) -> np.ndarray:
+    def _checked(self, X: Any) -> Any:
         check_is_fitted(self, "classifier_")
-        return validate_data(self, X, ensure_all_finite=False, reset=False)
+        if self.classifier_.schema.levels and not hasattr(X, "iloc"):
+            raise InputError("it was fitted on categories, so X must be a data frame")
+        skip = bool(self.classifier_.schema.levels)
+        return validate_data(
+            self, X, reset=False, skip_check_array=skip, ensure_all_finite=False
+        )

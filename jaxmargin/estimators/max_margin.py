@@ -7,6 +7,7 @@ import numpy as np
 from jaxmargin import qp
 from jaxmargin.estimators._base import MarginClassifier
 from jaxmargin.io.classifier import map_rows
+from jaxmargin.io.frames import rows_like
 from jaxmargin.io.prepare import ClassWeight, prepare
 
 
@@ -67,10 +68,14 @@ class MaxMarginClassifier(MarginClassifier):
         """Two classes: the signed distance in the scaled space. More: their votes."""
         X = self._checked(X)
         classifier, planes = self.classifier_, self.classifier_.model
-        rows, n_classes = classifier._rows(X), len(self.classes_)
+        rows, n_classes = rows_like(X, classifier.schema), len(self.classes_)
         if n_classes == 2:
-            return map_rows(classifier, *rows, lambda x: x @ planes.w[0] + planes.b[0])[
-                1
-            ]
+            w, b = planes.w[0], planes.b[0]
+            return map_rows(classifier, *rows, lambda x: x @ w + b)[1]
         votes = map_rows(classifier, *rows, planes.votes)[1]
         return np.pad(votes, ((0, 0), (0, n_classes - votes.shape[1]))).astype(float)
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """The probability of each of `classes_`, from a sigmoid on each plane."""
+        X = self._checked(X)
+        return self.classifier_.predict_proba(X)

@@ -9,11 +9,12 @@ import zipfile
 import zlib
 from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import IO, Any
 
 import numpy as np
 
 from jaxmargin.errors import InputError
+from jaxmargin.io import limits
 from jaxmargin.io.dataset import (
     Dataset,
     Rows,
@@ -22,6 +23,7 @@ from jaxmargin.io.dataset import (
     blocks,
     copy_rows,
     make_rows,
+    whole_if_all,
 )
 
 MAPPED_BYTES = 2**20  # A smaller .npz is read whole.
@@ -31,6 +33,7 @@ _DAMAGE = (
     EOFError,
     MemoryError,
     OSError,
+    OverflowError,
     RuntimeError,
     SyntaxError,
     ValueError,
@@ -44,6 +47,8 @@ _DAMAGE = (
 def _reporting_damage(path: Path, kind: str) -> Iterator[None]:
     try:
         yield
+    except InputError:
+        raise
     except _DAMAGE as error:
         if "pickle" in str(error) or "Python objects" in str(error):
             raise InputError(
@@ -65,42 +70,50 @@ def read_archive(
         _reporting_damage(path, kind),
         zipfile.ZipFile(file) as archive,
     ):
-        arrays = {}
+        arrays: dict[str, np.ndarray] = {}
+        unpacked = 0
         for entry in archive.infolist():
             name = entry.filename.removesuffix(".npy")
             if name == entry.filename:
                 continue
-            if name.lower() in mapped and entry.compress_type == zipfile.ZIP_STORED:
-                arrays[name] = _map_member(file, archive, entry)
-                continue
+            stored = entry.compress_type == zipfile.ZIP_STORED
+            unpacked += 0 if stored else entry.file_size
+            limits.check_bytes(unpacked, path)
             with archive.open(entry) as member:
-                arrays[name] = np.lib.format.read_array(member)
-                if member.read(1):  # The checksum is tested at the end.
-                    raise ValueError(f"{name} is longer than its header says")
+                start, layout = _read_header(member, entry)
+                if stored and name.lower() in mapped and start < entry.file_size:
+                    while member.read(2**22):  # The checksum is tested at the end.
+                        pass
+                    start += _data_offset(file, entry)
+                    arrays[name] = np.memmap(file, mode="r", offset=start, **layout)
+                else:
+                    member.seek(0)
+                    arrays[name] = np.lib.format.read_array(member)
+                    member.read(1)
         return arrays
 
 
-def _map_member(
-    file: BinaryIO, archive: zipfile.ZipFile, entry: zipfile.ZipInfo
-) -> np.ndarray:
-    """Maps an array that is stored without compression, after testing its checksum."""
+def _read_header(
+    member: IO[bytes], entry: zipfile.ZipInfo
+) -> tuple[int, dict[str, Any]]:
+    """Where an array's values start, and their layout, which must fit its length."""
     npy = np.lib.format
-    with archive.open(entry) as member:
-        old = npy.read_magic(member) == (1, 0)
-        header = npy.read_array_header_1_0 if old else npy.read_array_header_2_0
-        (shape, fortran, dtype), start = header(member), member.tell()
-        while member.read(2**22):
-            pass
+    old = npy.read_magic(member) == (1, 0)
+    header = npy.read_array_header_1_0 if old else npy.read_array_header_2_0
+    (shape, fortran, dtype), start = header(member), member.tell()
     if dtype.hasobject:
         raise ValueError("it holds Python objects")
     if start + math.prod(shape) * dtype.itemsize != entry.file_size:
         raise ValueError(f"{entry.filename} is not as long as its header says")
-    if start == entry.file_size:
-        return np.zeros(shape, dtype)
-    # A member's data follows a header of 30 bytes, its name, and an extra field.
+    if math.prod(shape) and not dtype.itemsize:
+        raise ValueError(f"{entry.filename} has values of no size")
+    return start, {"dtype": dtype, "shape": shape, "order": "F" if fortran else "C"}
+
+
+def _data_offset(file: IO[bytes], entry: zipfile.ZipInfo) -> int:
+    """A member's data follows a header of 30 bytes, its name, and an extra field."""
     file.seek(entry.header_offset + 26)
-    start += entry.header_offset + 30 + sum(struct.unpack("<2H", file.read(4)))
-    return np.memmap(file, dtype, "r", start, shape, "F" if fortran else "C")
+    return entry.header_offset + 30 + sum(struct.unpack("<2H", file.read(4)))
 
 
 def read_npy(
@@ -129,8 +142,7 @@ def read_npy(
             )
     if position in (0, x.shape[-1] - 1) and position is not None and len(x):
         y = np.concatenate([copy_rows(x[:, position], block) for block in blocks(x)])
-        if y.dtype.kind == "f" and (np.abs(y) < 2**53).all() and (y == y.round()).all():
-            y = y.astype(int)
+        y = whole_if_all(y)
         x = x[:, :-1] if position else x[:, 1:]
     rows = make_rows(x, y, source=str(path))
     schema = dataclasses.replace(array_schema(x.shape), label_position=position)

@@ -6,7 +6,10 @@ import csv
 import itertools
 import math
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator
+
+import numpy as np
 
 from jaxmargin.errors import InputError
 
@@ -16,6 +19,7 @@ MISSING = frozenset({"", "?", "na", "n/a", "#n/a", "nan", "null", "none", "<na>"
 SAMPLE_LINES = 200
 
 _SEPARATORS = ("\t", ";", "|", ",", " ")
+_INTEGER = re.compile(r"([-+]?(?:0|[1-9]\d{0,17}))(?:[.,]0*)?")
 _TRUTH = {"true": 1.0, "false": 0.0}
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -34,10 +38,11 @@ def decode(data: bytes, source: str) -> str:
         except UnicodeDecodeError:
             continue
         if "\0" not in text:
-            return text.removesuffix("\x1a")  # The end-of-file mark of DOS.
+            text = text.removesuffix("\x1a")  # The end-of-file mark of DOS.
+            return unicodedata.normalize("NFC", text)
     raise InputError(
         f"{source} is not a text table (UTF-8, UTF-16 or Windows-1252), "
-        "an .npz, an .npy or an IDX file"
+        "a workbook, an image, an .npz, an .npy or an IDX file"
     )
 
 
@@ -64,6 +69,36 @@ def is_number(cell: str) -> bool:
     """Whether a cell holds a number, with either decimal mark."""
     values = (to_number(cell, decimal) for decimal in ".,")
     return any(value is not None and not math.isnan(value) for value in values)
+
+
+def is_all_text(rows: list[list[str]]) -> bool:
+    """Whether too few rows have numbers for those to show where the data is."""
+    return 10 * sum(any(map(is_number, row)) for row in rows) < len(rows)
+
+
+def to_labels(cells: list[str]) -> np.ndarray:
+    """Integers if all the labels are; otherwise text, in which '' is a missing label.
+
+    Codes with leading zeros stay text. `NA` and `None` may be classes among words.
+    """
+    distinct, inverse = np.unique(cells, return_inverse=True)
+    given = [cell for cell in distinct.tolist() if cell.lower() not in MISSING]
+    whole = [whole_number(cell) for cell in given]
+    if None not in whole and len(given) == len(distinct):
+        return np.array(whole)[inverse]
+    blank = MISSING if None not in whole else ("", "?")
+    return np.array(["" if c.lower() in blank else c for c in distinct])[inverse]
+
+
+def whole_number(cell: str) -> int | None:
+    """The integer in a cell such as 7 or 7.0, but not in a code such as 007."""
+    if match := _INTEGER.fullmatch(cell):
+        return int(match[1])
+    if re.fullmatch(r"[-+]?\d\.\d+e[-+]\d+", cell):  # As np.savetxt writes numbers.
+        value = float(cell)
+        if math.isfinite(value) and value.is_integer() and abs(value) < 2**53:
+            return int(value)
+    return None
 
 
 def find_decimal(rows: Iterable[tuple[int, list[str]]], source: str) -> str:
@@ -117,15 +152,20 @@ class TextCells:
                 f"{self._source}, line {start}: {error}; is a quote left open?"
             ) from error
 
-    def _fit(self, separator: str) -> tuple[bool, float]:
+    def _fit(self, separator: str) -> tuple[bool, bool, float]:
         """Whether a separator gives several even columns, and how numeric they are."""
         try:
             rows = [cells for _, cells in itertools.islice(self._split(separator), 50)]
         except InputError:
-            return False, -1.0
-        rows = [row for row in rows if any(map(is_number, row))]
+            return False, False, -2.0
+        numeric_rows = [row for row in rows if any(map(is_number, row))]
+        rows = rows if is_all_text(rows) else numeric_rows
         widths = collections.Counter(map(len, rows)).most_common(1)
         width = widths[0][0] if widths else 0
         cells = [cell for row in rows if len(row) == width for cell in row[:50]]
-        numeric = sum(map(is_number, cells))
-        return width > 1, numeric / max(1, len(cells))
+        # A cell of text that holds another separator was probably not cut at its own.
+        marks = [is_number(c) or -bool(re.search("[\t;|,]", c)) for c in cells]
+        numeric = sum(marks) / max(1, len(cells))
+        # Text has spaces of its own, which seldom come out even.
+        even = sum(len(row) == width for row in rows) >= 0.8 * len(rows)
+        return width > 1, even, numeric

@@ -12,7 +12,8 @@ from jax import Array
 from jaxmargin._arrays import precision_of
 from jaxmargin._containers import stored
 from jaxmargin.errors import InputError, check_number
-from jaxmargin.io.dataset import Rows, Schema, blocks, check_values, make_rows
+from jaxmargin.io.dataset import Rows, Schema, blocks, check_values
+from jaxmargin.io.frames import rows_like
 from jaxmargin.io.scaling import Scaling
 from jaxmargin.tangent.distance import reconstruct
 from jaxmargin.tangent.images import Preprocessing
@@ -103,11 +104,11 @@ class Classifier:
 
     def predict(self, x: Any) -> np.ndarray:
         """The label of each row."""
-        return predict_rows(self, *self._rows(x))
+        return predict_rows(self, *rows_like(x, self.schema))
 
     def predict_proba(self, x: Any) -> np.ndarray:
         """The probability of each of `classes`, (rows, classes)."""
-        found = map_rows(self, *self._rows(x), self._probabilities)[1]
+        found = map_rows(self, *rows_like(x, self.schema), self._probabilities)[1]
         if np.isnan(found).any():
             raise InputError(f"this {type(self.model).__name__} gives no probabilities")
         return np.pad(found, ((0, 0), (0, len(self.classes) - found.shape[1])))
@@ -118,7 +119,7 @@ class Classifier:
         The distance is Euclidean. It is NaN if the model cannot give one, or if its
         preprocessing is not linear.
         """
-        return certify_rows(self, *self._rows(x))
+        return certify_rows(self, *rows_like(x, self.schema))
 
     def rejected(self, x: Any) -> np.ndarray:
         """Whether each row's largest probability is below `min_confidence`."""
@@ -126,24 +127,12 @@ class Classifier:
 
     def explain(self, x: Any) -> Explanation:
         """Each row beside what its nearest tangent model and its rival make of it."""
-        return explain_rows(self, *self._rows(x))
+        return explain_rows(self, *rows_like(x, self.schema))
 
     def _probabilities(self, x: Any) -> Any:
         if not hasattr(self.model, "probabilities"):
             return np.full((len(x), 1), np.nan)
         return self.model.probabilities(x)
-
-    def _rows(self, x: Any) -> tuple[Rows, Schema]:
-        names = self.schema.names
-        if names and hasattr(x, "columns") and tuple(map(str, x.columns)) != names:
-            columns = {str(column): column for column in x.columns}
-            if absent := [name for name in names if name not in columns]:
-                raise InputError(f"the data lacks the columns {', '.join(absent)}")
-            x = x[[columns[name] for name in names]]
-        if hasattr(x, "columns"):  # Columns of mixed types would become objects.
-            x = x.astype(float)
-        schema = Schema(n_features=self.schema.n_features, names=names)
-        return make_rows(x, source="the data"), schema
 
 
 def predict_rows(classifier: Classifier, rows: Rows, schema: Schema) -> np.ndarray:

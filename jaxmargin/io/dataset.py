@@ -27,6 +27,8 @@ class Schema:
       positions: The features' columns in the table.
       label_position: The label's column.
       label_name: That column's name.
+      levels: For each feature, the category that it marks, or None for a number. The
+        features of one column share its name and position.
     """
 
     n_features: int
@@ -36,9 +38,12 @@ class Schema:
     positions: tuple[int, ...] | None = None
     label_position: int | None = None
     label_name: str | None = None
+    levels: tuple[str | None, ...] | None = None
 
     def __post_init__(self) -> None:
-        for listed in (self.names, self.positions):
+        if self.levels is not None and self.positions is None:
+            raise InputError("categories need the positions of their columns")
+        for listed in (self.names, self.positions, self.levels):
             if listed is not None and len(listed) != self.n_features:
                 raise InputError(
                     f"{len(listed)} columns for {self.n_features} features"
@@ -53,6 +58,44 @@ class Schema:
                 f"image_shape {'x'.join(map(str, shape))} is not the height and width "
                 f"of an image with {self.n_features} features"
             )
+
+    @property
+    def feature_names(self) -> tuple[str, ...]:
+        """What rules and figures call each feature, such as "colour=red" or "x[2]"."""
+        names = self.names or tuple(f"x[{i}]" for i in self._owners())
+        pairs = zip(names, self.levels or [None] * len(names), strict=True)
+        return tuple(name if c is None else f"{name}={c}" for name, c in pairs)
+
+    def take(self, features: Sequence[int]) -> "Schema":
+        """The schema of some of the features."""
+        picked: dict[str, Any] = {
+            field: tuple(listed[j] for j in features)
+            for field in ("names", "positions", "levels")
+            if (listed := getattr(self, field))
+        }
+        return dataclasses.replace(self, n_features=len(features), **picked)
+
+    def columns(self) -> "Schema":
+        """The schema of the table's own columns, before categories became features."""
+        if not self.levels:
+            return self
+        first = np.unique(self._owners(), return_index=True)[1].tolist()
+        return dataclasses.replace(self.take(first), levels=None)
+
+    def categories(self) -> dict[int, list[str]]:
+        """The categories of each of those columns that has any, by its number."""
+        found: dict[int, list[str]] = {}
+        for owner, level in zip(self._owners(), self.levels or (), strict=False):
+            if level is not None:
+                found.setdefault(owner, []).append(level)
+        return found
+
+    def _owners(self) -> Sequence[int]:
+        if not (self.levels and self.positions):
+            return range(self.n_features)
+        return np.cumsum(
+            np.diff(self.positions, prepend=self.positions[0]) != 0
+        ).tolist()
 
     def column(self, feature: int) -> str:
         """How a message refers to a feature."""
@@ -73,6 +116,7 @@ class Rows:
       weight: Sample weights, if there are any.
       source: What a message calls these rows.
       lines: Each row's line in its file, if it came from a table.
+      files: Each row's file, if it came from a folder of images.
     """
 
     x: np.ndarray
@@ -80,6 +124,7 @@ class Rows:
     weight: np.ndarray | None = None
     source: str = "the data"
     lines: np.ndarray | None = None
+    files: np.ndarray | None = None
 
     def take(self, rows: np.ndarray) -> "Rows":
         """The rows that a mask or a list of row numbers picks."""
@@ -91,6 +136,8 @@ class Rows:
 
     def place(self, row: int) -> str:
         """How a message refers to a row."""
+        if self.files is not None:
+            return f"{self.source}, {self.files[row]}"
         if self.lines is None:
             return f"{self.source}, row {row}"
         return f"{self.source}, line {self.lines[row]}"
@@ -105,12 +152,14 @@ class Dataset:
       test: The source's own test rows.
       schema: What the features are.
       notes: What the reader decided or left out, to tell the user.
+      warnings: What the user should look into.
     """
 
     train: Rows
     test: Rows | None = None
     schema: Schema
     notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
 
 
 def make_rows(x: Any, y: Any = None, weight: Any = None, *, source: str) -> Rows:
@@ -143,6 +192,12 @@ def _per_row(values: Any, name: str, x: np.ndarray, source: str) -> np.ndarray |
             f"each of the {len(x)} rows"
         )
     return array.ravel()
+
+
+def whole_if_all(labels: np.ndarray) -> np.ndarray:
+    """Labels as integers, if they are floats that are all whole."""
+    whole = labels.dtype.kind == "f" and (np.abs(labels) < 2**53).all()
+    return labels.astype(int) if whole and not (labels % 1).any() else labels
 
 
 def array_schema(shape: Sequence[int]) -> Schema:

@@ -3,6 +3,7 @@
 import bz2
 import contextlib
 import gzip
+import io
 import os
 import uuid
 import zlib
@@ -11,19 +12,32 @@ from pathlib import Path
 from typing import BinaryIO
 
 from jaxmargin.errors import InputError
+from jaxmargin.io import limits
+
+_TRUSTED_BYTES = 2**26
 
 
 def read_bytes(path: Path) -> bytes:
     """A file's content, unpacked if it starts as gzip or bzip2 does."""
+    limits.check_bytes(path.stat().st_size, path)
     data = path.read_bytes()
+    is_bzip2 = data.startswith(b"BZh") and data[4:10] == b"1AY&SY"
+    if not (is_bzip2 or data.startswith(b"\x1f\x8b")):
+        return data
     try:
-        if data.startswith(b"\x1f\x8b"):
-            return gzip.decompress(data)
-        if data.startswith(b"BZh") and data[4:10] == b"1AY&SY":
-            return bz2.decompress(data)
+        with (bz2.open if is_bzip2 else gzip.open)(io.BytesIO(data)) as file:
+            content = file.read(_TRUSTED_BYTES)
+            size = len(content)
+            # The rest is only counted, until it is known to be within the limit.
+            while more := len(file.read(2**24)):
+                size += more
+                limits.check_bytes(size, path)
+            file.seek(0 if size > len(content) else size)
+            return file.read() or content
+    except InputError:
+        raise
     except (OSError, EOFError, ValueError, zlib.error) as error:
         raise InputError(f"{path} is damaged or cut off: {error}") from error
-    return data
 
 
 @contextlib.contextmanager

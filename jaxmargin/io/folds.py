@@ -1,6 +1,5 @@
 """Cross-validation folds, each scaled on its own training rows."""
 
-import dataclasses
 import warnings
 from typing import Any
 
@@ -8,17 +7,16 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from jaxmargin._arrays import precision_of
-from jaxmargin.errors import InputError, check_choice, check_count, check_number
-from jaxmargin.io.dataset import Rows, array_schema, check_values, make_rows
+from jaxmargin.errors import InputError, check_count, check_number
+from jaxmargin.io.dataset import Rows, Schema, array_schema, check_values, make_rows
 from jaxmargin.io.prepare import (
-    SCALINGS,
     ClassWeight,
     _check_range,
     _class_factors,
     _labels,
     _sample_weights,
 )
-from jaxmargin.io.scaling import fit_scaling
+from jaxmargin.io.scaling import choose_scaling
 from jaxmargin.training import Batch, make_batch
 
 
@@ -32,6 +30,7 @@ def make_folds(
     weight: Any = None,
     class_weight: ClassWeight = None,
     scaling: str = "auto",
+    schema: Schema | None = None,
     seed: int = 0,
     dtype: DTypeLike = np.float32,
 ) -> list[tuple[Batch, Batch]]:
@@ -49,6 +48,7 @@ def make_folds(
       weight: Sample weights.
       class_weight: As in `prepare`.
       scaling: The same.
+      schema: From `load_data`; it says which features are pixels or categories.
       seed: Picks the rows.
       dtype: float32, or float64 for trees and the QP.
 
@@ -56,8 +56,8 @@ def make_folds(
     >>> [held_out.y.tolist() for _, held_out in folds]
     [[0, 1, 2], [0, 1, 2]]
     """
-    check_choice("scaling", scaling, SCALINGS)
-    schema, rows = array_schema(np.shape(x)), make_rows(x, y, weight, source="the data")
+    rows = make_rows(x, y, weight, source="the data")
+    schema = schema or array_schema(np.shape(x))
     check_values(rows, schema, allow_missing=True)
     labels = np.zeros(len(rows.x), int) if y is None else _labels(rows)
     classes, numbers = np.unique(labels, return_inverse=True)
@@ -65,7 +65,6 @@ def make_folds(
     masks = held_out_masks(numbers, weight > 0, groups, n_folds, fraction, seed)
     kept = [(weight > 0) & ~held for held in masks]
     sizes = max(mask.sum() for mask in kept), max(mask.sum() for mask in masks)
-    shared = scaling == "shared" or (scaling == "auto" and schema.image_shape)
 
     def fold(train: np.ndarray, held: np.ndarray) -> tuple[Batch, Batch]:
         totals = np.bincount(numbers[train], weight[train], len(classes))
@@ -73,9 +72,7 @@ def make_folds(
         if not own[train].any():
             raise InputError("every training row of a fold has a weight of zero")
         counted = np.where(train & (own > 0), weight, 0)
-        scaler = fit_scaling(rows.x, counted, per_feature=not shared, impute=True)
-        if scaling == "none":
-            scaler = dataclasses.replace(scaler, gain=np.ones_like(scaler.gain))
+        scaler = choose_scaling(rows.x, counted, schema, scaling, impute=True)
         if np.dtype(dtype) == np.float32:
             own /= own[train].max()
 

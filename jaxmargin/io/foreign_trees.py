@@ -9,7 +9,8 @@ from jaxmargin import trees
 from jaxmargin.errors import InputError, check_choice
 from jaxmargin.io.classifier import Classifier, map_rows
 from jaxmargin.io.dataset import Schema
-from jaxmargin.io.scaling import Scaling, fit_scaling
+from jaxmargin.io.frames import rows_like
+from jaxmargin.io.scaling import Scaling, choose_scaling
 from jaxmargin.trees.structure import Draft, make_sample
 from jaxmargin.trees.tree import LEAF
 
@@ -114,18 +115,13 @@ def fatten(
     check_choice("scaling", scaling, ("per_feature", "shared", "none"))
     given = getattr(tree, "classifier_", tree)
     given = given if isinstance(given, Classifier) else from_sklearn(given)
-    rows, schema = given._rows(x)
+    rows, schema = rows_like(x, given.schema)
     leaves = map_rows(given, rows, schema, tree_of(given).apply)[1]
     filled = np.where(np.isnan(rows.x), given.scaling.offset, rows.x)
     used = make_sample(filled, weight=weight)
-    new = fit_scaling(
-        used.x,
-        used.weight,
-        per_feature=scaling != "shared",
-        impute=given.scaling.impute,
+    new = choose_scaling(
+        used.x, used.weight, given.schema, scaling, impute=given.scaling.impute
     )
-    if scaling == "none":
-        new = dataclasses.replace(new, gain=np.ones_like(new.gain))
     if new.impute:  # The offsets are also what missing values stand for.
         new = dataclasses.replace(new, offset=given.scaling.offset)
     scaled = new.apply(filled, float)

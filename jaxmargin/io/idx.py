@@ -10,14 +10,18 @@ import numpy as np
 from jaxmargin.errors import InputError
 from jaxmargin.io.dataset import Dataset, Rows, array_schema, make_rows
 from jaxmargin.io.files import read_bytes
+from jaxmargin.io.pictures import is_picture
 
 _TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 _NAME = re.compile(r"(^|[-._])(idx\d?|ubyte)($|[-._])", re.IGNORECASE)
 
 
-def has_idx_name(path: Path) -> bool:
-    """Whether a file is named as IDX files are, such as `t10k-images-idx3-ubyte.gz`."""
-    return bool(_NAME.search(path.name))
+def idx_files(folder: Path) -> list[Path]:
+    """The files that are named as IDX files are: `t10k-images-idx3-ubyte.gz`."""
+    named = (
+        p for p in sorted(folder.iterdir()) if _NAME.search(p.name) and p.is_file()
+    )
+    return [p for p in named if not (p.name.startswith(".") or is_picture(p))]
 
 
 def is_idx(data: bytes) -> bool:
@@ -41,15 +45,24 @@ def parse_idx(data: bytes, source: Path) -> np.ndarray:
     return values.astype(dtype.newbyteorder("="), copy=False)
 
 
+def read_idx_file(data: bytes, path: Path) -> Dataset:
+    """Reads images, with the labels that lie beside them under the usual name."""
+    x, y = parse_idx(data, path), None
+    beside = path.with_name(re.sub(r"images(.idx)\d", r"labels\g<1>1", path.name))
+    if beside != path and beside.is_file():
+        y = parse_idx(read_bytes(beside), beside)
+    return Dataset(
+        train=make_rows(x, y, source=str(path)), schema=array_schema(x.shape)
+    )
+
+
 def read_idx_folder(folder: Path) -> Dataset:
     """Reads the images and labels of a training set, and of a test set if it has one.
 
     A name with `label` in it holds labels; one with `test` or `t10k`, test rows.
     """
     found: dict[tuple[bool, bool], Path] = {}
-    for path in sorted(folder.iterdir()):
-        if not path.is_file() or path.name.startswith(".") or not has_idx_name(path):
-            continue
+    for path in idx_files(folder):
         name = path.name.lower()
         role = ("test" in name or "t10k" in name, "label" in name)
         rival = found.setdefault(role, path)
@@ -71,10 +84,6 @@ def read_idx_folder(folder: Path) -> Dataset:
             raise InputError(
                 f"{folder} holds {labels.name}, but no images to go with it"
             )
-    if not parts:
-        raise InputError(
-            f"{folder} holds no IDX files, such as train-images-idx3-ubyte.gz"
-        )
     return Dataset(train=parts[0], test=parts[1] if parts[1:] else None, schema=schema)
 
 

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Collection, Iterable, Iterator
 
 from jaxmargin.errors import InputError
-from jaxmargin.io.cells import MISSING, SAMPLE_LINES, Line, is_number
+from jaxmargin.io.cells import MISSING, SAMPLE_LINES, Line, is_all_text, is_number
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -55,8 +55,10 @@ def find_layout(
     """
     sample = list(itertools.islice(cells, SAMPLE_LINES))
     numeric = [row for _, row in sample if any(map(is_number, row))]
-    if not numeric:
-        raise InputError(f"{source} has no rows of numbers")
+    if not sample:
+        raise InputError(f"{source} has no rows")
+    if is_all_text([row for _, row in sample]):
+        return _text_layout(cells, sample, source, header, known)
     # The last rows come first, so that a tie is not settled by a title.
     usual = collections.Counter(map(len, numeric[::-1])).most_common(1)[0][0]
     width = max(_filled_width(row) for _, row in sample if len(row) == usual)
@@ -93,6 +95,47 @@ def find_layout(
     )
 
 
+def _text_layout(
+    cells: Iterable[Line],
+    sample: list[Line],
+    source: str,
+    header: bool | None,
+    known: Collection[str],
+) -> Table:
+    """In a table of categories, a header's words do not come again below it."""
+    lengths = collections.Counter(len(row) for _, row in sample[::-1])
+    usual = lengths.most_common(1)[0][0]
+    width = max(_filled_width(row) for _, row in sample if len(row) == usual)
+    titles = 0
+    while titles + 1 < len(sample) and (
+        len(sample[titles][1]) < width or _filled_width(sample[titles][1]) == 1 < width
+    ):
+        titles += 1
+    line, first = (
+        sample[titles][0],
+        [cell.strip() for cell in sample[titles][1][:width]],
+    )
+    below = [row for _, row in sample[titles + 1 :] if len(row) >= width]
+    if header is None:
+        again = sum(
+            any(row[j].strip() == c for row in below) for j, c in enumerate(first)
+        )
+        header = not again or bool(known and set(known) <= set(first))
+        if not header and 2 * again < width:
+            raise InputError(
+                f"{source}, line {line} could be a header or a row of data; say which "
+                "with --header or --noheader"
+            )
+    return Table(
+        source=source,
+        cells=cells,
+        width=width,
+        names=tuple(first) if header else None,
+        first_line=line + header,
+        title_lines=titles,
+    )
+
+
 def _filled_width(cells: list[str]) -> int:
     """The number of cells up to the last that is not blank."""
     width = len(cells)
@@ -105,7 +148,9 @@ def _is_comment(cells: list[str], width: int) -> bool:
     """A line that starts with #, unless it is a row of data with an id like #7."""
     if not cells[0].lstrip().startswith("#"):
         return False
-    return len(cells) < width or not any(map(is_number, cells[1:]))
+    if len(cells) < width:
+        return True
+    return not any(map(is_number, cells[1:])) and cells[0].lstrip()[1:2] in " #"
 
 
 def _is_title(sample: list[Line], i: int, width: int) -> bool:

@@ -1,16 +1,22 @@
 """One way in for every kind of data source."""
 
+import dataclasses
 import os
 from collections.abc import Sequence
 from pathlib import Path
 
 from jaxmargin.errors import InputError, check_choice
+from jaxmargin.io.arff_files import is_arff, read_arff
 from jaxmargin.io.arrays import read_npy, read_npz
-from jaxmargin.io.dataset import Dataset, Schema, array_schema, make_rows
+from jaxmargin.io.cells import TextCells, decode
+from jaxmargin.io.dataset import Dataset, Schema
 from jaxmargin.io.files import read_bytes
-from jaxmargin.io.idx import is_idx, parse_idx, read_idx_folder
+from jaxmargin.io.idx import idx_files, is_idx, read_idx_file, read_idx_folder
+from jaxmargin.io.libsvm import is_libsvm, read_libsvm
 from jaxmargin.io.named import NAMED
-from jaxmargin.io.tables import TableOptions, read_table
+from jaxmargin.io.pictures import is_picture, read_pictures
+from jaxmargin.io.tables import TableOptions, lay_out, read_table
+from jaxmargin.io.workbooks import is_workbook, read_sheet
 
 
 def load_data(
@@ -18,13 +24,16 @@ def load_data(
     *,
     label: str | int | None = None,
     ignore: Sequence[str | int] = (),
+    categorical: Sequence[str | int] = (),
     weight: str | int | None = None,
     header: bool | None = None,
     decimal: str | None = None,
+    sheet: str | None = None,
+    image_shape: Sequence[int] | None = None,
     like: Schema | None = None,
     labelled: bool = True,
 ) -> Dataset:
-    """Reads a named data set, a folder of IDX files, an .npz, an .npy or a text table.
+    """Reads a named data set, a table, an array or images, as docs/data.md lists.
 
     A column is given by its name, or by its position from 0 (or from -1 at the end).
 
@@ -33,9 +42,12 @@ def load_data(
       label: A table's label column. The default is the one named label, class or
         target, or else the last. For an .npy: 0, -1, or the path of another .npy.
       ignore: Columns that are not features.
+      categorical: Columns that hold categories, although they look like numbers.
       weight: The column, or the array in an .npz, that holds sample weights.
       header: Whether a table has a header; None works it out.
       decimal: A table's decimal mark; None works it out.
+      sheet: A workbook's sheet; by default the first.
+      image_shape: Says that rows are such images. Image files are resized to it.
       like: The schema of the training data. The source must then have those features,
         and need not have labels.
       labelled: If False, a table need not have a label. The default `label` is then a
@@ -48,17 +60,31 @@ def load_data(
         check_choice("decimal", decimal, (".", ","))
     options = TableOptions(
         label=None if label is None else str(label),
-        ignore=[str(name) for name in ignore],
+        ignore=_as_names(ignore),
+        categorical=_as_names(categorical),
+        sheet=sheet,
         weight=None if weight is None else str(weight),
         header=header,
         decimal=decimal,
         labelled=labelled,
     )
-    dataset = _read(source, options, like)
-    unused = ignore or (options.label and not str(source).lower().endswith(".npy"))
+    shape = None if image_shape is None else tuple(image_shape)
+    if shape is not None and (len(shape) not in (2, 3) or min(shape) < 1):
+        raise InputError(
+            f"image_shape is a height, a width and any channels; got {shape}"
+        )
+    dataset = _read(source, options, like, shape)
+    if shape is not None and dataset.train.files is None:
+        schema = dataclasses.replace(dataset.schema, image_shape=shape)
+        dataset = dataclasses.replace(dataset, schema=schema)
+    unused = (
+        ignore
+        or categorical
+        or (options.label and not str(source).lower().endswith(".npy"))
+    )
     if like is None and dataset.schema.n_columns is None and unused:
         raise InputError(
-            f"--label and --ignore are for tables, and {source} is not one"
+            f"--label, --ignore and --categorical are for tables, unlike {source}"
         )
     if weight is not None and dataset.train.weight is None:
         raise InputError(f"--weight needs a table or an .npz, and {source} is neither")
@@ -72,13 +98,20 @@ def load_data(
     return dataset
 
 
+def _as_names(columns: Sequence[str | int]) -> list[str]:
+    return [columns] if isinstance(columns, str) else list(map(str, columns))
+
+
 def is_named(source: str | os.PathLike[str]) -> bool:
     """Whether a source is a name. A name wins over a file; `./usps` is a path."""
     return isinstance(source, str) and source in NAMED
 
 
 def _read(
-    source: str | os.PathLike[str], options: TableOptions, like: Schema | None
+    source: str | os.PathLike[str],
+    options: TableOptions,
+    like: Schema | None,
+    image_shape: tuple[int, ...] | None,
 ) -> Dataset:
     if is_named(source):
         return NAMED[str(source)]()
@@ -88,18 +121,40 @@ def _read(
             f"'{source}' is not a file, a folder or a named data set "
             f"({', '.join(NAMED)})"
         )
-    if path.is_dir():
+    if path.is_dir() and idx_files(path):
         return read_idx_folder(path)
+    if path.is_dir() or is_picture(path):
+        if like is not None and like.image_shape is not None:
+            image_shape = (*like.image_shape, 1)[:3]
+        return read_pictures(path, image_shape)
     suffix = path.suffix.lower()
     if suffix == ".npz":
         return read_npz(path, options.weight)
     if suffix == ".npy":
         return read_npy(path, options.label, like)
-    if suffix in (".xlsx", ".xls", ".ods", ".arff"):
-        raise InputError(f"{path}: {suffix} files cannot be read; save it as CSV")
-    data = read_bytes(path)
+    if suffix in (".xls", ".ods", ".numbers"):
+        raise InputError(
+            f"{path}: {suffix} files cannot be read; save it as xlsx or CSV"
+        )
+    return _read_content(read_bytes(path), path, options, like)
+
+
+def _read_content(
+    data: bytes, path: Path, options: TableOptions, like: Schema | None
+) -> Dataset:
+    """These formats are known by what they hold, so they may have any name."""
+    source = str(path)
     if is_idx(data):
-        x = parse_idx(data, path)
-        rows = make_rows(x, source=str(path))
-        return Dataset(train=rows, schema=array_schema(x.shape))
-    return read_table(data, str(path), options, like)
+        return read_idx_file(data, path)
+    if is_workbook(data) or path.suffix.lower() == ".xlsx":
+        cells, notes = read_sheet(data, source, options.sheet)
+        dataset = read_table(lay_out(cells, source, options, like), options, like)
+        return dataclasses.replace(dataset, notes=(*notes, *dataset.notes))
+    text = decode(data, source)
+    if is_arff(text) or ".arff" in path.name.lower():
+        table, nominal = read_arff(text, source)
+        return read_table(table, options, like, nominal)
+    if is_libsvm(text):
+        return read_libsvm(text, source, like)
+    table = lay_out(TextCells(text, source), source, options, like)
+    return read_table(table, options, like)

@@ -9,13 +9,12 @@ from numpy.typing import DTypeLike
 
 from jaxmargin._arrays import precision_of
 from jaxmargin.errors import InputError, check_choice, check_count, check_number
+from jaxmargin.io.categories import seen_features
 from jaxmargin.io.classifier import Classifier, Model
 from jaxmargin.io.dataset import Dataset, Rows, Schema, check_values
-from jaxmargin.io.scaling import Scaling, fit_scaling
+from jaxmargin.io.scaling import Scaling, choose_scaling
 from jaxmargin.tangent.images import Preprocessing
 from jaxmargin.training import Batch, make_batch
-
-SCALINGS = ("auto", "per_feature", "shared", "none")
 
 ClassWeight = str | Mapping[Any, float] | None
 
@@ -157,7 +156,6 @@ def split(
     allow_constant: bool = False,
 ) -> Split:
     """The first half of `prepare`. It reads the features a block at a time."""
-    check_choice("scaling", scaling, SCALINGS)
     check_number("test_fraction", test_fraction, 0, 0.99)
     check_number("validation_fraction", validation_fraction, 0, 0.99)
     rng = np.random.default_rng(check_count("seed", seed, 0))
@@ -179,12 +177,14 @@ def split(
     counted = weight * (kept & (factors > 0)[y])
     if not counted.any():
         raise InputError("every training row has a weight of zero")
-    shared = scaling == "shared" or (scaling == "auto" and schema.image_shape)
-    scaler = fit_scaling(train.x, counted, per_feature=not shared, impute=any(missing))
+    seen = seen_features(train.x, counted > 0, schema)
+    if 0 < len(seen) < schema.n_features:
+        schema = schema.take(seen)
+        train = dataclasses.replace(train, x=train.x[:, seen])
+        test = test and dataclasses.replace(test, x=test.x[:, seen])
+    scaler = choose_scaling(train.x, counted, schema, scaling, impute=any(missing))
     if not (allow_constant or scaler.gain.any()):
         raise InputError(f"{train.source}: every feature is constant")
-    if scaling == "none":
-        scaler = dataclasses.replace(scaler, gain=np.ones_like(scaler.gain))
     weight *= factors[y]
     if np.dtype(dtype) == np.float32:  # Keeps the weights within its range.
         weight /= weight.max(where=kept, initial=0)
@@ -214,7 +214,10 @@ def split(
 def _labels(rows: Rows) -> np.ndarray:
     y = rows.y
     if y is None:
-        raise InputError(f"{rows.source} has no labels")
+        advice = (
+            "give each class a subfolder" if rows.files is not None else "see --label"
+        )
+        raise InputError(f"{rows.source} has no labels; {advice}")
     if y.dtype.kind in "fU":
         missing = y == "" if y.dtype.kind == "U" else ~np.isfinite(y)
         if missing.any():

@@ -15,8 +15,8 @@ from jaxmargin.io.dataset import (
     blocks,
     check_values,
     copy_rows,
-    make_rows,
 )
+from jaxmargin.io.frames import rows_like
 from jaxmargin.io.scaling import Scaling
 
 
@@ -48,16 +48,7 @@ class Projector:
 
     def transform(self, x: Any) -> np.ndarray:
         """The coordinates of an array, a stack of images or a data frame: (rows, k)."""
-        names = self.schema.names
-        if hasattr(x, "columns"):
-            x = x.rename(columns=str)
-            if names and tuple(x.columns) != names:
-                if absent := [name for name in names if name not in x.columns]:
-                    raise InputError(f"the data lacks the columns {', '.join(absent)}")
-                x = x[list(names)]
-            x = x.astype(float)
-        schema = Schema(n_features=self.schema.n_features, names=names)
-        parts = project_blocks(self, make_rows(x, source="the data"), schema)
+        parts = project_blocks(self, *rows_like(x, self.schema))
         return np.concatenate([y for _, y in parts])
 
     def inverse_transform(self, y: Any) -> np.ndarray:

@@ -18,8 +18,7 @@ def node_texts(
     where the data lies far from 0 compared with its spread.
     """
     tree, draft = tree_of(classifier), in_user_units(classifier)
-    scaling, names = classifier.scaling, classifier.schema.names
-    names = names or tuple(f"x[{i}]" for i in range(tree.n_features))
+    scaling, names = classifier.scaling, classifier.schema.feature_names
     if digits is not None:
         digits = check_count("digits", digits)
     spread = 1 / np.where(scaling.gain > 0, scaling.gain, np.inf)

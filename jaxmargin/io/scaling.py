@@ -6,8 +6,10 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from jaxmargin._containers import stored
-from jaxmargin.errors import InputError
-from jaxmargin.io.dataset import blocks, copy_rows
+from jaxmargin.errors import InputError, check_choice
+from jaxmargin.io.dataset import Schema, blocks, copy_rows
+
+SCALINGS = ("auto", "per_feature", "shared", "none")
 
 
 @stored("Scaling")
@@ -45,6 +47,22 @@ class Scaling:
     def undo(self, scaled: np.ndarray) -> np.ndarray:
         """Maps scaled rows, such as centroids, back to the user's units."""
         return self.offset + scaled / np.where(self.gain > 0, self.gain, np.inf)
+
+
+def choose_scaling(
+    x: np.ndarray, weight: np.ndarray, schema: Schema, kind: str, *, impute: bool
+) -> Scaling:
+    """The scaling of that `kind`, one of `SCALINGS`, for the rows that have weight."""
+    check_choice("scaling", kind, SCALINGS)
+    shared = kind == "shared" or (kind == "auto" and schema.image_shape is not None)
+    scaling = fit_scaling(x, weight, per_feature=not shared, impute=impute)
+    gain = scaling.gain
+    if kind == "none":
+        gain = np.ones_like(gain)
+    elif schema.levels and not shared:
+        # Standardised, a rare category would lie far from all the other rows.
+        gain = np.where([c is None for c in schema.levels], gain, gain > 0)
+    return dataclasses.replace(scaling, gain=gain)
 
 
 def fit_scaling(

@@ -1,29 +1,24 @@
-"""Text tables: choosing the label and feature columns, and reading their values."""
+"""Tables: reading the label and feature columns of rows of cells."""
 
 import array
 import dataclasses
-import itertools
-import math
-import re
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 
 from jaxmargin.errors import InputError
-from jaxmargin.io.cells import (
-    MISSING,
-    SAMPLE_LINES,
-    TextCells,
-    decode,
-    find_decimal,
-    is_number,
-    to_number,
+from jaxmargin.io import kinds, limits
+from jaxmargin.io.categories import as_categories, one_hot
+from jaxmargin.io.cells import Line, find_decimal, to_labels, to_number
+from jaxmargin.io.columns import (
+    as_position,
+    describe,
+    find_column,
+    guess_label,
+    match_columns,
 )
 from jaxmargin.io.dataset import Dataset, Rows, Schema
 from jaxmargin.io.layout import Table, find_layout
-
-_LABEL_NAMES = ("label", "class", "target")
-_INTEGER = re.compile(r"([-+]?(?:0|[1-9]\d{0,17}))(?:[.,]0*)?")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -32,177 +27,170 @@ class TableOptions:
 
     label: str | None = None
     ignore: Sequence[str] = ()
+    categorical: Sequence[str] = ()
     weight: str | None = None
     header: bool | None = None
     decimal: str | None = None
+    sheet: str | None = None
     labelled: bool = True
 
 
-def read_table(
-    data: bytes, source: str, options: TableOptions, like: Schema | None = None
-) -> Dataset:
-    """Reads a table to train on, or else one with the features that `like` has."""
+def lay_out(
+    cells: Iterable[Line], source: str, options: TableOptions, like: Schema | None
+) -> Table:
+    """`find_layout`, helped by the names that the options or the model expect."""
     known = list(like.names or ()) if like else []
-    if not known and options.label and _as_position(options.label) is None:
+    if not known and options.label and as_position(options.label) is None:
         known = [options.label]
-    cells = TextCells(decode(data, source), source)
-    table = find_layout(cells, source, options.header, known)
+    return find_layout(cells, source, options.header, known)
 
-    label = None if options.label is None else _find(table, options.label, "--label")
-    weight = (
-        None if options.weight is None else _find(table, options.weight, "--weight")
-    )
-    aside = {_find(table, name, "--ignore") for name in options.ignore} | {weight}
+
+def read_table(
+    table: Table,
+    options: TableOptions,
+    like: Schema | None = None,
+    nominal: Collection[int] = (),
+) -> Dataset:
+    """Reads a table to train on, or else one with the features that `like` has.
+
+    The `nominal` columns hold categories, whatever they look like.
+    """
     notes = [f"passed over {table.title_lines} line(s) of text"] * bool(
         table.title_lines
     )
-    if table.names and not table.names[0] and 0 not in (label, *aside):
+    features, label, weight = _choose_columns(table, options, like, notes)
+    if like is None:
+        named = (find_column(table, n, "--categorical") for n in options.categorical)
+        nominal = {*nominal, *named} & {*features}
+    else:
+        nominal = {features[j] for j in like.categories()}
+    numeric = features + ([] if weight is None else [weight])
+    values, lines, wordy, decimal = _read_numbers(
+        table, numeric, nominal, options.decimal
+    )
+    cells = _read_cells(table, {*wordy, label})
+
+    texts, warnings, gone = {}, [], set()
+    for place, j in enumerate(numeric):
+        if j not in wordy:
+            continue
+        if j not in nominal and (found := kinds.without_unit(cells[j])):
+            mark = decimal if decimal == "," else options.decimal
+            values[:, place] = _convert(table, j, lines, found[0], mark)
+            notes.append(f"read {describe(table, [j])} as numbers, less '{found[1]}'")
+            continue
+        texts[j] = as_categories(cells[j])
+        if j in nominal:
+            continue
+        if like or j == weight or kinds.is_mostly_numbers(texts[j]):
+            raise _not_a_number(table, j, lines, cells[j], decimal)
+        if kinds.is_free_text(texts[j]):
+            gone.add(j)
+            warnings.append(
+                f"{describe(table, [j])} looks like an ID or free text, and is left out"
+            )
+    if like is None:
+        warnings += _id_warnings(table, features, values)
+        # A separator at the start of each line makes an empty column.
+        empty = [
+            j
+            for j, column in zip(features, values.T, strict=False)
+            if (not texts[j].any() if j in texts else np.isnan(column).all())
+        ]
+        notes += [f"left out {describe(table, empty)}, with no values"] * bool(empty)
+        gone.update(empty)
+    kept = [j for j in features if j not in gone]
+    if not kept:
+        raise InputError(f"{table.source} has no feature columns with values to use")
+    columns = Schema(
+        n_features=len(kept),
+        names=table.names and tuple(table.names[j] for j in kept),
+        n_columns=table.width,
+        positions=tuple(kept),
+        label_position=label,
+        label_name=table.names[label] if table.names and label is not None else None,
+    )
+    x = values[:, : len(features)]
+    x = x[:, np.isin(features, kept)] if gone else x
+    chosen = {place: texts[j] for place, j in enumerate(kept) if j in texts}
+    x, schema, surprises = one_hot(x, chosen, columns, table.source, like)
+    if chosen and like is None:
+        notes.append(f"read {describe(table, [kept[i] for i in chosen])} as categories")
+    rows = Rows(
+        x=x,
+        y=None if label is None else to_labels(cells[label]),
+        weight=None if weight is None else values[:, -1],
+        source=table.source,
+        lines=lines,
+    )
+    return Dataset(
+        train=rows, schema=schema, notes=tuple(notes), warnings=(*warnings, *surprises)
+    )
+
+
+def _choose_columns(
+    table: Table, options: TableOptions, like: Schema | None, notes: list[str]
+) -> tuple[list[int], int | None, int | None]:
+    """The columns of the features, the label and the weight."""
+
+    def find(flag: str, name: str | None) -> int | None:
+        try:
+            return None if name is None else find_column(table, name, flag)
+        except InputError:
+            if like is None or flag != "--ignore":
+                raise
+            return None  # New rows need not have what training set aside.
+
+    label, weight = find("--label", options.label), find("--weight", options.weight)
+    aside = {find("--ignore", name) for name in options.ignore} | {weight}
+    if (
+        table.names
+        and table.names[0] in ("", "Unnamed: 0")
+        and 0 not in (label, *aside)
+    ):
         notes.append("left out the first column, which has no name, as row numbers")
         aside.add(0)
     free = [j for j in range(table.width) if j not in aside and j != label]
     if like is not None:
-        features, label = _match(table, like, free, label)
+        features, label = match_columns(table, like.columns(), free, label)
     else:
         if label is None and free:
-            label = _guess_label(table, free, options.labelled)
+            label = guess_label(table, free, options.labelled)
         features = [j for j in free if j != label]
     if not features:
-        raise InputError(f"{source} has no feature columns besides the label")
-
-    numeric = features + ([] if weight is None else [weight])
-    values, labels, lines = _read_values(table, numeric, label, options.decimal)
-    if like is None:  # A separator at the start of each line makes an empty column.
-        empty = np.isnan(values[:, : len(features)]).all(axis=0)
-        if empty.any() and not empty.all():
-            dropped = [j for j, gone in zip(features, empty, strict=True) if gone]
-            notes.append(f"left out {_describe(table, dropped)}, with no values")
-            values = np.delete(values, np.flatnonzero(empty), axis=1)
-            features = [j for j in features if j not in dropped]
-    schema = Schema(
-        n_features=len(features),
-        names=table.names and tuple(table.names[j] for j in features),
-        n_columns=table.width,
-        positions=tuple(features),
-        label_position=label,
-        label_name=table.names[label] if table.names and label is not None else None,
-    )
-    rows = Rows(
-        x=values[:, : len(features)],
-        y=None if label is None else _to_labels(labels),
-        weight=None if weight is None else values[:, -1],
-        source=source,
-        lines=lines,
-    )
-    return Dataset(train=rows, schema=schema, notes=tuple(notes))
+        raise InputError(f"{table.source} has no feature columns besides the label")
+    return features, label, weight
 
 
-def _as_position(name: str) -> int | None:
-    if re.fullmatch(r"-?[0-9]+", name):
-        return int(name)
-    return {"first": 0, "last": -1}.get(name)
-
-
-def _find(table: Table, name: str, flag: str) -> int:
-    """A column by its name, or else by its position."""
-    names = table.names or ()
-    for wanted in (name, name.strip().casefold()):
-        found = [j for j, own in enumerate(names) if wanted in (own, own.casefold())]
-        if len(found) == 1 or names.count(name) == 1:
-            return names.index(name) if name in names else found[0]
-        if found:
-            raise InputError(
-                f"{flag}: {table.source} has {len(found)} columns named '{name}'; give "
-                "a position"
-            )
-    position = _as_position(name)
-    if position is not None and -table.width <= position < table.width:
-        return position % table.width
-    choices = f"positions run from 0 to {table.width - 1}"
-    listed = f"it has {_describe(table, range(len(names)))}" if names else "no header"
-    raise InputError(
-        f"{flag}: {table.source} has no column '{name}' ({listed}; {choices})"
-    )
-
-
-def _guess_label(table: Table, free: list[int], labelled: bool) -> int | None:
-    named = [j for j in free if table.names and table.names[j].lower() in _LABEL_NAMES]
-    if len(named) == 1:
-        return named[0]
-    if labelled:
-        return free[-1]
-    sample = [cells for _, cells in itertools.islice(table, SAMPLE_LINES)]
-    text = [j for j in free if _is_text([cells[j] for cells in sample])]
-    return text[0] if len(text) == 1 else None
-
-
-def _is_text(column: list[str]) -> bool:
-    """Whether a column has words, and no numbers."""
-    words = any(to_number(cell, ".") is None for cell in column)
-    return words and not any(map(is_number, column))
-
-
-def _describe(table: Table, columns: Sequence[int]) -> str:
-    shown = [f"'{table.names[j]}'" if table.names else str(j) for j in columns[:12]]
-    more = f" and {len(columns) - 12} more" * (len(columns) > 12)
-    return f"column{'s' * (len(columns) != 1)} {', '.join(shown)}{more}"
-
-
-def _match(
-    table: Table, like: Schema, free: list[int], label: int | None
-) -> tuple[list[int], int | None]:
-    """The columns that hold `like`'s features, and its label if that is there too."""
-    names = table.names
-    if names and like.names and names != like.names:
-        absent = [name for name in like.names if name not in names]
-        if absent:
-            listed = ", ".join(f"'{name}'" for name in absent[:12])
-            raise InputError(
-                f"{table.source} lacks {len(absent)} of the training columns: {listed}"
-            )
-        if label is None and like.label_name in names:
-            label = names.index(like.label_name)
-        if all(names.count(name) == 1 for name in like.names):
-            return [names.index(name) for name in like.names], label
-        # Repeated names are matched in the order that they come.
-        places = {n: [j for j, own in enumerate(names) if own == n] for n in like.names}
-        if all(len(places[name]) == like.names.count(name) for name in places):
-            return [places[name].pop(0) for name in like.names], label
-        raise InputError(f"{table.source} repeats the name of a training column")
-    if len(free) == like.n_features:
-        return free, label
-    if like.positions:
-        place = like.label_position
-        if table.width == like.n_columns and label in (None, place):
-            return list(like.positions), place
-        if table.width + 1 == like.n_columns and label is None and place is not None:
-            return [j - (j > place) for j in like.positions], None
-    raise InputError(
-        f"{table.source} has {len(free)} columns for {like.n_features} features; "
-        "set others aside with --label or --ignore"
-    )
-
-
-def _read_values(
-    table: Table, numeric: list[int], label: int | None, decimal: str | None
-) -> tuple[np.ndarray, list[str], np.ndarray]:
-    """The numeric columns, the label cells, and each row's line number."""
-    values, labels, lines = array.array("d"), [], []
+def _read_numbers(
+    table: Table, columns: list[int], skipped: Collection[int], decimal: str | None
+) -> tuple[np.ndarray, np.ndarray, set[int], str | None]:
+    """The columns' values, each row's line, the columns that were skipped or turned
+    out to have words (whose values are of no use), and any decimal mark."""
+    values, lines, wordy = array.array("d"), [], set(skipped)
     for line, cells in table:
-        wanted = [cells[j] for j in numeric]
+        wanted = ["nan" if j in wordy else cells[j] for j in columns]
         text = "".join(wanted)
         if decimal is None and "," in text:
-            rows = ((n, [row[j] for j in numeric]) for n, row in table)
-            return _read_values(table, numeric, label, find_decimal(rows, table.source))
-        plain = None if decimal == "," or "_" in text else _plain_numbers(wanted)
-        values.extend(
-            plain or [_number(table, line, cells, j, decimal) for j in numeric]
-        )
+            rows = ((n, [r[j] for j in columns if j not in wordy]) for n, r in table)
+            decimal = find_decimal(rows, table.source)
+            return _read_numbers(table, columns, skipped, decimal)
+        numbers = None if decimal == "," or "_" in text else _plain_numbers(wanted)
+        if numbers is None:
+            found = [to_number(cell, decimal or ".") for cell in wanted]
+            wordy.update(j for j, v in zip(columns, found, strict=True) if v is None)
+            numbers = [np.nan if value is None else value for value in found]
+        values.extend(numbers)
         lines.append(line)
-        if label is not None:
-            labels.append(cells[label].strip())
+        limits.check_cells(len(lines), len(columns), table.source)
     if not lines:
         raise InputError(f"{table.source} has a header but no rows")
-    return np.frombuffer(values).reshape(len(lines), -1), labels, np.array(lines)
+    return (
+        np.frombuffer(values).reshape(len(lines), -1),
+        np.array(lines),
+        wordy,
+        decimal,
+    )
 
 
 def _plain_numbers(cells: list[str]) -> list[float] | None:
@@ -213,38 +201,40 @@ def _plain_numbers(cells: list[str]) -> list[float] | None:
         return None
 
 
-def _number(
-    table: Table, line: int, cells: list[str], column: int, decimal: str | None
-) -> float:
-    value = to_number(cells[column], decimal or ".")
-    if value is None:
-        raise InputError(
-            f"{table.source}, line {line}, {_describe(table, [column])}: "
-            f"{cells[column].strip()[:40]!r} is not a number; if this column is no "
-            "feature, name it in --label or --ignore"
-        )
-    return value
+def _read_cells(table: Table, columns: Collection[int | None]) -> dict[int, list[str]]:
+    found: dict[int, list[str]] = {j: [] for j in columns if j is not None}
+    for _, cells in table if found else ():
+        for j, column in found.items():
+            column.append(cells[j].strip())
+    return found
 
 
-def _to_labels(cells: list[str]) -> np.ndarray:
-    """Integers if all the labels are; otherwise text, in which '' is a missing label.
-
-    Codes with leading zeros stay text. `NA` and `None` may be classes among words.
-    """
-    distinct, inverse = np.unique(cells, return_inverse=True)
-    given = [cell for cell in distinct.tolist() if cell.lower() not in MISSING]
-    whole = [_whole_number(cell) for cell in given]
-    if None not in whole and len(given) == len(distinct):
-        return np.array(whole)[inverse]
-    blank = MISSING if None not in whole else ("", "?")
-    return np.array(["" if c.lower() in blank else c for c in distinct])[inverse]
+def _convert(
+    table: Table, column: int, lines: np.ndarray, cells: list[str], decimal: str | None
+) -> list[float | None]:
+    """One column's numbers. Raises at the first cell that is not one."""
+    rows = [(line, [cell]) for line, cell in zip(lines.tolist(), cells, strict=True)]
+    decimal = decimal or find_decimal(rows, table.source)
+    values = [to_number(cell, decimal) for cell in cells]
+    if None in values:
+        raise _not_a_number(table, column, lines, cells, decimal)
+    return values
 
 
-def _whole_number(cell: str) -> int | None:
-    if match := _INTEGER.fullmatch(cell):
-        return int(match[1])
-    if re.fullmatch(r"[-+]?\d\.\d+e[-+]\d+", cell):  # As np.savetxt writes numbers.
-        value = float(cell)
-        if math.isfinite(value) and value.is_integer() and abs(value) < 2**53:
-            return int(value)
-    return None
+def _not_a_number(
+    table: Table, column: int, lines: np.ndarray, cells: list[str], decimal: str | None
+) -> InputError:
+    row = [to_number(cell, decimal or ".") for cell in cells].index(None)
+    return InputError(
+        f"{table.source}, line {lines[row]}, {describe(table, [column])}: "
+        f"{cells[row][:40]!r} is not a number; mend it, or name the column in --label, "
+        "--ignore or --categorical"
+    )
+
+
+def _id_warnings(table: Table, features: list[int], values: np.ndarray) -> list[str]:
+    return [
+        f"{describe(table, [j])} looks like an ID; if it is one, name it in --ignore"
+        for j, column in zip(features, values.T, strict=False)
+        if kinds.looks_like_id(column, table.names[j] if table.names else None, j == 0)
+    ]

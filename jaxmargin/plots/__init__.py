@@ -8,7 +8,7 @@ from jaxmargin.plots.curves import (
     plot_rejection,
 )
 from jaxmargin.plots.explanations import plot_explanation
-from jaxmargin.plots.search import plot_display, plot_learning, plot_map
+from jaxmargin.plots.search import plot_display
 from jaxmargin.plots.sweeps import plot_sweep, plot_sweep_map
 from jaxmargin.plots.trees import plot_regions, plot_tree
 from jaxmargin.plots.vectors import plot_centroids, plot_tangents
@@ -20,8 +20,6 @@ __all__ = [
     "plot_display",
     "plot_errors",
     "plot_explanation",
-    "plot_learning",
-    "plot_map",
     "plot_margins",
     "plot_regions",
     "plot_rejection",

@@ -23,7 +23,7 @@ def plot_components(vectors: ArrayLike, schema: Schema, ax: Axes | None = None) 
         image = ax.imshow(rows, cmap="RdBu_r", aspect="auto", interpolation="nearest")
         image.set_clim(-np.abs(rows).max(), np.abs(rows).max())
         ax.figure.colorbar(image, ax=ax, label="Weight")
-        names = schema.names or schema.positions or range(schema.n_features)
+        names = schema.feature_names
         shown = range(len(names))[:: 1 + (len(names) - 1) // 40]
         ax.set_xticks(
             shown, [f"{names[j]!s:.30}" for j in shown], rotation=90, parse_math=False

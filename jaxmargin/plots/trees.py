@@ -144,7 +144,7 @@ def plot_regions(
         labels = [str(label) for label in classifier.classes]
         for text in ax.legend(dots, labels, fontsize=8).get_texts():
             text.set_parse_math(False)
-    names = classifier.schema.names or ("x[0]", "x[1]")
+    names = classifier.schema.feature_names
     ax.set(xlim=(left, right), ylim=(bottom, top))
     ax.set_xlabel(names[0], parse_math=False)
     ax.set_ylabel(names[1], parse_math=False)

@@ -113,7 +113,7 @@ def _heat_map(
     ax.figure.colorbar(image, ax=ax, label=unit)
     ax.set_yticks(range(len(rows)), rows, parse_math=False)
     schema = classifier.schema
-    names = schema.names or schema.positions or range(schema.n_features)
+    names = schema.feature_names
     ticks = range(0, len(names), -(-len(names) // 40))
     labels = [str(names[j])[:30] for j in ticks]
     ax.set_xticks(ticks, labels, rotation=90, parse_math=False)

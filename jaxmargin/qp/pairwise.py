@@ -33,6 +33,7 @@ class Planes:
       gap: As in `Solution`, (pairs,).
       pairs: The class that w·x + b < 0 votes for, then the other, (pairs, 2).
       n_classes: One more than the highest class number.
+      slope: The log odds of a plane's second class per unit of distance, (pairs,).
     """
 
     w: Array
@@ -41,6 +42,7 @@ class Planes:
     gap: Array
     pairs: Array
     n_classes: int = static(2)
+    slope: Array | None = None
 
     @property
     def n_features(self) -> int:
@@ -60,6 +62,16 @@ class Planes:
         """Each class's votes, (rows, classes)."""
         return call_in_precision(self.dtype, _vote, self, x, None)[1]
 
+    def probabilities(self, x: ArrayLike) -> Array:
+        """Each class's probability, (rows, classes); NaN without a `slope`.
+
+        A class's is in proportion to 1 / (1 + the sum of the odds against it). Where
+        the votes go round in a circle, the winner's is raised to be the largest.
+        """
+        if self.slope is None:
+            return jnp.full((np.shape(x)[0], self.n_classes), jnp.nan)
+        return call_in_precision(self.dtype, _probabilities, self, x)
+
     def certified_radius(self, x: ArrayLike, gain: ArrayLike = 1.0) -> Array:
         """How far each row can move and keep its class, before scaling by `gain`.
 
@@ -74,10 +86,13 @@ class Planes:
         shapes = b.shape, self.margin.shape, self.gap.shape, pairs.shape[:1]
         if w.ndim != 2 or not w.size or {*shapes} != {w.shape[:1]}:
             raise InputError("the planes' arrays differ in length")
-        if pairs.shape[1:] != (2,) or not np.isin(pairs, range(self.n_classes)).all():
+        numbers = pairs.dtype.kind == "i" and ((pairs >= 0) & (pairs < self.n_classes))
+        if pairs.shape[1:] != (2,) or not np.all(numbers):
             raise InputError("the planes' pairs are not class numbers")
         if w.dtype.kind != "f" or not (np.isfinite(w).all() and np.isfinite(b).all()):
             raise InputError("the planes are not finite")
+        if self.slope is not None and np.shape(self.slope) != b.shape:
+            raise InputError("the planes need one slope each")
 
 
 @jax.jit
@@ -100,6 +115,36 @@ def _vote(planes: Planes, x: Array, gain: Array | None) -> tuple[Array, ...]:
     return map_blocks(one_block, as_float(x))
 
 
+@jax.jit
+def _probabilities(planes: Planes, x: Array) -> Array:
+    def one_block(x: Array) -> Array:
+        assert planes.slope is not None
+        odds = (matmul(x, planes.w.T) + planes.b) * planes.slope
+        against = jnp.exp(jnp.clip(jnp.concatenate([odds, -odds], axis=1), -60, 60))
+        member = planes.pairs.T.reshape(-1, 1) == jnp.arange(planes.n_classes)
+        score = member.any(0) / (1 + matmul(against, member.astype(against.dtype)))
+        winner = _vote(planes, x, None)[0][:, None] == jnp.arange(planes.n_classes)
+        lead = jnp.where(winner, 0, score).max(1, keepdims=True)
+        lead *= 1 + 8 * jnp.finfo(score.dtype).eps
+        score = jnp.where(winner, jnp.maximum(score, lead), score)
+        return score / score.sum(1, keepdims=True)
+
+    return map_blocks(one_block, as_float(x))
+
+
+def _fit_slope(margins: np.ndarray, weight: np.ndarray) -> float:
+    """Platt's sigmoid with no offset, so that even odds lie on the plane."""
+    unit = np.abs(margins).max() or 1.0
+    target = 1 - 1 / (weight.sum() + 2)
+    low, high = -20.0, 20.0
+    for _ in range(40):
+        middle = (low + high) / 2
+        chance = (1 + np.tanh(np.exp(middle) * margins / unit / 2)) / 2
+        rising = weight @ ((chance - target) * margins) > 0
+        low, high = (low, middle) if rising else (middle, high)
+    return float(np.exp(low) / unit)
+
+
 def one_against_one(
     data: Batch, C: float = math.inf, class_names: Sequence[object] | None = None
 ) -> Planes:
@@ -117,7 +162,7 @@ def one_against_one(
     }
     if len(members) < 2:
         raise InputError("a plane needs rows of two classes, but has only one class")
-    pairs, planes = list(itertools.combinations(members, 2)), []
+    pairs, planes, slopes = list(itertools.combinations(members, 2)), [], []
     for pair in pairs:
         rows = np.concatenate([members[c] for c in pair])
         size = 64 * 4 ** max(0, math.ceil(math.log(len(rows) / 64, 4)))
@@ -129,9 +174,10 @@ def one_against_one(
         first, second = (c if class_names is None else class_names[c] for c in pair)
         check(plane, f"classes '{first}' and '{second}'")
         planes.append(plane)
+        slopes.append(_fit_slope(sides * (x[rows] @ plane.w + plane.b), weights))
     names = "w", "b", "margin", "gap"
     arrays: dict[str, Any] = {
         name: np.stack([getattr(plane, name) for plane in planes]) for name in names
     }
-    arrays["pairs"] = np.array(pairs, np.int32)
+    arrays |= {"pairs": np.array(pairs, np.int32), "slope": np.array(slopes)}
     return Planes(**arrays, n_classes=int(y.max()) + 1)

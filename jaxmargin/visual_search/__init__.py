@@ -7,7 +7,6 @@ from jaxmargin.visual_search.exact import exact_pca
 from jaxmargin.visual_search.measures import affine_margin, d_prime, deviations
 from jaxmargin.visual_search.model import SearchModel
 from jaxmargin.visual_search.study import Findings, run_study
-from jaxmargin.visual_search.trials import Trial
 
 __all__ = [
     "CONDITIONS",
@@ -17,7 +16,6 @@ __all__ = [
     "Findings",
     "SearchModel",
     "Stimulus",
-    "Trial",
     "affine_margin",
     "d_prime",
     "detector",

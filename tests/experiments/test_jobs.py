@@ -23,7 +23,14 @@ X, Y = load_iris(return_X_y=True)
 DATA = "--data=x.npy", "--label=y.npy"
 TVQ = "tvq", *DATA, "--nocalibrate", "--batch_size=10", "--theta=0.3"
 GHA = "gha", *DATA, "--n_components=2", "--batch_size=10"
-SWEEP = "sweep", *DATA, "--learner=lvq", "--folds=2", "--window=0.1:0.5:5", "--models_per_class=1"
+SWEEP = (
+    "sweep",
+    *DATA,
+    "--learner=lvq",
+    "--folds=2",
+    "--window=0.1:0.5:5",
+    "--models_per_class=1",
+)
 PROGRAM = """
 import sys
 from jaxmargin.experiments import launcher

@@ -35,7 +35,7 @@ def test_an_idx_folder(tmp_path):
 @pytest.mark.parametrize(
     ("files", "message"),
     [
-        ({}, "holds no IDX files"),
+        ({}, "nor IDX files"),
         (
             {"images.idx": idx(IMAGES)[:-1]},
             "describes 24 bytes of values, and it holds 23",

@@ -10,11 +10,17 @@ from hypothesis import strategies as st
 
 from jaxmargin import InputError
 from jaxmargin.io import load_data
-from jaxmargin.io.tables import TableOptions, read_table
+from jaxmargin.io.cells import TextCells
+from jaxmargin.io.tables import TableOptions, lay_out, read_table
 
 CLEAN = "width,größe,kind\n1.5,2,a b\n-3,4.25,é\n5,6000,a b\n"
 X, Y = [[1.5, 2], [-3, 4.25], [5, 6000]], ["a b", "é", "a b"]
 BODY = CLEAN.partition("\n")[2]
+
+
+def parse(text):
+    table = lay_out(TextCells(text, "table"), "table", TableOptions(), None)
+    return read_table(table, TableOptions())
 
 
 @pytest.fixture
@@ -123,8 +129,8 @@ def test_missing_values_in_the_first_column_lose_no_row(read):
 @pytest.mark.parametrize(
     ("content", "options", "message"),
     [
-        ("", {}, "no rows of numbers"),
-        ("a,b\n", {}, "no rows of numbers"),
+        ("", {}, "no rows"),
+        ("a,b\n", {}, "a header but no rows"),
         (b"\x89PNG\r\n\x1a\n\0\0", {}, "not a text table"),
         (gzip.compress(CLEAN.encode(), mtime=0)[:-9], {}, "damaged or cut off"),
         (CLEAN + "1,2\n", {}, "line 5: 2 cells, where the table has 3"),
@@ -182,7 +188,7 @@ numbers = st.floats(allow_nan=False, allow_infinity=False)
 def test_what_pandas_writes_reads_back(rows, separator, header):
     frame = pd.DataFrame(rows, columns=["a", "b", "c"])
     text = frame.to_csv(sep=separator, header=header, index=False)
-    found = read_table(text.encode(), "table", TableOptions()).train
+    found = parse(text).train
     np.testing.assert_array_equal(found.x, frame[["a", "b"]])
     assert found.y.tolist() == frame["c"].tolist()
 
@@ -190,7 +196,7 @@ def test_what_pandas_writes_reads_back(rows, separator, header):
 @given(st.text(alphabet='01.,; \t\n\r"#a?-e', max_size=40))
 def test_any_text_is_read_or_refused_cleanly(text):
     try:
-        rows = read_table(text.encode(), "table", TableOptions()).train
+        rows = parse(text).train
     except InputError as error:
         assert str(error).startswith("table")
     else:

@@ -1,0 +1,95 @@
+"""What every classifier owes: scikit-learn's protocol, and sound probabilities."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.base import clone
+from sklearn.datasets import load_iris
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.utils.estimator_checks import check_estimator
+
+from jaxmargin import InputError
+from jaxmargin.estimators import (
+    HebbianPCA,
+    MarginTreeClassifier,
+    MaxMarginClassifier,
+    TVQClassifier,
+)
+
+X, Y = load_iris(return_X_y=True)
+RANDOM = "its random batches or folds differ between a weight of 2 and two copies"
+CLASSIFIERS = [TVQClassifier(epochs=100), MarginTreeClassifier(), MaxMarginClassifier()]
+each = pytest.mark.parametrize("model", CLASSIFIERS, ids=lambda m: type(m).__name__)
+
+
+@each
+@pytest.mark.filterwarnings("ignore::jaxmargin.TrainingWarning")
+def test_scikit_learns_estimator_checks(model):
+    expected = {}
+    if not isinstance(model, MaxMarginClassifier):
+        expected = {"check_sample_weight_equivalence_on_dense_data": RANDOM}
+    results = check_estimator(
+        model, expected_failed_checks=expected, on_skip=None, on_fail=None
+    )
+    failed = {
+        r["check_name"]: r["exception"] for r in results if r["status"] == "failed"
+    }
+    assert not failed
+    assert sum(result["status"] == "passed" for result in results) > 45
+
+
+@each
+def test_a_frame_with_categories_gaps_and_weights(model, rng):
+    frame = pd.DataFrame(X[:, 2:], columns=["length", "width"]).astype("Float64")
+    frame["soil"] = pd.Categorical(rng.choice(["clay", "sand"], 150))
+    frame.iloc[::17, 0] = None
+    y = pd.Series(np.array(["a", "b", "c"])[Y])
+    fitted = clone(model).fit(frame, y, sample_weight=pd.Series(rng.uniform(1, 2, 150)))
+    copy = pickle.loads(pickle.dumps(fitted))
+    assert copy.score(frame, y) > 0.9
+    assert copy.feature_names_in_.tolist() == ["length", "width", "soil"]
+    np.testing.assert_array_equal(
+        copy.predict_proba(frame), fitted.predict_proba(frame)
+    )
+    assert (copy.certified_radius(frame) >= 0).all()
+    with pytest.warns(UserWarning, match=r"did not see \(peat\)"):
+        copy.predict(frame.assign(soil="peat"))
+
+
+@each
+def test_a_pipeline_in_a_grid_search(model):
+    pipeline = make_pipeline(HebbianPCA(epochs=20), clone(model))
+    search = GridSearchCV(
+        pipeline,
+        {"hebbianpca__n_components": [1, 3]},
+        cv=2,
+        error_score="raise",
+        refit=False,
+    )
+    assert search.fit(X, Y.astype(str)).best_score_ > 0.88
+
+
+@each
+def test_rare_and_weightless_classes_get_a_column_and_the_largest_wins(model, rng):
+    y, weight = Y.copy(), np.ones(150)
+    y[0], y[-3:], weight[-3:] = 3, 4, 0
+    fitted = clone(model).fit(X, y, sample_weight=weight)
+    rows = np.concatenate([X, rng.normal(4, 3, (200, 4)), 1e6 * X[:5]])
+    probabilities = fitted.predict_proba(rows)
+    assert probabilities.shape == (355, 5) and not probabilities[:, 4].any()
+    np.testing.assert_allclose(probabilities.sum(1), 1, rtol=1e-5)
+    np.testing.assert_array_equal(probabilities.argmax(1), fitted.predict(rows))
+    rows[7, 2] = np.nan
+    with pytest.raises(InputError, match="row 7, column 2"):
+        fitted.predict(rows)
+
+
+def test_a_planes_probabilities_are_close_to_logistic_regressions(rng):
+    y = np.arange(1000) % 2
+    x = rng.normal(size=(1000, 2)) + y[:, None]
+    ours = MaxMarginClassifier().fit(x, y).predict_proba(x)
+    assert np.abs(ours - LogisticRegression().fit(x, y).predict_proba(x)).mean() < 0.02

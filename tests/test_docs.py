@@ -1,0 +1,136 @@
+"""The manual's commands and notebooks run, and it lists every public name."""
+
+import importlib
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import nbclient
+import nbformat
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+from sklearn.datasets import load_digits, load_iris
+
+from jaxmargin import io
+from jaxmargin.experiments import launcher
+from jaxmargin.io import named
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+BLOCKS = [
+    pytest.param(commands, id=page.stem)
+    for page in PAGES
+    for block in re.findall(r"```sh\n(.*?)```", page.read_text(encoding="utf-8"), re.S)
+    if (commands := re.findall(r"^jaxmargin (.*)", block, re.M))
+]
+
+
+@pytest.fixture
+def examples(command, monkeypatch):
+    """The files that the manual imagines, and small stand-ins for the downloads."""
+    x, y = load_digits(return_X_y=True)
+    x, y = x[y < 3][:180], y[y < 3][:180]
+    digits = io.Dataset(
+        train=io.Rows(x=x[:150], y=y[:150]),
+        test=io.Rows(x=x[150:], y=y[150:]),
+        schema=io.Schema(n_features=64, image_shape=(8, 8)),
+    )
+    for name in ("digits", "usps", "mnist", "cancer"):
+        monkeypatch.setitem(named.NAMED, name, lambda: digits)
+    for name, array in {"x": x, "y": y, "frames": x}.items():
+        np.save(name, array)
+    for i, (row, label) in enumerate(zip(x[:60], y, strict=False)):
+        Path(f"photos/{label}").mkdir(parents=True, exist_ok=True)
+        Image.fromarray(15 * row.reshape(8, 8).astype(np.uint8)).save(
+            f"photos/{label}/{i}.png"
+        )
+    iris = load_iris()
+    frame = pd.DataFrame(iris.data).add_prefix("size")
+    frame.to_csv("new.csv", index=False)
+    frame.assign(species=iris.target).to_csv("flowers.csv", index=False)
+    frame.assign(patient=np.arange(150) % 20, y=iris.target).to_csv(
+        "trial.csv", index=False
+    )
+    np.savetxt("train.data", np.c_[iris.data, iris.target + 1], "%g")
+    assert command("tree", "--data=train.data", "--test_fraction=0", "--out=t")[0] == 0
+    shutil.copy("t/tree.dt", "train.dt")
+
+
+# The longer jobs are cut short; a later flag overrules an earlier one.
+BRIEFLY = {
+    "tvq": "--epochs=2 --nocalibrate",
+    "gha": "--epochs=2",
+    "sweep": "--epochs=2",
+    "digits_study": "--only=nn --seeds=1 --train_rows=100",
+    "tree_study": "--data=iris --splits=2",
+    "visual_search": "--seeds=1 --epochs=2 --exact_pca --map_step=90 "
+    "--train_displays=4 --test_displays=4 --q_displays=4 --spectrum_displays=4",
+}
+
+
+@pytest.mark.parametrize("commands", BLOCKS)
+def test_the_commands_of_a_page_run(commands, examples, command):
+    for line in commands:
+        script, *flags = shlex.split(line)
+        more = BRIEFLY.get(script, "").split() * ("--learner=qp" not in line)
+        more += ["--calibrate"] * ("--target_error" in line)
+        status, _, err = command(script, *flags, *more)
+        assert status == 0, f"{line}\n{err}"
+
+
+@pytest.mark.parametrize("script", launcher.SCRIPTS)
+def test_help_has_an_example_of_the_scripts_own_flags(script, command):
+    status, out, _ = command(script, "--help")
+    examples, flags = out.split("Flags:")
+    used = re.findall(r"--(\w+)", examples.split("Examples:")[1])
+    assert status == 0 and used and "logtostderr" not in flags
+    assert set(used) <= set(re.findall(r"^  --(?:\[no\])?(\w+)", flags, re.M))
+
+
+@pytest.mark.parametrize(
+    "path", sorted(ROOT.glob("docs/notebooks/*.ipynb")), ids=lambda path: path.stem
+)
+def test_a_notebook_runs_offline(path, tmp_path, monkeypatch):
+    monkeypatch.delenv("JAXMARGIN_DATA", raising=False)
+    monkeypatch.delenv("MPLBACKEND")
+    monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
+    for variable in ("IPYTHONDIR", "JUPYTER_RUNTIME_DIR"):
+        monkeypatch.setenv(variable, str(tmp_path))
+    notebook = nbformat.read(path, 4)
+    nbclient.execute(notebook, cwd=tmp_path, timeout=600)
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
+    assert any("image/png" in output.get("data", ()) for output in outputs)
+    assert not [output for output in outputs if output.get("name") == "stderr"]
+
+
+def test_the_reference_lists_just_the_public_names():
+    listed = {}
+    for row in (ROOT / "docs/api.md").read_text(encoding="utf-8").splitlines():
+        if heading := re.fullmatch(r"#+ `([\w.]+)`", row):
+            names = listed[heading[1]] = set()
+        elif row.startswith("| `"):
+            names.update(re.findall(r"`(\w+)`", row.split("|")[1]))
+    public, due = {}, ["jaxmargin", "jaxmargin.estimators", "jaxmargin.plots"]
+    while due:
+        module = importlib.import_module(due.pop())
+        inner = {n for n in module.__all__ if type(getattr(module, n)) is type(module)}
+        public[module.__name__] = set(module.__all__) - inner
+        due += [f"{module.__name__}.{name}" for name in inner]
+    assert listed == public
+
+
+@pytest.mark.parametrize(
+    "page", [*PAGES, ROOT / "BUILD_NOTES.md"], ids=lambda p: p.stem
+)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(
+        r"\]\(([^):#]+)#?([\w-]*)\)", page.read_text(encoding="utf-8")
+    ):
+        assert (page.parent / target).exists(), target
+        if anchor:
+            text = (page.parent / target).read_text(encoding="utf-8")
+            headings = re.findall(r"^#+ (.*)", text, re.M)
+            assert anchor in [h.lower().replace(" ", "-") for h in headings], anchor
