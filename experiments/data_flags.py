@@ -39,7 +39,7 @@ class TableFlags:
     categorical: Sequence[str] = flag(
         (), "Columns that hold categories, although they look like numbers."
     )
-    sheet: str | None = flag(None, "A workbook's sheet; by default the first.")
+    sheet: str | None = flag(None, "A workbook's sheet; by default the fullest.")
     header: bool | None = flag(
         None, "Whether a table has a header, if it does not show."
     )

@@ -95,7 +95,7 @@ def run(options: Options) -> np.ndarray:
             file.write(text.getvalue().encode())
     verb = "Projected" if work is _project else "Classified"
     sources = " and ".join(rows.source for rows in parts)
-    log(f"{verb} {len(result)} rows of {sources}" + f" into {out}" * bool(out) + ".")
+    log(f"{verb} {len(result)} row(s) of {sources}" + f" into {out}" * bool(out) + ".")
     return result
 
 

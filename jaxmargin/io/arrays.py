@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import json
 import math
 import struct
 import tokenize
@@ -91,6 +92,26 @@ def read_archive(
                     arrays[name] = np.lib.format.read_array(member)
                     member.read(1)
         return arrays
+
+
+def read_versioned(
+    path: Path, kind: str, name: str, newest: int
+) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """The JSON header and the arrays of a file whose format is called `name`."""
+    arrays = read_archive(path, kind)
+    try:
+        header = json.loads(str(arrays["header"]))
+        if header["format"] != name:
+            raise KeyError("format")
+        version = int(header["version"])
+    except (KeyError, TypeError, ValueError, OverflowError, RecursionError) as error:
+        raise InputError(f"{path} is not {kind}: it has no valid header") from error
+    if version > newest:
+        raise InputError(
+            f"{path} has format version {version}, and this release reads up to "
+            f"{newest}; upgrade jaxmargin"
+        )
+    return header, arrays
 
 
 def _read_header(

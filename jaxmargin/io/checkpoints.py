@@ -21,7 +21,7 @@ from jax.experimental import multihost_utils
 
 from jaxmargin._arrays import is_key
 from jaxmargin.errors import InputError, check_number
-from jaxmargin.io.arrays import read_archive
+from jaxmargin.io.arrays import read_versioned
 from jaxmargin.io.dataset import blocks, copy_rows
 from jaxmargin.io.files import write_atomically
 
@@ -114,22 +114,11 @@ class Checkpoint:
         self._written, self._unwritten = time.monotonic(), None
 
     def _read(self) -> dict[str, np.ndarray]:
-        arrays = read_archive(self.path, "a checkpoint")
-        try:
-            header = json.loads(str(arrays["header"]))
-            if header["format"] != FORMAT:
-                raise KeyError("format")
-            version = int(header["version"])
-            saved = dict(header["inputs"]) if version <= FORMAT_VERSION else {}
-        except (KeyError, TypeError, ValueError, RecursionError) as error:
-            raise InputError(
-                f"{self.path} is not a checkpoint: it has no valid header"
-            ) from error
-        if version > FORMAT_VERSION:
-            raise InputError(
-                f"{self.path} has format version {version}, and this release reads up "
-                f"to {FORMAT_VERSION}; upgrade jaxmargin"
-            )
+        header, arrays = read_versioned(
+            self.path, "a checkpoint", FORMAT, FORMAT_VERSION
+        )
+        if not isinstance(saved := header.get("inputs"), dict):
+            raise InputError(f"{self.path} is damaged: its header has no inputs")
         if differences := _differences(saved, self._inputs, self._defaults):
             raise InputError(
                 f"{self.path} is from another run: "

@@ -1,7 +1,8 @@
 """What a table's column holds, where that is not plainly numbers."""
 
 import re
-from collections.abc import Sequence
+import unicodedata
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
@@ -46,6 +47,16 @@ def is_free_text(cells: np.ndarray) -> bool:
     """Whether most rows have a text of their own, as with names, dates and IDs."""
     given = cells[cells != ""]
     return len(set(given)) > max(_LEAST_ROWS, len(given) / 2)
+
+
+def near_twins(cells: Collection[str]) -> list[str]:
+    """Two words that differ only in their capitals, spaces or a full stop, if any."""
+    seen: dict[str, str] = {}
+    for word in sorted(set(cells)):
+        plain = " ".join(unicodedata.normalize("NFKC", word).casefold().split())
+        if (twin := seen.setdefault(plain.rstrip("."), word)) != word and word[1:]:
+            return [twin, word]
+    return []
 
 
 def looks_like_id(values: np.ndarray, name: str | None, is_first: bool) -> bool:

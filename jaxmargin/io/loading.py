@@ -9,9 +9,11 @@ from jaxmargin.errors import InputError, check_choice
 from jaxmargin.io.arff_files import is_arff, read_arff
 from jaxmargin.io.arrays import read_npy, read_npz
 from jaxmargin.io.cells import TextCells, decode
+from jaxmargin.io.columns import find_column
 from jaxmargin.io.dataset import Dataset, Schema
 from jaxmargin.io.files import read_bytes
 from jaxmargin.io.idx import idx_files, is_idx, read_idx_file, read_idx_folder
+from jaxmargin.io.layout import Table
 from jaxmargin.io.libsvm import is_libsvm, read_libsvm
 from jaxmargin.io.named import NAMED
 from jaxmargin.io.pictures import is_picture, read_pictures
@@ -46,7 +48,7 @@ def load_data(
       weight: The column, or the array in an .npz, that holds sample weights.
       header: Whether a table has a header; None works it out.
       decimal: A table's decimal mark; None works it out.
-      sheet: A workbook's sheet; by default the first.
+      sheet: A workbook's sheet; by default the one with the most values.
       image_shape: Says that rows are such images. Image files are resized to it.
       like: The schema of the training data. The source must then have those features,
         and need not have labels.
@@ -77,15 +79,14 @@ def load_data(
     if shape is not None and dataset.train.files is None:
         schema = dataclasses.replace(dataset.schema, image_shape=shape)
         dataset = dataclasses.replace(dataset, schema=schema)
-    unused = (
-        ignore
-        or categorical
-        or (options.label and not str(source).lower().endswith(".npy"))
-    )
-    if like is None and dataset.schema.n_columns is None and unused:
-        raise InputError(
-            f"--label, --ignore and --categorical are for tables, unlike {source}"
-        )
+    unused = {
+        "--label": options.label and not str(source).lower().endswith(".npy"),
+        "--ignore": options.ignore and not dataset.schema.names,
+        "--categorical": options.categorical,
+    }
+    for flag in filter(unused.get, unused):
+        if like is None and dataset.schema.n_columns is None:
+            raise InputError(f"{flag} is for tables in files, and {source} is not one")
     if weight is not None and dataset.train.weight is None:
         raise InputError(f"--weight needs a table or an .npz, and {source} is neither")
     expected = (like or dataset.schema).n_features
@@ -114,7 +115,7 @@ def _read(
     image_shape: tuple[int, ...] | None,
 ) -> Dataset:
     if is_named(source):
-        return NAMED[str(source)]()
+        return _named(str(source), options.ignore, like)
     path = Path(source).expanduser()
     if not source or not path.exists():
         raise InputError(
@@ -137,6 +138,36 @@ def _read(
             f"{path}: {suffix} files cannot be read; save it as xlsx or CSV"
         )
     return _read_content(read_bytes(path), path, options, like)
+
+
+def _named(name: str, ignore: Sequence[str], like: Schema | None) -> Dataset:
+    """A named set, less the ignored features, or with those that `like` names."""
+    dataset = NAMED[name]()
+    names = dataset.schema.names or ()
+    table = Table(
+        source=name,
+        cells=(),
+        width=len(names),
+        names=names,
+        first_line=0,
+        title_lines=0,
+    )
+    if names and like and like.names and set(like.names) <= set(names):
+        kept = [names.index(own) for own in like.names]
+    elif ignore and names:
+        aside = {find_column(table, own, "--ignore") for own in ignore}
+        kept = [j for j in range(len(names)) if j not in aside]
+    else:
+        return dataset
+    if not kept:
+        raise InputError(f"--ignore leaves {name} with no features")
+    train, test = dataset.train, dataset.test
+    return dataclasses.replace(
+        dataset,
+        train=dataclasses.replace(train, x=train.x[:, kept]),
+        test=test and dataclasses.replace(test, x=test.x[:, kept]),
+        schema=dataset.schema.take(kept),
+    )
 
 
 def _read_content(

@@ -12,7 +12,7 @@ import numpy as np
 
 from jaxmargin._containers import STORED
 from jaxmargin.errors import InputError
-from jaxmargin.io.arrays import read_archive
+from jaxmargin.io.arrays import read_versioned
 from jaxmargin.io.files import write_atomically
 
 FORMAT_VERSION = 1
@@ -48,21 +48,7 @@ def load(path: str | os.PathLike[str]) -> Any:
     path = Path(path).expanduser()
     if not path.is_file():
         raise InputError(f"there is no model file at {path}")
-    arrays = read_archive(path, "a model file")
-    try:
-        header = json.loads(str(arrays["header"]))
-        if header["format"] != "jaxmargin":
-            raise KeyError("format")
-        version = int(header["version"])
-    except (KeyError, TypeError, ValueError, RecursionError) as error:
-        raise InputError(
-            f"{path} is not a model file: it has no valid header"
-        ) from error
-    if version > FORMAT_VERSION:
-        raise InputError(
-            f"{path} has format version {version}, and this release reads up to "
-            f"{FORMAT_VERSION}; upgrade jaxmargin"
-        )
+    header, arrays = read_versioned(path, "a model file", "jaxmargin", FORMAT_VERSION)
     try:
         model = _decode(header["model"], arrays)
         if _type_name(model) is None:

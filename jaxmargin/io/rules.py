@@ -19,6 +19,10 @@ def node_texts(
     """
     tree, draft = tree_of(classifier), in_user_units(classifier)
     scaling, names = classifier.scaling, classifier.schema.feature_names
+    levels = classifier.schema.levels or [None] * len(names)
+    names = tuple(
+        n if c is None else f"({n})" for n, c in zip(names, levels, strict=True)
+    )
     if digits is not None:
         digits = check_count("digits", digits)
     spread = 1 / np.where(scaling.gain > 0, scaling.gain, np.inf)
@@ -31,12 +35,14 @@ def node_texts(
             exact = digits is None or digits + more > 15
             return repr(float(value)) if exact else f"{value:.{(digits or 0) + more}g}"
 
+        if digits is not None:  # A term far below the last digit shown is clutter.
+            effect = np.abs(w) * spread
+            slight = (effect > 0) & (effect < effect.max() * 0.01 * 0.1**digits)
+            w, b = w * ~slight, b + (w * slight) @ scaling.offset
         used = np.flatnonzero(w)
         if len(used) == 1:
-            sign = w[used[0]]
-            return (
-                f"{names[used[0]]} {'<' if sign > 0 else '>'} {number(-b * sign + 0)}"
-            )
+            name, factor = names[used[0]], w[used[0]]
+            return f"{name} {'<' if factor > 0 else '>'} {number(-b / factor + 0)}"
         terms = [
             f"{'-+'[int(w[i] > 0)]} {number(abs(w[i]))} * {names[i]}" for i in used
         ]

@@ -70,25 +70,30 @@ def read_table(
     )
     cells = _read_cells(table, {*wordy, label})
 
-    texts, warnings, gone = {}, [], set()
-    for place, j in enumerate(numeric):
-        if j not in wordy:
-            continue
+    texts, warnings = {}, []
+    for j in sorted(wordy):
         if j not in nominal and (found := kinds.without_unit(cells[j])):
             mark = decimal if decimal == "," else options.decimal
-            values[:, place] = _convert(table, j, lines, found[0], mark)
+            values[:, numeric.index(j)] = _convert(table, j, lines, found[0], mark)
             notes.append(f"read {describe(table, [j])} as numbers, less '{found[1]}'")
             continue
         texts[j] = as_categories(cells[j])
-        if j in nominal:
-            continue
-        if like or j == weight or kinds.is_mostly_numbers(texts[j]):
+        if j not in nominal and (
+            like or j == weight or kinds.is_mostly_numbers(texts[j])
+        ):
             raise _not_a_number(table, j, lines, cells[j], decimal)
-        if kinds.is_free_text(texts[j]):
-            gone.add(j)
-            warnings.append(
-                f"{describe(table, [j])} looks like an ID or free text, and is left out"
-            )
+    gone = {j for j in texts if j not in nominal and kinds.is_free_text(texts[j])}
+    warnings += [
+        f"{describe(table, [j])} looks like an ID or free text, and is left out"
+        for j in sorted(gone)
+    ]
+    warnings += [
+        f"{describe(table, [j])} has both '{twins[0]}' and '{twins[1]}', which "
+        "count as different"
+        for j in cells
+        if (j == label or j in texts.keys() - gone)
+        and (twins := kinds.near_twins(cells[j]))
+    ]
     if like is None:
         warnings += _id_warnings(table, features, values)
         # A separator at the start of each line makes an empty column.

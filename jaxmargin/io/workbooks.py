@@ -1,7 +1,9 @@
 """Excel workbooks, as rows of cells."""
 
+import collections
 import contextlib
 import io
+import re
 import warnings
 import zipfile
 from collections.abc import Iterator
@@ -20,7 +22,7 @@ def is_workbook(data: bytes) -> bool:
 def read_sheet(
     data: bytes, source: str, sheet: str | None
 ) -> tuple[list[Line], list[str]]:
-    """The non-blank rows of a sheet, by default the first that has any, and notes."""
+    """The non-blank rows of a sheet, by default the fullest, and notes."""
     with _opened(data, source, values=True) as book:
         visible = [s.title for s in book.worksheets if s.sheet_state == "visible"]
         if sheet is not None and sheet not in book.sheetnames:
@@ -28,22 +30,27 @@ def read_sheet(
                 f"--sheet: {source} has no sheet '{sheet}'; it has "
                 f"{', '.join(book.sheetnames)}"
             )
-        rows: dict[int, tuple[Any, ...]] = {}
-        for name in visible if sheet is None else [sheet]:
-            if rows := dict(_rows(book[name], source)):
-                break
+        names = visible if sheet is None else [sheet]
+        name, rows = max(
+            ((name, dict(_rows(book[name], source))) for name in names),
+            key=lambda found: sum(len(r) - r.count(None) for r in found[1].values()),
+            default=("", {}),
+        )
     if not rows:
         raise InputError(f"{source} has no values")
     width = max(map(len, rows.values()))
     limits.check_cells(len(rows), width, source)
     if any(len(row) < width or None in row for row in rows.values()):
-        _refuse_bare_formulas(data, source, name)
+        for (line, j), text in _bare_formulas(data, source, name).items():
+            row = [*rows.get(line, ()), *[None] * (j + 1)]
+            width = max(width, j + 1)
+            rows[line] = (*row[:j], text, *row[j + 1 : width])
     left = min(
         next(j for j, v in enumerate(row) if v is not None) for row in rows.values()
     )
     lines = [
         (line, [*map(_text, row[left:]), *[""] * (width - len(row))])
-        for line, row in rows.items()
+        for line, row in sorted(rows.items())
     ]
     notes = [f"read the sheet '{name}'; --sheet picks another"]
     notes *= sheet is None and len(visible) > 1
@@ -77,8 +84,12 @@ def _rows(sheet: Any, source: str) -> Iterator[tuple[int, tuple[Any, ...]]]:
             yield line, tuple(row[: end + 1])
 
 
-def _refuse_bare_formulas(data: bytes, source: str, name: str) -> None:
-    """A formula that no spreadsheet has computed would pass for a missing value."""
+def _bare_formulas(data: bytes, source: str, name: str) -> dict[tuple[int, int], str]:
+    """The cells with a formula but no result, which would pass for missing values.
+
+    Some programs write any text that starts with = in that way. One that refers to
+    cells, and never comes again in its column, is taken for a true formula.
+    """
     with _opened(data, source, values=True) as book:
         book[name].reset_dimensions()
         # A formula that gave an empty text is of type "str".
@@ -89,14 +100,22 @@ def _refuse_bare_formulas(data: bytes, source: str, name: str) -> None:
             if cell.value is None and cell.data_type == "n" and hasattr(cell, "row")
         }
     if not empty:
-        return
+        return {}
     with _opened(data, source, values=False) as book:
-        for line, row in _rows(book[name], source):
-            if any(v is not None and (line, j) in empty for j, v in enumerate(row)):
-                raise InputError(
-                    f"{source}, line {line}: a formula has no stored result; open the "
-                    "file in a spreadsheet, and save it again"
-                )
+        found = {
+            (line, j): str(value)
+            for line, row in _rows(book[name], source)
+            for j, value in enumerate(row)
+            if value is not None and (line, j) in empty
+        }
+    counts = collections.Counter((j, text) for (_, j), text in found.items())
+    for (line, j), text in found.items():
+        if counts[j, text] == 1 and re.search(r"[A-Z]\$?\d", text):
+            raise InputError(
+                f"{source}, line {line}: a formula has no stored result; open the file "
+                "in a spreadsheet, and save it again"
+            )
+    return found
 
 
 def _text(value: Any) -> str:

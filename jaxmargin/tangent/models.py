@@ -107,6 +107,32 @@ class TangentModel:
                 check_number(name, np.asarray(value).tolist())
 
 
+class OnSubspaces:
+    """The sizes of a model that classifies in its own way by tangent models."""
+
+    subspaces: TangentModel
+
+    @property
+    def n_features(self) -> int:
+        """The length of a row."""
+        return self.subspaces.n_features
+
+    @property
+    def n_vectors(self) -> Array:
+        """How many centroids and tangents are in use."""
+        return self.subspaces.n_vectors
+
+    @property
+    def n_classes(self) -> int:
+        """One more than the highest class number."""
+        return self.subspaces.n_classes
+
+    @property
+    def dtype(self) -> np.dtype:
+        """The type that the model computes in."""
+        return self.subspaces.dtype
+
+
 def make_model(
     centroids: ArrayLike, tangents: ArrayLike | None, labels: ArrayLike
 ) -> TangentModel:

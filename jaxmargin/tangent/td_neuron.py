@@ -29,7 +29,7 @@ from jaxmargin._arrays import as_float, divide, map_blocks, select, weighted_mea
 from jaxmargin._containers import container, stored
 from jaxmargin.errors import InputError
 from jaxmargin.tangent.distance import project
-from jaxmargin.tangent.models import UNUSED, TangentModel
+from jaxmargin.tangent.models import UNUSED, OnSubspaces, TangentModel
 from jaxmargin.tangent.outcome import Outcome, check_sizes, has_diverged
 from jaxmargin.tangent.starts import centre_and_radius, initial_model
 from jaxmargin.training import Batch, run, steps_per_epoch
@@ -39,31 +39,11 @@ __all__ = ["Config", "Hyper", "Info", "Neurons", "State", "fit", "init", "step"]
 
 @stored("Neurons")
 @container
-class Neurons:
+class Neurons(OnSubspaces):
     """Tangent models, each with a steepness. The largest output gives the label."""
 
     subspaces: TangentModel
     steepness: Array
-
-    @property
-    def n_features(self) -> int:
-        """The length of a row."""
-        return self.subspaces.n_features
-
-    @property
-    def n_vectors(self) -> Array:
-        """How many centroids and tangents are in use."""
-        return self.subspaces.n_vectors
-
-    @property
-    def n_classes(self) -> int:
-        """One more than the highest class number."""
-        return self.subspaces.n_classes
-
-    @property
-    def dtype(self) -> np.dtype:
-        """The type that the neurons compute in."""
-        return self.subspaces.dtype
 
     def outputs(self, x: Array) -> Array:
         """1 / (1 + a z), (rows, neurons); 0 for an unused neuron."""

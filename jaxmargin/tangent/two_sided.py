@@ -19,7 +19,7 @@ from jaxmargin._containers import container, static, stored
 from jaxmargin.errors import InputError, check_number
 from jaxmargin.tangent.distance import residual
 from jaxmargin.tangent.images import as_image, smooth
-from jaxmargin.tangent.models import UNUSED, TangentModel
+from jaxmargin.tangent.models import UNUSED, OnSubspaces, TangentModel
 from jaxmargin.tangent.warps import image_tangents
 
 STIFFNESS = 1e-4
@@ -75,7 +75,7 @@ def between_planes(first: Array, second: Array) -> Array:
 
 @stored("TwoSidedModel")
 @container
-class TwoSidedModel:
+class TwoSidedModel(OnSubspaces):
     """Tangent models that classify images by two-sided distance.
 
     Attributes:
@@ -89,26 +89,6 @@ class TwoSidedModel:
     stiffness: ArrayLike = STIFFNESS
     shape: tuple[int, ...] = static(())
     blur: float = static(0.75)
-
-    @property
-    def n_features(self) -> int:
-        """The pixels of an image."""
-        return self.subspaces.n_features
-
-    @property
-    def n_vectors(self) -> Array:
-        """How many centroids and tangents are in use."""
-        return self.subspaces.n_vectors
-
-    @property
-    def n_classes(self) -> int:
-        """One more than the highest class number."""
-        return self.subspaces.n_classes
-
-    @property
-    def dtype(self) -> np.dtype:
-        """The type that the models compute in."""
-        return self.subspaces.dtype
 
     @jax.jit
     def distances(self, x: ArrayLike) -> Array:

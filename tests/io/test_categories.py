@@ -40,6 +40,15 @@ def test_new_rows_use_the_training_categories(text, read):
     assert "training did not see (green)" in dataset.warnings[0]
 
 
+def test_spellings_that_nearly_match_are_warned_of(read):
+    dataset = read("n,colour,y\n1,red,cat\n2,Red,cat.\n3,a,dog\n4,A,dog\n")
+    assert len(dataset.schema.categories()[1]) == 4
+    assert sorted(w.split("'")[3::2] for w in dataset.warnings) == [
+        ["Red", "red"],
+        ["cat", "cat."],
+    ]
+
+
 def test_codes_are_categories_on_request(read):
     dataset = read("site,y\n1,a\n2.0,b\n2,a\n", categorical=["site"])
     assert dataset.schema.feature_names == ("site=1", "site=2")

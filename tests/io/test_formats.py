@@ -81,6 +81,19 @@ def test_a_workbooks_formulas_never_pass_for_missing_values(cell, message):
         load_data("t.xlsx")
 
 
+def test_text_that_pandas_wrote_as_a_formula_stays_text():
+    labels = ["=1+1", "=SUM(A1)", "=SUM(A1)"]
+    pd.DataFrame({"a": [1, 2, 3], "y": labels, "notes": ""}).to_excel("t.xlsx")
+    assert load_data("t.xlsx").train.y.tolist() == labels
+
+
+def test_a_named_set_can_leave_out_columns():
+    whole, part = load_data("iris"), load_data("iris", ignore=["sepal_width", 0])
+    assert part.schema.names == ("petal_length", "petal_width")
+    for dataset in (part, load_data("iris", like=part.schema)):
+        np.testing.assert_array_equal(dataset.train.x, whole.train.x[:, 2:])
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "cp1252"])
 def test_arff_dense_and_sparse(encoding):
     dataset = read(gzip.compress(ARFF.replace("\n", "\r\n").encode(encoding)))
