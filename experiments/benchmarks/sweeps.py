@@ -95,13 +95,15 @@ def _speed(models: int, tangents: int) -> Figures:
     if importlib.util.find_spec("prosemble") is None:
         return figures | {"prosemble": "not installed; it comes with the bench extra"}
     x, y = np.asarray(fold[0].x), np.asarray(fold[0].y)
-    seconds = [
-        timed(lambda: gtlvq(models, tangents, 30).fit(x, y).prototypes_)[0]
-        for _ in range(1 + _PEER_FITS)
-    ]
+
+    def fit() -> Any:
+        return gtlvq(models, tangents, 30).fit(x, y).prototypes_
+
+    seconds, centroids = zip(*(timed(fit) for _ in range(1 + _PEER_FITS)), strict=True)
     estimate = len(settings) * statistics.mean(seconds[1:])
     return figures | {
-        "prosemble_seconds_by_fit": seconds,
+        "prosemble_models": len(centroids[0]),
+        "prosemble_seconds_by_fit": list(seconds),
         "prosemble_estimated_seconds": estimate,
         "times_prosemble": estimate / warm,
     }

@@ -105,14 +105,17 @@ def _prediction_memory(model: Path, copies: int) -> float:
 
 
 def gtlvq(models: int, tangents: int, epochs: int) -> Any:
-    """prosemble's GTLVQ, with a sigmoid loss, a class-mean start and batches of 128."""
+    """prosemble's GTLVQ, with a sigmoid loss and batches of 128.
+
+    Its class-mean start gives just one model a class, so several get its default start.
+    """
     from prosemble.core.activations import sigmoid_beta
     from prosemble.models import GTLVQ
 
     return GTLVQ(
         n_prototypes_per_class=models,
         subspace_dim=tangents,
-        prototypes_initializer="class_mean",
+        prototypes_initializer="class_mean" if models == 1 else None,
         transfer_fn=sigmoid_beta,
         batch_size=128,
         max_iter=epochs,

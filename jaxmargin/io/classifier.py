@@ -202,7 +202,9 @@ def restore(classifier: Classifier, rows: np.ndarray) -> np.ndarray:
     if classifier.preprocessing is not None:
         return classifier.preprocessing.picture(rows)
     shape = classifier.schema.image_shape or rows.shape[-1:]
-    return classifier.scaling.undo(rows).reshape(*rows.shape[:-1], *shape)
+    values = classifier.scaling.undo(rows)
+    noise = 4 * np.finfo(rows.dtype).eps * np.abs(classifier.scaling.offset)
+    return np.where(np.abs(values) < noise, 0, values).reshape(*rows.shape[:-1], *shape)
 
 
 def map_rows(
