@@ -108,7 +108,8 @@ def launch(options: Any, script: str, files: Collection[str]) -> Iterator[Job]:
     with run_folder(options.out, script, files, overwrite=options.overwrite) as folders:
         scratch, out = folders
         checkpoint = out / CHECKPOINT
-        if checkpoint.exists() and not (options.resume or options.overwrite):
+        inherited = checkpoint.exists()
+        if inherited and not (options.resume or options.overwrite):
             raise InputError(
                 f"{out} holds an unfinished run; pass --resume to go on with it, or "
                 "--overwrite to start again"
@@ -120,6 +121,10 @@ def launch(options: Any, script: str, files: Collection[str]) -> Iterator[Job]:
                 yield Job(
                     options=options, mesh=mesh, leads=True, scratch=scratch, out=out
                 )
+        except InputError:  # Such as divergence, which resuming would only repeat.
+            if not inherited:
+                checkpoint.unlink(missing_ok=True)
+            raise
         except (KeyboardInterrupt, OSError):
             if checkpoint.exists():
                 log(f"To go on, repeat the command with --resume --out={out}")

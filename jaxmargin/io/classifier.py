@@ -197,10 +197,15 @@ def explain_inputs(classifier: Classifier, x: np.ndarray) -> Explanation:
 
 
 def restore(classifier: Classifier, rows: np.ndarray) -> np.ndarray:
-    """Points of the model's space in the user's units and shape, or as the pictures
-    that preprocessing leaves."""
-    if classifier.preprocessing is not None:
-        return classifier.preprocessing.picture(rows)
+    """Points of the model's space in the user's units and shape; after preprocessing,
+    as the pictures that it leaves. Edge directions have no such units."""
+    preprocessing, scaling = classifier.preprocessing, classifier.scaling
+    if preprocessing is not None:
+        ink = preprocessing.picture(rows)
+        if preprocessing.edges:
+            return ink
+        blank = scaling.undo(np.asarray(preprocessing.blank))
+        return blank.reshape(preprocessing.shape)[0, 0] + ink / scaling.gain.max()
     shape = classifier.schema.image_shape or rows.shape[-1:]
     values = classifier.scaling.undo(rows)
     noise = 4 * np.finfo(rows.dtype).eps * np.abs(classifier.scaling.offset)

@@ -10,12 +10,16 @@ _DEEPEST_INDENT = 30
 
 
 def node_texts(
-    classifier: Classifier, digits: int | None, joint: str = " "
+    classifier: Classifier,
+    digits: int | None,
+    joint: str = " ",
+    most_terms: int | None = None,
 ) -> list[str]:
     """Each inner node's condition for going left, and each leaf's label and weight.
 
     Numbers get `digits` significant digits, or all with None. A threshold gets more
-    where the data lies far from 0 compared with its spread.
+    where the data lies far from 0 compared with its spread. Past the `most_terms`
+    weightiest terms, the others are only counted.
     """
     tree, draft = tree_of(classifier), in_user_units(classifier)
     scaling, names = classifier.scaling, classifier.schema.feature_names
@@ -43,9 +47,11 @@ def node_texts(
         if len(used) == 1:
             name, factor = names[used[0]], w[used[0]]
             return f"{name} {'<' if factor > 0 else '>'} {number(-b / factor + 0)}"
+        shown = np.sort(used[np.argsort(-(np.abs(w) * spread)[used])[:most_terms]])
         terms = [
-            f"{'-+'[int(w[i] > 0)]} {number(abs(w[i]))} * {names[i]}" for i in used
+            f"{'-+'[int(w[i] > 0)]} {number(abs(w[i]))} * {names[i]}" for i in shown
         ]
+        terms += [f"+ {len(used) - len(shown)} more"] * (len(shown) < len(used))
         total = joint.join(terms).replace(" ", "", 1).removeprefix("+") or "0"
         return f"{total}{joint}< {number(-b + 0)}"
 

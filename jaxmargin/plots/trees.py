@@ -25,7 +25,7 @@ def plot_tree(classifier: Classifier, depth: int = 3, ax: Axes | None = None) ->
     A plane shows its four weightiest terms, and its margin in the scaled space.
     """
     ax = given_or_new(ax)
-    tree, texts = tree_of(classifier), node_texts(classifier, 3, "\n")
+    tree, texts = tree_of(classifier), node_texts(classifier, 3, "\n", most_terms=4)
     draft, counts = Draft.of(tree), np.asarray(tree.counts)
     n_leaves = draft.sum_up(1 * ~draft.inner)
     depths = {0: 0}
@@ -42,7 +42,7 @@ def plot_tree(classifier: Classifier, depth: int = 3, ax: Axes | None = None) ->
             _colour(counts[node].argmax()),
         )
         if node in opened:
-            text, colour = _shortened(texts[node], draft.w[node]), "grey"
+            text, colour = texts[node], "grey"
             if np.isfinite(tree.margin[node]):
                 text += f"\nmargin {tree.margin[node]:.2g}"
             for child, word in zip(draft.children[node], ("yes", "no"), strict=True):
@@ -79,16 +79,6 @@ def plot_tree(classifier: Classifier, depth: int = 3, ax: Axes | None = None) ->
     )
     ax.set_axis_off()
     return ax
-
-
-def _shortened(condition: str, w: np.ndarray) -> str:
-    *terms, threshold = condition.split("\n")
-    if len(terms) <= 4 or len(terms) != np.count_nonzero(w):
-        return condition
-    kept = np.sort(np.argsort(-np.abs(w[w != 0]))[:4])
-    return "\n".join(
-        [*(terms[i] for i in kept), f"+ {len(terms) - 4} more {threshold}"]
-    )
 
 
 def _clipped(corners: np.ndarray, w: np.ndarray, b: float) -> np.ndarray:

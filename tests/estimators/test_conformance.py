@@ -12,7 +12,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import check_estimator
 
-from jaxmargin import InputError
+from jaxmargin import InputError, load, save
 from jaxmargin.estimators import (
     HebbianPCA,
     MarginTreeClassifier,
@@ -86,6 +86,15 @@ def test_rare_and_weightless_classes_get_a_column_and_the_largest_wins(model, rn
     rows[7, 2] = np.nan
     with pytest.raises(InputError, match="row 7, column 2"):
         fitted.predict(rows)
+
+
+@each
+@pytest.mark.parametrize("labels", [[3, 7], [-1, 1], ["no", "yes"], [False, True]])
+def test_labels_come_back_as_given_from_a_file(model, labels, tmp_path):
+    y = np.array(labels)[Y[:100]]
+    save(tmp_path / "model", clone(model).fit(X[:100], y).classifier_)
+    found = load(tmp_path / "model").predict(X[:100])
+    assert found.dtype == y.dtype and found.tolist() == y.tolist()
 
 
 def test_a_planes_probabilities_are_close_to_logistic_regressions(rng):

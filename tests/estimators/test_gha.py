@@ -9,7 +9,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import jaxmargin
 from jaxmargin.estimators import HebbianPCA
-from jaxmargin.io import feeds, streaming
+from jaxmargin.io import feeds
 
 X = load_iris().data
 EXACT = PCA(2).fit(X)
@@ -74,14 +74,14 @@ def test_a_bad_chunk_is_refused_and_harms_nothing():
 
 def test_a_mapped_file_is_never_handed_over_whole(tmp_path, monkeypatch):
     np.save(tmp_path / "x.npy", X)
-    sizes, run = [], streaming.run
+    sizes, run = [], feeds.run
 
     def spy(step, state, chunk, *rest):
         sizes.append(len(chunk.x))
         return run(step, state, chunk, *rest)
 
     monkeypatch.setattr(feeds, "CHUNK_ROWS", 64)
-    monkeypatch.setattr(streaming, "run", spy)
+    monkeypatch.setattr(feeds, "run", spy)
     pca = HebbianPCA(2, epochs=50).fit(np.load(tmp_path / "x.npy", mmap_mode="r"))
     assert set(sizes) == {64}
     np.testing.assert_allclose(pca.explained_variance_, EXACT.explained_variance_, 1e-3)

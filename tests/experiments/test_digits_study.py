@@ -57,12 +57,13 @@ def test_a_study_is_interrupted_and_goes_on(command, refused, monkeypatch, rng):
 
 def test_the_shared_kernel_gives_scikit_learns_one_against_all():
     kernel = {"degree": 3, "gamma": 1e-3, "coef0": 1}
+    centre = X[:300].mean(0)
     theirs = OneVsRestClassifier(SVC(C=3, kernel="poly", **kernel)).fit(
-        X[:300], Y[:300]
+        X[:300] - centre, Y[:300]
     )
     data = jaxmargin.make_batch(X[:300], Y[:300])
     ours = digits_methods.SupportVectors(data, 3, metric="poly", **kernel)
-    expected = theirs.decision_function(X[300:])
+    expected = theirs.decision_function(X[300:] - centre)
     np.testing.assert_allclose(ours.outputs(X[300:]), expected, atol=0.01)
     support = set().union(*(machine.support_ for machine in theirs.estimators_))
     assert ours.n_vectors == pytest.approx(len(support), abs=2)

@@ -142,7 +142,7 @@ def test_results_are_not_overwritten_silently(command, refused, flowers, no_figu
         ("tvq --class_weight=heavy", "class_weight is"),
         ("tvq --n_tangents=64", "the limit is 63"),
         ("tvq --out=flowers.csv", "is a file"),
-        (f"tvq {FLOWERS} --label=a", "column 'kind': 'setosa' is not a number"),
+        (f"tvq {FLOWERS} --weight=kind", "column 'kind': 'setosa' is not a number"),
         (f"tvq {FLOWERS} --learning_rate=25000 --validation_fraction=0.2", "diverged"),
         ("predict --data=digits", "needs --model"),
         ("predict --model=absent.npz --data=digits", "no model file"),
@@ -164,7 +164,7 @@ def test_help(command):
         status, out, _ = command(name, "--help")
         assert status == 0
         assert f"jaxmargin {name}" in out
-        assert ("--n_tangents" in out) == (name == "tvq")
+        assert ("--n_tangents" in out) == (name in ("tvq", "sweep"))
 
 
 def test_a_script_runs_as_a_file(tmp_path):

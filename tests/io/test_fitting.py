@@ -177,12 +177,14 @@ def test_the_robust_preset_from_training_to_explanation(command):
         dict(np.load("why/explanations.npz")),
     )
     x = classifier.scaling.apply(wide[409:].reshape(128, -1), float)
+    blank = np.asarray(classifier.preprocessing.blank)
+    x -= blank
     vectors = np.asarray(classifier.model.vectors)[why["models"]]
     tangents, centroids = vectors[:, :, 1:], vectors[:, :, 0]
     nearest = centroids + np.einsum(
         "nmd,nmkd,nmke->nme", x[:, None] - centroids, tangents, tangents
     )
-    expected = classifier.scaling.undo(nearest).reshape(128, 2, 12, 12)
+    expected = classifier.scaling.undo(nearest + blank).reshape(128, 2, 12, 12)
     np.testing.assert_allclose(why["reconstructions"], expected, atol=1e-3)
     np.testing.assert_allclose(why["input"], wide[409:], atol=1e-3)
     assert (why["labels"] == written.label.to_numpy()[:, None]).mean(0).tolist() == [
