@@ -1,11 +1,13 @@
 """Fixtures, and settings that keep the tests off the network and the user's cache."""
 
+import gc
 import os
 from pathlib import Path
 
 import jax
 import numpy as np
 import pytest
+import threadpoolctl
 from hypothesis import settings
 from sklearn.datasets import load_iris
 
@@ -14,6 +16,9 @@ from jaxmargin.io import named
 
 # The tests compile hundreds of small programs, and run each briefly.
 jax.config.update("jax_disable_most_optimizations", True)
+jax.config.update("jax_enable_compilation_cache", False)
+gc.set_threshold(100_000, 50, 100)  # Tracing makes many objects, and few cycles.
+threadpoolctl.threadpool_limits(1)  # Each core has a worker of its own.
 if jax.__version__.startswith("0.10."):  # XLA aborts on a flag that it does not know.
     os.environ.setdefault(
         "XLA_FLAGS",

@@ -40,6 +40,8 @@ def examples(command, monkeypatch):
     )
     for name in ("digits", "usps", "mnist", "cancer"):
         monkeypatch.setitem(named.NAMED, name, lambda: digits)
+    # Other tests draw these figures.
+    monkeypatch.setattr("jaxmargin.experiments.tvq._draw", lambda *_: None)
     for name, array in {"x": x, "y": y, "frames": x}.items():
         np.save(name, array)
     for i, (row, label) in enumerate(zip(x[:60], y, strict=False)):

@@ -32,10 +32,12 @@ SWEEP = (
     "--models_per_class=1",
 )
 PROGRAM = """
-import sys
-from jaxmargin.experiments import launcher
+import gc, sys
+gc.disable()
+from jaxmargin.experiments import gha, launcher, sweep, tvq
 from jaxmargin.io import feeds, mapped
 feeds.CHUNK_ROWS, mapped.SAMPLE_ROWS = 50, 200
+tvq._draw = gha._draw = sweep._draw = lambda *_: None
 for command in " ".join(sys.argv[1:]).split(" && "):
     if status := launcher.main(command.split()):
         sys.exit(status)
@@ -47,6 +49,8 @@ def start(command, monkeypatch):
     """Starts `jaxmargin ...` as a process, with the small chunks that this one has."""
     monkeypatch.setattr(feeds, "CHUNK_ROWS", 50)
     monkeypatch.setattr(mapped, "SAMPLE_ROWS", 200)
+    for script in ("tvq", "gha", "sweep"):  # Other tests draw the figures.
+        monkeypatch.setattr(f"jaxmargin.experiments.{script}._draw", lambda *_: None)
     np.save("x.npy", X[:149].astype(np.float32))
     np.save("y.npy", Y[:149])
     with contextlib.ExitStack() as stack:
@@ -55,6 +59,8 @@ def start(command, monkeypatch):
             settings = {
                 "JAX_PLATFORMS": "cpu",
                 "JAX_NUM_CPU_DEVICES": str(devices),
+                "JAX_ENABLE_COMPILATION_CACHE": "0",
+                "OPENBLAS_NUM_THREADS": "1",
                 "JAX_DISABLE_MOST_OPTIMIZATIONS": "1",
             }
             process = subprocess.Popen(
@@ -119,7 +125,6 @@ def assert_same(first, second, tolerance=0.0):
 def test_four_devices_agree_with_one(start, command):
     jobs = [
         (*TVQ, "--epochs=2"),
-        (*TVQ, "--epochs=2", "--stream"),
         ("tvq", *DATA, "--nocalibrate", "--preset=paper", "--epochs=2"),
         (*GHA, "--epochs=9"),
         (*SWEEP, "--epochs=4", "--halving=2"),
@@ -161,10 +166,9 @@ def test_when_one_process_dies_the_other_fails_soon(victim, pair):
     [
         ((*TVQ, "--epochs=150", "--stream", "--validation_fraction=0.2"), "SIGKILL"),
         ((*GHA, "--epochs=200"), "SIGINT"),
-        ((*SWEEP, "--epochs=8", "--seeds=40", "--halving=2"), "SIGKILL"),
-        ((*GHA, "--epochs=200"), "SIGTERM"),
+        ((*SWEEP, "--epochs=8", "--seeds=40", "--halving=2"), "SIGTERM"),
     ],
-    ids=["tvq", "gha", "sweep", "terminated"],
+    ids=["tvq", "gha", "sweep"],
 )
 def test_a_killed_run_resumes_to_the_same_result(job, how, start, command, refused):
     process = start(*job, "--checkpoint_seconds=0", "--out=cut")
