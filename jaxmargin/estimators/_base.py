@@ -13,6 +13,7 @@ from jaxmargin.errors import InputError
 from jaxmargin.io.classifier import Classifier
 from jaxmargin.io.dataset import Dataset, Schema, make_rows
 from jaxmargin.io.frames import has_categories, read_frame
+from jaxmargin.io.prepare import Prepared, prepare
 
 
 def seed_from(random_state: int | np.random.RandomState | None) -> int:
@@ -62,6 +63,16 @@ class MarginClassifier(ClassifierMixin, BaseEstimator):
         return Dataset(
             train=make_rows(X, y, sample_weight, source="X"),
             schema=dataclasses.replace(schema, **fields),
+        )
+
+    def _in_float64(self, X: Any, y: Any, sample_weight: Any) -> Prepared:
+        """The rows for trees and planes, which have `class_weight` and `scaling`."""
+        return prepare(
+            self._dataset(X, y, sample_weight),
+            class_weight=self.class_weight,
+            scaling=self.scaling,
+            dtype=np.float64,
+            allow_constant=True,
         )
 
     def _checked(self, X: Any) -> Any:

@@ -8,7 +8,7 @@ from jaxmargin import qp
 from jaxmargin.estimators._base import MarginClassifier
 from jaxmargin.io.classifier import map_rows
 from jaxmargin.io.frames import rows_like
-from jaxmargin.io.prepare import ClassWeight, prepare
+from jaxmargin.io.prepare import ClassWeight
 
 
 class MaxMarginClassifier(MarginClassifier):
@@ -49,13 +49,7 @@ class MaxMarginClassifier(MarginClassifier):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Solves for the planes. Missing values get their feature's mean."""
-        data = prepare(
-            self._dataset(X, y, sample_weight),
-            class_weight=self.class_weight,
-            scaling=self.scaling,
-            dtype=np.float64,
-            allow_constant=True,
-        )
+        data = self._in_float64(X, y, sample_weight)
         planes = qp.one_against_one(data.train, self.C, data.classes.tolist())
         self.classifier_ = data.classifier(planes)
         self.classes_ = data.classes

@@ -7,7 +7,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from jaxmargin import trees
 from jaxmargin.estimators._base import MarginClassifier, seed_from
-from jaxmargin.io.prepare import ClassWeight, prepare
+from jaxmargin.io.prepare import ClassWeight
 from jaxmargin.io.rules import to_rules
 
 
@@ -62,13 +62,7 @@ class MarginTreeClassifier(MarginClassifier):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Grows the tree. Missing values get their feature's mean."""
-        data = prepare(
-            self._dataset(X, y, sample_weight),
-            class_weight=self.class_weight,
-            scaling=self.scaling,
-            dtype=np.float64,
-            allow_constant=True,
-        )
+        data = self._in_float64(X, y, sample_weight)
         tree = trees.fit(
             data.train.x,
             data.train.y,

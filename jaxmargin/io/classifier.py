@@ -104,7 +104,7 @@ class Classifier:
 
     def predict(self, x: Any) -> np.ndarray:
         """The label of each row."""
-        return predict_rows(self, *rows_like(x, self.schema))
+        return self.classes[map_rows(self, *rows_like(x, self.schema))[0]]
 
     def predict_proba(self, x: Any) -> np.ndarray:
         """The probability of each of `classes`, (rows, classes)."""
@@ -119,7 +119,8 @@ class Classifier:
         The distance is Euclidean. It is NaN if the model cannot give one, or if its
         preprocessing is not linear.
         """
-        return certify_rows(self, *rows_like(x, self.schema))
+        radius = functools.partial(certify_inputs, self)
+        return map_rows(self, *rows_like(x, self.schema), radius)[1]
 
     def rejected(self, x: Any) -> np.ndarray:
         """Whether each row's largest probability is below `min_confidence`."""
@@ -133,17 +134,6 @@ class Classifier:
         if not hasattr(self.model, "probabilities"):
             return np.full((len(x), 1), np.nan)
         return self.model.probabilities(x)
-
-
-def predict_rows(classifier: Classifier, rows: Rows, schema: Schema) -> np.ndarray:
-    """`Classifier.predict`, with messages that point into the rows' own file."""
-    return classifier.classes[map_rows(classifier, rows, schema)[0]]
-
-
-def certify_rows(classifier: Classifier, rows: Rows, schema: Schema) -> np.ndarray:
-    """`Classifier.certified_radius`, with messages that point into the rows' file."""
-    radius = functools.partial(certify_inputs, classifier)
-    return map_rows(classifier, rows, schema, radius)[1]
 
 
 def certify_inputs(classifier: Classifier, x: Any) -> Any:

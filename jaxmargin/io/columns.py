@@ -47,10 +47,10 @@ def guess_label(table: Table, free: list[int], labelled: bool) -> int | None:
     named = [j for j in free if table.names and table.names[j].lower() in _LABEL_NAMES]
     if len(named) == 1:
         return named[0]
-    sample = [cells for _, cells in itertools.islice(table, SAMPLE_LINES)]
     if labelled:
         filled = (j for j in free[::-1] if any(cells[j].strip() for _, cells in table))
         return next(filled, free[-1])
+    sample = [cells for _, cells in itertools.islice(table, SAMPLE_LINES)]
     text = [j for j in free if _is_text([cells[j] for cells in sample])]
     return text[0] if len(text) == 1 else None
 

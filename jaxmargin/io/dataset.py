@@ -233,11 +233,9 @@ def copy_rows(x: np.ndarray, rows: slice) -> np.ndarray:
 def gather_rows(x: np.ndarray, index: np.ndarray) -> np.ndarray:
     """`copy_rows` for a list of row numbers, a run of neighbours at a time."""
     runs = np.split(index, np.flatnonzero(np.diff(index) != 1) + 1)
-    if len(runs) > 1 and mapping_of(x) is None:
-        return x[index]
     parts = [slice(run[0], run[-1] + 1) for run in runs]
     if mapping_of(x) is None:
-        return x[parts[0]]
+        return x[parts[0] if len(parts) == 1 else index]  # One run needs no copy.
     return np.concatenate([copy_rows(x, part) for part in parts])
 
 

@@ -32,8 +32,10 @@ def read_bytes(path: Path) -> bytes:
             while more := len(file.read(2**24)):
                 size += more
                 limits.check_bytes(size, path)
-            file.seek(0 if size > len(content) else size)
-            return file.read() or content
+            if size == len(content):
+                return content
+            file.seek(0)
+            return file.read()
     except InputError:
         raise
     except (OSError, EOFError, ValueError, zlib.error) as error:

@@ -102,9 +102,8 @@ def held_out_masks(
     rng = np.random.default_rng(check_count("seed", seed, 0))
     if fraction is None:
         n_folds = check_count("the number of folds", n_folds, 2)
-        edges = np.linspace(0, 1, n_folds + 1)
     else:
-        edges = np.array([0, check_number("the held-out fraction", fraction, 0, 0.99)])
+        n_folds, fraction = 1, check_number("the held-out fraction", fraction, 0, 0.99)
     rows = rng.permutation(np.flatnonzero(used))
     if groups is None:
         # Dealing out the classes in turn gives every fold its share of each.
@@ -118,8 +117,8 @@ def held_out_masks(
             raise InputError(
                 f"groups must have one value for each of the {len(y)} rows"
             )
-        part = _group_parts(y[rows], np.asarray(groups)[rows], edges, rng)
-    masks = [np.isin(np.arange(len(y)), rows[part == i]) for i in range(len(edges) - 1)]
+        part = _group_parts(y[rows], np.asarray(groups)[rows], n_folds, fraction, rng)
+    masks = [np.isin(np.arange(len(y)), rows[part == i]) for i in range(n_folds)]
     if not all(0 < mask.sum() < len(rows) for mask in masks):
         wanted = f"{n_folds} folds" if fraction is None else f"a share of {fraction:g}"
         raise InputError(f"{len(rows)} rows are too few to hold out {wanted}")
@@ -127,20 +126,24 @@ def held_out_masks(
 
 
 def _group_parts(
-    y: np.ndarray, groups: np.ndarray, edges: np.ndarray, rng: np.random.Generator
+    y: np.ndarray,
+    groups: np.ndarray,
+    n_folds: int,
+    fraction: float | None,
+    rng: np.random.Generator,
 ) -> np.ndarray:
     """Each row's fold. For a single fraction, the rows that are kept get another."""
     from sklearn.model_selection import GroupShuffleSplit, StratifiedGroupKFold
 
     names, groups = np.unique(groups.astype(str), return_inverse=True)
-    n_folds, state = len(edges) - 1, int(rng.integers(2**32))
+    state = int(rng.integers(2**32))
     if len(names) < max(2, n_folds):
         raise InputError(
             f"{len(names)} group(s) are too few for {max(2, n_folds)} parts that share "
             "none"
         )
-    if n_folds == 1:
-        size = int(np.clip(round(edges[1] * len(names)), 1, len(names) - 1))
+    if fraction is not None:
+        size = int(np.clip(round(fraction * len(names)), 1, len(names) - 1))
         splitter = GroupShuffleSplit(1, test_size=size, random_state=state)
     else:
         splitter = StratifiedGroupKFold(n_folds, shuffle=True, random_state=state)

@@ -54,14 +54,11 @@ def find_layout(
       known: Column names that the caller expects; a line with all of them is a header.
     """
     sample = list(itertools.islice(cells, SAMPLE_LINES))
-    numeric = [row for _, row in sample if any(map(is_number, row))]
     if not sample:
         raise InputError(f"{source} has no rows")
     if is_all_text([row for _, row in sample]):
         return _text_layout(cells, sample, source, header, known)
-    # The last rows come first, so that a tie is not settled by a title.
-    usual = collections.Counter(map(len, numeric[::-1])).most_common(1)[0][0]
-    width = max(_filled_width(row) for _, row in sample if len(row) == usual)
+    width = _width(sample, [row for _, row in sample if any(map(is_number, row))])
 
     titles = 0
     while titles + 1 < len(sample) and _is_title(sample, titles, width):
@@ -103,9 +100,7 @@ def _text_layout(
     known: Collection[str],
 ) -> Table:
     """In a table of categories, a header's words do not come again below it."""
-    lengths = collections.Counter(len(row) for _, row in sample[::-1])
-    usual = lengths.most_common(1)[0][0]
-    width = max(_filled_width(row) for _, row in sample if len(row) == usual)
+    width = _width(sample, [row for _, row in sample])
     titles = 0
     while titles + 1 < len(sample) and (
         len(sample[titles][1]) < width or _filled_width(sample[titles][1]) == 1 < width
@@ -134,6 +129,13 @@ def _text_layout(
         first_line=line + header,
         title_lines=titles,
     )
+
+
+def _width(sample: list[Line], data: list[list[str]]) -> int:
+    """The columns in use, in the lines that are as long as most `data` rows."""
+    # The last rows come first, so that a tie is not settled by a title.
+    usual = collections.Counter(map(len, data[::-1])).most_common(1)[0][0]
+    return max(_filled_width(row) for _, row in sample if len(row) == usual)
 
 
 def _filled_width(cells: list[str]) -> int:

@@ -163,8 +163,9 @@ def split(
     given = [rows for rows in (train, test) if rows is not None]
     missing = [check_values(rows, schema, allow_missing=True) for rows in given]
 
-    classes = np.unique(_labels(train))
-    y = np.searchsorted(classes, _labels(train)).astype(np.int32)
+    labels = _labels(train)
+    classes = np.unique(labels)
+    y = np.searchsorted(classes, labels).astype(np.int32)
     weight = _sample_weights(train)
     tested = _hold_out(y, weight > 0, test_fraction * (test is None), rng)
     held = _hold_out(y, (weight > 0) & ~tested, validation_fraction, rng)

@@ -16,7 +16,7 @@ from jaxmargin._containers import container
 from jaxmargin.errors import InputError, check_choice, check_count, check_number
 from jaxmargin.sweep.protocol import DIVERGED, Learner
 from jaxmargin.tangent import configure, lvq, td_neuron, tvq
-from jaxmargin.tangent.outcome import has_diverged
+from jaxmargin.tangent.outcome import check_sizes, has_diverged
 from jaxmargin.training import Batch
 from jaxmargin.visual_search import detector
 
@@ -94,11 +94,7 @@ def _configure_neurons(train: Batch, **setting: Any) -> tuple[Any, Any]:
     if setting.get("n_tangents") is None:
         setting["n_tangents"] = min(td_neuron.Config.n_tangents, d // 4)
     config, hyper = _by_fields(td_neuron, setting, n_rows=n, n_classes=n_classes)
-    if config.n_tangents >= d:
-        raise InputError(
-            f"n_tangents is {config.n_tangents}, but the data has {d} features: the "
-            f"limit is {d - 1}"
-        )
+    check_sizes(config, d)
     return config, hyper
 
 
