@@ -1,6 +1,5 @@
 import dataclasses
 
-import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -50,7 +49,8 @@ def test_a_run_can_be_continued(rng):
     whole, _ = jaxmargin.run(count, start(50), data, config, None, 4)
     half, _ = jaxmargin.run(count, start(50), data, config, None, 2)
     rest, _ = jaxmargin.run(count, half, data, config, None, 2)
-    chex.assert_trees_all_equal(whole, rest)
+    assert whole.key == rest.key and (whole.visits == rest.visits).all()
+    assert whole.trail == pytest.approx(rest.trail, abs=1e-5)  # They are two programs.
     assert abs(half.trail - whole.trail) > 1e-3
 
 

@@ -32,8 +32,9 @@ SWEEP = (
     "--models_per_class=1",
 )
 PROGRAM = """
-import gc, sys
+import gc, signal, sys
 gc.disable()
+signal.signal(signal.SIGINT, signal.default_int_handler)  # Background jobs ignore it.
 from jaxmargin.experiments import gha, launcher, sweep, tvq
 from jaxmargin.io import feeds, mapped
 feeds.CHUNK_ROWS, mapped.SAMPLE_ROWS = 50, 200

@@ -105,8 +105,9 @@ def test_halving_stops_the_worst_and_leaves_the_winner_as_it_was(room, monkeypat
     first = halved.ranking[0]
     assert halved.stopped.sum() == 8 and not halved.stopped[first]
     assert whole.ranking.tolist().index(first) < 3
-    np.testing.assert_array_equal(
-        halved.validation["loss"][first], whole.validation["loss"][first]
+    # A lane in another place of a vector, or in another program, may round otherwise.
+    np.testing.assert_allclose(
+        halved.validation["loss"][first], whole.validation["loss"][first], rtol=1e-5
     )
 
 
