@@ -18,11 +18,12 @@ from typing import Any
 import jax
 
 from jaxmargin.errors import check_choice, check_count
-from jaxmargin.experiments import cli, report
 from jaxmargin.experiments.benchmarks import bounds, digits, gha, qp, sweeps, trees, tvq
 from jaxmargin.experiments.benchmarks.measure import Figures
-from jaxmargin.experiments.cli import OutputFlags, flag
-from jaxmargin.io.runs import run_folder
+from jaxmargin.experiments.common import cli
+from jaxmargin.experiments.common.cli import OutputFlags, flag
+from jaxmargin.experiments.common.runs import run_folder
+from jaxmargin.experiments.reports import scores as report
 
 BENCHMARKS: dict[str, Callable[[int], Figures]] = {
     "tvq_epoch": tvq.epoch_speed,

@@ -22,6 +22,7 @@ import jax
 import numpy as np
 
 import jaxmargin
+from jaxmargin._holdout import stratified_order
 from jaxmargin.errors import (
     DivergedError,
     InputError,
@@ -29,25 +30,27 @@ from jaxmargin.errors import (
     check_count,
     check_number,
 )
-from jaxmargin.experiments import cli, digits_report, report
 from jaxmargin.experiments.benchmarks.measure import timed
-from jaxmargin.experiments.cli import flag, log
-from jaxmargin.experiments.data_flags import (
+from jaxmargin.experiments.common import cli
+from jaxmargin.experiments.common.cli import flag, log
+from jaxmargin.experiments.common.data_flags import (
     TrainingFlags,
     training_data,
     with_full_paths,
 )
-from jaxmargin.experiments.digits_methods import (
+from jaxmargin.experiments.common.runs import run_folder
+from jaxmargin.experiments.reports import digits as digits_report
+from jaxmargin.experiments.reports import scores as report
+from jaxmargin.experiments.studies.digits_methods import (
     GROUPS,
     Method,
     SupportVectors,
     Trained,
     methods,
 )
+from jaxmargin.fitting.preprocess import fit_size, has_images, preprocess
 from jaxmargin.io import Prepared
 from jaxmargin.io.files import write_atomically
-from jaxmargin.io.preprocess import fit_size, has_images, preprocess
-from jaxmargin.io.runs import run_folder
 from jaxmargin.training import Batch
 
 FILES = ("metrics.json", "flags.txt", "tables.md", *digits_report.FIGURES)
@@ -175,8 +178,7 @@ def _draw_rows(data: Prepared, count: int | None, seed: int) -> np.ndarray:
         raise InputError(
             f"train_rows must be from {2 * len(data.classes)} to {len(y)}; got {count}"
         )
-    order = np.random.default_rng(seed).permutation(len(y))
-    order = order[np.argsort(y[order], kind="stable")]
+    order = stratified_order(y, np.random.default_rng(seed))
     return np.sort(order[np.linspace(0, len(y) - 1, count).round().astype(int)])
 
 

@@ -22,27 +22,28 @@ import numpy as np
 import jaxmargin
 from jaxmargin import gha
 from jaxmargin._arrays import precision_of
+from jaxmargin.data.dataset import gather_rows
 from jaxmargin.errors import InputError, check_choice, check_number
-from jaxmargin.experiments import cli, report
-from jaxmargin.experiments.cli import OutputFlags, flag, log, progress_bar
-from jaxmargin.experiments.data_flags import (
+from jaxmargin.experiments.common import cli
+from jaxmargin.experiments.common.cli import OutputFlags, flag, log, progress_bar
+from jaxmargin.experiments.common.data_flags import (
     DATA_HELP,
     TableFlags,
     fingerprint,
     read_parts,
     with_full_paths,
 )
-from jaxmargin.experiments.jobs import JobFlags, launch
+from jaxmargin.experiments.common.jobs import JobFlags, launch
+from jaxmargin.experiments.reports import scores as report
+from jaxmargin.fitting.streaming import Stream, open_stream
 from jaxmargin.io import Checkpoint, Dataset, Rows
-from jaxmargin.io.dataset import gather_rows
-from jaxmargin.io.projector import Projector, project_blocks
-from jaxmargin.io.streaming import Stream, open_stream
+from jaxmargin.predictors.projector import Projector, project_blocks
 
 FIGURES = ("captured.png", "spectrum.png", "components.png", "projections.png")
 TABLES = ("projections.npy", "test_projections.npy")
 FILES = ("metrics.json", "model.npz", "flags.txt", *TABLES, *FIGURES)
 
-PRESETS = {"default": "adaptive", "paper": "sanger"}
+PRESETS = gha.PRESETS
 
 _MOST_POINTS = 5000
 

@@ -21,15 +21,16 @@ from typing import Any
 import numpy as np
 
 import jaxmargin
+from jaxmargin.data.dataset import Rows, Schema
 from jaxmargin.errors import InputError, check_choice, check_number
-from jaxmargin.experiments import cli, report
-from jaxmargin.experiments.cli import flag, log
-from jaxmargin.experiments.data_flags import DATA_HELP, TableFlags, read
-from jaxmargin.io.classifier import Explanation, assess_rows, explain_rows
-from jaxmargin.io.dataset import Rows, Schema
+from jaxmargin.experiments.common import cli
+from jaxmargin.experiments.common.cli import flag, log
+from jaxmargin.experiments.common.data_flags import DATA_HELP, TableFlags, read
+from jaxmargin.experiments.common.runs import run_folder
+from jaxmargin.experiments.reports import scores as report
 from jaxmargin.io.files import write_atomically
-from jaxmargin.io.projector import project_blocks
-from jaxmargin.io.runs import run_folder
+from jaxmargin.predictors.classifier import Explanation, assess_rows, explain_rows
+from jaxmargin.predictors.projector import project_blocks
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -23,12 +23,17 @@ import pandas as pd
 import jaxmargin
 from jaxmargin import sweep
 from jaxmargin.errors import check_count
-from jaxmargin.experiments import cli, report, sweep_axes, sweep_learners
-from jaxmargin.experiments.cli import flag, log, progress_bar
-from jaxmargin.experiments.data_flags import TrainingFlags, fingerprint, with_full_paths
-from jaxmargin.experiments.jobs import JobFlags, launch
-from jaxmargin.experiments.sweep_axes import AXES, SPACES, AxisFlags
-from jaxmargin.experiments.sweep_data import read_study
+from jaxmargin.experiments.common import cli, sweep_axes, sweep_learners
+from jaxmargin.experiments.common.cli import flag, log, progress_bar
+from jaxmargin.experiments.common.data_flags import (
+    TrainingFlags,
+    fingerprint,
+    with_full_paths,
+)
+from jaxmargin.experiments.common.jobs import JobFlags, launch
+from jaxmargin.experiments.common.sweep_axes import AXES, SPACES, AxisFlags
+from jaxmargin.experiments.common.sweep_data import read_study
+from jaxmargin.experiments.reports import scores as report
 
 FIGURES = ("curves.png", "heatmap.png")
 FILES = (

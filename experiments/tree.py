@@ -18,17 +18,19 @@ import numpy as np
 import jaxmargin
 from jaxmargin import trees
 from jaxmargin.errors import InputError, check_number
-from jaxmargin.experiments import cli, report, tree_report
-from jaxmargin.experiments.cli import flag, log
-from jaxmargin.experiments.data_flags import (
+from jaxmargin.experiments.common import cli
+from jaxmargin.experiments.common.cli import flag, log
+from jaxmargin.experiments.common.data_flags import (
     DATA_HELP,
     TrainingFlags,
     training_data,
     with_full_paths,
 )
+from jaxmargin.experiments.common.runs import run_folder
+from jaxmargin.experiments.reports import scores as report
+from jaxmargin.experiments.reports import tree as tree_report
 from jaxmargin.io import Prepared, read_dt, to_graphviz, to_rules, write_dt
-from jaxmargin.io.foreign_trees import rescaled
-from jaxmargin.io.runs import run_folder
+from jaxmargin.predictors.foreign_trees import rescaled
 from jaxmargin.trees.impurities import IMPURITIES
 
 FIGURES = ("tree.png", "regions.png", "regions_before_fat.png")

@@ -19,13 +19,16 @@ from tqdm import tqdm
 
 from jaxmargin import trees
 from jaxmargin.errors import InputError, check_count, check_number
-from jaxmargin.experiments import cli, report, tree_report, tree_study_report
-from jaxmargin.experiments.cli import OutputFlags, flag, log
-from jaxmargin.experiments.data_flags import TableFlags, read
-from jaxmargin.experiments.tree_study_report import PAPER
+from jaxmargin.experiments.common import cli
+from jaxmargin.experiments.common.cli import OutputFlags, flag, log
+from jaxmargin.experiments.common.data_flags import TableFlags, read
+from jaxmargin.experiments.common.runs import run_folder
+from jaxmargin.experiments.reports import scores as report
+from jaxmargin.experiments.reports import tree as tree_report
+from jaxmargin.experiments.reports import tree_study as tree_study_report
+from jaxmargin.experiments.reports.tree_study import PAPER
 from jaxmargin.io import Dataset, Prepared, Rows, prepare
-from jaxmargin.io.foreign_trees import rescaled
-from jaxmargin.io.runs import run_folder
+from jaxmargin.predictors.foreign_trees import rescaled
 
 FILES = ("metrics.json", "flags.txt", "splits.csv", "tables.md", "gains.png")
 

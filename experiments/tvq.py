@@ -23,10 +23,11 @@ import optax
 
 import jaxmargin
 from jaxmargin import margins, reweighting, tangent
+from jaxmargin.data.dataset import mapping_of
 from jaxmargin.errors import InputError, check_choice
-from jaxmargin.experiments import cli, report, tvq_report
-from jaxmargin.experiments.cli import flag, log
-from jaxmargin.experiments.data_flags import (
+from jaxmargin.experiments.common import cli
+from jaxmargin.experiments.common.cli import flag, log
+from jaxmargin.experiments.common.data_flags import (
     TrainingFlags,
     announce,
     fingerprint,
@@ -34,13 +35,14 @@ from jaxmargin.experiments.data_flags import (
     training_dataset,
     with_full_paths,
 )
-from jaxmargin.experiments.jobs import JobFlags, launch
-from jaxmargin.experiments.tvq_training import Training
+from jaxmargin.experiments.common.jobs import JobFlags, launch
+from jaxmargin.experiments.common.tvq_training import Training
+from jaxmargin.experiments.reports import scores as report
+from jaxmargin.experiments.reports import tvq as tvq_report
+from jaxmargin.fitting.mapped import SAMPLE_ROWS, Mapped, prepare_mapped
 from jaxmargin.io import Dataset, Prepared, prepare
-from jaxmargin.io.classifier import explain_inputs
-from jaxmargin.io.dataset import mapping_of
-from jaxmargin.io.fitting import Fit, fit_tvq, scaling_for
-from jaxmargin.io.mapped import SAMPLE_ROWS, Mapped, prepare_mapped
+from jaxmargin.learners.tvq_recipe import Fit, fit_tvq, scaling_for
+from jaxmargin.predictors.classifier import explain_inputs
 from jaxmargin.tangent import tvq
 
 FIGURES = (

@@ -24,11 +24,12 @@ from tqdm import tqdm
 import jaxmargin
 from jaxmargin import visual_search
 from jaxmargin.errors import InputError, check_choice, check_number
-from jaxmargin.experiments import cli, report
-from jaxmargin.experiments.cli import OutputFlags, flag
-from jaxmargin.experiments.gha import PRESETS
+from jaxmargin.experiments.common import cli
+from jaxmargin.experiments.common.cli import OutputFlags, flag
+from jaxmargin.experiments.common.runs import run_folder
+from jaxmargin.experiments.reports import scores as report
+from jaxmargin.gha import PRESETS
 from jaxmargin.io import Scaling
-from jaxmargin.io.runs import run_folder
 from jaxmargin.plots.search_study import PAGES, SCHEMA, save_figures
 from jaxmargin.visual_search import CONDITIONS, SLOPES, Design, Findings, Stimulus
 from jaxmargin.visual_search.study import POOLED

@@ -13,9 +13,9 @@ from jaxmargin import (
     visual_search,
 )
 from jaxmargin.errors import DivergedError, InputError, TrainingWarning
-from jaxmargin.io.classifier import Classifier
 from jaxmargin.io.model_files import load, save
-from jaxmargin.io.projector import Projector
+from jaxmargin.predictors.classifier import Classifier
+from jaxmargin.predictors.projector import Projector
 from jaxmargin.training import Batch, make_batch, run
 
 __version__ = "0.1.0"

@@ -54,6 +54,7 @@ __all__ = [
 ]
 
 RULES = ("adaptive", "sanger")
+PRESETS = {"default": "adaptive", "paper": "sanger"}  # The rule of each preset.
 
 _FORGETTING = 8  # Running variances weight step t as t⁷, so early errors fade.
 _STEPS = 3000

@@ -13,6 +13,7 @@ import numpy as np
 
 import jaxmargin
 from jaxmargin import gha, visual_search
+from jaxmargin.data.dataset import blocks
 from jaxmargin.experiments import gha as script
 from jaxmargin.experiments.benchmarks.measure import (
     Figures,
@@ -22,7 +23,6 @@ from jaxmargin.experiments.benchmarks.measure import (
     timed,
 )
 from jaxmargin.io import load_data
-from jaxmargin.io.dataset import blocks
 
 _MOST_EPOCHS = 16
 

@@ -13,6 +13,7 @@ import jax
 import numpy as np
 
 from jaxmargin import sweep, tangent
+from jaxmargin.data.dataset import blocks
 from jaxmargin.experiments import tvq as script
 from jaxmargin.experiments.benchmarks.measure import (
     Figures,
@@ -23,9 +24,8 @@ from jaxmargin.experiments.benchmarks.measure import (
     timed,
 )
 from jaxmargin.experiments.benchmarks.tvq import gtlvq
+from jaxmargin.fitting.record import Fold
 from jaxmargin.io import load_data, make_folds
-from jaxmargin.io.dataset import blocks
-from jaxmargin.sweep.protocol import Fold
 from jaxmargin.tangent import tvq
 
 _PEER_FITS = 2

@@ -16,7 +16,8 @@ from jaxmargin.experiments.benchmarks.measure import (
     race,
     timed,
 )
-from jaxmargin.io import load_data, named, uci
+from jaxmargin.io import load_data, named
+from jaxmargin.io.readers import uci
 from jaxmargin.trees.presets import PRESETS
 
 SMALL = ("cancer", "iris", "diabetes", "housing", "sonar", "bupa", "heart")

@@ -9,11 +9,11 @@ from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, check_X_y, validate_data
 
+from jaxmargin.data.dataset import Dataset, Schema, make_rows
+from jaxmargin.data.frames import has_categories, read_frame
 from jaxmargin.errors import InputError
-from jaxmargin.io.classifier import Classifier
-from jaxmargin.io.dataset import Dataset, Schema, make_rows
-from jaxmargin.io.frames import has_categories, read_frame
-from jaxmargin.io.prepare import Prepared, prepare
+from jaxmargin.fitting.prepare import Prepared, prepare
+from jaxmargin.predictors.classifier import Classifier
 
 
 def seed_from(random_state: int | np.random.RandomState | None) -> int:

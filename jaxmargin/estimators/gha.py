@@ -15,9 +15,9 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from jaxmargin import gha
 from jaxmargin._arrays import precision_of
+from jaxmargin.data.dataset import Schema, make_rows
 from jaxmargin.errors import DivergedError, InputError
-from jaxmargin.io.dataset import Schema, make_rows
-from jaxmargin.io.streaming import Stream, open_stream
+from jaxmargin.fitting.streaming import Stream, open_stream
 from jaxmargin.training import run, steps_per_epoch
 
 

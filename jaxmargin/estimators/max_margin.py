@@ -5,10 +5,10 @@ from typing import Any, Self
 import numpy as np
 
 from jaxmargin import qp
+from jaxmargin.data.frames import rows_like
 from jaxmargin.estimators._base import MarginClassifier
-from jaxmargin.io.classifier import map_rows
-from jaxmargin.io.frames import rows_like
-from jaxmargin.io.prepare import ClassWeight
+from jaxmargin.fitting.prepare import ClassWeight
+from jaxmargin.predictors.classifier import map_rows
 
 
 class MaxMarginClassifier(MarginClassifier):

@@ -7,8 +7,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from jaxmargin import trees
 from jaxmargin.estimators._base import MarginClassifier, seed_from
-from jaxmargin.io.prepare import ClassWeight
-from jaxmargin.io.rules import to_rules
+from jaxmargin.fitting.prepare import ClassWeight
+from jaxmargin.predictors.rules import to_rules
 
 
 class MarginTreeClassifier(MarginClassifier):

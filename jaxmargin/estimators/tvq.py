@@ -6,9 +6,9 @@ import numpy as np
 from sklearn.utils.metaestimators import available_if
 
 from jaxmargin.estimators._base import MarginClassifier, seed_from
-from jaxmargin.io.classifier import Explanation
-from jaxmargin.io.fitting import fit_tvq, scaling_for
-from jaxmargin.io.prepare import ClassWeight, prepare
+from jaxmargin.fitting.prepare import ClassWeight, prepare
+from jaxmargin.learners.tvq_recipe import fit_tvq, scaling_for
+from jaxmargin.predictors.classifier import Explanation
 
 
 class TVQClassifier(MarginClassifier):

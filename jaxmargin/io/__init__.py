@@ -1,16 +1,16 @@
 """Data files, named data sets and model files. This is host code."""
 
+from jaxmargin.data.dataset import Dataset, Rows, Schema
+from jaxmargin.data.scaling import Scaling
+from jaxmargin.fitting.folds import make_folds
+from jaxmargin.fitting.prepare import Prepared, prepare
+from jaxmargin.fitting.preprocess import preprocess
 from jaxmargin.io.checkpoints import Checkpoint
-from jaxmargin.io.classifier import Explanation
-from jaxmargin.io.dataset import Dataset, Rows, Schema
 from jaxmargin.io.dt_files import read_dt, write_dt
-from jaxmargin.io.folds import make_folds
-from jaxmargin.io.foreign_trees import fatten, from_sklearn
 from jaxmargin.io.loading import load_data
-from jaxmargin.io.prepare import Prepared, prepare
-from jaxmargin.io.preprocess import preprocess
-from jaxmargin.io.rules import to_graphviz, to_rules
-from jaxmargin.io.scaling import Scaling
+from jaxmargin.predictors.classifier import Explanation
+from jaxmargin.predictors.foreign_trees import fatten, from_sklearn
+from jaxmargin.predictors.rules import to_graphviz, to_rules
 
 __all__ = [
     "Checkpoint",

@@ -20,10 +20,10 @@ import numpy as np
 from jax.experimental import multihost_utils
 
 from jaxmargin._arrays import is_key
+from jaxmargin.data.dataset import blocks, copy_rows
 from jaxmargin.errors import InputError, check_number
-from jaxmargin.io.arrays import read_versioned
-from jaxmargin.io.dataset import blocks, copy_rows
 from jaxmargin.io.files import write_atomically
+from jaxmargin.io.readers.arrays import read_versioned
 
 T = TypeVar("T")
 

@@ -17,9 +17,9 @@ from pathlib import Path
 import numpy as np
 
 from jaxmargin.errors import InputError
-from jaxmargin.io.classifier import Classifier
 from jaxmargin.io.files import read_bytes, write_atomically
-from jaxmargin.io.foreign_trees import in_user_units, tree_of, unscaled
+from jaxmargin.predictors.classifier import Classifier
+from jaxmargin.predictors.foreign_trees import in_user_units, tree_of, unscaled
 from jaxmargin.trees.structure import Draft
 from jaxmargin.trees.tree import LEAF
 

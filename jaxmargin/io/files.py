@@ -11,8 +11,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
+from jaxmargin.data import limits
 from jaxmargin.errors import InputError
-from jaxmargin.io import limits
 
 _TRUSTED_BYTES = 2**26
 

@@ -5,20 +5,20 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from jaxmargin.data.dataset import Dataset, Schema
 from jaxmargin.errors import InputError, check_choice
-from jaxmargin.io.arff_files import is_arff, read_arff
-from jaxmargin.io.arrays import read_npy, read_npz
-from jaxmargin.io.cells import TextCells, decode
-from jaxmargin.io.columns import find_column
-from jaxmargin.io.dataset import Dataset, Schema
 from jaxmargin.io.files import read_bytes
-from jaxmargin.io.idx import idx_files, is_idx, read_idx_file, read_idx_folder
-from jaxmargin.io.layout import Table
-from jaxmargin.io.libsvm import is_libsvm, read_libsvm
 from jaxmargin.io.named import NAMED
-from jaxmargin.io.pictures import is_picture, read_pictures
-from jaxmargin.io.tables import TableOptions, lay_out, read_table
-from jaxmargin.io.workbooks import is_workbook, read_sheet
+from jaxmargin.io.readers.arff_files import is_arff, read_arff
+from jaxmargin.io.readers.arrays import read_npy, read_npz
+from jaxmargin.io.readers.cells import TextCells, decode
+from jaxmargin.io.readers.columns import find_column
+from jaxmargin.io.readers.idx import idx_files, is_idx, read_idx_file, read_idx_folder
+from jaxmargin.io.readers.layout import Table
+from jaxmargin.io.readers.libsvm import is_libsvm, read_libsvm
+from jaxmargin.io.readers.pictures import is_picture, read_pictures
+from jaxmargin.io.readers.tables import TableOptions, lay_out, read_table
+from jaxmargin.io.readers.workbooks import is_workbook, read_sheet
 
 
 def load_data(

@@ -12,8 +12,8 @@ import numpy as np
 
 from jaxmargin._containers import STORED
 from jaxmargin.errors import InputError
-from jaxmargin.io.arrays import read_versioned
 from jaxmargin.io.files import write_atomically
+from jaxmargin.io.readers.arrays import read_versioned
 
 FORMAT_VERSION = 1
 

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxmargin.io import uci
-from jaxmargin.io.dataset import Dataset, Rows, Schema, make_rows
+from jaxmargin.data.dataset import Dataset, Rows, Schema, make_rows
 from jaxmargin.io.downloads import RemoteFile, fetch
 from jaxmargin.io.files import read_bytes
-from jaxmargin.io.idx import parse_idx
+from jaxmargin.io.readers import uci
+from jaxmargin.io.readers.idx import parse_idx
 
 HOMES = {
     "usps": "https://hastie.su.domains/ElemStatLearn/datasets/",

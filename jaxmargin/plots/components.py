@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 from numpy.typing import ArrayLike
 
-from jaxmargin.io.dataset import Schema
+from jaxmargin.data.dataset import Schema
 from jaxmargin.plots.axes import given_or_new
 from jaxmargin.plots.vectors import _signed, mosaic
 

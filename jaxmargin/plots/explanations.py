@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.axes import Axes
 
-from jaxmargin.io.classifier import Explanation
 from jaxmargin.plots.axes import given_or_new
 from jaxmargin.plots.vectors import ink, mosaic
+from jaxmargin.predictors.classifier import Explanation
 
 _MOST_ROWS = 10
 _MOST_TICKS = 40

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from matplotlib.figure import Figure
 
-from jaxmargin.io.dataset import Schema
+from jaxmargin.data.dataset import Schema
 from jaxmargin.plots import search
 from jaxmargin.plots.components import plot_components, plot_spectra
 from jaxmargin.visual_search import displays, measures

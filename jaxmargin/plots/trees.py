@@ -8,10 +8,10 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Polygon
 
 from jaxmargin.errors import InputError
-from jaxmargin.io.classifier import Classifier
-from jaxmargin.io.foreign_trees import tree_of
-from jaxmargin.io.rules import node_texts
 from jaxmargin.plots.axes import given_or_new
+from jaxmargin.predictors.classifier import Classifier
+from jaxmargin.predictors.foreign_trees import tree_of
+from jaxmargin.predictors.rules import node_texts
 from jaxmargin.trees.structure import Draft
 
 

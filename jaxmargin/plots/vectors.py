@@ -6,8 +6,8 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 
-from jaxmargin.io.classifier import Classifier, restore
 from jaxmargin.plots.axes import given_or_new
+from jaxmargin.predictors.classifier import Classifier, restore
 
 _MOST_ROWS = 30
 _MOST_COLUMNS = 20

@@ -13,6 +13,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxmargin._arrays import as_float, call_in_precision, map_blocks, matmul
+from jaxmargin._buckets import bucket, pad_rows
 from jaxmargin._containers import container, static, stored
 from jaxmargin._planes import clearance
 from jaxmargin.errors import InputError
@@ -165,9 +166,8 @@ def one_against_one(
     pairs, planes, slopes = list(itertools.combinations(members, 2)), [], []
     for pair in pairs:
         rows = np.concatenate([members[c] for c in pair])
-        size = 64 * 4 ** max(0, math.ceil(math.log(len(rows) / 64, 4)))
-        weights = np.pad(weight[rows], (0, size - len(rows)))
-        rows = np.resize(rows, size)
+        rows, real = pad_rows(rows, bucket(len(rows), factor=4))
+        weights = weight[rows] * real
         with jax.enable_x64(True):
             sides = np.where(y[rows] == pair[0], -1.0, 1.0)
             plane = jax.device_get(max_margin(x[rows], sides, weights=weights, C=C))

@@ -14,11 +14,11 @@ from jax.sharding import Mesh
 
 from jaxmargin._arrays import precision_of
 from jaxmargin.errors import InputError, check_choice, check_count, check_number
+from jaxmargin.fitting.record import Fold, Learner, Setting
+from jaxmargin.learners.old import LEARNERS
 from jaxmargin.parallel import make_mesh
 from jaxmargin.sweep.lanes import Chunk, Group
-from jaxmargin.sweep.learners import LEARNERS
 from jaxmargin.sweep.ledger import Ledger
-from jaxmargin.sweep.protocol import Fold, Learner, Setting
 from jaxmargin.sweep.results import Results
 from jaxmargin.training import Batch
 

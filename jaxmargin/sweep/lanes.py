@@ -20,8 +20,8 @@ from jax.sharding import PartitionSpec as P
 from jaxmargin._arrays import is_key, precision_of
 from jaxmargin._containers import container
 from jaxmargin.errors import InputError
+from jaxmargin.fitting.record import DIVERGED, Fold, Learner
 from jaxmargin.parallel import AXIS, assemble, collect
-from jaxmargin.sweep.protocol import DIVERGED, Fold, Learner
 from jaxmargin.sweep.results import Lane
 from jaxmargin.training import run
 

@@ -12,9 +12,10 @@ from jaxmargin.tangent.distance import (
 )
 from jaxmargin.tangent.gradients import ascend, margin_gradient
 from jaxmargin.tangent.images import Preprocessing
-from jaxmargin.tangent.models import TangentModel, make_model, orthonormalize
+from jaxmargin.tangent.models import TangentModel, make_model
 from jaxmargin.tangent.outcome import Outcome
 from jaxmargin.tangent.presets import configure
+from jaxmargin.tangent.subspaces import orthonormalize
 from jaxmargin.tangent.two_sided import TwoSidedModel, two_sided_distance
 from jaxmargin.tangent.warps import Warps, image_tangents
 

@@ -19,7 +19,7 @@ from jax.typing import ArrayLike
 
 from jaxmargin._arrays import as_float, divide, map_blocks, weighted_mean
 from jaxmargin.tangent.distance import project
-from jaxmargin.tangent.models import UNUSED, TangentModel
+from jaxmargin.tangent.subspaces import UNUSED, Subspaces
 
 _FLOORS = 0.0, 0.5, 1.5, 5.0, 15.0, 100.0  # In units of the winners' mean distance.
 _LOG_SHARPNESS = -2.0, 14.0
@@ -27,7 +27,7 @@ _BISECTIONS = 24
 
 
 @functools.partial(jax.jit, static_argnames="n_classes")
-def class_distances(model: TangentModel, x: ArrayLike, n_classes: int) -> Array:
+def class_distances(model: Subspaces, x: ArrayLike, n_classes: int) -> Array:
     """(rows, classes): least for the predicted class alone; inf without a model."""
 
     def one_block(block: Array) -> Array:

@@ -20,7 +20,7 @@ from jax.typing import ArrayLike
 
 from jaxmargin._arrays import as_float, divide, map_blocks, matmul
 from jaxmargin.tangent.distance import Projection, project, residual
-from jaxmargin.tangent.models import UNUSED, TangentModel
+from jaxmargin.tangent.subspaces import UNUSED, Subspaces
 
 _TILE_ROWS = 32
 _ROUNDING = 64  # In machine epsilons: what a computed distance may be off by.
@@ -32,7 +32,7 @@ def quadratic_bound(f: Array, g: Array, curvature: ArrayLike) -> Array:
 
 
 @jax.jit
-def certified_radius(model: TangentModel, x: ArrayLike, gain: ArrayLike = 1.0) -> Array:
+def certified_radius(model: Subspaces, x: ArrayLike, gain: ArrayLike = 1.0) -> Array:
     """A Euclidean distance within which each row keeps its label, (rows,).
 
     It is the distance to the nearest boundary between the row's nearest model and a
@@ -56,7 +56,7 @@ def certified_radius(model: TangentModel, x: ArrayLike, gain: ArrayLike = 1.0) -
     return map_blocks(lambda block: _radii(model, block, relative), x) / gain.max()
 
 
-def _radii(model: TangentModel, x: Array, gain: Array) -> Array:
+def _radii(model: Subspaces, x: Array, gain: Array) -> Array:
     """`certified_radius` for a block of rows, and gains of at most 1.
 
     Every rival gets a cheap lower bound. The least of a row's bounds is then replaced

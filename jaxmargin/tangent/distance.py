@@ -9,7 +9,7 @@ from jax.typing import ArrayLike
 from jaxmargin._arrays import as_float, map_blocks, matmul, weighted_mean
 from jaxmargin._containers import container
 from jaxmargin.margins import relative_margin, split_by_class
-from jaxmargin.tangent.models import UNUSED, TangentModel, is_centroid
+from jaxmargin.tangent.subspaces import UNUSED, Subspaces, is_centroid
 
 
 def tangent_distance(x: ArrayLike, centroid: ArrayLike, tangents: ArrayLike) -> Array:
@@ -56,7 +56,7 @@ class Projection:
     z: Array
 
 
-def project(model: TangentModel, x: Array) -> Projection:
+def project(model: Subspaces, x: Array) -> Projection:
     """Finds every distance from one product of the rows with the stacked vectors."""
     chex.assert_shape(x, (None, model.n_features))
     first = is_centroid(model.vectors)
@@ -80,7 +80,7 @@ def project(model: TangentModel, x: Array) -> Projection:
 
 
 @jax.jit
-def distances(model: TangentModel, x: ArrayLike) -> Array:
+def distances(model: Subspaces, x: ArrayLike) -> Array:
     """Squared distances from rows to models, (rows, models).
 
     The rounding error is a few machine epsilons of the row's squared distance to the
@@ -90,7 +90,7 @@ def distances(model: TangentModel, x: ArrayLike) -> Array:
 
 
 @jax.jit
-def nearest_distances(model: TangentModel, x: Array, y: Array) -> tuple[Array, Array]:
+def nearest_distances(model: Subspaces, x: Array, y: Array) -> tuple[Array, Array]:
     """zₚ and zₙ: the distance to the nearest model of class `y`, and of any other."""
     chex.assert_shape(y, (len(x),))
 
@@ -103,7 +103,7 @@ def nearest_distances(model: TangentModel, x: Array, y: Array) -> tuple[Array, A
 
 
 @jax.jit
-def margins(model: TangentModel, x: ArrayLike, y: ArrayLike) -> Array:
+def margins(model: Subspaces, x: ArrayLike, y: ArrayLike) -> Array:
     """The nearest-model margin of each row, (rows,)."""
     return relative_margin(*nearest_distances(model, as_float(x), jnp.asarray(y)))
 
@@ -126,7 +126,7 @@ class Prediction:
 
 
 @jax.jit
-def classify(model: TangentModel, x: ArrayLike) -> Prediction:
+def classify(model: Subspaces, x: ArrayLike) -> Prediction:
     """Classifies rows in blocks, so working memory does not grow with their number."""
     labels = model.labels[:, None]
 
@@ -147,7 +147,7 @@ def classify(model: TangentModel, x: ArrayLike) -> Prediction:
 
 
 @jax.jit
-def predict(model: TangentModel, x: ArrayLike) -> Array:
+def predict(model: Subspaces, x: ArrayLike) -> Array:
     """The class number of each row; -1 for a row that is not finite.
 
     >>> from jaxmargin.tangent import make_model
@@ -159,7 +159,7 @@ def predict(model: TangentModel, x: ArrayLike) -> Array:
 
 
 @jax.jit
-def reconstruct(model: TangentModel, x: ArrayLike) -> tuple[Array, Array]:
+def reconstruct(model: Subspaces, x: ArrayLike) -> tuple[Array, Array]:
     """Each row's winner and rival, (rows, 2), and the point of each that is nearest
     the row, (rows, 2, features)."""
     x = as_float(x)

@@ -20,7 +20,8 @@ from jax.typing import ArrayLike
 from jaxmargin._arrays import divide, matmul, scan_blocks
 from jaxmargin.margins import relative_margin, split_by_class
 from jaxmargin.tangent.distance import Projection, project
-from jaxmargin.tangent.models import TangentModel, retract
+from jaxmargin.tangent.models import TangentModel
+from jaxmargin.tangent.subspaces import retract
 from jaxmargin.training import Batch
 
 # A row moves two models. With more models than this, and no more rows than this, adding

@@ -27,9 +27,10 @@ from jaxmargin._containers import container
 from jaxmargin.tangent.distance import project
 from jaxmargin.tangent.images import as_image, smooth
 from jaxmargin.tangent.local_pca import local_pca
-from jaxmargin.tangent.models import UNUSED, TangentModel
+from jaxmargin.tangent.models import TangentModel
 from jaxmargin.tangent.outcome import Outcome, check_sizes, has_diverged
 from jaxmargin.tangent.starts import initial_model
+from jaxmargin.tangent.subspaces import UNUSED
 from jaxmargin.tangent.two_sided import (
     STIFFNESS,
     TwoSidedModel,

@@ -28,9 +28,10 @@ from jax.typing import ArrayLike
 from jaxmargin._arrays import divide, matmul, weighted_mean
 from jaxmargin._containers import container
 from jaxmargin.tangent.distance import project
-from jaxmargin.tangent.models import UNUSED, TangentModel
+from jaxmargin.tangent.models import TangentModel
 from jaxmargin.tangent.outcome import Outcome, check_sizes, has_diverged
 from jaxmargin.tangent.starts import initial_model
+from jaxmargin.tangent.subspaces import UNUSED
 from jaxmargin.training import Batch, run, steps_per_epoch
 
 __all__ = ["Config", "Hyper", "Info", "State", "fit", "init", "step"]

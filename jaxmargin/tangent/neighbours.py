@@ -17,7 +17,8 @@ from jax.typing import ArrayLike
 from jaxmargin._arrays import as_float, map_blocks, matmul, weighted_mean
 from jaxmargin._containers import container, static, stored
 from jaxmargin.errors import check_count
-from jaxmargin.tangent.models import UNUSED, TangentModel
+from jaxmargin.tangent.models import TangentModel
+from jaxmargin.tangent.subspaces import UNUSED
 from jaxmargin.tangent.two_sided import between_planes, check_images, image_plane
 from jaxmargin.training import Batch
 

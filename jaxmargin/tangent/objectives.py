@@ -21,7 +21,8 @@ from jaxmargin.margins import relative_margin, split_by_class
 from jaxmargin.tangent.certificates import quadratic_bound
 from jaxmargin.tangent.distance import project, residual
 from jaxmargin.tangent.gradients import gain_gradient
-from jaxmargin.tangent.models import TangentModel, is_centroid
+from jaxmargin.tangent.models import TangentModel
+from jaxmargin.tangent.subspaces import is_centroid
 from jaxmargin.training import Batch
 
 LOSSES = ("margin", "theta", "sigmoid")

@@ -7,9 +7,10 @@ from jax import Array
 
 from jaxmargin._containers import container
 from jaxmargin.errors import InputError, check_count
-from jaxmargin.tangent.models import UNUSED, TangentModel
+from jaxmargin.tangent.models import TangentModel
 from jaxmargin.tangent.scores import FAR_FROM_DATA
 from jaxmargin.tangent.starts import centre_and_radius
+from jaxmargin.tangent.subspaces import UNUSED
 from jaxmargin.training import Batch
 
 _LEAST = {

@@ -3,7 +3,6 @@
 import dataclasses
 import enum
 import warnings
-from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
@@ -15,10 +14,8 @@ from jaxmargin.errors import DivergedError, TrainingWarning
 from jaxmargin.margins import theta_loss
 from jaxmargin.tangent.models import TangentModel
 from jaxmargin.tangent.objectives import measure
+from jaxmargin.tangent.state import State
 from jaxmargin.training import Batch
-
-if TYPE_CHECKING:
-    from jaxmargin.tangent.tvq import State
 
 # Margins are ratios, so models that fly off together can keep a modest loss.
 FAR_FROM_DATA = 1e3
@@ -62,7 +59,7 @@ def summarize(margins: Array, theta: Array, weight: Array) -> Info:
 
 
 @jax.jit
-def evaluate(state: "State", data: Batch) -> Score:
+def evaluate(state: State, data: Batch) -> Score:
     """Scores the state's models on any rows."""
     mu, z_p, _ = measure(state.model, data, state.margin, state.radius)
     info = summarize(mu, state.theta, data.weight)
@@ -95,7 +92,7 @@ class Result:
 
     model: TangentModel
     epoch: Array
-    state: "State"
+    state: State
     first: Score
     last: Score
     validation: Score | None = None
@@ -118,7 +115,7 @@ class Result:
 
 
 @jax.jit
-def begin(state: "State", data: Batch, validation: Batch | None = None) -> Result:
+def begin(state: State, data: Batch, validation: Batch | None = None) -> Result:
     """The result of no training, for `record` to build on."""
     score = evaluate(state, data)
     return Result(
@@ -133,7 +130,7 @@ def begin(state: "State", data: Batch, validation: Batch | None = None) -> Resul
 
 @jax.jit
 def record(
-    result: Result, state: "State", data: Batch | None, validation: Batch | None = None
+    result: Result, state: State, data: Batch | None, validation: Batch | None = None
 ) -> Result:
     """Brings a result up to a later state.
 

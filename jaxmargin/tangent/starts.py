@@ -9,7 +9,8 @@ from jax import Array, lax
 from jaxmargin._arrays import map_blocks, weighted_mean
 from jaxmargin.errors import check_choice
 from jaxmargin.tangent.local_pca import cluster, local_pca
-from jaxmargin.tangent.models import UNUSED, TangentModel, orthonormalize
+from jaxmargin.tangent.models import TangentModel
+from jaxmargin.tangent.subspaces import UNUSED, orthonormalize
 from jaxmargin.training import Batch
 
 STARTS = ("kmeans", "hss", "mean", "random")

@@ -29,9 +29,10 @@ from jaxmargin._arrays import as_float, divide, map_blocks, select, weighted_mea
 from jaxmargin._containers import container, stored
 from jaxmargin.errors import InputError
 from jaxmargin.tangent.distance import project
-from jaxmargin.tangent.models import UNUSED, OnSubspaces, TangentModel
+from jaxmargin.tangent.models import OnSubspaces, TangentModel
 from jaxmargin.tangent.outcome import Outcome, check_sizes, has_diverged
 from jaxmargin.tangent.starts import centre_and_radius, initial_model
+from jaxmargin.tangent.subspaces import UNUSED
 from jaxmargin.training import Batch, run, steps_per_epoch
 
 __all__ = ["Config", "Hyper", "Info", "Neurons", "State", "fit", "init", "step"]

@@ -27,9 +27,9 @@ from jax.typing import ArrayLike
 
 from jaxmargin import reweighting
 from jaxmargin._arrays import weighted_median
-from jaxmargin._containers import container, static
+from jaxmargin._containers import container
 from jaxmargin.tangent import objectives
-from jaxmargin.tangent.models import TangentModel, is_centroid, retract
+from jaxmargin.tangent.models import TangentModel
 from jaxmargin.tangent.scores import (
     Info,
     Result,
@@ -42,6 +42,8 @@ from jaxmargin.tangent.scores import (
     summarize,
 )
 from jaxmargin.tangent.starts import centre_and_radius, initial_model
+from jaxmargin.tangent.state import State
+from jaxmargin.tangent.subspaces import is_centroid, retract
 from jaxmargin.tangent.warps import Warps
 from jaxmargin.training import Batch, run, steps_per_epoch
 
@@ -121,31 +123,6 @@ class Hyper:
     replicas: ArrayLike = 1.0
     least_theta: ArrayLike = 0.02
     warps: Warps | None = None
-
-
-@container
-class State:
-    """All that training needs to go on.
-
-    Attributes:
-      model: The tangent models.
-      opt_state: The optimiser's state.
-      replicas: The re-weighting's counts.
-      theta: The θ of the last step.
-      radius: The root mean squared distance of the rows from their mean.
-      key: The source of the shuffles and the warps.
-      step: How many steps have been taken.
-      margin: The kind of margin that θ applies to.
-    """
-
-    model: TangentModel
-    opt_state: optax.OptState
-    replicas: reweighting.Replicas
-    theta: Array
-    radius: Array
-    key: Array
-    step: Array
-    margin: str = static("relative")
 
 
 @functools.partial(jax.jit, static_argnames="config")

@@ -19,7 +19,8 @@ from jaxmargin._containers import container, static, stored
 from jaxmargin.errors import InputError, check_number
 from jaxmargin.tangent.distance import residual
 from jaxmargin.tangent.images import as_image, smooth
-from jaxmargin.tangent.models import UNUSED, OnSubspaces, TangentModel
+from jaxmargin.tangent.models import OnSubspaces, TangentModel
+from jaxmargin.tangent.subspaces import UNUSED
 from jaxmargin.tangent.warps import image_tangents
 
 STIFFNESS = 1e-4

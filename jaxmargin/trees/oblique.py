@@ -6,6 +6,8 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxmargin._buckets import bucket
+from jaxmargin._holdout import stratified_order
 from jaxmargin.errors import check_choice, check_count, check_number
 from jaxmargin.trees import pruning
 from jaxmargin.trees.climbing import climb
@@ -67,7 +69,7 @@ def oc1(
     held = np.zeros(len(sample), bool)
     if prune and (n_held := round(prune_fraction * len(held))) >= _LEAST_HELD_OUT:
         places = (np.arange(n_held) + 0.5) * len(held) / n_held
-        held[pruning.stratified_order(sample, rng)[places.astype(int)]] = True
+        held[stratified_order(sample.y, rng)[places.astype(int)]] = True
     rest = sample.take(~held)
     with thread_pool() as pool:
         draft = grow(Draft.leaf(rest.x.shape[1]), rest, splitter, rng, mapper=pool.map)
@@ -106,9 +108,7 @@ def oblique_split(
     deviation = np.where(varies, unit.std(0), 1)
     gain = varies / (np.where(varies, reach, 1) * deviation)
 
-    size = 64
-    while size < len(part):
-        size *= 4
+    size = bucket(len(part), factor=4)
     dtype = np.float64 if exact else np.float32
     columns, y = np.ones((d + 1, size), dtype), np.zeros(size, np.int32)
     weight = np.zeros(size, dtype)

@@ -56,9 +56,3 @@ def held_out_errors(
     order = np.argsort(-values)
     saved = np.cumulative_sum(_saved(draft, errors)[order], include_initial=True)
     return prices, errors[0] - saved[np.searchsorted(-values[order], -prices)]
-
-
-def stratified_order(sample: Sample, rng: np.random.Generator) -> np.ndarray:
-    """The rows, shuffled within each class. Every k-th is then a stratified fold."""
-    order = rng.permutation(len(sample))
-    return order[np.argsort(sample.y[order], kind="stable")]

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxmargin._holdout import deal
 from jaxmargin.errors import check_count
 from jaxmargin.trees import pruning
 from jaxmargin.trees.growth import grow
@@ -93,12 +94,11 @@ def _choose_price(
     leaf = Draft.leaf(sample.x.shape[1])
     if len(sample) < _LEAST_ROWS_TO_VALIDATE:
         return improve(leaf, sample), least_price
-    order = pruning.stratified_order(sample, rng)
+    part = deal(sample.y, _FOLDS, rng)
     prices = np.exp(np.arange(np.log(least_price), np.log(len(sample) / 2), 0.25))
     errors = np.zeros(len(prices))
     for fold in range(_FOLDS if len(sample) < _LEAST_ROWS_FOR_ONE_FOLD else 1):
-        held = np.zeros(len(sample), bool)
-        held[order[fold::_FOLDS]] = True
+        held = part == fold
         rest = sample.take(~held)
         draft = improve(leaf, rest)
         errors += pruning.held_out_errors(draft, rest, sample.take(held), prices)[1]

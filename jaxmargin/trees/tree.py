@@ -10,6 +10,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxmargin._arrays import as_float, call_in_precision, divide, map_blocks
+from jaxmargin._buckets import bucket
 from jaxmargin._containers import container, stored
 from jaxmargin._planes import clearance
 from jaxmargin.errors import InputError
@@ -98,7 +99,7 @@ class Tree:
         tree = self
         if not isinstance(self.w, jax.core.Tracer):
             # Trees of about one size then share a compiled program.
-            extra = 64 * 4 ** ((len(self.b) // 64).bit_length() + 1 >> 1) - len(self.b)
+            extra = bucket(len(self.b) + 1, factor=4) - len(self.b)
             tree = jax.tree.map(lambda a: _padded(np.asarray(a), extra), self)
         x = np.asarray(x) if isinstance(x, list) else x
         return call_in_precision(self.dtype, _follow, tree, x, gain)

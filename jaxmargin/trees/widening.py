@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 from jaxmargin import qp
+from jaxmargin._buckets import pad_rows
 from jaxmargin._containers import container
 from jaxmargin.errors import InputError
 from jaxmargin.trees.growth import thread_pool
@@ -104,10 +105,10 @@ def _max_margin(
         for side in (-1, 1):
             scores[np.where(sides == side, scores, np.inf).argmin()] = -np.inf
         chosen = np.argpartition(scores, min(size, len(x)) - 1)[:size]
-        padded, weights = np.resize(chosen, size), 1.0 * (np.arange(size) < len(chosen))
+        padded, real = pad_rows(chosen, size)
         with jax.enable_x64(True):
             plane: Any = jax.device_get(
-                qp.max_margin(x[padded], sides[padded], weights=weights)
+                qp.max_margin(x[padded], sides[padded], weights=1.0 * real)
             )
         support = padded[plane.support]
         scores = sides * (x @ plane.w + plane.b)

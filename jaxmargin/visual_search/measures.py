@@ -14,7 +14,7 @@ from jax.typing import ArrayLike
 from jaxmargin._arrays import as_float, divide, matmul
 from jaxmargin.gha import Components
 from jaxmargin.tangent.distance import tangent_distance
-from jaxmargin.tangent.models import orthonormalize
+from jaxmargin.tangent.subspaces import orthonormalize
 from jaxmargin.visual_search import displays
 from jaxmargin.visual_search.displays import Condition, Stimulus
 

@@ -9,7 +9,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import jaxmargin
 from jaxmargin.estimators import HebbianPCA
-from jaxmargin.io import feeds
+from jaxmargin.fitting import feeds
 
 X = load_iris().data
 EXACT = PCA(2).fit(X)

@@ -11,7 +11,9 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.svm import SVC
 
 import jaxmargin
-from jaxmargin.experiments import digits_methods, digits_report, digits_study
+from jaxmargin.experiments import digits_study
+from jaxmargin.experiments.reports import digits as digits_report
+from jaxmargin.experiments.studies import digits_methods
 
 X, Y = load_digits(n_class=4, return_X_y=True)
 CHIEF = "tvq_1x15_theta_0.3"

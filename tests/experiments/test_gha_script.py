@@ -9,7 +9,7 @@ from sklearn.decomposition import PCA
 
 import jaxmargin
 from jaxmargin.experiments import gha
-from jaxmargin.io import feeds
+from jaxmargin.fitting import feeds
 
 X = load_iris().data
 QUICK = "--n_components=2", "--epochs=50"

@@ -16,7 +16,7 @@ import pandas as pd
 import pytest
 from sklearn.datasets import load_iris
 
-from jaxmargin.io import feeds, mapped
+from jaxmargin.fitting import feeds, mapped
 
 X, Y = load_iris(return_X_y=True)
 # 149 rows, and batches of 10, divide among neither 2 nor 4 devices.
@@ -36,7 +36,8 @@ import gc, signal, sys
 gc.disable()
 signal.signal(signal.SIGINT, signal.default_int_handler)  # Background jobs ignore it.
 from jaxmargin.experiments import gha, launcher, sweep, tvq
-from jaxmargin.io import feeds, mapped
+from jaxmargin.fitting import feeds
+from jaxmargin.fitting import mapped
 feeds.CHUNK_ROWS, mapped.SAMPLE_ROWS = 50, 200
 tvq._draw = gha._draw = sweep._draw = lambda *_: None
 for command in " ".join(sys.argv[1:]).split(" && "):

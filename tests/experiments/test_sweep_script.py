@@ -7,7 +7,8 @@ import pytest
 from sklearn.datasets import load_iris
 
 import jaxmargin
-from jaxmargin.experiments import sweep, sweep_axes, sweep_data
+from jaxmargin.experiments import sweep
+from jaxmargin.experiments.common import sweep_axes, sweep_data
 
 X, Y = load_iris(return_X_y=True)
 

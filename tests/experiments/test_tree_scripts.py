@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 import jaxmargin
-from jaxmargin.experiments.tree_study_report import verdict
+from jaxmargin.experiments.reports.tree_study import verdict
 from jaxmargin.plots import plot_regions, plot_tree
 
 

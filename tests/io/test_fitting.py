@@ -13,8 +13,8 @@ from sklearn.datasets import load_digits
 import jaxmargin
 from jaxmargin import InputError, TrainingWarning, io, tangent
 from jaxmargin.estimators import TVQClassifier
-from jaxmargin.io import fitting
-from jaxmargin.io.preprocess import preprocess_best
+from jaxmargin.fitting.preprocess import preprocess_best
+from jaxmargin.learners import tvq_recipe as fitting
 from jaxmargin.tangent import presets
 
 X, Y = load_digits(n_class=3, return_X_y=True)

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jaxmargin import InputError, io
-from jaxmargin.io.folds import held_out_masks
+from jaxmargin.fitting.folds import held_out_masks
 
 
 @given(st.integers(0, 999), st.integers(2, 5), st.booleans())

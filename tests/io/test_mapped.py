@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 
 from jaxmargin import InputError, io
-from jaxmargin.io import arrays, feeds, mapped
-from jaxmargin.io.dataset import mapping_of
+from jaxmargin.data.dataset import mapping_of
+from jaxmargin.fitting import feeds, mapped
+from jaxmargin.io.readers import arrays
 
 X = np.random.default_rng(0).normal(3, 2, (203, 5)).astype(np.float32)
 Y = np.repeat([4, 7, 9], [150, 50, 3])

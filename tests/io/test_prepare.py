@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from jaxmargin import InputError
+from jaxmargin.data.scaling import fit_scaling
 from jaxmargin.io import Dataset, Rows, Schema, prepare
-from jaxmargin.io.scaling import fit_scaling
 
 
 def dataset(x, y, weight=None, test=None):

@@ -1,7 +1,7 @@
 import pytest
 
 from jaxmargin import InputError
-from jaxmargin.io.runs import run_folder
+from jaxmargin.experiments.common.runs import run_folder
 
 FILES = ("a", "b")
 

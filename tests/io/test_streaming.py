@@ -2,7 +2,9 @@ import numpy as np
 import pytest
 
 from jaxmargin import InputError
-from jaxmargin.io import Rows, Schema, arrays, feeds, load_data, streaming
+from jaxmargin.fitting import feeds, streaming
+from jaxmargin.io import Rows, Schema, load_data
+from jaxmargin.io.readers import arrays
 
 
 def opened(x, weight=None, **settings):

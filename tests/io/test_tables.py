@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from jaxmargin import InputError
 from jaxmargin.io import load_data
-from jaxmargin.io.cells import TextCells
-from jaxmargin.io.tables import TableOptions, lay_out, read_table
+from jaxmargin.io.readers.cells import TextCells
+from jaxmargin.io.readers.tables import TableOptions, lay_out, read_table
 
 CLEAN = "width,größe,kind\n1.5,2,a b\n-3,4.25,é\n5,6000,a b\n"
 X, Y = [[1.5, 2], [-3, 4.25], [5, 6000]], ["a b", "é", "a b"]

@@ -13,7 +13,7 @@ import jaxmargin
 from jaxmargin import InputError
 from jaxmargin.estimators import MarginTreeClassifier
 from jaxmargin.io import fatten, read_dt, to_graphviz, to_rules, write_dt
-from jaxmargin.io.foreign_trees import in_user_units
+from jaxmargin.predictors.foreign_trees import in_user_units
 
 SMALL = """Training set: a, Dimensions: 2, Categories: 2
 

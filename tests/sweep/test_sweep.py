@@ -11,6 +11,7 @@ import jaxmargin
 from jaxmargin import InputError, io, sweep, tangent
 from jaxmargin._containers import container
 from jaxmargin.experiments.benchmarks.measure import compilations
+from jaxmargin.fitting.folds import held_out_masks
 from jaxmargin.sweep import lanes, ledger
 from jaxmargin.tangent import tvq
 
@@ -178,7 +179,7 @@ def test_the_soft_margin_agrees_with_libsvm():
 def test_held_out_rows_influence_nothing_that_is_learned(learner, rng):
     x = X.copy()
     x[::7, 1] = np.nan
-    (held,) = io.folds.held_out_masks(Y, Y >= 0, None, 1, 0.3, 0)
+    (held,) = held_out_masks(Y, Y >= 0, None, 1, 0.3, 0)
     other = np.where(held[:, None], 50 * rng.normal(size=x.shape), x)
     states, setting = [], {} if learner == "tree" else {"epochs": 3}
     for rows in (x, other):

@@ -7,7 +7,7 @@ import pytest
 
 import jaxmargin
 from jaxmargin import tangent
-from jaxmargin.tangent.models import retract
+from jaxmargin.tangent.subspaces import retract
 
 
 def random_model(rng, n_models=4, k=2, d=6):

@@ -1,0 +1,1 @@
+"""What the scripts share: flags, jobs, run folders and the training loop."""

@@ -1,0 +1,211 @@
+"""The flags that say what data a script reads, and the reading itself."""
+
+import dataclasses
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from jaxmargin.errors import InputError, check_number
+from jaxmargin.experiments.common.cli import OutputFlags, flag, log
+from jaxmargin.fitting.prepare import ClassWeight, Split
+from jaxmargin.io import Dataset, Prepared, Schema, load_data, prepare
+from jaxmargin.io.loading import is_named
+from jaxmargin.io.named import NAMED
+
+T = TypeVar("T")
+
+DATA_HELP = (
+    f"A named data set ({', '.join(NAMED)}), a table (CSV, TSV, whitespace, xlsx, "
+    "ARFF or LIBSVM), an .npz, an .npy, IDX files, or a folder of images."
+)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TableFlags:
+    """How to read a table."""
+
+    label: str | None = flag(
+        None,
+        "A table's label column: a name, or a position from 0 (-1 is the last). "
+        "Training defaults to a column named label, class or target, or the last. For "
+        "an .npy: 0, -1, or another .npy that holds the labels.",
+    )
+    ignore: Sequence[str] = flag(
+        (), "Columns that are not features, with commas between."
+    )
+    categorical: Sequence[str] = flag(
+        (), "Columns that hold categories, although they look like numbers."
+    )
+    sheet: str | None = flag(None, "A workbook's sheet; by default the fullest.")
+    header: bool | None = flag(
+        None, "Whether a table has a header, if it does not show."
+    )
+    decimal: str | None = flag(None, "A table's decimal mark, if it does not show.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TrainingFlags(OutputFlags, TableFlags):
+    """What a classifier trains and tests on, and where its results go."""
+
+    data: str = flag("digits", DATA_HELP)
+    test_data: str | None = flag(None, "Test rows, in place of any that --data has.")
+    test_fraction: float = flag(
+        0.25, "The share of each class to test on when there are no test rows."
+    )
+    validation_fraction: float = flag(
+        0.0, "The share of the training rows to hold out, to keep the best epoch."
+    )
+    weight: str | None = flag(None, "The column, or .npz array, of sample weights.")
+    class_weight: str | None = flag(
+        None, "'balanced', or a list such as cat:2,dog:0.5."
+    )
+    image_shape: str | None = flag(
+        None, "Says that rows are images, or resizes image files: 16x16."
+    )
+    scaling: str = flag(
+        "auto", "per_feature, shared, none, or auto (one shared factor for pixels)."
+    )
+    seed: int = flag(0, "Seeds the splits and the training.")
+
+
+def with_full_paths(options: T) -> T:
+    """The same options, such that they work from any folder."""
+    flags: Any = options
+    paths = {
+        name: str(Path(source).expanduser().resolve())
+        for name in ("data", "test_data", "label")
+        if (source := getattr(flags, name)) and not is_named(source)
+        if name != "label" or source.lower().endswith(".npy")
+    }
+    return dataclasses.replace(flags, **paths)
+
+
+def read(source: str, options: TableFlags, **settings: Any) -> Dataset:
+    """`load_data` from flags. It tells the user what the reader decided."""
+    flags = {name: getattr(options, name) for name in vars(TableFlags())}
+    dataset = load_data(source, **flags, **settings)
+    for note in dataset.notes:
+        log(f"{source}: {note}.")
+    for warning in dataset.warnings:
+        log(f"warning: {source}: {warning}")
+    return dataset
+
+
+def read_parts(options: Any, *, labelled: bool = True) -> Dataset:
+    """The rows of --data and --test_data."""
+    shape = options.image_shape
+    if shape is not None and not re.fullmatch(r"\d+([x,]\d+)+", shape):
+        raise InputError(f"image_shape looks like 16x16; got '{shape}'")
+    dataset = read(
+        options.data,
+        options,
+        weight=options.weight,
+        image_shape=shape and tuple(map(int, re.split("[x,]", shape))),
+        labelled=labelled,
+    )
+    if options.test_data is None:
+        return dataset
+    other = read(options.test_data, options, like=dataset.schema)
+    return dataclasses.replace(dataset, test=other.test or other.train)
+
+
+def training_data(options: TrainingFlags, **settings: Any) -> Prepared:
+    """Reads, splits and scales the data, and says in one line what it found.
+
+    `settings` go to `prepare`.
+    """
+    dataset = training_dataset(options)
+    data = prepare(dataset, **split_settings(options), **settings)
+    announce(options, dataset, data)
+    return data
+
+
+def training_dataset(options: TrainingFlags) -> Dataset:
+    """The labelled rows that the flags name."""
+    check_number("seed", options.seed, 0, 2**32 - 1)
+    dataset = read_parts(options)
+    _check_label_column(dataset)
+    return dataset
+
+
+def split_settings(options: TrainingFlags) -> dict[str, Any]:
+    """The flags as arguments of `prepare`."""
+    return {
+        "test_fraction": options.test_fraction,
+        "validation_fraction": options.validation_fraction,
+        "class_weight": _class_weight(options.class_weight),
+        "scaling": options.scaling,
+        "seed": options.seed,
+    }
+
+
+def announce(options: TrainingFlags, dataset: Dataset, data: Prepared | Split) -> None:
+    """Says what was read, and how it was split."""
+    log(f"Read {options.data}: {_describe(dataset, data)}.")
+    if data.scaling.impute:
+        log("Missing values get their feature's training mean.")
+    if len(data.test_only):
+        labels = ", ".join(map(str, data.test_only[:10]))
+        log(f"warning: only test rows have the labels {labels}; they count as errors")
+
+
+def fingerprint(dataset: Dataset) -> dict[str, Any]:
+    """What a checkpoint knows the data by."""
+    parts = {"the training data": dataset.train, "the test data": dataset.test}
+    return {
+        name: {"x": rows.x, "y": rows.y, "weight": rows.weight}
+        for name, rows in parts.items()
+        if rows is not None
+    }
+
+
+def _class_weight(text: str | None) -> ClassWeight:
+    if text is None or text == "balanced":
+        return text
+    try:
+        pairs = [item.rsplit(":", 1) for item in text.split(",")]
+        factors = {label.strip(): float(factor) for label, factor in pairs}
+    except ValueError:
+        raise InputError(
+            f"class_weight is 'balanced' or a list such as cat:2,dog:0.5; got '{text}'"
+        ) from None
+    return {label: check_number("class_weight", f) for label, f in factors.items()}
+
+
+def _label_column(schema: Schema) -> str:
+    name = (
+        schema.label_position if schema.label_name is None else repr(schema.label_name)
+    )
+    return f"column {name}"
+
+
+def _check_label_column(dataset: Dataset) -> None:
+    """Refuses labels that are mostly unique: they are a measurement or an id."""
+    y, schema = dataset.train.y, dataset.schema
+    if y is None or len(y) < 20 or (distinct := len(np.unique(y))) <= len(y) / 2:
+        return
+    problem = f"{distinct} different labels in {len(y)} rows do not look like classes"
+    if schema.label_position is not None:
+        problem += f"; they are from {_label_column(schema)}, and --label picks another"
+    raise InputError(f"{dataset.train.source}: {problem}")
+
+
+def _describe(dataset: Dataset, data: Prepared | Split) -> str:
+    schema = data.schema
+    features = f"{schema.n_features} features"
+    if schema.levels:
+        features += f" from {schema.columns().n_features} columns"
+    if schema.image_shape:
+        features += f" ({'x'.join(map(str, schema.image_shape))} images)"
+    names = ", ".join(map(str, data.classes[:10])) + ", ..." * (len(data.classes) > 10)
+    classes = f"{len(data.classes)} classes ({names})"
+    if schema.label_position is not None:
+        classes += f" in {_label_column(schema)}"
+    names_of = {"train": "training", "validation": "validation", "test": "test"}
+    rows = ", ".join(f"{n} {names_of[part]} rows" for part, n in data.sizes.items())
+    if "test" in data.sizes and dataset.test is None:
+        rows += " (a stratified split)"
+    return f"{rows}; {features}; {classes}"

@@ -1,0 +1,1 @@
+"""What the scripts measure, print and draw once training is over."""

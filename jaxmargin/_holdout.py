@@ -1,0 +1,56 @@
+"""The ways to hold out or draw rows.
+
+A seed must keep picking the same rows in every release. Otherwise a resumed run would
+be tested on rows that it had trained on.
+"""
+
+import numpy as np
+from numpy.random import Generator
+
+
+def shuffled(eligible: np.ndarray, rng: Generator) -> np.ndarray:
+    """The numbers of the rows in a mask, in random order."""
+    return rng.permutation(np.flatnonzero(eligible))
+
+
+def stratified_order(
+    y: np.ndarray, rng: Generator, eligible: np.ndarray | None = None
+) -> np.ndarray:
+    """Row numbers, class by class, and shuffled within each class.
+
+    Rows that are evenly spaced in this order have each class in its proportion.
+    """
+    order = shuffled(np.ones(len(y), bool) if eligible is None else eligible, rng)
+    return order[np.argsort(y[order], kind="stable")]
+
+
+def deal(
+    y: np.ndarray, parts: int, rng: Generator, eligible: np.ndarray | None = None
+) -> np.ndarray:
+    """Each row's stratified fold, from 0; -1 for a row that is not eligible."""
+    order, part = stratified_order(y, rng, eligible), np.full(len(y), -1)
+    part[order] = np.arange(len(order)) % parts
+    return part
+
+
+def share_of_each_class(
+    y: np.ndarray, eligible: np.ndarray, fraction: float, rng: Generator
+) -> np.ndarray:
+    """A mask of a share of each class's eligible rows. One of them always stays."""
+    held = np.zeros(len(y), bool)
+    for label in np.unique(y[eligible]) if fraction else ():
+        members = shuffled((y == label) & eligible, rng)
+        held[members[: min(round(fraction * len(members)), len(members) - 1)]] = True
+    return held
+
+
+def draw(
+    y: np.ndarray, eligible: np.ndarray, size: int, least: int, rng: Generator
+) -> np.ndarray:
+    """About `size` eligible rows, with `least` of each class that has so many."""
+    share, picks = size / np.count_nonzero(eligible), []
+    for label in np.flatnonzero(np.bincount(y, eligible)):
+        members = np.flatnonzero(eligible & (y == label))
+        count = max(min(least, size // 8), int(np.ceil(share * len(members))))
+        picks.append(rng.choice(members, min(count, len(members)), replace=False))
+    return np.sort(np.concatenate(picks))

@@ -1,0 +1,261 @@
+"""Data as it was read, before any scaling."""
+
+import dataclasses
+import math
+import mmap
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxmargin._containers import stored
+from jaxmargin.errors import InputError
+
+_BLOCK_CELLS = 2**20
+
+
+@stored("Schema")
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Schema:
+    """What the features are, and where a table kept them. Positions count from 0.
+
+    Attributes:
+      n_features: The length of a row.
+      names: The features' names, if the table had a header.
+      image_shape: (height, width) or (height, width, channels), for images.
+      n_columns: The table's width, with its label and ignored columns.
+      positions: The features' columns in the table.
+      label_position: The label's column.
+      label_name: That column's name.
+      levels: For each feature, the category that it marks, or None for a number. The
+        features of one column share its name and position.
+    """
+
+    n_features: int
+    names: tuple[str, ...] | None = None
+    image_shape: tuple[int, ...] | None = None
+    n_columns: int | None = None
+    positions: tuple[int, ...] | None = None
+    label_position: int | None = None
+    label_name: str | None = None
+    levels: tuple[str | None, ...] | None = None
+
+    def __post_init__(self) -> None:
+        if self.levels is not None and self.positions is None:
+            raise InputError("categories need the positions of their columns")
+        for listed in (self.names, self.positions, self.levels):
+            if listed is not None and len(listed) != self.n_features:
+                raise InputError(
+                    f"{len(listed)} columns for {self.n_features} features"
+                )
+        shape = self.image_shape
+        if shape is not None and (
+            len(shape) not in (2, 3)
+            or min(shape) < 1
+            or math.prod(shape) != self.n_features
+        ):
+            raise InputError(
+                f"image_shape {'x'.join(map(str, shape))} is not the height and width "
+                f"of an image with {self.n_features} features"
+            )
+
+    @property
+    def feature_names(self) -> tuple[str, ...]:
+        """What rules and figures call each feature, such as "colour=red" or "x[2]"."""
+        names = self.names or tuple(f"x[{i}]" for i in self._owners())
+        pairs = zip(names, self.levels or [None] * len(names), strict=True)
+        return tuple(name if c is None else f"{name}={c}" for name, c in pairs)
+
+    def take(self, features: Sequence[int]) -> "Schema":
+        """The schema of some of the features."""
+        picked: dict[str, Any] = {
+            field: tuple(listed[j] for j in features)
+            for field in ("names", "positions", "levels")
+            if (listed := getattr(self, field))
+        }
+        return dataclasses.replace(self, n_features=len(features), **picked)
+
+    def columns(self) -> "Schema":
+        """The schema of the table's own columns, before categories became features."""
+        if not self.levels:
+            return self
+        first = np.unique(self._owners(), return_index=True)[1].tolist()
+        return dataclasses.replace(self.take(first), levels=None)
+
+    def categories(self) -> dict[int, list[str]]:
+        """The categories of each of those columns that has any, by its number."""
+        found: dict[int, list[str]] = {}
+        for owner, level in zip(self._owners(), self.levels or (), strict=False):
+            if level is not None:
+                found.setdefault(owner, []).append(level)
+        return found
+
+    def _owners(self) -> Sequence[int]:
+        if not (self.levels and self.positions):
+            return range(self.n_features)
+        return np.cumsum(
+            np.diff(self.positions, prepend=self.positions[0]) != 0
+        ).tolist()
+
+    def column(self, feature: int) -> str:
+        """How a message refers to a feature."""
+        if self.names is not None:
+            return f"column '{self.names[feature]}'"
+        return (
+            f"column {feature if self.positions is None else self.positions[feature]}"
+        )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Rows:
+    """Features with their labels and weights.
+
+    Attributes:
+      x: (rows, features), in the type that they were stored in. NaN is missing.
+      y: Labels as they were given, if there are any.
+      weight: Sample weights, if there are any.
+      source: What a message calls these rows.
+      lines: Each row's line in its file, if it came from a table.
+      files: Each row's file, if it came from a folder of images.
+    """
+
+    x: np.ndarray
+    y: np.ndarray | None = None
+    weight: np.ndarray | None = None
+    source: str = "the data"
+    lines: np.ndarray | None = None
+    files: np.ndarray | None = None
+
+    def take(self, rows: np.ndarray) -> "Rows":
+        """The rows that a mask or a list of row numbers picks."""
+        fields = vars(self).items()
+        picked: dict[str, Any] = {
+            name: value[rows] for name, value in fields if isinstance(value, np.ndarray)
+        }
+        return dataclasses.replace(self, **picked)
+
+    def place(self, row: int) -> str:
+        """How a message refers to a row."""
+        if self.files is not None:
+            return f"{self.source}, {self.files[row]}"
+        if self.lines is None:
+            return f"{self.source}, row {row}"
+        return f"{self.source}, line {self.lines[row]}"
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Dataset:
+    """What one source holds.
+
+    Attributes:
+      train: The training rows; all rows, if the source has no split of its own.
+      test: The source's own test rows.
+      schema: What the features are.
+      notes: What the reader decided or left out, to tell the user.
+      warnings: What the user should look into.
+    """
+
+    train: Rows
+    test: Rows | None = None
+    schema: Schema
+    notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+
+def make_rows(x: Any, y: Any = None, weight: Any = None, *, source: str) -> Rows:
+    """Checks the types and shapes of arrays, and flattens images into rows."""
+    x = np.asarray(x)
+    if x.dtype.kind not in "biuf":
+        raise InputError(f"{source}: features must be real numbers, not {x.dtype}")
+    if x.ndim < 2 or x.size == 0:
+        raise InputError(
+            f"{source}: features must have the shape (rows, features) or (rows, "
+            f"height, width), with none of them 0; got {x.shape}"
+        )
+    y, weight = _per_row(y, "labels", x, source), _per_row(weight, "weights", x, source)
+    if y is not None and y.dtype.kind in "SO":
+        y = np.array([v.decode() if isinstance(v, bytes) else v for v in y.tolist()])
+    if y is not None and y.dtype.kind not in "biufU":
+        raise InputError(f"{source}: labels must be numbers or text, not {y.dtype}")
+    if weight is not None and weight.dtype.kind not in "biuf":
+        raise InputError(f"{source}: weights must be numbers, not {weight.dtype}")
+    return Rows(x=x.reshape(len(x), -1), y=y, weight=weight, source=source)
+
+
+def _per_row(values: Any, name: str, x: np.ndarray, source: str) -> np.ndarray | None:
+    if values is None:
+        return None
+    array = np.asarray(values)
+    if array.shape not in ((len(x),), (len(x), 1)):
+        raise InputError(
+            f"{source}: {name} have the shape {array.shape}, but there must be one for "
+            f"each of the {len(x)} rows"
+        )
+    return array.ravel()
+
+
+def whole_if_all(labels: np.ndarray) -> np.ndarray:
+    """Labels as integers, if they are floats that are all whole."""
+    whole = labels.dtype.kind == "f" and (np.abs(labels) < 2**53).all()
+    return labels.astype(int) if whole and not (labels % 1).any() else labels
+
+
+def array_schema(shape: Sequence[int]) -> Schema:
+    """The schema of an array of rows, which are images if they have 2 or 3 axes."""
+    sides = tuple(side for side in shape[1:] if side != 1)
+    image_shape = sides if len(sides) in (2, 3) else None
+    return Schema(n_features=math.prod(sides), image_shape=image_shape)
+
+
+def blocks(x: np.ndarray) -> Iterator[slice]:
+    """Slices of a few megabytes that cover the rows; their length is a power of 2."""
+    size = 2 ** int(math.log2(max(1, _BLOCK_CELLS // x.shape[1])))
+    return (slice(start, start + size) for start in range(0, len(x), size))
+
+
+def mapping_of(x: np.ndarray) -> mmap.mmap | None:
+    """The file mapping that an array is a view of, unless it is a private copy."""
+    while isinstance(x.base, np.ndarray):
+        x = x.base
+    shared = isinstance(x, np.memmap) and x.mode != "c"
+    return x.base if shared and isinstance(x.base, mmap.mmap) else None
+
+
+def copy_rows(x: np.ndarray, rows: slice) -> np.ndarray:
+    """Copies rows out. The pages of a mapped file then leave this process's memory."""
+    copy = np.array(x[rows], order="C")
+    mapping = mapping_of(x)
+    if mapping is not None and hasattr(mmap, "MADV_DONTNEED"):
+        mapping.madvise(mmap.MADV_DONTNEED)
+    return copy
+
+
+def gather_rows(x: np.ndarray, index: np.ndarray) -> np.ndarray:
+    """`copy_rows` for a list of row numbers, a run of neighbours at a time."""
+    runs = np.split(index, np.flatnonzero(np.diff(index) != 1) + 1)
+    parts = [slice(run[0], run[-1] + 1) for run in runs]
+    if mapping_of(x) is None:
+        return x[parts[0] if len(parts) == 1 else index]  # One run needs no copy.
+    return np.concatenate([copy_rows(x, part) for part in parts])
+
+
+def check_values(rows: Rows, schema: Schema, *, allow_missing: bool) -> bool:
+    """Names the first infinite feature, or missing one unless those are allowed.
+
+    Returns whether any is missing.
+    """
+    any_missing = False
+    for block in blocks(rows.x) if rows.x.dtype.kind == "f" else ():
+        x = copy_rows(rows.x, block)
+        any_missing = any_missing or bool(np.isnan(x).any())
+        bad = np.isinf(x) if allow_missing else ~np.isfinite(x)
+        if bad.any():
+            row, feature = np.argwhere(bad)[0]
+            fault = "infinite"
+            if np.isnan(x[row, feature]):
+                fault = (
+                    "missing (NaN), and the model was trained without missing values"
+                )
+            place = rows.place(block.start + row)
+            raise InputError(f"{place}, {schema.column(feature)}: the value is {fault}")
+    return any_missing

@@ -1,0 +1,96 @@
+"""Centring and scaling, done on the host in float64 and stored with the model."""
+
+import dataclasses
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from jaxmargin._containers import stored
+from jaxmargin.data.dataset import Schema, blocks, copy_rows
+from jaxmargin.errors import InputError, check_choice
+
+SCALINGS = ("auto", "per_feature", "shared", "none")
+
+
+@stored("Scaling")
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Scaling:
+    """The map x -> (x - offset) * gain.
+
+    Attributes:
+      offset: The training mean of each feature.
+      gain: One over a standard deviation. When features are scaled one by one, it is 0
+        for those that were constant, which gave no unit to measure them in.
+      impute: Whether a missing value stands for the mean. If not, it is an error.
+    """
+
+    offset: np.ndarray
+    gain: np.ndarray
+    impute: bool = False
+
+    def __post_init__(self) -> None:
+        if self.offset.ndim != 1 or self.offset.shape != self.gain.shape:
+            raise InputError("a scaling needs one offset and one gain for each feature")
+        if not (np.isfinite(self.offset).all() and np.isfinite(self.gain).all()):
+            raise InputError("a scaling's offsets and gains must be finite")
+
+    def apply(self, x: np.ndarray, dtype: DTypeLike = np.float32) -> np.ndarray:
+        """Scales rows, with only a block of them in float64 at a time."""
+        out = np.empty(x.shape, dtype)
+        with np.errstate(over="ignore", invalid="ignore"):
+            for block in blocks(x):
+                np.multiply(x[block] - self.offset, self.gain, out=out[block])
+                if self.impute:
+                    out[block][np.isnan(x[block])] = 0
+        return out
+
+    def undo(self, scaled: np.ndarray) -> np.ndarray:
+        """Maps scaled rows, such as centroids, back to the user's units."""
+        return self.offset + scaled / np.where(self.gain > 0, self.gain, np.inf)
+
+
+def choose_scaling(
+    x: np.ndarray, weight: np.ndarray, schema: Schema, kind: str, *, impute: bool
+) -> Scaling:
+    """The scaling of that `kind`, one of `SCALINGS`, for the rows that have weight."""
+    check_choice("scaling", kind, SCALINGS)
+    shared = kind == "shared" or (kind == "auto" and schema.image_shape is not None)
+    scaling = fit_scaling(x, weight, per_feature=not shared, impute=impute)
+    gain = scaling.gain
+    if kind == "none":
+        gain = np.ones_like(gain)
+    elif schema.levels and not shared:
+        # Standardised, a rare category would lie far from all the other rows.
+        gain = np.where([c is None for c in schema.levels], gain, gain > 0)
+    return dataclasses.replace(scaling, gain=gain)
+
+
+def fit_scaling(
+    x: np.ndarray, weight: np.ndarray, *, per_feature: bool, impute: bool
+) -> Scaling:
+    """Standardises each feature, or all by one factor. NaN and weight 0 are ignored."""
+    d = x.shape[1]
+    low, high = np.full(d, np.inf), np.full(d, -np.inf)
+    for block in blocks(x):
+        values = copy_rows(x, block)[weight[block] > 0].astype(np.float64)
+        low = np.fmin(low, np.fmin.reduce(values, initial=np.inf))
+        high = np.fmax(high, np.fmax.reduce(values, initial=-np.inf))
+    low, high = np.where(low <= high, [low, high], 0)
+
+    # Moments of values mapped into [-1, 1] neither overflow nor cancel.
+    middle, reach = low / 2 + high / 2, high / 2 - low / 2
+    moments = np.zeros((3, d))
+    for block in blocks(x):
+        used = weight[block] > 0
+        unit = (copy_rows(x, block)[used] - middle) / np.where(reach > 0, reach, 1)
+        present = ~np.isnan(unit)
+        unit[~present] = 0
+        moments += [weight[block][used] @ term for term in (present, unit, unit * unit)]
+    mean, mean_square = moments[1:] / np.where(moments[0] > 0, moments[0], 1)
+    deviation = reach * np.sqrt(np.maximum(mean_square - mean * mean, 0))
+
+    largest = deviation.max()
+    if not per_feature and largest > 0:
+        deviation[:] = largest * np.sqrt(np.mean((deviation / largest) ** 2))
+    gain = 1 / np.where(deviation > np.finfo(float).tiny, deviation, np.inf)
+    return Scaling(offset=middle + reach * mean, gain=gain, impute=impute)

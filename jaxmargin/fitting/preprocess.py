@@ -1,0 +1,139 @@
+"""Preprocessing prepared images, and choosing how from the training rows."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxmargin._holdout import shuffled
+from jaxmargin.errors import InputError
+from jaxmargin.fitting.prepare import Prepared
+from jaxmargin.margins import relative_margin
+from jaxmargin.tangent.images import Preprocessing
+
+_PROBE_ROWS = 2048
+_BASIS_ROWS = 10_000
+
+
+def has_images(data: Prepared) -> bool:
+    """Whether the rows are images whose pixels still share one scale."""
+    return data.image_shape is not None and np.ptp(data.scaling.gain) == 0
+
+
+def preprocess(
+    data: Prepared,
+    size: tuple[int, int] | None = None,
+    *,
+    align: str = "none",
+    blur: float = 0.0,
+    edges: bool = False,
+) -> Prepared:
+    """Maps prepared images to their ink; `Preprocessing` describes the settings.
+
+    The background, which is the median pixel of the training images' borders, becomes
+    0. The map is stored in the classifiers that the result makes. The paper's own
+    preprocessing is `preprocess(data, (16, 16), align="crop")`.
+    """
+    if not has_images(data) or data.preprocessing is not None:
+        raise InputError(
+            "preprocessing needs images (give image_shape) whose pixels share one "
+            "scale, and can be done only once"
+        )
+    shape = data.schema.image_shape
+    assert shape is not None
+    preprocessing = Preprocessing(
+        blank=_blank(data, shape),
+        shape=shape,
+        size=shape[:2] if size is None else tuple(size),
+        align=align,
+        blur=blur,
+        edges=edges,
+    )
+    preprocessing.validate()
+    return dataclasses.replace(
+        map_features(data, preprocessing.apply), preprocessing=preprocessing
+    )
+
+
+def map_features(data: Prepared, f: Callable[[Array], Array]) -> Prepared:
+    """Applies `f` to the features of the training, validation and test rows."""
+    train = dataclasses.replace(data.train, x=f(data.train.x))
+    validation, test = (
+        None if rows is None else dataclasses.replace(rows, x=f(rows.x))
+        for rows in (data.validation, data.test)
+    )
+    return dataclasses.replace(data, train=train, validation=validation, test=test)
+
+
+def preprocess_best(data: Prepared, rng: np.random.Generator) -> Prepared:
+    """Takes the preprocessing that serves a nearest neighbour best on training rows.
+
+    The choice is of plain pixels, or of smoothed pixels or edges, deskewed or not.
+    """
+    rows = _sample(data, _PROBE_ROWS, rng)
+    sample = jax.tree.map(lambda a: np.asarray(a)[rows], data.train)
+    probe = dataclasses.replace(data, train=sample, validation=None, test=None)
+    shape = data.schema.image_shape
+    assert shape is not None
+    choices: list[dict[str, Any]] = [
+        {"size": fit_size(shape, side), "align": align, "blur": blur, "edges": edges}
+        for edges, side, blur in ((False, 16, 0.4), (True, 10, 0.6))
+        for align in ("none", "deskew")
+    ]
+    choices.append({"size": fit_size(shape, 32)})  # Classes may differ in fine detail.
+
+    def error(choice: dict[str, Any]) -> float:
+        x = np.asarray(preprocess(probe, **choice).train.x)
+        return _neighbour_error(x, sample.y, sample.weight)
+
+    return preprocess(data, **min(choices, key=error))
+
+
+def fit_size(shape: tuple[int, ...], longest: int) -> tuple[int, int]:
+    """The height and width of an image shrunk, if need be, to a `longest` side."""
+    factor = min(1, longest / max(shape[:2]))
+    return max(1, round(factor * shape[0])), max(1, round(factor * shape[1]))
+
+
+def principal_basis(data: Prepared, size: int, rng: np.random.Generator) -> Array:
+    """Orthonormal rows that span most of the training rows, their mean included."""
+    from sklearn.utils.extmath import randomized_svd
+
+    x = np.asarray(data.train.x)[_sample(data, _BASIS_ROWS, rng)]
+    seed = int(rng.integers(2**31))
+    basis = randomized_svd(x, min(size, *x.shape), n_iter=3, random_state=seed)[2]
+    # Certificates count on tangents that are orthonormal to the last digit.
+    return jnp.asarray(np.linalg.qr(basis.T.astype(float))[0].T, x.dtype)
+
+
+def _sample(data: Prepared, size: int, rng: np.random.Generator) -> np.ndarray:
+    return shuffled(np.asarray(data.train.weight) > 0, rng)[:size]
+
+
+def _blank(data: Prepared, shape: tuple[int, ...]) -> Array:
+    """The scaled row of an image that is all background."""
+    rows = np.flatnonzero(np.asarray(data.train.weight))
+    x = np.asarray(data.train.x)[rows[:: -(-len(rows) // _PROBE_ROWS)]]
+    images = data.scaling.undo(x).reshape(len(x), *shape[:2], -1)
+    border = np.ones(shape[:2], bool)
+    border[1:-1, 1:-1] = False
+    background = np.median(images[:, border], axis=(0, 1))
+    row = np.tile(background, border.size)[None]
+    return jnp.asarray(data.scaling.apply(row, x.dtype)[0])
+
+
+def _neighbour_error(x: np.ndarray, y: np.ndarray, weight: np.ndarray) -> float:
+    """Leave-one-out error, in which a close call counts in part, to steady it."""
+    x = x - x.mean(0)
+    squares = np.sum(x * x, axis=1)
+    z = np.maximum(squares[:, None] + squares - 2 * x @ x.T, 0)
+    np.fill_diagonal(z, np.inf)
+    same = y[:, None] == y
+    right, wrong = (np.where(mask, z, np.inf).min(1) for mask in (same, ~same))
+    mu = np.asarray(relative_margin(right, wrong))
+    width = max(float(np.median(np.abs(mu))) / 4, 1e-6)
+    return float(np.average(1 - np.tanh(mu / width), weights=weight)) / 2

@@ -1,0 +1,75 @@
+"""LIBSVM's sparse format: a label, then index:value for each feature that is not 0."""
+
+import io
+import re
+
+import numpy as np
+
+from jaxmargin.data import limits
+from jaxmargin.data.dataset import Dataset, Rows, Schema, whole_if_all
+from jaxmargin.errors import InputError
+
+_ROW = re.compile(r"([-+\d.,e]+\s+)?(qid:\d+\s+)?(\d+:[-+\w.]+\s*)++", re.IGNORECASE)
+
+
+def _lines(text: str) -> list[tuple[int, str]]:
+    bare = (line.partition("#")[0].strip() for line in text.splitlines())
+    return [(number, line) for number, line in enumerate(bare, 1) if line]
+
+
+def is_libsvm(text: str) -> bool:
+    """Whether the first line with more than a label has index:value pairs."""
+    lines = (line for _, line in _lines(text[: 2**22]))
+    first = next((line for line in lines if not re.fullmatch(r"[-+\d.]+", line)), "")
+    return bool(_ROW.match(first)) and ":" in first.split()[-1]
+
+
+def read_libsvm(text: str, source: str, like: Schema | None) -> Dataset:
+    """Indices count from 1, unless the training file has an index 0."""
+    numbers, lines = zip(*_lines(text), strict=True)
+    labelled = ":" not in lines[0].split()[0]
+    sparse, y = _parse(
+        [line if labelled else f"0 {line}" for line in lines], numbers, source
+    )
+    first, end = int(0 not in sparse.indices), sparse.shape[1]
+    warnings = []
+    if like is not None:
+        if like.levels:
+            raise InputError(
+                f"{source} cannot give the categories that the model takes"
+            )
+        if like.n_columns is None and like.positions:
+            first = like.positions[0]
+        end = first + like.n_features
+        if ((sparse.indices < first) | (sparse.indices >= end)).any():
+            warnings.append(
+                f"indices outside {first} to {end - 1} are new, and left out"
+            )
+    limits.check_cells(len(y), end - first, source)
+    sparse.resize(len(y), end)
+    rows = Rows(
+        x=sparse[:, first:].toarray(),
+        y=whole_if_all(y) if labelled else None,
+        source=source,
+        lines=np.array(numbers),
+    )
+    schema = Schema(n_features=end - first, positions=tuple(range(first, end)))
+    return Dataset(train=rows, schema=schema, warnings=tuple(warnings))
+
+
+def _parse(lines: list[str], numbers: tuple[int, ...], source: str) -> tuple:
+    from sklearn.datasets import load_svmlight_file
+
+    try:
+        return load_svmlight_file(
+            io.BytesIO("\n".join(lines).encode()), zero_based=True
+        )
+    except (ValueError, OverflowError) as error:
+        if len(lines) == 1:
+            raise InputError(
+                f"{source}, line {numbers[0]}: not LIBSVM: {error}"
+            ) from error
+        # scikit-learn does not say which line it was, so halves are tried in turn.
+        for half in (slice(len(lines) // 2), slice(len(lines) // 2, None)):
+            _parse(lines[half], numbers[half], source)
+        raise InputError(f"{source} is not in LIBSVM's format: {error}") from error

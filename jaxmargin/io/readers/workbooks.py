@@ -1,0 +1,124 @@
+"""Excel workbooks, as rows of cells."""
+
+import collections
+import contextlib
+import io
+import re
+import warnings
+import zipfile
+from collections.abc import Iterator
+from typing import Any
+
+from jaxmargin.data import limits
+from jaxmargin.errors import InputError
+from jaxmargin.io.readers.cells import Line
+
+
+def is_workbook(data: bytes) -> bool:
+    """Whether content is a zip archive with a workbook in it."""
+    return data.startswith(b"PK\3\4") and b"xl/workbook" in data[-(2**20) :]
+
+
+def read_sheet(
+    data: bytes, source: str, sheet: str | None
+) -> tuple[list[Line], list[str]]:
+    """The non-blank rows of a sheet, by default the fullest, and notes."""
+    with _opened(data, source, values=True) as book:
+        visible = [s.title for s in book.worksheets if s.sheet_state == "visible"]
+        if sheet is not None and sheet not in book.sheetnames:
+            raise InputError(
+                f"--sheet: {source} has no sheet '{sheet}'; it has "
+                f"{', '.join(book.sheetnames)}"
+            )
+        names = visible if sheet is None else [sheet]
+        name, rows = max(
+            ((name, dict(_rows(book[name], source))) for name in names),
+            key=lambda found: sum(len(r) - r.count(None) for r in found[1].values()),
+            default=("", {}),
+        )
+    if not rows:
+        raise InputError(f"{source} has no values")
+    width = max(map(len, rows.values()))
+    limits.check_cells(len(rows), width, source)
+    if any(len(row) < width or None in row for row in rows.values()):
+        for (line, j), text in _bare_formulas(data, source, name).items():
+            row = [*rows.get(line, ()), *[None] * (j + 1)]
+            width = max(width, j + 1)
+            rows[line] = (*row[:j], text, *row[j + 1 : width])
+    left = min(
+        next(j for j, v in enumerate(row) if v is not None) for row in rows.values()
+    )
+    lines = [
+        (line, [*map(_text, row[left:]), *[""] * (width - len(row))])
+        for line, row in sorted(rows.items())
+    ]
+    notes = [f"read the sheet '{name}'; --sheet picks another"]
+    notes *= sheet is None and len(visible) > 1
+    return [line for line in lines if any(map(str.strip, line[1]))], notes
+
+
+@contextlib.contextmanager
+def _opened(data: bytes, source: str, *, values: bool) -> Iterator[Any]:
+    import openpyxl
+
+    try:
+        with zipfile.ZipFile(io.BytesIO(data)) as archive:
+            limits.check_bytes(sum(e.file_size for e in archive.infolist()), source)
+        with warnings.catch_warnings():  # They are of styles, which are not read.
+            warnings.filterwarnings("ignore", module="openpyxl")
+            book = openpyxl.load_workbook(io.BytesIO(data), True, data_only=values)
+            with contextlib.closing(book):
+                yield book
+    except InputError:
+        raise
+    except Exception as error:  # openpyxl lets through whatever its parsers raise.
+        raise InputError(f"{source} is damaged, or is no workbook: {error}") from error
+
+
+def _rows(sheet: Any, source: str) -> Iterator[tuple[int, tuple[Any, ...]]]:
+    sheet.reset_dimensions()  # Some programs state them wrongly.
+    for line, row in enumerate(sheet.iter_rows(values_only=True), 1):
+        limits.check_cells(line, len(row) or 1, source)
+        if row.count(None) < len(row):
+            end = max(j for j, value in enumerate(row) if value is not None)
+            yield line, tuple(row[: end + 1])
+
+
+def _bare_formulas(data: bytes, source: str, name: str) -> dict[tuple[int, int], str]:
+    """The cells with a formula but no result, which would pass for missing values.
+
+    Some programs write any text that starts with = in that way. One that refers to
+    cells, and never comes again in its column, is taken for a true formula.
+    """
+    with _opened(data, source, values=True) as book:
+        book[name].reset_dimensions()
+        # A formula that gave an empty text is of type "str".
+        empty = {
+            (cell.row, cell.column - 1)
+            for row in book[name].iter_rows()
+            for cell in row
+            if cell.value is None and cell.data_type == "n" and hasattr(cell, "row")
+        }
+    if not empty:
+        return {}
+    with _opened(data, source, values=False) as book:
+        found = {
+            (line, j): str(value)
+            for line, row in _rows(book[name], source)
+            for j, value in enumerate(row)
+            if value is not None and (line, j) in empty
+        }
+    counts = collections.Counter((j, text) for (_, j), text in found.items())
+    for (line, j), text in found.items():
+        if counts[j, text] == 1 and re.search(r"[A-Z]\$?\d", text):
+            raise InputError(
+                f"{source}, line {line}: a formula has no stored result; open the file "
+                "in a spreadsheet, and save it again"
+            )
+    return found
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, float):
+        return repr(value).removesuffix(".0")
+    return "" if value is None else str(value).removesuffix(" 00:00:00")

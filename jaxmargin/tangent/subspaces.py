@@ -1,0 +1,99 @@
+"""Labelled centroids with orthonormal tangents, as the arrays that distances read."""
+
+import chex
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from jaxmargin._arrays import as_float, matmul
+
+UNUSED = -1
+
+
+class Subspaces:
+    """The arrays of a `TangentModel`, and the views and sizes that follow from them."""
+
+    vectors: Array
+    labels: Array
+
+    @property
+    def centroids(self) -> Array:
+        """(models, features)."""
+        return self.vectors[..., 0, :]
+
+    @property
+    def tangents(self) -> Array:
+        """(models, k, features)."""
+        return self.vectors[..., 1:, :]
+
+    @property
+    def n_features(self) -> int:
+        """The length of a row that the models can classify."""
+        return self.vectors.shape[-1]
+
+    @property
+    def n_vectors(self) -> Array:
+        """How many centroids and tangents are in use."""
+        per_model = 1 + jnp.any(self.tangents != 0, axis=-1).sum(-1)
+        return jnp.sum(per_model * (self.labels != UNUSED), axis=-1)
+
+    @property
+    def n_classes(self) -> int:
+        """One more than the highest class number."""
+        return int(np.max(self.labels)) + 1
+
+    @property
+    def dtype(self) -> np.dtype:
+        """The type that the models compute in."""
+        return self.vectors.dtype
+
+
+def orthonormalize(tangents: ArrayLike) -> Array:
+    """Gram-Schmidt on the rows of a (k, features) matrix.
+
+    A row that is zero, or that depends on the rows before it, comes back as zero.
+    QR would give it an arbitrary direction.
+    """
+    rows = as_float(tangents)
+    chex.assert_rank(rows, 2)
+    if len(rows) == 0:
+        return rows
+    tolerance = (100 * jnp.finfo(rows.dtype).eps) ** 2
+
+    def add(j: Array, basis: Array) -> Array:
+        rest = rows[j]
+        for _ in range(2):  # The second pass removes the rounding error of the first.
+            rest -= matmul(matmul(basis, rest), basis)
+        squared = jnp.sum(rest * rest)
+        spent = squared <= tolerance * jnp.sum(rows[j] ** 2)
+        unit = rest * lax.rsqrt(jnp.where(spent, 1, squared))
+        return basis.at[j].set(jnp.where(spent, 0, unit))
+
+    return lax.fori_loop(0, len(rows), add, jnp.zeros_like(rows))
+
+
+def is_centroid(vectors: Array) -> Array:
+    """A (1 + k, 1) mask that picks the centroids out of stacked vectors."""
+    return (jnp.arange(vectors.shape[-2]) == 0)[:, None]
+
+
+def retract(vectors: Array) -> Array:
+    """`orthonormalize` for stacked vectors whose tangents have moved by one step.
+
+    With L Lᵀ = T Tᵀ, the rows of L⁻¹ T are those of Gram-Schmidt, at the cost of two
+    small products. Centroids and zero tangents get a row of the identity in L, and
+    so pass through. Dependent tangents give NaN.
+    """
+    size = vectors.shape[-2]
+    if size == 1:
+        return vectors
+    eye = jnp.eye(size, dtype=vectors.dtype)
+    gram = matmul(vectors, vectors.mT)
+    untouched = is_centroid(vectors) | is_centroid(vectors).T | (gram == 0)
+    lower = lax.linalg.cholesky(jnp.where(untouched, eye, gram), symmetrize_input=False)
+    # Solving for the small inverse and multiplying is faster than solving for T.
+    inverse = lax.linalg.triangular_solve(
+        lower, jnp.broadcast_to(eye, lower.shape), left_side=True, lower=True
+    )
+    return matmul(inverse, vectors)

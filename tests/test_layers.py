@@ -1,0 +1,82 @@
+"""A room imports only lower rooms, and no module leads back to itself."""
+
+import ast
+import configparser
+import graphlib
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).parent.parent
+METHODS = "margins", "reweighting", "gha", "qp", "tangent", "trees", "visual_search"
+# Every other file at the top of the package is ground, at level 0.
+LEVELS = {
+    "methods": 1,
+    "data": 1,
+    "predictors": 2,
+    "fitting": 3,
+    "learners": 4,
+    "io": 4,
+}
+LEVELS |= {"sweep": 5, "estimators": 5, "plots": 6, "": 6.5, "experiments": 7}
+FILES = {
+    ".".join((*prefix, *path.relative_to(ROOT).with_suffix("").parts)).removesuffix(
+        ".__init__"
+    ): path
+    for folder, prefix in (("jaxmargin", ()), ("experiments", ("jaxmargin",)))
+    for path in sorted((ROOT / folder).rglob("*.py"))
+}
+
+
+def imported(module):
+    """(module, name) for each import, also inside functions; a module has no name."""
+    for node in ast.walk(ast.parse(FILES[module].read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from ((alias.name, None) for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert not node.level, module
+            for alias in node.names:
+                inner = f"{node.module}.{alias.name}"
+                yield (inner, None) if inner in FILES else (node.module, alias.name)
+
+
+IMPORTS = {module: {source for source, _ in imported(module)} for module in FILES}
+
+
+def room(module):
+    name = [*module.split("."), ""][1]
+    if name in METHODS:
+        return "methods"
+    return name if name in LEVELS or (ROOT / "jaxmargin" / name).is_dir() else "ground"
+
+
+def level(module):
+    return 0 if room(module) == "ground" else LEVELS[room(module)]
+
+
+def test_a_room_imports_only_itself_and_lower_rooms():
+    wrong = [
+        (module, other)
+        for module, others in IMPORTS.items()
+        for other in others & FILES.keys()
+        if room(other) != room(module) and level(other) >= level(module)
+    ]
+    assert len(FILES) > 100 and not wrong
+
+
+def test_there_is_no_circle_of_imports():
+    graphlib.TopologicalSorter(IMPORTS).prepare()  # It raises, naming the circle.
+    assert "jaxmargin.tangent.distance" in IMPORTS["jaxmargin.tangent.models"]
+
+
+def test_the_mathematics_needs_only_jax_and_its_kin():
+    allowed = {"jax", "optax", "numpy", "chex", "jaxmargin", *sys.stdlib_module_names}
+    for module, others in IMPORTS.items():
+        if room(module) in ("ground", "methods"):
+            assert {other.split(".")[0] for other in others} <= allowed, module
+
+
+def test_the_wheel_has_every_folder():
+    setup = configparser.ConfigParser()
+    setup.read(ROOT / "setup.cfg")
+    folders = {module for module, path in FILES.items() if path.stem == "__init__"}
+    assert set(setup["options"]["packages"].split()) == folders
