@@ -44,6 +44,11 @@ def is_key(leaf: Any) -> bool:
     return dtype is not None and jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key)
 
 
+def is_traced(*trees: Any) -> bool:
+    """Whether a transformation such as `jit` is tracing any of these values."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+
+
 def matmul(a: Array, b: Array) -> Array:
     """`a @ b` at full precision; a GPU would otherwise round to TF32."""
     return jnp.matmul(a, b, precision=lax.Precision.HIGHEST)

@@ -81,6 +81,11 @@ class Components:
     eigenvalues: Array
     total_variance: Array
 
+    @property
+    def n_features(self) -> int:
+        """The length of a row."""
+        return len(self.mean)
+
     def project(self, x: ArrayLike) -> Array:
         """The coordinates of rows on the axes, (..., k)."""
         return matmul(as_float(x) - self.mean, self.vectors.T)
@@ -88,6 +93,14 @@ class Components:
     def reconstruct(self, y: ArrayLike) -> Array:
         """The rows that have these coordinates, (..., features)."""
         return self.mean + matmul(as_float(y), self.vectors)
+
+    # A `Projector` uses these, on rows that its scaling has centred.
+
+    def _project_on_host(self, x: np.ndarray) -> np.ndarray:
+        return x @ np.asarray(self.vectors).T
+
+    def _reconstruct_on_host(self, y: np.ndarray) -> np.ndarray:
+        return y @ np.asarray(self.vectors)
 
     def validate(self) -> None:
         """Raises unless the arrays fit together and are finite."""

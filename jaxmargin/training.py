@@ -18,13 +18,15 @@ from typing import Any, TypeVar
 import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxmargin._arrays import as_float, divide
 from jaxmargin._containers import container
+from jaxmargin.errors import InputError
 
-State = TypeVar("State")
+AnyState = TypeVar("AnyState")
 Info = TypeVar("Info")
 
 
@@ -60,6 +62,23 @@ class Batch:
         return contextlib.nullcontext()
 
 
+@container
+class State:
+    """A ready-made state for a learner of your own.
+
+    Any dataclass pytree with a `key` will do as a state; this one saves writing it.
+
+    Attributes:
+      model: What is being trained.
+      key: A random key. `run` splits it for each epoch's shuffle.
+      opt_state: An optax optimiser's state, or anything else that training carries.
+    """
+
+    model: Any
+    key: Array
+    opt_state: Any = None
+
+
 def make_batch(
     x: ArrayLike, y: ArrayLike | None = None, weight: ArrayLike | None = None
 ) -> Batch:
@@ -76,6 +95,24 @@ def make_batch(
     weight = jnp.ones(n, x.dtype) if weight is None else jnp.asarray(weight, x.dtype)
     chex.assert_shape([y, weight], (n,))
     return Batch(x=x, y=y, weight=weight, index=jnp.arange(n, dtype=jnp.int32))
+
+
+def class_sizes(data: Batch) -> np.ndarray:
+    """How many rows of each class have weight. It raises unless two classes do."""
+    y, weight = np.asarray(data.y), np.asarray(data.weight)
+    if y.dtype.kind not in "iub" or (y < 0).any():
+        raise InputError(
+            "labels must be class numbers from 0; "
+            "np.unique(y, return_inverse=True) makes them"
+        )
+    if not (np.isfinite(weight) & (weight >= 0)).all():
+        raise InputError("weights must be finite and not negative")
+    sizes = np.bincount(y[weight > 0], minlength=int(y.max(initial=0)) + 1)
+    if np.count_nonzero(sizes) < 2:
+        raise InputError(
+            "a classifier needs rows of two classes or more, but has only one class"
+        )
+    return sizes
 
 
 def steps_per_epoch(n_rows: int, batch_size: int | None) -> int:
@@ -104,13 +141,13 @@ def take(data: Batch, rows: Array) -> Batch:
 
 @functools.partial(jax.jit, static_argnames=("step", "config", "epochs"))
 def run(
-    step: Callable[[State, Batch, Any, Any], tuple[State, Info]],
-    state: State,
+    step: Callable[[AnyState, Batch, Any, Any], tuple[AnyState, Info]],
+    state: AnyState,
     data: Batch,
     config: Any,
     hyper: Any,
     epochs: int,
-) -> tuple[State, Info]:
+) -> tuple[AnyState, Info]:
     """Calls `step` on shuffled batches, so that each epoch visits every row once.
 
     The shuffles come from `state.key`, so two runs of 5 epochs equal one of 10. On
@@ -122,12 +159,12 @@ def run(
     """
     n_batches = steps_per_epoch(data.n_rows, config.batch_size)
 
-    def visit(state: State, rows: Array) -> tuple[State, Info]:
+    def visit(state: AnyState, rows: Array) -> tuple[AnyState, Info]:
         batch = take(data, rows)
         state, info = step(state, batch, config, hyper)
         return state, jax.tree.map(lambda mean: mean * batch.weight.sum(), info)
 
-    def epoch(state: Any, _: None) -> tuple[State, Info]:
+    def epoch(state: Any, _: None) -> tuple[AnyState, Info]:
         if n_batches == 1:
             return step(state, data, config, hyper)
         key, shuffle_key = jax.random.split(state.key)

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from jaxmargin._containers import stored
-from jaxmargin.data.dataset import Schema, blocks, copy_rows
+from jaxmargin.data.dataset import Rows, Schema, blocks, copy_rows
 from jaxmargin.errors import InputError, check_choice
 
 SCALINGS = ("auto", "per_feature", "shared", "none")
@@ -35,7 +35,15 @@ class Scaling:
             raise InputError("a scaling's offsets and gains must be finite")
 
     def apply(self, x: np.ndarray, dtype: DTypeLike = np.float32) -> np.ndarray:
-        """Scales rows, with only a block of them in float64 at a time."""
+        """Scales rows, with only a block of them in float64 at a time.
+
+        Args:
+          x: (rows, features), in the user's units.
+          dtype: The type of the result.
+
+        Returns:
+          The scaled rows, (rows, features).
+        """
         out = np.empty(x.shape, dtype)
         with np.errstate(over="ignore", invalid="ignore"):
             for block in blocks(x):
@@ -45,8 +53,24 @@ class Scaling:
         return out
 
     def undo(self, scaled: np.ndarray) -> np.ndarray:
-        """Maps scaled rows, such as centroids, back to the user's units."""
+        """Maps scaled rows, such as centroids, back.
+
+        Args:
+          scaled: (..., features).
+
+        Returns:
+          The same points in the user's units.
+        """
         return self.offset + scaled / np.where(self.gain > 0, self.gain, np.inf)
+
+
+def check_width(rows: Rows, scaling: Scaling) -> None:
+    """Raises unless new rows have as many features as the training rows had."""
+    if rows.x.shape[1] != len(scaling.gain):
+        raise InputError(
+            f"{rows.source} has {rows.x.shape[1]} features, but the model takes "
+            f"{len(scaling.gain)}"
+        )
 
 
 def choose_scaling(

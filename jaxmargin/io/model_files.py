@@ -1,6 +1,5 @@
 """Model files: an .npz of plain arrays, and a JSON header that names their fields."""
 
-import dataclasses
 import json
 import os
 from pathlib import Path
@@ -10,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxmargin._containers import STORED
+from jaxmargin._containers import STORED, own_fields, stored_name
 from jaxmargin.errors import InputError
 from jaxmargin.io.files import write_atomically
 from jaxmargin.io.readers.arrays import read_versioned
@@ -18,16 +17,24 @@ from jaxmargin.io.readers.arrays import read_versioned
 FORMAT_VERSION = 1
 
 
+class _UnknownTypeError(Exception):
+    """A file names a class that nothing has marked as `stored`."""
+
+
 def save(path: str | os.PathLike[str], model: Any) -> None:
-    """Writes a model to exactly `path`. A file already there is replaced atomically.
+    """Writes a model file. A file that is already there is replaced atomically.
+
+    Args:
+      path: The file; no suffix is added.
+      model: A `Classifier`, a `Projector`, or any instance of a `stored` class.
 
     Raises:
-      InputError: The model is of another type, or is not finite.
+      InputError: The model holds something that a file cannot, or is not valid.
     """
-    if _type_name(model) is None:
+    if stored_name(model) is None:
         raise InputError(
-            f"save(path, model) takes a Classifier or one of the library's models, not "
-            f"a {type(model).__name__}"
+            f"save(path, model) takes a Classifier, a Projector or a @stored model, "
+            f"not a {type(model).__name__}"
         )
     arrays: dict[str, Any] = {}
     header = {
@@ -40,10 +47,17 @@ def save(path: str | os.PathLike[str], model: Any) -> None:
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """Reads back what `save` wrote: a `Classifier`, if it came from a script.
+    """Reads back what `save` wrote. It never imports or runs code from the file.
+
+    Args:
+      path: The model file.
+
+    Returns:
+      The model. A script's `model.npz` holds a `Classifier` or a `Projector`.
 
     Raises:
-      InputError: The file is damaged, is no model file, or is from a newer release.
+      InputError: The file is damaged, is no model file, is from a newer release, or
+        holds a type whose module has not been imported.
     """
     path = Path(path).expanduser()
     if not path.is_file():
@@ -51,35 +65,57 @@ def load(path: str | os.PathLike[str]) -> Any:
     header, arrays = read_versioned(path, "a model file", "jaxmargin", FORMAT_VERSION)
     try:
         model = _decode(header["model"], arrays)
-        if _type_name(model) is None:
+        if stored_name(model) is None:
             raise TypeError("it holds no model")
+    except _UnknownTypeError as error:
+        raise InputError(
+            f"{path} holds a '{error}', a type that is not known here; import the "
+            "module that defines it (a script does so for --learner=MODULE:OBJECT), or "
+            "upgrade jaxmargin"
+        ) from None
     except KeyError as error:
-        raise InputError(f"{path} is damaged: {error} is missing or unknown") from error
+        raise InputError(f"{path} is damaged: {error} is missing") from error
     except (AttributeError, IndexError, TypeError, ValueError, RecursionError) as error:
         raise InputError(f"{path} is damaged: {error}") from error
     return model
 
 
-def _type_name(value: Any) -> str | None:
-    return next((name for name, cls in STORED.items() if cls is type(value)), None)
+def check_storable(model: Any) -> None:
+    """Raises the `InputError` that `save` would for a model of this make."""
+    _encode(model, "model", {})
 
 
 def _encode(value: Any, key: str, arrays: dict[str, Any]) -> Any:
-    if name := _type_name(value):
+    if name := stored_name(value):
         _validate(value)
         fields = {
             field.name: _encode(
                 getattr(value, field.name), f"{key}.{field.name}", arrays
             )
-            for field in dataclasses.fields(value)
+            for field in own_fields(value)
         }
         return {"type": name, "fields": fields}
     if isinstance(value, np.ndarray | jax.Array):
-        arrays[key] = np.array(value.tolist()) if value.dtype == object else value
+        array = np.array(value.tolist()) if value.dtype == object else value
+        if getattr(array.dtype, "kind", "V") not in "biufcSUmM":
+            raise InputError(
+                f"a model file cannot hold {key}, an array of {array.dtype}"
+            )
+        while key in arrays:  # The keys of a dict may have dots in them.
+            key += "_"
+        arrays[key] = array
         return {"array": key}
-    if isinstance(value, tuple | list):
+    if type(value) in (tuple, list):
         return [_encode(item, f"{key}.{i}", arrays) for i, item in enumerate(value)]
-    return value.item() if isinstance(value, np.generic) else value
+    if isinstance(value, dict) and all(isinstance(name, str) for name in value):
+        return {"dict": {n: _encode(v, f"{key}.{n}", arrays) for n, v in value.items()}}
+    value = value.item() if isinstance(value, np.generic) else value
+    if not (value is None or isinstance(value, int | float | str)):
+        raise InputError(
+            f"a model file cannot hold {key}, a {type(value).__name__}; it takes "
+            'arrays, plain values, and classes marked @jaxmargin.stored("a name")'
+        )
+    return value
 
 
 def _decode(node: Any, arrays: dict[str, np.ndarray]) -> Any:
@@ -89,15 +125,18 @@ def _decode(node: Any, arrays: dict[str, np.ndarray]) -> Any:
         return node
     if "array" in node:
         return arrays[node["array"]]
-    fields = {name: _decode(field, arrays) for name, field in node["fields"].items()}
-    value = STORED[node["type"]](**fields)
+    if "dict" in node:
+        return {name: _decode(item, arrays) for name, item in node["dict"].items()}
+    if node["type"] not in STORED:
+        raise _UnknownTypeError(node["type"])
+    value = STORED[node["type"]](**_decode({"dict": node["fields"]}, arrays))
     _validate(value)
     return jax.tree.map(_to_device, value)
 
 
 def _to_device(leaf: Any) -> Any:
     """Moves a core model's array to JAX, unless that would cut float64 to float32."""
-    if not isinstance(leaf, np.ndarray):
+    if not isinstance(leaf, np.ndarray) or leaf.dtype.kind not in "biufc":
         return leaf
     keeps_type = jax.dtypes.canonicalize_dtype(leaf.dtype) == leaf.dtype
     return jnp.asarray(leaf) if keeps_type else leaf

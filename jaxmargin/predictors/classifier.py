@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable
 from typing import Any, Protocol
 
+import jax
 import numpy as np
 from jax import Array
 
@@ -14,34 +15,27 @@ from jaxmargin._buckets import bucket
 from jaxmargin._containers import stored
 from jaxmargin.data.dataset import Rows, Schema, blocks, check_values
 from jaxmargin.data.frames import rows_like
-from jaxmargin.data.scaling import Scaling
+from jaxmargin.data.scaling import Scaling, check_width
 from jaxmargin.errors import InputError, check_number
-from jaxmargin.tangent.distance import reconstruct
 from jaxmargin.tangent.images import Preprocessing
-from jaxmargin.tangent.models import TangentModel
 
 
 class Model(Protocol):
     """A core model, which works on scaled rows and class numbers.
 
-    It may also have `probabilities(x)`, and `certified_radius(x, gain)`: the radius in
-    the units that x had before it was multiplied by `gain`. Either may give NaN.
+    `Classifier` lists the further methods that it may have.
     """
 
-    @property
-    def n_features(self) -> int:
-        """The length of a row."""
-
-    @property
-    def n_classes(self) -> int:
-        """One more than the highest class number."""
-
-    @property
-    def dtype(self) -> np.dtype:
-        """The type that the model computes in."""
-
     def predict(self, x: Any) -> Array:
-        """The class number of each row; -1 for a row that is not finite."""
+        """The class number of each row, or -1 for a row that is too far out."""
+
+
+def dtype_of(model: Any) -> np.dtype:
+    """The model's own `dtype`; or else float64 if any of its arrays is, or float32."""
+    if hasattr(model, "dtype"):
+        return model.dtype
+    wide = any(getattr(a, "dtype", None) == np.float64 for a in jax.tree.leaves(model))
+    return np.dtype(np.float64 if wide else np.float32)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -68,11 +62,20 @@ class Explanation:
 @stored("Classifier")
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Classifier:
-    """What a script saves as `model.npz`.
+    """A model with its labels and scaling. A script saves one as `model.npz`.
 
-    Its methods take an array, a stack of images or a data frame, and raise `InputError`
-    if the features do not match or a value is not finite. They handle rows in blocks,
-    so working memory does not grow with their number.
+    Its methods take an array, a stack of images or a data frame, in the user's units.
+    They raise `InputError` if the features do not match or a value is not finite. They
+    handle rows in blocks, so working memory does not grow with their number.
+
+    The model needs only `predict(x)`, which gives class numbers for scaled rows. The
+    other abilities are found by the names of the model's methods:
+
+    | The model's method | It returns | It serves |
+    |---|---|---|
+    | `probabilities(x)` | (rows, classes) | `predict_proba`, `rejected` |
+    | `certified_radius(x, gain)` | (rows,), in units before `gain` | the same name |
+    | `nearest_points(x)` | As `TangentModel`'s does | `explain` |
 
     Attributes:
       model: The core model, which works on scaled rows and class numbers.
@@ -92,49 +95,102 @@ class Classifier:
 
     def __post_init__(self) -> None:
         check_number("min_confidence", self.min_confidence)
-        taken = self.model.n_features
+        if not hasattr(self.model, "predict"):
+            kind = type(self.model).__name__
+            raise InputError(f"a classifier's model needs predict; a {kind} has none")
+        taken = getattr(self.model, "n_features", None)
         if self.preprocessing is not None:
-            if math.prod(self.preprocessing.output_shape) != taken:
+            if taken not in (None, math.prod(self.preprocessing.output_shape)):
                 raise InputError("the model does not take the preprocessed images")
             taken = math.prod(self.preprocessing.shape)
         widths = taken, len(self.scaling.gain), self.schema.n_features
-        if len(set(widths)) != 1:
+        if len(set(widths) - {None}) != 1:
             raise InputError(f"model, scaling and schema have {widths} features")
-        if self.classes.ndim != 1 or self.model.n_classes > len(self.classes):
+        n_classes = getattr(self.model, "n_classes", 0)
+        if self.classes.ndim != 1 or n_classes > len(self.classes):
             raise InputError("the model has classes that have no label")
 
     def predict(self, x: Any) -> np.ndarray:
-        """The label of each row."""
+        """Classifies rows.
+
+        Args:
+          x: (rows, features), a stack of images, or a data frame.
+
+        Returns:
+          One of `classes` for each row, (rows,).
+        """
         return self.classes[map_rows(self, *rows_like(x, self.schema))[0]]
 
     def predict_proba(self, x: Any) -> np.ndarray:
-        """The probability of each of `classes`, (rows, classes)."""
+        """How probable each class is. It raises if the model has no probabilities.
+
+        Args:
+          x: As for `predict`.
+
+        Returns:
+          (rows, classes), with the columns in the order of `classes`.
+        """
         found = map_rows(self, *rows_like(x, self.schema), self._probabilities)[1]
         if np.isnan(found).any():
             raise InputError(f"this {type(self.model).__name__} gives no probabilities")
         return np.pad(found, ((0, 0), (0, len(self.classes) - found.shape[1])))
 
     def certified_radius(self, x: Any) -> np.ndarray:
-        """How far each row can move, in its own units, and keep its label.
+        """How far each row can move and keep its label.
 
-        The distance is Euclidean. It is NaN if the model cannot give one, or if its
-        preprocessing is not linear.
+        Args:
+          x: As for `predict`.
+
+        Returns:
+          Euclidean distances in the units of `x`, (rows,). They are NaN if the model
+          has no certificate, or if its preprocessing is not linear.
         """
         radius = functools.partial(certify_inputs, self)
         return map_rows(self, *rows_like(x, self.schema), radius)[1]
 
     def rejected(self, x: Any) -> np.ndarray:
-        """Whether each row's largest probability is below `min_confidence`."""
+        """Marks the rows that the model is too unsure of.
+
+        Args:
+          x: As for `predict`.
+
+        Returns:
+          Whether each row's largest probability is below `min_confidence`, (rows,).
+        """
         return self.predict_proba(x).max(1).astype(float) < self.min_confidence
 
     def explain(self, x: Any) -> Explanation:
-        """Each row beside what its nearest tangent model and its rival make of it."""
+        """Shows why rows got their labels. It raises if the model cannot say.
+
+        Args:
+          x: As for `predict`.
+
+        Returns:
+          Each row beside what its nearest tangent model and its rival make of it.
+        """
         return explain_rows(self, *rows_like(x, self.schema))
 
     def _probabilities(self, x: Any) -> Any:
         if not hasattr(self.model, "probabilities"):
             return np.full((len(x), 1), np.nan)
         return self.model.probabilities(x)
+
+
+def class_numbers(classifier: Classifier, x: Any) -> np.ndarray:
+    """The model's prediction for rows that are scaled and preprocessed, checked."""
+    with precision_of(dtype_of(classifier.model)):
+        found = np.asarray(classifier.model.predict(x))
+    n_classes = len(classifier.classes)
+    if found.shape != (len(x),) or found.dtype.kind not in "iub":
+        fault = f"{found.dtype} of shape {found.shape} for {len(x)} rows"
+    elif found.max() >= n_classes:
+        fault = f"{found.max()}, and there are {n_classes} classes"
+    else:
+        return found.astype(int)
+    raise InputError(
+        f"{type(classifier.model).__name__}.predict must give a class number from 0 "
+        f"for each row, but it gave {fault}"
+    )
 
 
 def certify_inputs(classifier: Classifier, x: Any) -> Any:
@@ -161,10 +217,10 @@ def assess_rows(classifier: Classifier, rows: Rows, schema: Schema) -> list[np.n
 def explain_rows(classifier: Classifier, rows: Rows, schema: Schema) -> Explanation:
     """`Classifier.explain`, with messages that point into the rows' own file."""
     model = classifier.model
-    if not isinstance(model, TangentModel):
+    if not hasattr(model, "nearest_points"):
         raise InputError(
-            f"only tangent models explain a prediction, and this is a "
-            f"{type(model).__name__}"
+            "only tangent models, and others with nearest_points, explain a "
+            f"prediction; this is a {type(model).__name__}"
         )
     return explain_inputs(
         classifier, map_rows(classifier, rows, schema, lambda x: x)[1]
@@ -174,14 +230,13 @@ def explain_rows(classifier: Classifier, rows: Rows, schema: Schema) -> Explanat
 def explain_inputs(classifier: Classifier, x: np.ndarray) -> Explanation:
     """`Classifier.explain`, for rows that are scaled and preprocessed."""
     model = classifier.model
-    with precision_of(model.dtype):
-        pair, nearest = map(np.asarray, reconstruct(model, x))
+    with precision_of(dtype_of(model)):
+        pair, numbers, nearest = map(np.asarray, model.nearest_points(x))
     distance = np.linalg.norm(x[:, None] - nearest, axis=-1)
-    labels = classifier.classes[np.asarray(model.labels)[pair]]
     return Explanation(
         input=restore(classifier, x),
         models=pair,
-        labels=labels,
+        labels=classifier.classes[numbers],
         reconstructions=restore(classifier, nearest),
         distances=distance,
     )
@@ -210,22 +265,20 @@ def map_rows(
     *functions: Callable[[np.ndarray], Any],
 ) -> list[np.ndarray]:
     """The rows' class numbers, then what each function makes of the model's input."""
-    model, scaling = classifier.model, classifier.scaling
-    if rows.x.shape[1] != len(scaling.gain):
-        raise InputError(
-            f"{rows.source} has {rows.x.shape[1]} features, but the model takes "
-            f"{len(scaling.gain)}"
-        )
-    parts = []
-    with precision_of(model.dtype):
+    scaling, dtype, parts = classifier.scaling, dtype_of(classifier.model), []
+    check_width(rows, scaling)
+    with precision_of(dtype):
         for block in blocks(rows.x):
-            x = scaling.apply(rows.x[block], model.dtype)
-            n = len(x)
+            x = scaling.apply(rows.x[block], dtype)
+            n, finite = len(x), np.isfinite(x)
             padding = bucket(n) - n
             x = np.pad(x, ((0, padding), (0, 0))) if padding else x
             if classifier.preprocessing is not None:
                 x = classifier.preprocessing.apply(x)
-            parts.append([np.asarray(f(x))[:n] for f in (model.predict, *functions)])
+            numbers = class_numbers(classifier, x)[:n]
+            if not finite.all():  # A model need not notice.
+                numbers[~finite.all(1)] = -1
+            parts.append([numbers, *(np.asarray(f(x))[:n] for f in functions)])
     results = [np.concatenate(part) for part in zip(*parts, strict=True)]
     if (results[0] < 0).any():
         check_values(rows, schema, allow_missing=scaling.impute)

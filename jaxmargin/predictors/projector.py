@@ -1,4 +1,4 @@
-"""Principal axes together with what it takes to use them on raw data."""
+"""A model of rows without labels, with what it takes to use them on raw data."""
 
 import dataclasses
 from collections.abc import Iterator
@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxmargin._arrays import precision_of
 from jaxmargin._containers import stored
 from jaxmargin.data.dataset import (
     Rows,
@@ -15,65 +16,93 @@ from jaxmargin.data.dataset import (
     copy_rows,
 )
 from jaxmargin.data.frames import rows_like
-from jaxmargin.data.scaling import Scaling
+from jaxmargin.data.scaling import Scaling, check_width
 from jaxmargin.errors import InputError
-from jaxmargin.gha import Components
+from jaxmargin.predictors.classifier import dtype_of
 
 
 @stored("Projector")
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Projector:
-    """What `jaxmargin gha` saves as `model.npz`. It computes on the host, in float64.
+    """A model of rows without labels, with its scaling, as `jaxmargin gha` saves.
+
+    The model needs only `project(x)`, which gives coordinates for scaled rows. With
+    `reconstruct(y)`, it also serves `inverse_transform`.
 
     Attributes:
-      model: The axes of the scaled rows, whose mean is 0.
-      scaling: Its offset is the data's mean. Its gain is 1, unless the features were
-        standardised, so eigenvalues and coordinates are in the user's units.
+      model: For GHA, `gha.Components`, which are applied on the host in float64.
+      scaling: The map from the user's units to the model's. For GHA its offset is the
+        data's mean, and its gain is 1 unless the features were standardised, so
+        eigenvalues and coordinates are in the user's units.
       schema: The features' names and shape.
     """
 
-    model: Components
+    model: Any
     scaling: Scaling
     schema: Schema
 
     def __post_init__(self) -> None:
-        widths = len(self.model.mean), len(self.scaling.gain), self.schema.n_features
-        if len(set(widths)) != 1:
+        if not hasattr(self.model, "project"):
+            kind = type(self.model).__name__
+            raise InputError(f"a model without labels needs project; a {kind} has none")
+        taken = getattr(self.model, "n_features", None)
+        widths = taken, len(self.scaling.gain), self.schema.n_features
+        if len(set(widths) - {None}) != 1:
             raise InputError(f"model, scaling and schema have {widths} features")
 
     @property
     def shares(self) -> np.ndarray:
-        """The share of the total variance that lies along each axis."""
+        """For principal axes, the share of the total variance along each, (k,)."""
         return np.asarray(self.model.eigenvalues) / (self.model.total_variance or 1)
 
     def transform(self, x: Any) -> np.ndarray:
-        """The coordinates of an array, a stack of images or a data frame: (rows, k)."""
+        """Projects rows.
+
+        Args:
+          x: (rows, features), a stack of images or a data frame, in the user's units.
+
+        Returns:
+          Their coordinates, (rows, k).
+        """
         parts = project_blocks(self, *rows_like(x, self.schema))
         return np.concatenate([y for _, y in parts])
 
     def inverse_transform(self, y: Any) -> np.ndarray:
-        """The rows that have these coordinates, in the user's units."""
-        y, vectors = np.asarray(y, float), np.asarray(self.model.vectors)
-        if y.ndim != 2 or y.shape[1] != len(vectors):
+        """Rebuilds rows from their coordinates.
+
+        Args:
+          y: (rows, k).
+
+        Returns:
+          (rows, features), in the user's units.
+        """
+        y, k = np.asarray(y, float), self.transform(self.scaling.offset[None]).shape[1]
+        if y.ndim != 2 or y.shape[1] != k:
             raise InputError(
-                f"coordinates must have the shape (rows, {len(vectors)}); got {y.shape}"
+                f"coordinates must have the shape (rows, {k}); got {y.shape}"
             )
-        return self.scaling.undo(y @ vectors)
+        return self.scaling.undo(_call(self.model, "reconstruct", y))
 
 
 def project_blocks(
     projector: Projector, rows: Rows, schema: Schema
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Yields blocks of scaled rows with their coordinates, in constant memory."""
-    vectors = np.asarray(projector.model.vectors)
-    if rows.x.shape[1] != vectors.shape[1]:
-        raise InputError(
-            f"{rows.source} has {rows.x.shape[1]} features, but the model takes "
-            f"{vectors.shape[1]}"
-        )
+    check_width(rows, projector.scaling)
     for block in blocks(rows.x):
         x = projector.scaling.apply(copy_rows(rows.x, block), float)
         if not np.isfinite(x).all():
             check_values(rows, schema, allow_missing=projector.scaling.impute)
             raise InputError(f"{rows.source} has values that are too large to scale")
-        yield x, x @ vectors.T
+        yield x, _call(projector.model, "project", x)
+
+
+def _call(model: Any, method: str, rows: np.ndarray) -> np.ndarray:
+    """Prefers the method's NumPy form, if it has one, since that compiles nothing."""
+    if on_host := getattr(model, f"_{method}_on_host", None):
+        return on_host(rows)
+    if not hasattr(model, method):
+        raise InputError(f"this needs {method}, and a {type(model).__name__} has none")
+    with precision_of(dtype := dtype_of(model)):
+        found = np.asarray(getattr(model, method)(rows.astype(dtype)))
+    return found.reshape(len(rows), -1)

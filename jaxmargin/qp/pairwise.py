@@ -17,7 +17,7 @@ from jaxmargin._buckets import bucket, pad_rows
 from jaxmargin._containers import container, static, stored
 from jaxmargin._planes import clearance
 from jaxmargin.errors import InputError
-from jaxmargin.qp.solution import check
+from jaxmargin.qp.solution import Solution, Status, check
 from jaxmargin.qp.solvers import max_margin
 from jaxmargin.training import Batch
 
@@ -146,6 +146,32 @@ def _fit_slope(margins: np.ndarray, weight: np.ndarray) -> float:
     return float(np.exp(low) / unit)
 
 
+def solve_pair(x: Any, y: Any, weight: Any, pair: Any, C: ArrayLike) -> Solution:
+    """The plane between the rows of two classes, the second on its positive side."""
+    return max_margin(x, 2 * (y == pair[1]) - 1, weights=weight, C=C)
+
+
+def solve_pairs(
+    data: Batch, pairs: Sequence[tuple[int, int]], n_rows: int, n_classes: int, C: Array
+) -> Planes:
+    """`one_against_one` under `jit`, with room for `n_rows` rows of any pair.
+
+    It cannot warn, so a plane that ran out of steps gets an infinite gap.
+    """
+
+    def solve(pair: Array) -> tuple[Array, ...]:
+        own = jnp.isin(data.y, pair) & (data.weight > 0)
+        rows = jnp.flatnonzero(own, size=n_rows, fill_value=own.argmax())
+        weight = data.weight[rows] * (jnp.arange(n_rows) < own.sum())
+        plane = solve_pair(data.x[rows], data.y[rows], weight, pair, C)
+        gap = jnp.where(plane.status == Status.STEP_LIMIT, jnp.inf, plane.gap)
+        return plane.w, plane.b, plane.margin, gap
+
+    both = jnp.array(pairs, jnp.int32)
+    w, b, margin, gap = jax.lax.map(solve, both)
+    return Planes(w=w, b=b, margin=margin, gap=gap, pairs=both, n_classes=n_classes)
+
+
 def one_against_one(
     data: Batch, C: float = math.inf, class_names: Sequence[object] | None = None
 ) -> Planes:
@@ -169,11 +195,11 @@ def one_against_one(
         rows, real = pad_rows(rows, bucket(len(rows), factor=4))
         weights = weight[rows] * real
         with jax.enable_x64(True):
-            sides = np.where(y[rows] == pair[0], -1.0, 1.0)
-            plane = jax.device_get(max_margin(x[rows], sides, weights=weights, C=C))
+            plane = jax.device_get(solve_pair(x[rows], y[rows], weights, pair, C))
         first, second = (c if class_names is None else class_names[c] for c in pair)
         check(plane, f"classes '{first}' and '{second}'")
         planes.append(plane)
+        sides = np.where(y[rows] == pair[0], -1.0, 1.0)
         slopes.append(_fit_slope(sides * (x[rows] @ plane.w + plane.b), weights))
     names = "w", "b", "margin", "gap"
     arrays: dict[str, Any] = {

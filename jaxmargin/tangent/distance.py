@@ -159,9 +159,8 @@ def predict(model: Subspaces, x: ArrayLike) -> Array:
 
 
 @jax.jit
-def reconstruct(model: Subspaces, x: ArrayLike) -> tuple[Array, Array]:
-    """Each row's winner and rival, (rows, 2), and the point of each that is nearest
-    the row, (rows, 2, features)."""
+def reconstruct(model: Subspaces, x: ArrayLike) -> tuple[Array, Array, Array]:
+    """`TangentModel.nearest_points`."""
     x = as_float(x)
     found = classify(model, x)
     pair = jnp.stack([found.winner, found.rival], axis=1)
@@ -170,4 +169,4 @@ def reconstruct(model: Subspaces, x: ArrayLike) -> tuple[Array, Array]:
         x, pair = row
         return x - jax.vmap(residual, (None, 0))(x, model.vectors[pair])
 
-    return pair, map_blocks(jax.vmap(one_row), (x, pair))
+    return pair, model.labels[pair], map_blocks(jax.vmap(one_row), (x, pair))

@@ -1,5 +1,7 @@
 """A set of tangent models: labelled centroids, each with orthonormal tangents."""
 
+from typing import Any
+
 import chex
 import jax
 import jax.numpy as jnp
@@ -7,8 +9,8 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxmargin._arrays import as_float
-from jaxmargin._containers import container, stored
+from jaxmargin._arrays import as_float, is_traced
+from jaxmargin._containers import container, static, stored
 from jaxmargin.errors import InputError, check_number
 from jaxmargin.tangent import calibration, certificates, distance
 from jaxmargin.tangent.subspaces import Subspaces, orthonormalize
@@ -26,33 +28,85 @@ class TangentModel(Subspaces):
       labels: Each model's class number, (models,); -1 marks an unused model.
       sharpness: Turns distances into probabilities, once it has been calibrated.
       floor: The same; see `tangent.calibration`.
+      n_columns: How many columns `probabilities` has under `jit`, which cannot read
+        the labels. A calibrated model fills it in for itself.
     """
 
     vectors: Array
     labels: Array
     sharpness: Array | None = None
     floor: Array | None = None
+    n_columns: int | None = static(None, derived=True)
+
+    def __post_init__(self) -> None:
+        labels = self.labels
+        # JAX also builds containers around tracers, gradients and placeholders.
+        known = isinstance(labels, np.ndarray | jax.Array) and not is_traced(labels)
+        if self.sharpness is not None and known and labels.dtype.kind == "i":
+            n_classes = int(np.asarray(labels).max(initial=0)) + 1
+            object.__setattr__(self, "n_columns", max(self.n_columns or 0, n_classes))
+
+    def __setstate__(self, fields: dict[str, Any]) -> None:
+        vars(self).update(fields)
+        self.__post_init__()  # The first release's pickles have no n_columns.
 
     def predict(self, x: ArrayLike) -> Array:
         """The class number of each row; -1 for a row that is not finite."""
         return distance.predict(self, x)
 
     def probabilities(self, x: ArrayLike) -> Array:
-        """The probability of each class, (rows, classes); NaN without a `sharpness`."""
-        if self.sharpness is None:
-            return jnp.full((np.shape(x)[0], self.n_classes), jnp.nan)
-        z = calibration.class_distances(self, x, self.n_classes)
-        return calibration.probabilities(
-            z, self.sharpness, 0.0 if self.floor is None else self.floor
-        )
+        """The probability of each class, from the distances to its nearest model.
 
-    def certified_radius(self, x: ArrayLike, gain: ArrayLike = 1.0) -> np.ndarray:
-        """`tangent.certified_radius` on the host, where any float64 gain fits."""
+        It works under `jit`, also with the model as an argument.
+
+        Args:
+          x: (rows, features).
+
+        Returns:
+          (rows, classes). All are NaN if the model has no `sharpness`.
+        """
+        n_classes = self.n_columns if is_traced(self.labels) else self.n_classes
+        if self.sharpness is None:
+            return jnp.full((np.shape(x)[0], n_classes or len(self.labels)), jnp.nan)
+        if n_classes is None:
+            raise InputError(
+                "a model that gets its sharpness under jit also needs n_columns, the "
+                "number of classes"
+            )
+        z = calibration.class_distances(self, x, n_classes)
+        floor = 0.0 if self.floor is None else self.floor
+        return calibration.probabilities(z, self.sharpness, floor)
+
+    def certified_radius(self, x: ArrayLike, gain: ArrayLike = 1.0) -> Any:
+        """How far each row can move and keep its label; see `tangent.certified_radius`.
+
+        It works under `jit`, also with the model as an argument.
+
+        Args:
+          x: (rows, features).
+          gain: What x was multiplied by: a number, or (features,).
+
+        Returns:
+          Euclidean distances in the units before `gain`, (rows,). Outside `jit` they
+          are NumPy's float64, so that any gain fits.
+        """
+        if is_traced(gain):
+            return certificates.certified_radius(self, x, gain)
         largest = np.abs(gain).max()
-        return (
-            np.asarray(certificates.certified_radius(self, x, gain / largest), float)
-            / largest
-        )
+        radius = certificates.certified_radius(self, x, np.asarray(gain) / largest)
+        return (radius if is_traced(radius) else np.asarray(radius, float)) / largest
+
+    def nearest_points(self, x: ArrayLike) -> tuple[Array, Array, Array]:
+        """What explains each row's label: its nearest model, and that model's rival.
+
+        Args:
+          x: (rows, features).
+
+        Returns:
+          The two models' numbers, (rows, 2); their classes, (rows, 2); and the point of
+          each that is nearest the row, (rows, 2, features).
+        """
+        return distance.reconstruct(self, x)
 
     def validate(self) -> None:
         """Raises `InputError` unless the arrays are one set of finite models."""

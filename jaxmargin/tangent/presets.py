@@ -21,7 +21,7 @@ from jaxmargin.errors import (
 from jaxmargin.tangent.objectives import LOSSES
 from jaxmargin.tangent.starts import STARTS, centre_and_radius
 from jaxmargin.tangent.tvq import Config, Hyper
-from jaxmargin.training import Batch, steps_per_epoch
+from jaxmargin.training import Batch, class_sizes, steps_per_epoch
 
 PRESETS = ("default", "paper", "accurate", "robust")
 
@@ -91,7 +91,7 @@ def configure(
     check_choice("preset", preset, PRESETS)
     paper, budget = preset == "paper", _BUDGETS[preset]
     n_rows, d = data.x.shape
-    sizes = _class_sizes(data)
+    sizes = class_sizes(data)
     typical = int(np.median(sizes[sizes > 0]))
     smallest = int(np.where(sizes > 0, sizes, n_rows + 1).argmin())
     rows = int(sizes[smallest])
@@ -169,7 +169,7 @@ def sizes_to_try(
     data: Batch, config: Config, models_per_class: int | None, n_tangents: int | None
 ) -> list[Config]:
     """A few sizes around `config`'s, the smallest first. A size that is given stays."""
-    sizes = _class_sizes(data)
+    sizes = class_sizes(data)
     typical, usual = int(np.median(sizes[sizes > 0])), config.n_tangents
     most_tangents = min(data.x.shape[1] // 2, typical // 8)
     found = set()
@@ -196,24 +196,6 @@ def _theta_for(radius: float, data: Batch) -> float:
     spread = float(jax.jit(centre_and_radius)(data)[1]) or 1
     theta = math.tanh(_PAST_THE_RADIUS * check_number("radius", radius) / spread)
     return max(theta, 1e-3)
-
-
-def _class_sizes(data: Batch) -> np.ndarray:
-    """How many rows of each class have weight."""
-    y, weight = np.asarray(data.y), np.asarray(data.weight)
-    if y.dtype.kind not in "iub" or (y < 0).any():
-        raise InputError(
-            "labels must be class numbers from 0; "
-            "np.unique(y, return_inverse=True) makes them"
-        )
-    if not (np.isfinite(weight) & (weight >= 0)).all():
-        raise InputError("weights must be finite and not negative")
-    sizes = np.bincount(y[weight > 0], minlength=int(y.max(initial=0)) + 1)
-    if np.count_nonzero(sizes) < 2:
-        raise InputError(
-            "TVQ needs rows of two classes or more, but has only one class"
-        )
-    return sizes
 
 
 def _check_tangents(n_tangents: int, d: int, rows: int, scarce: str) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxmargin._arrays import as_float, call_in_precision, divide, map_blocks
+from jaxmargin._arrays import as_float, call_in_precision, divide, is_traced, map_blocks
 from jaxmargin._buckets import bucket
 from jaxmargin._containers import container, stored
 from jaxmargin._planes import clearance
@@ -97,7 +97,7 @@ class Tree:
 
     def _follow(self, x: ArrayLike, gain: ArrayLike | None) -> "_Path":
         tree = self
-        if not isinstance(self.w, jax.core.Tracer):
+        if not is_traced(self.w):
             # Trees of about one size then share a compiled program.
             extra = bucket(len(self.b) + 1, factor=4) - len(self.b)
             tree = jax.tree.map(lambda a: _padded(np.asarray(a), extra), self)
