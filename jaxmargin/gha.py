@@ -22,12 +22,12 @@ import warnings
 import chex
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxmargin._arrays import as_float, divide, matmul, weighted_mean
-from jaxmargin._containers import container, stored
+from jaxmargin._arrays import divide, matmul, weighted_mean
+from jaxmargin._components import Components, ordered
+from jaxmargin._containers import container
 from jaxmargin.errors import (
     DivergedError,
     InputError,
@@ -62,53 +62,6 @@ _SETTLED = 0.1
 _CACHED_CELLS = 2**17
 
 Sums = tuple[Array, Array, Array]
-
-
-@stored("Components")
-@container
-class Components:
-    """Principal axes.
-
-    Attributes:
-      mean: The centre of the data, (features,).
-      vectors: One axis a row, (k, features).
-      eigenvalues: The variance along each axis, (k,). It divides by n, not n - 1.
-      total_variance: The variance summed over all features.
-    """
-
-    mean: Array
-    vectors: Array
-    eigenvalues: Array
-    total_variance: Array
-
-    @property
-    def n_features(self) -> int:
-        """The length of a row."""
-        return len(self.mean)
-
-    def project(self, x: ArrayLike) -> Array:
-        """The coordinates of rows on the axes, (..., k)."""
-        return matmul(as_float(x) - self.mean, self.vectors.T)
-
-    def reconstruct(self, y: ArrayLike) -> Array:
-        """The rows that have these coordinates, (..., features)."""
-        return self.mean + matmul(as_float(y), self.vectors)
-
-    # A `Projector` uses these, on rows that its scaling has centred.
-
-    def _project_on_host(self, x: np.ndarray) -> np.ndarray:
-        return x @ np.asarray(self.vectors).T
-
-    def _reconstruct_on_host(self, y: np.ndarray) -> np.ndarray:
-        return y @ np.asarray(self.vectors)
-
-    def validate(self) -> None:
-        """Raises unless the arrays fit together and are finite."""
-        shapes = np.shape(self.eigenvalues) + np.shape(self.mean)
-        if np.ndim(self.mean) != 1 or len(shapes) != 2 or self.vectors.shape != shapes:
-            raise InputError("the components' shapes do not match")
-        if not all(np.isfinite(np.asarray(a)).all() for a in jax.tree.leaves(self)):
-            raise InputError("the components are not finite")
 
 
 @jax.tree_util.register_static
@@ -176,7 +129,13 @@ class Info:
 
 
 class Status(enum.IntEnum):
-    """How training ended. `check` turns it into a warning or an error."""
+    """How training ended. `check` turns it into a warning or an error.
+
+    Attributes:
+      OK: The residual is at most 0.1.
+      UNSETTLED: It is larger, so the axes need more epochs.
+      DIVERGED: A value is not finite, or the axes were unsettled at a rate above 1.
+    """
 
     OK = 0
     UNSETTLED = 1
@@ -211,9 +170,21 @@ def configure(
     learning_rate: float | None = None,
     rule: str = "adaptive",
 ) -> tuple[Config, Hyper]:
-    """Checks settings, and fits those left as None to data of this shape.
+    """Checks settings, and picks those left as None to suit the data's shape.
 
-    `shape` is (rows, features), where rows is None for a stream with no known end.
+    Args:
+      shape: (rows, features). Rows is None for a stream with no known end.
+      n_components: How many axes to find; by default 8, or as many as there can be.
+      epochs: Passes over the data; by default enough for 3,000 steps, or 1 if endless.
+      batch_size: Rows in a step; by default about √rows, from 32 to 256.
+      learning_rate: The first rate, which has no unit; by default 0.25.
+      rule: "adaptive", with a rate for each axis, or "sanger", with one for all.
+
+    Returns:
+      The static and the traced settings.
+
+    Raises:
+      InputError: A setting is out of range, or too large for this shape.
     """
     n, d = shape
     check_choice("rule", rule, RULES)
@@ -242,7 +213,17 @@ def configure(
 
 @functools.partial(jax.jit, static_argnames="config")
 def init(key: Array, data: Batch, config: Config, hyper: Hyper) -> State:
-    """Random orthonormal weights. `data` may be just the start of a stream."""
+    """Starts training from random orthonormal axes.
+
+    Args:
+      key: A random key, for the axes and the shuffles.
+      data: Rows, (rows, features). The first rows of a stream are enough.
+      config: The static settings.
+      hyper: The traced settings.
+
+    Returns:
+      The state before any step.
+    """
     k, d, dtype = config.n_components, data.x.shape[1], data.x.dtype
     chex.assert_scalar_in(k, 1, d)
     key, weight_key = jax.random.split(key)
@@ -260,7 +241,17 @@ def init(key: Array, data: Batch, config: Config, hyper: Hyper) -> State:
 def step(
     state: State, batch: Batch, config: Config, hyper: Hyper
 ) -> tuple[State, Info]:
-    """Takes one Hebbian step, and updates the running mean and variances."""
+    """Takes one Hebbian step, and updates the running mean and variances.
+
+    Args:
+      state: From `init` or an earlier step.
+      batch: Rows, (rows, features), which need not be centred. `y` is ignored.
+      config: The settings that `init` was given.
+      hyper: The traced settings.
+
+    Returns:
+      The next state, and the `Info` of the batch before the update.
+    """
     old, weight, t = state.model, batch.weight, state.step + 1
     chex.assert_shape(batch.x, (None, len(old.mean)))
     usual = state.weight + (weight.sum() - state.weight) / t
@@ -363,21 +354,20 @@ def finish(state: State, sums: Sums, config: Config, hyper: Hyper) -> Result:
     return Result(model=ordered(model), state=state, residual=residual, status=status)
 
 
-@jax.jit
-def ordered(model: Components) -> Components:
-    """Sorts the axes by falling variance, each with its largest entry positive."""
-    order = jnp.argsort(-model.eigenvalues)
-    vectors = model.vectors[order]
-    flip = vectors.max(1, keepdims=True) < -vectors.min(1, keepdims=True)
-    vectors = jnp.where(flip, -vectors, vectors)
-    return dataclasses.replace(
-        model, vectors=vectors, eigenvalues=model.eigenvalues[order]
-    )
-
-
 @functools.partial(jax.jit, static_argnames="config")
 def fit(key: Array, data: Batch, config: Config, hyper: Hyper) -> Result:
-    """Calls `init`, trains for `config.epochs`, then measures in a last pass."""
+    """Finds principal axes from a fresh start. It works under `jit` and `vmap`.
+
+    Args:
+      key: A random key, for the first axes and the shuffles.
+      data: Rows, (rows, features), which need not be centred. `y` is ignored.
+      config: The static settings.
+      hyper: The traced settings.
+
+    Returns:
+      The axes, sorted by the variances that a last pass measures. Divergence raises
+      nothing here; it shows in `result.status`, which `check` reads.
+    """
     state = init(key, data, config, hyper)
     state, history = run(step, state, data, config, hyper, config.epochs)
     result = finish(state, measure(state, data), config, hyper)
@@ -385,7 +375,14 @@ def fit(key: Array, data: Batch, config: Config, hyper: Hyper) -> Result:
 
 
 def check(result: Result) -> None:
-    """Raises `DivergedError`, or warns if the axes are far from eigenvectors."""
+    """Reports a failed run, and warns of an unsettled one. Call it outside `jit`.
+
+    Args:
+      result: From one call of `fit`.
+
+    Raises:
+      DivergedError: Training diverged.
+    """
     if int(result.status) == Status.DIVERGED:
         raise DivergedError(
             "training diverged; lower the learning rate, and check that the data is "
