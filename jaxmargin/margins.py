@@ -27,9 +27,17 @@ __all__ = [
 
 
 def relative_margin(positive: ArrayLike, negative: ArrayLike) -> Array:
-    """μ = (zₙ - zₚ) / (zₙ + zₚ), from the distances to a right and a wrong model.
+    """Compares a row's distances to a model of the right class and of a wrong one.
 
-    0/0 is 0. An infinite distance stands for a model that does not exist.
+    The margin is μ = (zₙ - zₚ) / (zₙ + zₚ), where 0/0 counts as 0. An infinite distance
+    stands for a model that does not exist.
+
+    Args:
+      positive: zₚ, the squared distance to the right model. It may have any shape.
+      negative: zₙ, the squared distance to the wrong model, in the same units.
+
+    Returns:
+      Margins in [-1, 1], in the shape that the two arguments broadcast to.
 
     >>> float(relative_margin(1.0, 3.0))
     0.5
@@ -60,6 +68,9 @@ def nearest_model_margin(
       labels: Each model's class, (models,). A model labelled -1 is ignored.
       y: The true classes, (...).
 
+    Returns:
+      Margins in [-1, 1], in the shape of `y`.
+
     >>> z, labels = jnp.array([9.0, 1.0, 3.0]), jnp.array([0, 0, 1])
     >>> float(nearest_model_margin(z, labels, 0))
     0.5
@@ -71,9 +82,19 @@ def nearest_model_margin(
 
 
 def linear_margin(w: ArrayLike, b: ArrayLike, x: ArrayLike, y: ArrayLike) -> Array:
-    """μ = tanh(y (w·x + b) / |w|), for y in {-1, +1}.
+    """The margin of rows under a linear classifier, μ = tanh(y (w·x + b) / |w|).
 
-    Dividing by |w| keeps a learner from raising its margins by scaling the plane.
+    Dividing by |w| keeps a learner from raising its margins by scaling the plane. The
+    argument of tanh is a distance in the units of `x`, so the rows' scale matters.
+
+    Args:
+      w: The plane's normal, (features,).
+      b: The plane's offset, a number.
+      x: Rows, (..., features).
+      y: Their labels, each -1 or +1, (...).
+
+    Returns:
+      Margins in [-1, 1], (...).
 
     >>> w, x = jnp.array([3.0, 4.0]), jnp.array([1.0, 1.0])
     >>> round(float(linear_margin(w, -2.0, x, -1)), 4)  # -tanh(1)
@@ -86,7 +107,15 @@ def linear_margin(w: ArrayLike, b: ArrayLike, x: ArrayLike, y: ArrayLike) -> Arr
 
 
 def theta_loss(margins: ArrayLike, theta: ArrayLike, weight: ArrayLike = 1.0) -> Array:
-    """Σ sᵢ max(0, θ - μᵢ): how far the margins fall short of θ.
+    """Adds up how far margins fall short of a target θ: Σ sᵢ max(0, θ - μᵢ).
+
+    Args:
+      margins: μ, (rows,).
+      theta: θ, the margin that every row should reach.
+      weight: The sample weights s: a number, or (rows,).
+
+    Returns:
+      The loss, a scalar. It is a sum, so it is a mean only if the weights sum to 1.
 
     >>> float(theta_loss(jnp.array([-0.25, 0.25, 0.75]), 0.5))
     1.0
@@ -97,7 +126,15 @@ def theta_loss(margins: ArrayLike, theta: ArrayLike, weight: ArrayLike = 1.0) ->
 def cumulative_margins(
     margins: ArrayLike, levels: ArrayLike, weight: ArrayLike = 1.0
 ) -> Array:
-    """The share of the weight whose margin is at most each level.
+    """Evaluates the cumulative distribution of some margins at given levels.
+
+    Args:
+      margins: (rows,).
+      levels: The margins at which to evaluate it, in any shape.
+      weight: Sample weights: a number, or (rows,).
+
+    Returns:
+      For each level, the share of the weight whose margin is at most that level.
 
     >>> margins = jnp.array([-0.5, 0.1, 0.2, 0.9])
     >>> cumulative_margins(margins, jnp.array([0.0, 0.2, 1.0])).tolist()
@@ -113,7 +150,7 @@ def cumulative_margins(
 
 @container
 class RejectionCurve:
-    """Error against rejection, with one point for each example.
+    """How the error falls as more rows are rejected. Each field is (rows,).
 
     Attributes:
       threshold: Rising confidence levels. Examples below a level are rejected.
@@ -129,7 +166,17 @@ class RejectionCurve:
 def rejection_curve(
     confidence: ArrayLike, correct: ArrayLike, weight: ArrayLike = 1.0
 ) -> RejectionCurve:
-    """Rejects ever more examples, the least confident first and ties together.
+    """Measures how the error falls when the least confident rows are rejected.
+
+    Rows of equal confidence are rejected together.
+
+    Args:
+      confidence: Any score that is higher for a surer prediction, (rows,).
+      correct: Whether each prediction is right, (rows,).
+      weight: Sample weights: a number, or (rows,).
+
+    Returns:
+      A curve with one point for each row, starting with nothing rejected.
 
     >>> correct = jnp.array([True, False, True, True])
     >>> curve = rejection_curve(jnp.array([4.0, 1.0, 3.0, 2.0]), correct)
@@ -157,9 +204,17 @@ def rejection_curve(
 def rejection_threshold(
     confidence: ArrayLike, correct: ArrayLike, error: ArrayLike, weight: ArrayLike = 1.0
 ) -> Array:
-    """The lowest confidence to accept, so that the accepted have at most this error.
+    """Finds the lowest confidence threshold that brings the error down to a target.
 
-    It is -inf if nothing need be rejected, and inf if rejecting cannot get there.
+    Args:
+      confidence: Any score that is higher for a surer prediction, (rows,).
+      correct: Whether each prediction is right, (rows,).
+      error: The largest share of the accepted rows that may be wrong, from 0 to 1.
+      weight: Sample weights: a number, or (rows,).
+
+    Returns:
+      A scalar. Accept the rows whose confidence is at least this. It is -inf if no row
+      need be rejected, and inf if no threshold meets the target.
 
     >>> correct = jnp.array([True, False, True, True])
     >>> float(rejection_threshold(jnp.array([4.0, 2.0, 3.0, 1.0]), correct, 0.1))

@@ -37,10 +37,13 @@ def connect(
 
     Args:
       coordinator: HOST:PORT, an address of the machine that runs process 0.
-      processes: How many there are.
+      processes: How many processes there are in all.
       process_id: This one's number, from 0.
       timeout: A process that is silent for this many seconds counts as dead, and the
         others then exit. They have five times as long to start.
+
+    Raises:
+      InputError: The address is not HOST:PORT, or a number is out of range.
     """
     host, _, port = coordinator.rpartition(":")
     if not (host and port.isdecimal() and 0 < int(port) < 2**16):
@@ -65,7 +68,17 @@ def connect(
 
 
 def make_mesh(devices: int | None = None) -> Mesh:
-    """A mesh of the first `devices` devices of every process; by default, of all."""
+    """Chooses the devices that will share the work of training.
+
+    Args:
+      devices: How many devices to take from each process; by default all of them.
+
+    Returns:
+      A mesh with one axis, for `shard`.
+
+    Raises:
+      InputError: `devices` is below 1, or a process has fewer than that.
+    """
     chosen = []
     for process in range(jax.process_count()):
         own = jax.local_devices(process)
@@ -122,10 +135,16 @@ class Shards(Batch):
 
 
 def shard(data: Batch, mesh: Mesh) -> Batch:
-    """Spreads rows over a mesh, for `jaxmargin.run`. Their number need not divide.
+    """Spreads the rows of a data set over devices, for `jaxmargin.run` to train on.
 
-    The fields of `data` may be NumPy arrays or memory maps. A process reads only the
-    rows that go to its own devices.
+    Args:
+      data: The whole data set. Its fields may be NumPy arrays or memory maps; a process
+        reads only the rows that go to its own devices.
+      mesh: From `make_mesh`. Its size need not divide the number of rows.
+
+    Returns:
+      The same rows, with an equal number on each device. Rows of weight 0 fill any
+      shortfall, and `n_rows` does not count them.
 
     >>> import jaxmargin
     >>> shard(jaxmargin.make_batch(np.eye(5)), make_mesh()).n_rows
@@ -183,6 +202,12 @@ def collect(tree: Any) -> Any:
     """Brings arrays that are spread over a mesh to this process's own device, whole.
 
     Every process must call it. Use it on a state before evaluating or saving that.
+
+    Args:
+      tree: Any pytree, such as the state that `jaxmargin.run` returns.
+
+    Returns:
+      The same pytree, with each array on one device. Other leaves are unchanged.
     """
     leaves, structure = jax.tree.flatten(tree)
     spread = [

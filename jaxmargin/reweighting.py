@@ -1,7 +1,9 @@
 """θ-margin re-weighting, for any learner that takes weighted examples.
 
-Each round improves a hypothesis on Σ γᵢ μᵢ, then adds f(t) replicas of every example
-whose margin is below θ:
+Re-weighting makes a learner attend to the examples whose margin μ is below a target θ,
+which are called θ-mistakes. Each example has a count w of its replicas, or copies,
+which starts at its sample weight s. Round t improves a hypothesis on Σ γᵢ μᵢ, then adds
+f(t) replicas of every θ-mistake:
 
     wᵢ += sᵢ f(t) [μᵢ < θ],    γ = w / Σ w
 
@@ -38,7 +40,14 @@ Schedule = Callable[[Array], ArrayLike]
 
 
 def constant(t: Array) -> float:
-    """The default schedule, f(t) = 1."""
+    """The default schedule, which adds one replica of a θ-mistake in every round.
+
+    Args:
+      t: The round, from 0. It is ignored.
+
+    Returns:
+      f(t), which is always 1.
+    """
     return 1.0
 
 
@@ -65,7 +74,14 @@ class Replicas:
 
 
 def init(weight: ArrayLike) -> Replicas:
-    """Starts each row's count at its sample weight."""
+    """Starts each row's count of replicas at its sample weight.
+
+    Args:
+      weight: The sample weights of the whole training set, (rows,).
+
+    Returns:
+      The counts for round 0.
+    """
     counts = as_float(weight)
     total = counts.sum()
     return Replicas(
@@ -78,7 +94,16 @@ def init(weight: ArrayLike) -> Replicas:
 
 
 def distribution(replicas: Replicas, batch: Batch | None = None) -> Array:
-    """γ for every row, or for the rows of a batch that this round has yet to visit."""
+    """Turns the counts into γ, the weights that the learner should train on.
+
+    Args:
+      replicas: The counts so far.
+      batch: Rows that this round has yet to visit, or None for the whole set.
+
+    Returns:
+      γ for each row asked for, (rows,). It sums to 1 over the whole set, and not over a
+      batch. Padding gets 0.
+    """
     if batch is None:
         return divide(replicas.counts, replicas.counts.sum())
     return divide(_counts_of(replicas, batch), replicas.total)
@@ -93,19 +118,23 @@ def add_replicas(
     *,
     forget: bool = False,
 ) -> Replicas:
-    """Visits a batch, adding `amount` replicas of each of its θ-mistakes.
+    """Visits a batch, adding `amount` replicas of each row whose margin is below θ.
 
     A round visits every row once, in one batch or many, and closes with `end_round`.
 
     Args:
       replicas: The counts so far.
-      batch: The rows, with their sample weights. Padding stays at 0.
-      margins: The rows' margins.
+      batch: The rows, with their sample weights. `batch.index` says which count belongs
+        to each. Padding stays at 0.
+      margins: The margins of those rows, (rows,).
       theta: The margin that a row must reach.
-      amount: f(t).
+      amount: f(t), which is multiplied by each row's sample weight.
       forget: Shrink the old counts to their first total before adding. This is the
         renormalisation in the paper's second figure; old mistakes fade under it, and
         the convergence proof does not cover it.
+
+    Returns:
+      The new counts, still in the same round.
     """
     old = _counts_of(replicas, batch)
     kept = old * divide(replicas.first_total, replicas.total) if forget else old
@@ -120,7 +149,16 @@ def add_replicas(
 
 
 def end_round(replicas: Replicas, when: ArrayLike = True) -> Replicas:
-    """Moves on to the next round, if `when` holds."""
+    """Closes a round, so that γ is next computed from the new total of the counts.
+
+    Args:
+      replicas: The counts, after `add_replicas` has visited every row once.
+      when: A boolean, which may be traced. If it is false, nothing changes. A `step`
+        can thus call this on every batch, and pass true on the last of an epoch.
+
+    Returns:
+      The counts for the next round.
+    """
     return dataclasses.replace(
         replicas,
         total=jnp.where(when, replicas.next_total, replicas.total),
@@ -159,21 +197,24 @@ def reweight(
     schedule: Schedule = constant,
     forget: bool = False,
 ) -> Result:
-    """Wraps a weighted learner in θ-margin re-weighting.
+    """Trains a weighted learner so that its margins reach θ, by re-weighting its rows.
 
-    The loop is one `lax.scan`. For a learner that JAX cannot trace, call this
-    inside `with jax.disable_jit():`.
+    The loop is one `lax.scan`, so it works under `jit` and `vmap`. For a learner that
+    JAX cannot trace, call this inside `with jax.disable_jit():`.
 
     Args:
-      improve: `(hypothesis, data) -> hypothesis`. It gets γ as `data.weight`, and
-        may take one step or fit afresh.
-      margins: `(hypothesis, data) -> margins`, in [-1, 1].
-      hypothesis: The start, as any pytree.
+      improve: `(hypothesis, data) -> hypothesis`. It gets γ as `data.weight`, and may
+        take one step or fit afresh.
+      margins: `(hypothesis, data) -> margins`, which are (rows,) and in [-1, 1].
+      hypothesis: The model to start from, as any pytree.
       data: The training set, with its sample weights.
       theta: The margin that every example should reach.
       rounds: How many rounds to run.
       schedule: f(t), for t from 0. Any optax schedule will do.
       forget: See `add_replicas`.
+
+    Returns:
+      The last hypothesis and γ, and the θ-loss after each round.
     """
     rows = dataclasses.replace(data, index=jnp.arange(len(data.weight)))
 

@@ -82,7 +82,17 @@ class State:
 def make_batch(
     x: ArrayLike, y: ArrayLike | None = None, weight: ArrayLike | None = None
 ) -> Batch:
-    """Wraps a whole data set. Integer features become float32; weights default to 1.
+    """Wraps arrays as a `Batch`, the form in which the learners take their data.
+
+    It checks shapes only. It does not scale the features or look at their values.
+
+    Args:
+      x: Features, (rows, features). Integers become float32.
+      y: Targets, (rows,); by default all 0. Most learners take class numbers from 0.
+      weight: Sample weights, (rows,); by default all 1.
+
+    Returns:
+      A batch of all the rows, whose `index` numbers them from 0.
 
     >>> import numpy as np
     >>> make_batch(np.eye(3), np.array([0, 1, 1])).weight.tolist()
@@ -148,14 +158,25 @@ def run(
     hyper: Any,
     epochs: int,
 ) -> tuple[AnyState, Info]:
-    """Calls `step` on shuffled batches, so that each epoch visits every row once.
+    """Trains any learner for some epochs, by calling its `step` on shuffled batches.
 
-    The shuffles come from `state.key`, so two runs of 5 epochs equal one of 10. On
-    `data` from `parallel.shard`, the devices share the work of each batch.
+    Each epoch visits every row once. The shuffles come from `state.key`, so two runs of
+    5 epochs equal one of 10. The loop is compiled, and works under `jit` and `vmap`.
+
+    Args:
+      step: The learner's `step(state, batch, config, hyper) -> (state, info)`.
+      state: Where to start, from the learner's `init` or an earlier run. It must be a
+        dataclass pytree with a `key`.
+      data: The whole training set. If it comes from `parallel.shard`, the devices share
+        the work of each batch.
+      config: The learner's static settings. They must be hashable, and have a
+        `batch_size`: the rows in a step, or None for all of them.
+      hyper: The learner's traced settings, which are passed on to `step`.
+      epochs: How many passes to make. Each new value compiles the loop again.
 
     Returns:
-      The last state, and the history: `step`'s info with a leading axis of epochs,
-      each entry the weighted mean over that epoch's batches.
+      The last state, and the history. The history is `step`'s info with a leading axis
+      of epochs, in which each entry is the weighted mean over that epoch's batches.
     """
     n_batches = steps_per_epoch(data.n_rows, config.batch_size)
 

@@ -16,7 +16,19 @@ _MOST_CLASSES = 10
 
 
 def plot_components(vectors: ArrayLike, schema: Schema, ax: Axes | None = None) -> Axes:
-    """The first 32 axes: as images in reading order, or for a table as a heat map."""
+    """Draws the first 32 principal axes.
+
+    Axes of images are drawn as images, in reading order. Those of a table are drawn as
+    a heat map.
+
+    Args:
+      vectors: The axes, (k, features), as in `Components.vectors`.
+      schema: Gives the shape of the images, or the names of the features.
+      ax: Where to draw; by default a new figure.
+
+    Returns:
+      The axes that were drawn on.
+    """
     ax = given_or_new(ax)
     rows = np.asarray(vectors)[:_MOST_AXES]
     if schema.image_shape is None:
@@ -43,7 +55,17 @@ def plot_components(vectors: ArrayLike, schema: Schema, ax: Axes | None = None) 
 def plot_spectra(
     spectra: Mapping[str, ArrayLike], ax: Axes | None = None, *, log: bool | None = None
 ) -> Axes:
-    """Named eigenvalues by axis. By default the scale is a log if they need one."""
+    """Draws the variance along each principal axis, as one curve for each spectrum.
+
+    Args:
+      spectra: Eigenvalues, (k,), by the name to show in the legend.
+      ax: Where to draw; by default a new figure.
+      log: Whether the vertical scale is logarithmic. By default it is if all the values
+        are positive, and the largest is over 1,000 times the smallest.
+
+    Returns:
+      The axes that were drawn on.
+    """
     ax = given_or_new(ax)
     curves = {name: np.asarray(values) for name, values in spectra.items()}
     for name, values in curves.items():

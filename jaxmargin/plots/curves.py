@@ -14,7 +14,17 @@ from jaxmargin.plots.axes import given_or_new
 def plot_errors(
     errors: Mapping[str, ArrayLike], kept: int | None = None, ax: Axes | None = None
 ) -> Axes:
-    """Named error rates against the epoch, from 0. `kept` marks the chosen epoch."""
+    """Draws learning curves: the error rate against the epoch.
+
+    Args:
+      errors: Error rates from 0 to 1, by the name to show in the legend. Each has one
+        entry for every epoch, starting at epoch 0.
+      kept: An epoch to mark as the one whose model was kept.
+      ax: Where to draw; by default a new figure.
+
+    Returns:
+      The axes that were drawn on.
+    """
     ax = given_or_new(ax)
     for name, values in errors.items():
         curve = np.asarray(values)
@@ -28,8 +38,16 @@ def plot_errors(
 def plot_margins(
     margins: Mapping[str, ArrayLike], theta: float | None = None, ax: Axes | None = None
 ) -> Axes:
-    """The cumulative distribution of each named set of margins. Its height at 0 is
-    the error rate."""
+    """Draws the cumulative distribution of margins. Its height at 0 is the error rate.
+
+    Args:
+      margins: Margins in [-1, 1], (rows,), by the name to show in the legend.
+      theta: A target margin to mark.
+      ax: Where to draw; by default a new figure.
+
+    Returns:
+      The axes that were drawn on.
+    """
     ax = given_or_new(ax)
     arrays = {name: np.asarray(values) for name, values in margins.items()}
     lowest = min(np.quantile(values, 0.002) for values in arrays.values())
@@ -45,7 +63,17 @@ def plot_margins(
 def plot_rejection(
     curves: Mapping[str, RejectionCurve], ax: Axes | None = None
 ) -> Axes:
-    """Error against rejection, up to where the errors end, or half the rows."""
+    """Draws the error on the accepted rows against the share of rows rejected.
+
+    The plot ends soon after the last error is rejected, or at half the rows.
+
+    Args:
+      curves: Results of `margins.rejection_curve`, by the name to show in the legend.
+      ax: Where to draw; by default a new figure.
+
+    Returns:
+      The axes that were drawn on.
+    """
     ax = given_or_new(ax)
     end = 0.05
     for name, curve in curves.items():
@@ -60,9 +88,16 @@ def plot_rejection(
 def plot_certified(
     radii: Mapping[str, ArrayLike], target: float | None = None, ax: Axes | None = None
 ) -> Axes:
-    """Certified accuracy against the radius, for each named set of radii.
+    """Draws, for each radius, the share of rows that are correct and certified to it.
 
-    Give a misclassified row a radius of -1. `target` marks one radius.
+    Args:
+      radii: Certified radii in the units of the input, (rows,), by the name to show in
+        the legend. Give a misclassified row a radius of -1.
+      target: A radius to mark.
+      ax: Where to draw; by default a new figure.
+
+    Returns:
+      The axes that were drawn on.
     """
     ax = given_or_new(ax)
     arrays = {name: np.sort(np.asarray(values)) for name, values in radii.items()}

@@ -20,15 +20,18 @@ def plot_explanation(
     numbers: Sequence[int] | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Rows beside their reconstructions by the winning model and by its rival.
+    """Draws rows beside their reconstructions by the winning model and by its rival.
 
     Args:
       explanation: From `Classifier.explain`.
-      rows: Which to show; by default those with the closest rivals. Of a table, only
-        the first is shown.
-      names: The features of a table.
+      rows: The positions of the rows to show; by default the 10 with the closest
+        rivals. For a table, only the first is shown.
+      names: The names of a table's features.
       numbers: What to call each row of the explanation; by default its position.
-      ax: Where to draw.
+      ax: Where to draw; by default a new figure.
+
+    Returns:
+      The axes that were drawn on.
     """
     ax = given_or_new(ax)
     if rows is None:

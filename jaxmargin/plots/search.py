@@ -16,7 +16,16 @@ from jaxmargin.visual_search.trials import Trial
 
 
 def plot_display(image: ArrayLike, ax: Axes | None = None) -> Axes:
-    """One display, black on white."""
+    """Draws one search display, black on white.
+
+    Args:
+      image: (height, width), in which white is 1 and black is 0. `visual_search.draw`
+        makes such images.
+      ax: Where to draw; by default a new figure.
+
+    Returns:
+      The axes that were drawn on.
+    """
     ax = given_or_new(ax)
     ax.imshow(image, cmap="gray", vmin=0, vmax=1)
     ax.set(xticks=[], yticks=[])

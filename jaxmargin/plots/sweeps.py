@@ -13,9 +13,19 @@ _MOST_LEVELS = 12
 
 
 def plot_sweep(results: Results, name: str, ax: Axes | None = None) -> Axes:
-    """Each setting's mean score against the value of `name`, with the best joined.
+    """Draws a sweep's mean held-out scores against the value of one setting.
 
-    A setting that halving stopped is hollow, and one that diverged is a cross on top.
+    If the setting has at most 12 values, a line joins the best score at each. A point
+    is hollow if successive halving stopped it early. One that diverged is a cross at
+    the top, and the winner is a star.
+
+    Args:
+      results: From `sweep.run`.
+      name: The setting to put on the horizontal axis, such as "theta".
+      ax: Where to draw; by default a new figure.
+
+    Returns:
+      The axes that were drawn on.
     """
     ax = given_or_new(ax)
     label, scores = _scores(results)
@@ -44,8 +54,21 @@ def plot_sweep(results: Results, name: str, ax: Axes | None = None) -> Axes:
 def plot_sweep_map(
     results: Results, across: str, up: str, ax: Axes | None = None
 ) -> Axes:
-    """The best mean score at each pair of values: a heat map, or for a random sample
-    coloured points. Where every setting diverged, the map is blank."""
+    """Draws a sweep's mean held-out scores against the values of two settings.
+
+    If each has at most 12 values, this is a heat map of the best score at each pair,
+    with a cross where there is none. Otherwise, as for a random sample, it is a scatter
+    of coloured points.
+
+    Args:
+      results: From `sweep.run`.
+      across: The setting to put on the horizontal axis.
+      up: The setting to put on the vertical axis.
+      ax: Where to draw; by default a new figure.
+
+    Returns:
+      The axes that were drawn on.
+    """
     ax = given_or_new(ax)
     label, scores = _scores(results)
     columns, rows = (_levels(results, name) for name in (across, up))

@@ -20,9 +20,21 @@ def _colour(label: int) -> Any:
 
 
 def plot_tree(classifier: Classifier, depth: int = 3, ax: Axes | None = None) -> Axes:
-    """The top `depth` levels of planes. A row goes left if the condition holds.
+    """Draws the top of a tree as a diagram. A row goes left if the condition holds.
 
     A plane shows its four weightiest terms, and its margin in the scaled space.
+
+    Args:
+      classifier: A classifier that holds a tree.
+      depth: How many levels of planes to show. A deeper subtree is drawn as one box,
+        with its number of leaves.
+      ax: Where to draw; by default a new figure.
+
+    Returns:
+      The axes that were drawn on.
+
+    Raises:
+      InputError: The classifier does not hold a tree.
     """
     ax = given_or_new(ax)
     tree, texts = tree_of(classifier), node_texts(classifier, 3, "\n", most_terms=4)
@@ -96,7 +108,22 @@ def _clipped(corners: np.ndarray, w: np.ndarray, b: float) -> np.ndarray:
 def plot_regions(
     classifier: Classifier, x: Any, y: Any, ax: Axes | None = None
 ) -> Axes:
-    """Each leaf's region, each plane with its margin as a grey band, and the rows."""
+    """Draws how a tree of two features divides the plane, with rows on top.
+
+    Each leaf's region has the colour of its class, and each margin is a grey band.
+
+    Args:
+      classifier: A classifier that holds a tree.
+      x: The rows to show, (rows, 2), in the user's units. They set the plot's limits.
+      y: Their labels, (rows,), as they appear in `classifier.classes`.
+      ax: Where to draw; by default a new figure.
+
+    Returns:
+      The axes that were drawn on.
+
+    Raises:
+      InputError: The classifier does not hold a tree, or has other than two features.
+    """
     tree, scaling = tree_of(classifier), classifier.scaling
     x, y = np.asarray(x, float), np.asarray(y)
     if tree.n_features != 2:

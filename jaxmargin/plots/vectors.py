@@ -14,7 +14,18 @@ _MOST_COLUMNS = 20
 
 
 def plot_centroids(classifier: Classifier, ax: Axes | None = None) -> Axes:
-    """The centroids of the first 30 classes. Images are in the user's units."""
+    """Draws the centroids of a tangent classifier's first 30 classes.
+
+    Centroids of images are drawn as images, in the user's units. Those of a table are
+    drawn as a heat map of scaled values.
+
+    Args:
+      classifier: A classifier that holds a `TangentModel`.
+      ax: Where to draw; by default a new figure.
+
+    Returns:
+      The axes that were drawn on.
+    """
     ax = given_or_new(ax)
     centroids = np.asarray(classifier.model.centroids)
     groups = _models_by_class(classifier)
@@ -33,7 +44,18 @@ def plot_centroids(classifier: Classifier, ax: Axes | None = None) -> Axes:
 
 
 def plot_tangents(classifier: Classifier, ax: Axes | None = None) -> Axes:
-    """The tangents of each class's first model; for images, beside its centroid."""
+    """Draws the tangents of the first model of each class, for up to 30 classes.
+
+    For images, up to 20 tangents are drawn beside their centroid. For a table, they are
+    drawn as a heat map.
+
+    Args:
+      classifier: A classifier that holds a `TangentModel`.
+      ax: Where to draw; by default a new figure.
+
+    Returns:
+      The axes that were drawn on.
+    """
     ax = given_or_new(ax)
     first = {name: models[0] for name, models in _models_by_class(classifier).items()}
     vectors = np.asarray(classifier.model.vectors)[list(first.values())]

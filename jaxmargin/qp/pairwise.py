@@ -56,28 +56,57 @@ class Planes:
         return self.w.dtype
 
     def predict(self, x: ArrayLike) -> Array:
-        """The class number of each row; -1 for a row that is not finite."""
+        """Gives each row the class with the most votes.
+
+        Args:
+          x: Rows in the units that the planes were fitted in, (rows, features).
+
+        Returns:
+          Class numbers, (rows,). A row that is not finite gets -1.
+        """
         return call_in_precision(self.dtype, _vote, self, x, None)[0]
 
     def votes(self, x: ArrayLike) -> Array:
-        """Each class's votes, (rows, classes)."""
+        """Counts the planes that vote for each class.
+
+        Args:
+          x: Rows in the units that the planes were fitted in, (rows, features).
+
+        Returns:
+          The counts, (rows, classes).
+        """
         return call_in_precision(self.dtype, _vote, self, x, None)[1]
 
     def probabilities(self, x: ArrayLike) -> Array:
-        """Each class's probability, (rows, classes); NaN without a `slope`.
+        """Combines the odds that the planes give into a probability for each class.
 
-        A class's is in proportion to 1 / (1 + the sum of the odds against it). Where
-        the votes go round in a circle, the winner's is raised to be the largest.
+        A class's probability is in proportion to 1 / (1 + the sum of the odds against
+        it). Where that would favour another class than the vote does, as when the votes
+        go round in a circle, the winner's probability is raised to be the largest.
+
+        Args:
+          x: Rows in the units that the planes were fitted in, (rows, features).
+
+        Returns:
+          Probabilities, (rows, classes). All are NaN if the planes have no `slope`.
         """
         if self.slope is None:
             return jnp.full((np.shape(x)[0], self.n_classes), jnp.nan)
         return call_in_precision(self.dtype, _probabilities, self, x)
 
     def certified_radius(self, x: ArrayLike, gain: ArrayLike = 1.0) -> Array:
-        """How far each row can move and keep its class, before scaling by `gain`.
+        """Finds how far each row can move and keep its class.
 
         The class stays while no plane is crossed. If it wins all of its own votes, it
         stays while none of its own planes is.
+
+        Args:
+          x: Rows in the units that the planes were fitted in, (rows, features).
+          gain: What the rows were multiplied by to get those units: a number, or
+            (features,).
+
+        Returns:
+          Euclidean distances in the units before `gain`, (rows,).
         """
         return call_in_precision(self.dtype, _vote, self, x, gain)[2]
 
@@ -175,12 +204,26 @@ def solve_pairs(
 def one_against_one(
     data: Batch, C: float = math.inf, class_names: Sequence[object] | None = None
 ) -> Planes:
-    """Solves, in float64, for the plane between each two classes that have weight.
+    """Fits a classifier of several classes, with a max-margin plane for each pair.
 
-    This is host code. `class_names` are used in messages.
+    It solves in float64, and cannot be called under `jit`. A class whose rows all have
+    weight 0 gets no planes.
+
+    Args:
+      data: The training set. `x` is (rows, features), and `y` holds class numbers from
+        0. Each weight is a factor on C.
+      C: The price of a unit of hinge loss; infinity gives the hard margin.
+      class_names: What to call each class in messages.
+
+    Returns:
+      The planes in the units of `data`, with the slopes that give their probabilities.
 
     Raises:
-      InputError: There is only one class, or C is infinite and two are not separable.
+      InputError: There is only one class, a row is not finite, C is not positive, or C
+        is infinite and two classes are not separable.
+
+    Warns:
+      TrainingWarning: The solver stopped early, so a plane may not be the best.
     """
     x, y = np.asarray(data.x, float), np.asarray(data.y)
     weight = np.asarray(data.weight, float)

@@ -14,7 +14,16 @@ from jaxmargin.qp.problem import Iterate, Problem, gap, norm, resolution, street
 
 
 class Status(enum.IntEnum):
-    """How a solver ended."""
+    """How a solver ended. `check` turns it into a warning or an error.
+
+    Attributes:
+      SOLVED: The duality gap is within the tolerance.
+      NOT_SEPARABLE: A hard margin was asked for, but no plane separates the classes.
+      STEP_LIMIT: The solver ran out of steps.
+      PRECISION_LIMIT: Rounding stopped progress before the tolerance was met.
+      INVALID: A value is not finite, a weight is negative, C is not positive, or the
+        labels are not -1 and +1 with both present.
+    """
 
     SOLVED = 0
     NOT_SEPARABLE = 1
@@ -28,13 +37,16 @@ class Solution:
     """The plane w·x + b = 0, with the positive class on its positive side.
 
     Attributes:
-      w: The normal, of unit length.
+      w: The normal, of unit length: (features,).
       b: The offset.
-      margin: Hard: the least y (w·x + b), which is not positive if the plane does not
-        separate. Soft: the distance from the plane at which the hinge loss ends.
-      gap: The relative duality gap. Hard: 1 - margin / (|Σ αᵢ yᵢ xᵢ| / 2).
+      margin: A distance in the units of the rows. For the hard margin, it is the least
+        y (w·x + b), which is not positive if the plane does not separate. For the soft
+        margin, it is the distance from the plane at which the hinge loss ends.
+      gap: The relative duality gap, which bounds how far the plane is from the best.
+        For the hard margin, it is 1 - margin / (|Σ αᵢ yᵢ xᵢ| / 2).
       status: A `Status` code.
-      alpha: The dual variables, (rows,). Hard: each class's sum to 1.
+      alpha: The dual variables α, (rows,). For the hard margin, those of each class sum
+        to 1.
       steps: The steps taken.
     """
 
@@ -83,7 +95,18 @@ def conclude(problem: Problem, found: Iterate, tolerance: ArrayLike) -> Solution
 
 
 def check(solution: Solution, subject: str = "the classes") -> None:
-    """Raises `InputError` if there is no plane, and warns if it may not be the best."""
+    """Turns a solver's status into an error or a warning. Call it outside `jit`.
+
+    Args:
+      solution: The result of one problem, and not a stack of them from `vmap`.
+      subject: What to call the two classes in the message.
+
+    Raises:
+      InputError: There is no plane, since the input is invalid or not separable.
+
+    Warns:
+      TrainingWarning: The solver stopped early, so the plane may not be the best.
+    """
     status = Status(int(solution.status))
     if status == Status.INVALID:
         raise InputError(

@@ -35,20 +35,31 @@ def max_margin(
     tolerance: float | None = None,
     max_steps: int = 100_000,
 ) -> Solution:
-    """The plane that separates two classes by the widest margin.
+    """Finds the plane that separates two classes by the widest margin.
 
     For the hard margin, accelerated projected gradient finds the likely support, and an
-    active-set method finishes exactly. It works under `jit` and `vmap`, and `w`, `b`
-    and `margin` have derivatives with respect to `x`, `weights` and `C`. Pass the
-    result to `check`, or read its `status`.
+    active-set method finishes exactly. The soft margin uses an interior-point method.
+    It works under `jit` and `vmap`, and `w`, `b` and `margin` have derivatives with
+    respect to `x`, `weights` and `C`.
 
     Args:
       x: (rows, features). The solver works in its type.
       y: -1 or +1, (rows,).
       weights: Factors on C, (rows,). A row of weight 0 is padding.
       C: The price of a unit of hinge loss; infinity gives the hard margin.
-      tolerance: The gap that counts as solved: 1e-6 in float64, 1e-3 in float32.
+      tolerance: The relative duality gap that counts as solved; by default 1e-6 in
+        float64, and 1e-3 in float32.
       max_steps: A cap on the steps of all phases together.
+
+    Returns:
+      The plane, in the units of `x`. Classes that cannot be separated, and invalid
+      rows, raise nothing here. They show in its `status`, which `check` reads.
+
+    Raises:
+      InputError: `C` is a plain number that is not positive.
+
+    Warns:
+      TrainingWarning: `x` is float64, but JAX is set to cut it to float32.
 
     >>> x, y = jnp.array([[0.0], [1.0], [3.0], [4.0]]), jnp.array([-1, -1, 1, 1])
     >>> plane = max_margin(x, y)
@@ -67,10 +78,28 @@ def projected_gradient(
     tolerance: float | None = None,
     max_steps: int = 100_000,
 ) -> Solution:
-    """`max_margin` by accelerated projected gradient alone.
+    """Solves the problem of `max_margin` by accelerated projected gradient alone.
 
     A step costs two matrix-vector products and no factorisation. The number of steps
     grows with the data's radius over its margin.
+
+    Args:
+      x: (rows, features). The solver works in its type.
+      y: -1 or +1, (rows,).
+      weights: Factors on C, (rows,). A row of weight 0 is padding.
+      C: The price of a unit of hinge loss; infinity gives the hard margin.
+      tolerance: The relative duality gap at which to stop; by default 1e-6 in float64,
+        and 1e-3 in float32.
+      max_steps: A cap on the steps.
+
+    Returns:
+      The plane, in the units of `x`. Failures show in its `status`, as in `max_margin`.
+
+    Raises:
+      InputError: `C` is a plain number that is not positive.
+
+    Warns:
+      TrainingWarning: `x` is float64, but JAX is set to cut it to float32.
     """
     return _call(descend, x, y, weights, C, tolerance, max_steps)
 

@@ -33,16 +33,20 @@ def quadratic_bound(f: Array, g: Array, curvature: ArrayLike) -> Array:
 
 @jax.jit
 def certified_radius(model: Subspaces, x: ArrayLike, gain: ArrayLike = 1.0) -> Array:
-    """A Euclidean distance within which each row keeps its label, (rows,).
+    """Finds how far each row can move, in any direction, and keep its label.
 
     It is the distance to the nearest boundary between the row's nearest model and a
     model of another class, less an allowance for rounding.
 
     Args:
-      model: The models.
-      x: The rows.
-      gain: If x was multiplied by this, in all features or feature by feature, the
-        radius is in the units that it had before. Unequal gains make it a lower bound.
+      model: A `TangentModel`.
+      x: Rows in the units of the model, (rows, features).
+      gain: What the rows were multiplied by to get those units: a number, or
+        (features,). Unequal gains make the radius a lower bound on that distance.
+
+    Returns:
+      Euclidean distances in the units before `gain`, (rows,). A row that is not finite
+      gets NaN.
 
     >>> from jaxmargin.tangent import make_model
     >>> model = make_model(jnp.array([[0.0], [10.0]]), None, jnp.array([0, 1]))

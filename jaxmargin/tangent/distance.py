@@ -15,8 +15,16 @@ from jaxmargin.tangent.subspaces import UNUSED, Subspaces, is_centroid
 def tangent_distance(x: ArrayLike, centroid: ArrayLike, tangents: ArrayLike) -> Array:
     """The squared distance from one point to one model with orthonormal tangents.
 
-    With δ = x - C and αⱼ = δ·Tⱼ, this is z = |δ|² - Σ αⱼ². It is computed as
-    |δ - Σ αⱼ Tⱼ|², which does not cancel. `distances` is the fast, batched form.
+    With δ = x - C and αⱼ = δ·Tⱼ, this is z = |δ|² - Σ αⱼ². It is computed as |δ - Σ αⱼ
+    Tⱼ|², which does not cancel. `distances` is the fast, batched form.
+
+    Args:
+      x: The point, (features,).
+      centroid: The model's centroid C, (features,).
+      tangents: Its tangents T, (k, features). They must be orthonormal, or zero.
+
+    Returns:
+      z, a scalar in the squared units of `x`.
 
     >>> x, tangents = jnp.array([3.0, 4.0]), jnp.array([[1.0, 0.0]])
     >>> float(tangent_distance(x, jnp.zeros(2), tangents))
@@ -81,10 +89,17 @@ def project(model: Subspaces, x: Array) -> Projection:
 
 @jax.jit
 def distances(model: Subspaces, x: ArrayLike) -> Array:
-    """Squared distances from rows to models, (rows, models).
+    """The squared distance from every row to every model, by one matrix product.
 
     The rounding error is a few machine epsilons of the row's squared distance to the
     mean centroid. Use `tangent_distance` where that is too much.
+
+    Args:
+      model: A `TangentModel`.
+      x: Rows in the units of the model, (rows, features).
+
+    Returns:
+      Squared distances, (rows, models). The column of an unused model means nothing.
     """
     return map_blocks(lambda block: project(model, block).z.T, as_float(x))
 
@@ -104,19 +119,33 @@ def nearest_distances(model: Subspaces, x: Array, y: Array) -> tuple[Array, Arra
 
 @jax.jit
 def margins(model: Subspaces, x: ArrayLike, y: ArrayLike) -> Array:
-    """The nearest-model margin of each row, (rows,)."""
+    """Measures how safely each row is classified.
+
+    The margin is (zₙ - zₚ) / (zₙ + zₚ), where zₚ is the squared distance to the nearest
+    model of the row's class, and zₙ that to the nearest model of any other.
+
+    Args:
+      model: A `TangentModel`.
+      x: Rows in the units of the model, (rows, features).
+      y: Their true class numbers, (rows,).
+
+    Returns:
+      Margins in [-1, 1], (rows,). A positive one means that the row is classified
+      correctly.
+    """
     return relative_margin(*nearest_distances(model, as_float(x), jnp.asarray(y)))
 
 
 @container
 class Prediction:
-    """The nearest model to each row, and its nearest rival.
+    """The nearest model to each row, and its nearest rival. Each field is (rows,).
 
     Attributes:
       label: The class number; -1 for a row whose distances are not finite.
-      winner: The nearest model.
-      rival: The nearest model of another class.
-      gap: The rival's squared distance less the winner's. The paper rejects by it.
+      winner: The number of the nearest model.
+      rival: The number of the nearest model of another class.
+      gap: The rival's squared distance less the winner's. The paper rejects the rows
+        for which this is smallest.
     """
 
     label: Array
@@ -127,7 +156,17 @@ class Prediction:
 
 @jax.jit
 def classify(model: Subspaces, x: ArrayLike) -> Prediction:
-    """Classifies rows in blocks, so working memory does not grow with their number."""
+    """Classifies rows, and says which models decided each label.
+
+    It takes the rows in blocks, so working memory does not grow with their number.
+
+    Args:
+      model: A `TangentModel`.
+      x: Rows in the units of the model, (rows, features).
+
+    Returns:
+      Each row's label, its nearest model, that model's rival, and the gap between them.
+    """
     labels = model.labels[:, None]
 
     def one_block(block: Array) -> Prediction:
@@ -148,7 +187,14 @@ def classify(model: Subspaces, x: ArrayLike) -> Prediction:
 
 @jax.jit
 def predict(model: Subspaces, x: ArrayLike) -> Array:
-    """The class number of each row; -1 for a row that is not finite.
+    """Gives each row the class of its nearest model.
+
+    Args:
+      model: A `TangentModel`.
+      x: Rows in the units of the model, (rows, features).
+
+    Returns:
+      Class numbers, (rows,). A row that is not finite gets -1.
 
     >>> from jaxmargin.tangent import make_model
     >>> model = make_model(jnp.array([[0.0], [10.0]]), None, jnp.array([0, 1]))

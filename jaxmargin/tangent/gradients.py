@@ -32,7 +32,18 @@ _FEW_ROWS = 256
 
 @jax.jit
 def margin_gradient(model: TangentModel, batch: Batch) -> tuple[Array, Array]:
-    """The gradient of Σ weightᵢ μᵢ, shaped like `model.vectors`, and the margins μ."""
+    """The gradient of the weighted sum of margins, Σ weightᵢ μᵢ, for tangent models.
+
+    A tangent's gradient leaves out the part that lies inside its own model, since
+    orthonormalising would undo a move in that direction.
+
+    Args:
+      model: The models to differentiate.
+      batch: Weighted rows. `x` is (rows, features), and `y` holds class numbers from 0.
+
+    Returns:
+      The gradient, in the shape of `model.vectors`; and the margins μ, (rows,).
+    """
     return gain_gradient(model, batch, jnp.ones_like)
 
 
@@ -75,9 +86,18 @@ def pull_back(projection: Projection, nearest: Array, slopes: Array) -> Array:
 
 @jax.jit
 def ascend(model: TangentModel, batch: Batch, learning_rate: ArrayLike) -> TangentModel:
-    """One plain gradient step on Σ weightᵢ μᵢ, then orthonormalisation.
+    """Takes one plain gradient step that raises Σ weightᵢ μᵢ.
 
-    This is the weighted learner that TVQ wraps in `reweighting.reweight`.
+    This is the weighted learner that the paper's TVQ wraps in `reweighting.reweight`.
+
+    Args:
+      model: The models to move.
+      batch: Weighted rows. `x` is (rows, features), and `y` holds class numbers from 0.
+      learning_rate: The factor on the gradient. Unlike the rate of `tvq.step`, it is
+        not adjusted for the scale of the data.
+
+    Returns:
+      The moved models, with their tangents orthonormal again.
     """
     gradient, _ = margin_gradient(model, batch)
     vectors = retract(model.vectors + learning_rate * gradient)

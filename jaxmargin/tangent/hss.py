@@ -52,11 +52,13 @@ class Config:
 
     Attributes:
       n_classes: Labels run from 0 to one less than this.
-      models_per_class: Several start from k-means clusters.
-      n_tangents: Principal axes a model.
+      models_per_class: How many models each class has. If there are several, they start
+        from k-means clusters.
+      n_tangents: How many principal axes each model has.
       epochs: Rounds of refitting.
-      image_shape: Asks for the two-sided form, on images whose background is 0.
-      blur: The deviation, in pixels, with which that form smooths them.
+      image_shape: The shape of the images, whose background must be 0. Giving it
+        selects the two-sided form.
+      blur: The standard deviation, in pixels, with which that form smooths the images.
     """
 
     n_classes: int
@@ -73,14 +75,25 @@ class Config:
 
 @container
 class Hyper:
-    """`stiffness` is the price of sliding an image, in the two-sided form."""
+    """The settings that are traced, so that one `vmap` sweeps them.
+
+    Attributes:
+      stiffness: In the two-sided form, the penalty on the squared distance that an
+        image slides along its own tangents.
+    """
 
     stiffness: ArrayLike = STIFFNESS
 
 
 @container
 class State:
-    """The models, the source of the axes' first guesses, and the steps taken."""
+    """All that training needs to go on.
+
+    Attributes:
+      model: A `TangentModel`, or in the two-sided form a `TwoSidedModel`.
+      key: The source of the first guesses at the principal axes.
+      step: How many rounds have been made.
+    """
 
     model: TangentModel | TwoSidedModel
     key: Array
@@ -89,14 +102,33 @@ class State:
 
 @container
 class Info:
-    """`loss` is the mean squared distance to the nearest model of a row's class."""
+    """How well the models fitted before a round.
+
+    Attributes:
+      loss: The weighted mean squared distance to the nearest model of a row's class.
+    """
 
     loss: Array
 
 
 @functools.partial(jax.jit, static_argnames="config")
 def init(key: Array, data: Batch, config: Config, hyper: Hyper) -> State:
-    """Takes the mean and principal axes of each class, or of each of its clusters."""
+    """Takes the mean and principal axes of each class, or of each of its clusters.
+
+    Args:
+      key: A random key, for the clusters and the first guesses at the axes.
+      data: The training set. `x` is (rows, features), and `y` holds class numbers from
+        0.
+      config: The static settings.
+      hyper: The traced settings.
+
+    Returns:
+      The state before any round.
+
+    Raises:
+      InputError: A count is out of range, there are not more features than tangents, or
+        the rows are not images of `config.image_shape`.
+    """
     check_sizes(config, data.x.shape[1])
     key, model_key = jax.random.split(key)
     if (shape := config.image_shape) is not None:
@@ -116,7 +148,17 @@ def init(key: Array, data: Batch, config: Config, hyper: Hyper) -> State:
 def step(
     state: State, batch: Batch, config: Config, hyper: Hyper
 ) -> tuple[State, Info]:
-    """One round on the whole set. The info describes the models before it."""
+    """Gives each row to the nearest model of its class, then refits every model.
+
+    Args:
+      state: From `init` or an earlier step.
+      batch: The whole training set, since each model is refitted from these rows alone.
+      config: The settings that `init` was given.
+      hyper: The traced settings.
+
+    Returns:
+      The next state, and the `Info` of the batch before the update.
+    """
     old = _subspaces(state.model)
     if config.image_shape is None:
         x = batch.x
@@ -140,7 +182,22 @@ def step(
 
 @functools.partial(jax.jit, static_argnames="config")
 def fit(key: Array, data: Batch, config: Config, hyper: Hyper) -> Outcome:
-    """Calls `init`, then refits for `config.epochs`."""
+    """Fits the subspace models from a fresh start. It works under `jit` and `vmap`.
+
+    Args:
+      key: A random key, for the clusters and the first guesses at the axes.
+      data: The training set. `x` is (rows, features), and `y` holds class numbers from
+        0.
+      config: The static settings.
+      hyper: The traced settings.
+
+    Returns:
+      The models after `config.epochs` rounds, with each round's `Info`. Divergence
+      raises nothing here, and shows in `diverged`.
+
+    Raises:
+      InputError: `config` does not suit the data; see `init`.
+    """
     state = init(key, data, config, hyper)
     state, history = run(step, state, data, config, hyper, config.epochs)
     diverged = has_diverged(_subspaces(state.model), data)

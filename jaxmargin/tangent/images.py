@@ -133,16 +133,20 @@ def edge_directions(image: Array) -> Array:
 @stored("Preprocessing")
 @container
 class Preprocessing:
-    """A map from rows of pixels to smaller, smoother and straighter ones.
+    """A map from rows of pixels to smaller, smoother and straighter images.
+
+    "Ink" below is an image less its background, so that an empty pixel is 0.
 
     Attributes:
-      blank: The row of an empty image. It is subtracted first, leaving the ink.
+      blank: The row of an empty image, (input pixels,). It is subtracted first.
       shape: (height, width) or (height, width, channels) of the input.
       size: (height, width) of the output.
-      align: "none"; "deskew"; or "crop", the paper's cutting of empty borders.
-      blur: The deviation of the smoothing, in pixels of the output.
-      edges: Whether to add the 8 `edge_directions` as channels. The output is then
-        the square root of each value, scaled so that the row has unit length.
+      align: "none"; "deskew", which centres the ink and removes its slant; or "crop",
+        the paper's cutting of empty borders.
+      blur: The standard deviation of the smoothing, in pixels of the output.
+      edges: Whether to add 8 channels, for the strength of edges in 8 directions. The
+        output is then the square root of each value, scaled so that the row has unit
+        length.
     """
 
     blank: Array
@@ -167,7 +171,7 @@ class Preprocessing:
 
     @property
     def stretch(self) -> float:
-        """The operator norm; NaN if the map is not linear, and so has none."""
+        """The most that the map can lengthen a distance; NaN if it is not linear."""
         if self.align != "none" or self.edges:
             return math.nan
         matrices = (np.asarray(m, float) for m in self._matrices(self.shape))
@@ -175,7 +179,15 @@ class Preprocessing:
 
     @jax.jit
     def apply(self, x: ArrayLike) -> Array:
-        """Maps (rows, input pixels) to (rows, output pixels)."""
+        """Preprocesses images.
+
+        Args:
+          x: Flattened images in the units of `blank`, (rows, input pixels).
+
+        Returns:
+          Flattened images of `output_shape`, (rows, output pixels). A row with a value
+          that is not finite becomes all NaN.
+        """
 
         def one_row(row: Array) -> Array:
             image = as_image(row - self.blank.astype(row.dtype), self.shape)
@@ -196,7 +208,15 @@ class Preprocessing:
         return map_blocks(jax.vmap(one_row), as_float(x))
 
     def picture(self, rows: np.ndarray) -> np.ndarray:
-        """The ink in output rows, as (..., *size) with any channels of the input."""
+        """Turns preprocessed rows into images that can be shown.
+
+        Args:
+          rows: Rows such as `apply` gives, (..., output pixels).
+
+        Returns:
+          Their ink, without the edge channels. The shape is (..., height, width),
+          followed by the channels if the input has them.
+        """
         ink = rows.reshape(*rows.shape[:-1], *self.size, -1)
         if self.edges:
             ink = ink[..., :-_DIRECTIONS] * np.abs(ink[..., :-_DIRECTIONS])

@@ -45,9 +45,10 @@ class Config:
     Attributes:
       n_rows: Rows in the training set, padding included.
       n_classes: Labels run from 0 to one less than this.
-      models_per_class: Codebook vectors a class. They start at k-means centres.
+      models_per_class: How many codebook vectors, or labelled points, each class has.
+        They start at k-means centres.
       epochs: How long `fit` trains; the rate falls to 0 along a line over this time.
-      batch_size: Rows a step.
+      batch_size: Rows in a step, or None for all of them.
     """
 
     n_rows: int
@@ -59,7 +60,12 @@ class Config:
 
 @container
 class Hyper:
-    """The first `learning_rate`, and the `window`'s relative width w."""
+    """The settings that are traced, so that one `vmap` sweeps them.
+
+    Attributes:
+      learning_rate: The first rate: the share of the way to a row that a vector moves.
+      window: w, the relative width of the window in which a row moves the codebook.
+    """
 
     learning_rate: ArrayLike = 0.03
     window: ArrayLike = 0.2
@@ -67,7 +73,14 @@ class Hyper:
 
 @container
 class State:
-    """The codebook, the mean sample weight, the shuffles' key, and the steps taken."""
+    """All that training needs to go on.
+
+    Attributes:
+      model: The codebook, as tangent models that have no tangents.
+      mean_weight: The mean sample weight. A row's move is scaled by its own over this.
+      key: The source of the shuffles.
+      step: How many steps have been taken.
+    """
 
     model: TangentModel
     mean_weight: Array
@@ -77,7 +90,12 @@ class State:
 
 @container
 class Info:
-    """The shares of the rows that are misclassified, and that move the codebook."""
+    """Weighted means over a batch, before the update.
+
+    Attributes:
+      error: The share of rows that are misclassified.
+      in_window: The share of rows that move the codebook.
+    """
 
     error: Array
     in_window: Array
@@ -85,7 +103,21 @@ class Info:
 
 @functools.partial(jax.jit, static_argnames="config")
 def init(key: Array, data: Batch, config: Config, hyper: Hyper) -> State:
-    """Clusters each class."""
+    """Starts the codebook at the k-means centres of each class.
+
+    Args:
+      key: A random key, for the clusters and the shuffles.
+      data: The whole training set. `x` is (config.n_rows, features), and `y` holds
+        class numbers from 0.
+      config: The static settings.
+      hyper: The traced settings.
+
+    Returns:
+      The state before any step.
+
+    Raises:
+      InputError: A count in `config` is out of range.
+    """
     chex.assert_shape(data.x, (config.n_rows, None))
     check_sizes(config, data.x.shape[1])
     key, model_key = jax.random.split(key)
@@ -102,7 +134,17 @@ def init(key: Array, data: Batch, config: Config, hyper: Hyper) -> State:
 def step(
     state: State, batch: Batch, config: Config, hyper: Hyper
 ) -> tuple[State, Info]:
-    """Applies the rule to one batch. The info describes the codebook before it."""
+    """Applies the LVQ 2.1 rule to each row of a batch, and adds up the moves.
+
+    Args:
+      state: From `init` or an earlier step.
+      batch: Some of the training rows.
+      config: The settings that `init` was given.
+      hyper: The traced settings.
+
+    Returns:
+      The next state, and the `Info` of the batch before the update.
+    """
     model, dtype = state.model, state.model.dtype
     seen = project(model, batch.x)
     z = jnp.where(model.labels[:, None] == UNUSED, jnp.inf, seen.z)
@@ -130,7 +172,22 @@ def step(
 
 @functools.partial(jax.jit, static_argnames="config")
 def fit(key: Array, data: Batch, config: Config, hyper: Hyper) -> Outcome:
-    """Calls `init`, then trains for `config.epochs`."""
+    """Trains LVQ 2.1 from a fresh start. It works under `jit` and `vmap`.
+
+    Args:
+      key: A random key, for the clusters and the shuffles.
+      data: The whole training set. `x` is (config.n_rows, features), and `y` holds
+        class numbers from 0.
+      config: The static settings.
+      hyper: The traced settings.
+
+    Returns:
+      The codebook as a `TangentModel`, with each epoch's `Info`. Divergence raises
+      nothing here, and shows in `diverged`.
+
+    Raises:
+      InputError: A count in `config` is out of range.
+    """
     state = init(key, data, config, hyper)
     state, history = run(step, state, data, config, hyper, config.epochs)
     return Outcome(

@@ -19,17 +19,22 @@ from jaxmargin.tangent.subspaces import Subspaces, orthonormalize
 @stored("TangentModel")
 @container
 class TangentModel(Subspaces):
-    """Labelled affine subspaces. A point takes the label of the nearest one.
+    """A classifier made of tangent models. A row takes the label of the nearest one.
+
+    A tangent model is an affine subspace: a point, called the centroid, and k
+    orthonormal directions through it, called the tangents.
 
     Attributes:
-      vectors: Each model's centroid, then its tangents: (models, 1 + k, features).
-        They are stacked so that one matrix product gives every distance. A model's
-        tangents are orthonormal, except that those it does not need are zero.
+      vectors: Each model's centroid, then its tangents: (models, 1 + k, features). They
+        are stacked so that one matrix product gives every distance. A model's tangents
+        are orthonormal, except that those it does not need are zero.
       labels: Each model's class number, (models,); -1 marks an unused model.
-      sharpness: Turns distances into probabilities, once it has been calibrated.
-      floor: The same; see `tangent.calibration`.
-      n_columns: How many columns `probabilities` has under `jit`, which cannot read
-        the labels. A calibrated model fills it in for itself.
+      sharpness: How fast a class's probability falls as its distance grows. It is None
+        until the model has been calibrated.
+      floor: The other calibrated number, a squared distance. Classes whose squared
+        distances differ by much less than it get more nearly equal probabilities.
+      n_columns: How many columns `probabilities` has under `jit`, which cannot read the
+        labels. A calibrated model fills it in for itself.
     """
 
     vectors: Array
@@ -51,7 +56,14 @@ class TangentModel(Subspaces):
         self.__post_init__()  # The first release's pickles have no n_columns.
 
     def predict(self, x: ArrayLike) -> Array:
-        """The class number of each row; -1 for a row that is not finite."""
+        """Gives each row the class of its nearest model.
+
+        Args:
+          x: Rows in the units that the models were trained in, (rows, features).
+
+        Returns:
+          Class numbers, (rows,). A row that is not finite gets -1.
+        """
         return distance.predict(self, x)
 
     def probabilities(self, x: ArrayLike) -> Array:
@@ -60,10 +72,13 @@ class TangentModel(Subspaces):
         It works under `jit`, also with the model as an argument.
 
         Args:
-          x: (rows, features).
+          x: Rows in the units that the models were trained in, (rows, features).
 
         Returns:
-          (rows, classes). All are NaN if the model has no `sharpness`.
+          Probabilities, (rows, classes). All are NaN if the model has no `sharpness`.
+
+        Raises:
+          InputError: The model got its `sharpness` under `jit`, and has no `n_columns`.
         """
         n_classes = self.n_columns if is_traced(self.labels) else self.n_classes
         if self.sharpness is None:
@@ -156,7 +171,16 @@ class OnSubspaces:
 def make_model(
     centroids: ArrayLike, tangents: ArrayLike | None, labels: ArrayLike
 ) -> TangentModel:
-    """Builds models from any tangents, or from None for plain prototypes.
+    """Builds a `TangentModel` from centroids and tangents of your own.
+
+    Args:
+      centroids: One point for each model, (models, features).
+      tangents: Each model's directions, (models, k, features), which are
+        orthonormalised here. None gives models that are plain points.
+      labels: Each model's class number, (models,); -1 marks an unused model.
+
+    Returns:
+      The models. They are not calibrated, so they have no probabilities.
 
     >>> model = make_model(jnp.zeros((1, 2)), jnp.array([[[0, 5]]]), jnp.array([0]))
     >>> model.tangents.tolist()

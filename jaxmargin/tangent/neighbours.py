@@ -34,10 +34,12 @@ class Neighbours:
 
     Attributes:
       x: The rows, (rows, features).
-      labels: Their class numbers; -1 marks one that is not used.
-      shape: That of an image with a background of 0, for two-sided distance; or None.
-      blur: The deviation, in pixels, with which those images are smoothed.
-      candidates: How many rows, the nearest by Euclidean distance, are measured.
+      labels: Their class numbers, (rows,); -1 marks a row that is not used.
+      shape: The shape of the images for two-sided distance, or None for Euclidean
+        distance. The images' background must be 0.
+      blur: The standard deviation, in pixels, with which those images are smoothed.
+      candidates: How many rows are measured exactly for each new row. They are those
+        nearest to it by Euclidean distance.
     """
 
     x: Array
@@ -68,7 +70,14 @@ class Neighbours:
 
     @jax.jit
     def predict(self, x: ArrayLike) -> Array:
-        """The class number of each row; -1 for a row that is not finite."""
+        """Gives each row the class of its nearest neighbour.
+
+        Args:
+          x: Rows in the units of the stored ones, (rows, features).
+
+        Returns:
+          Class numbers, (rows,). A row that is not finite gets -1.
+        """
         used = self.labels != UNUSED
         planes = self._planes(self.x)
         origin = weighted_mean(planes[:, 0], used.astype(self.dtype))
@@ -113,9 +122,22 @@ def fit(
     blur: float = 0.75,
     candidates: int | None = None,
 ) -> Neighbours:
-    """Keeps the rows that have weight. `image_shape` asks for two-sided distance.
+    """Makes a nearest-neighbour classifier, by storing the training rows.
 
-    `candidates` is by default 200 for that, and 4 for Euclidean distance.
+    Args:
+      data: The training set. `x` is (rows, features), and `y` holds class numbers from
+        0. Rows of weight 0 are never neighbours; other weights make no difference.
+      image_shape: (height, width) or (height, width, channels), for two-sided tangent
+        distance between images whose background is 0. None gives Euclidean distance.
+      blur: The standard deviation, in pixels, with which those images are smoothed.
+      candidates: How many of the rows nearest by Euclidean distance are measured
+        exactly; by default 200 for two-sided distance, and otherwise 4.
+
+    Returns:
+      The classifier.
+
+    Raises:
+      InputError: The rows are not images of that shape, or a setting is out of range.
     """
     if candidates is None:
         candidates = 4 if image_shape is None else 200

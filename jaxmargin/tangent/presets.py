@@ -77,16 +77,45 @@ def configure(
     forget: bool = False,
     class_names: Sequence[object] | None = None,
 ) -> tuple[Config, Hyper]:
-    """Checks the settings that are given, and picks those left as None.
+    """Picks TVQ's settings to suit a data set, and checks those that are given.
 
-    `preset` is "default" (minibatches, Adam, a k-means start); "paper" (the whole set,
-    plain gradient ascent, an HSS start); "accurate" (more models, and the θ-loss
-    itself); or "robust", which trains to certify `radius`, in the units of `data`.
-    Re-weighting is by default on only for the "margin" loss. `class_names` are used in
-    messages. `Config` and `Hyper` describe the rest.
+    It reads the labels on the host, so call it outside `jit`. A setting that is left as
+    None follows from the preset and the size of the data.
+
+    Args:
+      data: The training set. `x` is (rows, features), and `y` holds class numbers from
+        0.
+      preset: "default" uses minibatches, Adam and a k-means start. "paper" uses the
+        whole set in each step, plain gradient ascent and an HSS start. "accurate" has
+        more models, and minimises the θ-loss itself. "robust" trains to certify
+        `radius`.
+      models_per_class: How many tangent models each class has.
+      n_tangents: How many tangents each model has. With 0, models are plain points.
+      theta: The margin that every row should reach, from 0 to 1. If it is None,
+        `tvq.init` takes it from the first margins.
+      learning_rate: The optimiser's first rate, which has no unit.
+      epochs: Passes over the data. With 0, the first models are the result.
+      batch_size: Rows in a step.
+      start: How the first models are made: "kmeans", "hss", "mean" or "random".
+      optimizer: Makes an optax optimiser from a learning rate, as `optax.adam` does.
+      loss: "margin", "theta" or "sigmoid"; see `tvq.Config`.
+      radius: The Euclidean distance that the robust preset trains to certify, in the
+        units of `data`. It sets a floor for θ, and cannot be given with `theta`.
+      replicas: A factor on the replicas that re-weighting adds; 0 turns it off. By
+        default it is 1 for the "margin" loss, and 0 for the others.
+      schedule: f(t), the replicas added in epoch t for a row whose margin is below θ.
+      forget: Whether old replicas fade; see `reweighting.add_replicas`.
+      class_names: What to call each class in error messages.
+
+    Returns:
+      The static and the traced settings, for `tvq.fit` or `tvq.init`.
 
     Raises:
-      InputError: A setting is out of range, or too large for this data.
+      InputError: A setting is out of range, or too large for this data; or the labels
+        are not class numbers of at least two classes.
+
+    Warns:
+      TrainingWarning: `n_tangents` is more than half the number of features.
     """
     check_choice("preset", preset, PRESETS)
     paper, budget = preset == "paper", _BUDGETS[preset]

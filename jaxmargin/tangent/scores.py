@@ -38,9 +38,12 @@ class Info:
 
 @container
 class Score(Info):
-    """`Info` for a whole data set.
+    """How well models fit a whole data set, as weighted means over its rows.
 
     Attributes:
+      loss: The θ-loss of a row.
+      error: The share of rows whose margin is not positive.
+      below_theta: The share of rows whose margin is below θ.
       distance: The mean squared distance to the nearest model of the right class, over
         the squared radius of the training set.
     """
@@ -60,7 +63,16 @@ def summarize(margins: Array, theta: Array, weight: Array) -> Info:
 
 @jax.jit
 def evaluate(state: State, data: Batch) -> Score:
-    """Scores the state's models on any rows."""
+    """Scores the models of a training state on any rows.
+
+    Args:
+      state: Supplies the models, θ and the kind of margin.
+      data: Rows in the units of the training set. `x` is (rows, features), and `y`
+        holds class numbers from 0.
+
+    Returns:
+      The weighted means over those rows, each a scalar.
+    """
     mu, z_p, _ = measure(state.model, data, state.margin, state.radius)
     info = summarize(mu, state.theta, data.weight)
     has_model = jnp.isin(data.y, state.model.labels)
@@ -69,7 +81,14 @@ def evaluate(state: State, data: Batch) -> Score:
 
 
 class Status(enum.IntEnum):
-    """How a run ended."""
+    """How a run ended, judged on the training rows.
+
+    Attributes:
+      OK: Nothing went wrong.
+      WORSE: The θ-loss and the error both ended above their start.
+      DIVERGED: A value is not finite; or the θ-loss is over 4 times its start and over
+        θ/2; or the models have moved far away from the data.
+    """
 
     OK = 0
     WORSE = 1
@@ -116,7 +135,18 @@ class Result:
 
 @jax.jit
 def begin(state: State, data: Batch, validation: Batch | None = None) -> Result:
-    """The result of no training, for `record` to build on."""
+    """Starts the record of a run, for a training loop of your own.
+
+    `fit` does this for itself. In your own loop, pass each later state to `record`.
+
+    Args:
+      state: The state before training, from `init`.
+      data: The training rows.
+      validation: Held-out rows, if the best epoch is to be kept.
+
+    Returns:
+      A result whose first and last scores are both those of `state`.
+    """
     score = evaluate(state, data)
     return Result(
         model=state.model,
@@ -132,14 +162,18 @@ def begin(state: State, data: Batch, validation: Batch | None = None) -> Result:
 def record(
     result: Result, state: State, data: Batch | None, validation: Batch | None = None
 ) -> Result:
-    """Brings a result up to a later state.
+    """Updates the record of a run with a later state.
 
     Args:
       result: From `begin` or `record`.
       state: The later state.
       data: The training rows, or None to save a pass and leave `last` as it is.
-      validation: With these rows, the state's model is kept only if it has fewer
-        errors on them than the best so far, or as many and no higher loss.
+      validation: The held-out rows that `begin` was given. With these, the state's
+        model is kept only if it has fewer errors on them than the best so far, or as
+        many and no higher loss.
+
+    Returns:
+      The new result. Its `state` is always the later one, whichever model it keeps.
     """
     last = result.last if data is None else evaluate(state, data)
     old = dataclasses.replace(result, state=state, last=last)
@@ -158,7 +192,17 @@ def record(
 
 
 def check(result: Result) -> None:
-    """Raises `DivergedError`, or warns if training ended worse than it began."""
+    """Turns the status of a run into an error or a warning. Call it outside `jit`.
+
+    Args:
+      result: The result of one run, and not a stack of them from `vmap`.
+
+    Raises:
+      DivergedError: Training diverged.
+
+    Warns:
+      TrainingWarning: Training ended worse than it began.
+    """
     status, first, last = int(result.status), result.first, result.last
     if status == Status.OK:
         return

@@ -19,12 +19,12 @@ class Subspaces:
 
     @property
     def centroids(self) -> Array:
-        """(models, features)."""
+        """Each model's centroid, (models, features)."""
         return self.vectors[..., 0, :]
 
     @property
     def tangents(self) -> Array:
-        """(models, k, features)."""
+        """Each model's tangents, (models, k, features)."""
         return self.vectors[..., 1:, :]
 
     @property
@@ -50,10 +50,15 @@ class Subspaces:
 
 
 def orthonormalize(tangents: ArrayLike) -> Array:
-    """Gram-Schmidt on the rows of a (k, features) matrix.
+    """Makes the rows of a matrix orthonormal, in order, by Gram-Schmidt.
 
-    A row that is zero, or that depends on the rows before it, comes back as zero.
-    QR would give it an arbitrary direction.
+    Args:
+      tangents: One direction in each row, (k, features).
+
+    Returns:
+      Orthonormal rows with the same span, (k, features). A row that is zero, or that
+      depends on the rows before it, comes back as zero. QR would give it an arbitrary
+      direction.
     """
     rows = as_float(tangents)
     chex.assert_rank(rows, 2)

@@ -1,8 +1,8 @@
 """The TD-Neuron of Sona, Sperduti and Starita (NIPS 1996): one tangent model a class.
 
 A neuron's output is 1 / (1 + a z), for the tangent distance z and a learned steepness
-a. (That form is our reading of a damaged copy of the TVQ paper.) Training lowers the
-squared error against 1 for the neuron's class and 0 for the others. It is
+a. That form is our reading of the TVQ paper, and may not be the original's. Training
+lowers the squared error against 1 for the neuron's class and 0 for the others. It is
 constructive: the centroid is trained and frozen, and then each tangent in turn.
 
 >>> import jax, jaxmargin
@@ -41,19 +41,38 @@ __all__ = ["Config", "Hyper", "Info", "Neurons", "State", "fit", "init", "step"]
 @stored("Neurons")
 @container
 class Neurons(OnSubspaces):
-    """Tangent models, each with a steepness. The largest output gives the label."""
+    """A classifier with one neuron for each class. The largest output gives the label.
+
+    Attributes:
+      subspaces: Each neuron's tangent model.
+      steepness: Each neuron's a, (neurons,), in one over the squared units of a row.
+    """
 
     subspaces: TangentModel
     steepness: Array
 
     def outputs(self, x: Array) -> Array:
-        """1 / (1 + a z), (rows, neurons); 0 for an unused neuron."""
+        """Computes each neuron's output 1 / (1 + a z), for the squared distance z.
+
+        Args:
+          x: Rows in the units that the neurons were trained in, (rows, features).
+
+        Returns:
+          Outputs from 0 to 1, (rows, neurons). An unused neuron gives 0.
+        """
         z = map_blocks(lambda block: project(self.subspaces, block).z.T, x)
         return (self.subspaces.labels != UNUSED) / (1 + self.steepness * z)
 
     @jax.jit
     def predict(self, x: ArrayLike) -> Array:
-        """The class number of each row; -1 for a row that is not finite."""
+        """Gives each row the class of the neuron with the largest output.
+
+        Args:
+          x: Rows in the units that the neurons were trained in, (rows, features).
+
+        Returns:
+          Class numbers, (rows,). A row that is not finite gets -1.
+        """
         outputs = self.outputs(as_float(x))
         labels = self.subspaces.labels[outputs.argmax(1)]
         return jnp.where(outputs.max(1) > 0, labels, -1)
@@ -74,9 +93,9 @@ class Config:
     Attributes:
       n_rows: Rows in the training set, padding included.
       n_classes: Labels run from 0 to one less than this.
-      n_tangents: Tangents a neuron.
+      n_tangents: How many tangents each neuron has.
       epochs: How long `fit` trains. The centroid and each tangent get an equal part.
-      batch_size: Rows a step.
+      batch_size: Rows in a step, or None for all of them.
     """
 
     n_rows: int
@@ -88,7 +107,12 @@ class Config:
 
 @container
 class Hyper:
-    """Adam's `learning_rate`, which falls to 0 along a cosine for each vector."""
+    """The settings that are traced, so that one `vmap` sweeps them.
+
+    Attributes:
+      learning_rate: Adam's first rate. It falls to 0 along a cosine while a vector
+        trains, and starts again for the next.
+    """
 
     learning_rate: ArrayLike = 0.01
 
@@ -116,7 +140,12 @@ class State:
 
 @container
 class Info:
-    """A row's squared error, summed over the neurons; and the share misclassified."""
+    """Weighted means over a batch, before the update.
+
+    Attributes:
+      loss: A row's squared error, summed over the neurons.
+      error: The share of rows that are misclassified.
+    """
 
     loss: Array
     error: Array
@@ -124,7 +153,22 @@ class Info:
 
 @functools.partial(jax.jit, static_argnames="config")
 def init(key: Array, data: Batch, config: Config, hyper: Hyper) -> State:
-    """Puts each neuron at its class's mean, with no tangents yet."""
+    """Puts each neuron at its class's mean, with no tangents yet.
+
+    Args:
+      key: A random key, for the first guesses at the tangents and for the shuffles.
+      data: The whole training set. `x` is (config.n_rows, features), and `y` holds
+        class numbers from 0.
+      config: The static settings.
+      hyper: The traced settings.
+
+    Returns:
+      The state before any step.
+
+    Raises:
+      InputError: A count is out of range, there are not more features than tangents, or
+        there are too few steps to give one to the centroid and to each tangent.
+    """
     chex.assert_shape(data.x, (config.n_rows, None))
     check_sizes(config, data.x.shape[1])
     steps = config.epochs * steps_per_epoch(config.n_rows, config.batch_size)
@@ -157,7 +201,17 @@ def init(key: Array, data: Batch, config: Config, hyper: Hyper) -> State:
 def step(
     state: State, batch: Batch, config: Config, hyper: Hyper
 ) -> tuple[State, Info]:
-    """Trains the steepness and one vector of each neuron on one batch."""
+    """Trains each neuron's steepness, and the one vector whose turn it is.
+
+    Args:
+      state: From `init` or an earlier step.
+      batch: Some of the training rows.
+      config: The settings that `init` was given.
+      hyper: The traced settings.
+
+    Returns:
+      The next state, and the `Info` of the batch before the update.
+    """
     steps = config.epochs * steps_per_epoch(config.n_rows, config.batch_size)
     turn = max(1, steps // (1 + config.n_tangents))
     j = jnp.minimum(state.step // turn, config.n_tangents)
@@ -195,7 +249,22 @@ def step(
 
 @functools.partial(jax.jit, static_argnames="config")
 def fit(key: Array, data: Batch, config: Config, hyper: Hyper) -> Outcome:
-    """Calls `init`, then trains for `config.epochs`."""
+    """Trains TD-Neurons from a fresh start. It works under `jit` and `vmap`.
+
+    Args:
+      key: A random key, for the first guesses at the tangents and for the shuffles.
+      data: The whole training set. `x` is (config.n_rows, features), and `y` holds
+        class numbers from 0.
+      config: The static settings.
+      hyper: The traced settings.
+
+    Returns:
+      The `Neurons`, with each epoch's `Info`. Divergence raises nothing here, and shows
+      in `diverged`.
+
+    Raises:
+      InputError: `config` does not suit the data; see `init`.
+    """
     state = init(key, data, config, hyper)
     state, history = run(step, state, data, config, hyper, config.epochs)
     diverged = has_diverged(state.model.subspaces, data)

@@ -75,14 +75,14 @@ class Config:
     Attributes:
       n_rows: Rows in the training set, padding included.
       n_classes: Labels run from 0 to one less than this.
-      models_per_class: Q.
-      n_tangents: k; 0 gives plain prototypes.
+      models_per_class: How many tangent models each class has, Q.
+      n_tangents: How many tangents each model has, k. With 0, models are plain points.
       epochs: How long `fit` trains, and the length of the decay.
-      batch_size: Rows a step, or None for all of them.
-      start: "kmeans", "hss", "mean" or "random".
+      batch_size: Rows in a step, or None for all of them.
+      start: How the first models are made: "kmeans", "hss", "mean" or "random".
       optimizer: Makes an optax optimiser from a learning rate, as `optax.adam` does.
       decay: Whether the learning rate falls to 0 along a cosine.
-      schedule: f(t), the replicas added for a θ-mistake in epoch t.
+      schedule: f(t), the replicas added in epoch t for a row whose margin is below θ.
       forget: See `reweighting.add_replicas`.
       loss: "margin" ascends Σ γᵢ μᵢ, "theta" descends the θ-loss itself, and "sigmoid"
         ascends Σ γᵢ sigmoid(μᵢ / θ), as GTLVQ does.
@@ -110,9 +110,10 @@ class Hyper:
     """The settings that are traced, so that one `vmap` sweeps them.
 
     Attributes:
-      learning_rate: Centroids are measured in units of the data's radius, so one
-        rate serves data of any scale.
-      theta: θ, or None to take it from the initial margins.
+      learning_rate: The optimiser's first rate. Centroids are measured in units of the
+        data's radius, so one rate serves data of any scale.
+      theta: θ, the margin that every row should reach; or None to take it from the
+        initial margins.
       replicas: A factor on f(t); 0 turns re-weighting off.
       least_theta: A floor for a θ that is taken from the initial margins.
       warps: Distorts each image afresh whenever it is visited.
@@ -127,7 +128,21 @@ class Hyper:
 
 @functools.partial(jax.jit, static_argnames="config")
 def init(key: Array, data: Batch, config: Config, hyper: Hyper) -> State:
-    """Builds the first models. Unless given, θ is half their median |margin|."""
+    """Builds the first models, and settles θ if it was not given.
+
+    If `hyper.theta` is None, θ is half the median size of the first margins, and at
+    least `hyper.least_theta`. With the sigmoid loss, that half is capped at 0.1.
+
+    Args:
+      key: A random key, for the first models, the shuffles and the warps.
+      data: The whole training set. `x` is (config.n_rows, features), and `y` holds
+        class numbers from 0.
+      config: The static settings.
+      hyper: The traced settings.
+
+    Returns:
+      The state before any step, for `jaxmargin.run` or `step`.
+    """
     chex.assert_shape(data.x, (config.n_rows, None))
     key, model_key = jax.random.split(key)
     sizes = config.n_classes, config.models_per_class, config.n_tangents
@@ -159,7 +174,18 @@ def init(key: Array, data: Batch, config: Config, hyper: Hyper) -> State:
 def step(
     state: State, batch: Batch, config: Config, hyper: Hyper
 ) -> tuple[State, Info]:
-    """Trains on one batch. The info describes the batch before the update."""
+    """Moves the models by one optimiser step, and re-weights the rows of the batch.
+
+    Args:
+      state: From `init` or an earlier step.
+      batch: Some of the training rows. `batch.index` must hold their places in the
+        training set, as it does in the batches that `jaxmargin.run` makes.
+      config: The settings that `init` was given.
+      hyper: The traced settings.
+
+    Returns:
+      The next state, and the `Info` of the batch before the update.
+    """
     dtype = state.theta.dtype
     theta = state.theta if hyper.theta is None else jnp.asarray(hyper.theta, dtype)
     n_steps = steps_per_epoch(config.n_rows, config.batch_size)
@@ -231,9 +257,20 @@ def fit(
     hyper: Hyper,
     validation: Batch | None = None,
 ) -> Result:
-    """Calls `init`, then trains for `config.epochs`. Pass the result to `check`.
+    """Trains TVQ from a fresh start. It works under `jit` and `vmap`.
 
-    With `validation` rows, the result holds the epoch that did best on them.
+    Args:
+      key: A random key, for the first models, the shuffles and the warps.
+      data: The whole training set. `x` is (config.n_rows, features), and `y` holds
+        class numbers from 0. The features are not scaled here.
+      config: The static settings, usually from `tangent.configure`.
+      hyper: The traced settings, likewise.
+      validation: Held-out rows, in the units of `data`. If they are given, the result
+        holds the model of the epoch that did best on them, which may be epoch 0.
+
+    Returns:
+      The model, the last state, the scores and each epoch's `Info`. Divergence raises
+      nothing here. It shows in `result.status`, which `check` turns into an error.
     """
     state = init(key, data, config, hyper)
     result = begin(state, data, validation)

@@ -50,9 +50,19 @@ def slide(plane: Array, vectors: Array, stiffness: ArrayLike) -> tuple[Array, Ar
 def two_sided_distance(
     first: ArrayLike, second: ArrayLike, shape: tuple[int, ...], blur: float = 0.75
 ) -> Array:
-    """The squared distance between the tangent planes of two smoothed images.
+    """Compares two images in a way that forgives small distortions of either.
 
-    Each is a row of pixels whose background is 0.
+    Each image is smoothed, and stands for the plane that its `image_tangents` span
+    through it. The distance is that between the two planes.
+
+    Args:
+      first: A flattened image whose background is 0, (pixels,).
+      second: Another one, (pixels,).
+      shape: Their (height, width) or (height, width, channels).
+      blur: The standard deviation of the smoothing, in pixels.
+
+    Returns:
+      The squared distance, a scalar. It is symmetric in the two images.
 
     >>> stroke = jnp.zeros((8, 8)).at[2:6, 3].set(1)
     >>> rows = stroke.ravel(), jnp.roll(stroke, 1, axis=1).ravel()
@@ -79,11 +89,14 @@ def between_planes(first: Array, second: Array) -> Array:
 class TwoSidedModel(OnSubspaces):
     """Tangent models that classify images by two-sided distance.
 
+    An image may slide along its own tangents to get nearer to a model. This model has
+    no certified radius.
+
     Attributes:
       subspaces: The models, of smoothed images.
-      stiffness: The price of sliding an image.
+      stiffness: The penalty on the squared distance that an image slides.
       shape: The images' shape. Their background must be 0.
-      blur: The deviation of the smoothing, in pixels.
+      blur: The standard deviation of the smoothing, in pixels.
     """
 
     subspaces: TangentModel
@@ -93,7 +106,14 @@ class TwoSidedModel(OnSubspaces):
 
     @jax.jit
     def distances(self, x: ArrayLike) -> Array:
-        """Squared distances, (rows, models); inf for an unused model."""
+        """Measures the two-sided distance from every image to every model.
+
+        Args:
+          x: Flattened images, (rows, pixels). They are smoothed here.
+
+        Returns:
+          Squared distances, (rows, models). Those to an unused model are infinite.
+        """
 
         def one_row(row: Array) -> Array:
             plane = image_plane(row, self.shape, self.blur)
@@ -106,7 +126,14 @@ class TwoSidedModel(OnSubspaces):
 
     @jax.jit
     def predict(self, x: ArrayLike) -> Array:
-        """The class number of each row; -1 for a row that is not finite."""
+        """Gives each image the class of its nearest model.
+
+        Args:
+          x: Flattened images, (rows, pixels). They are smoothed here.
+
+        Returns:
+          Class numbers, (rows,). A row that is not finite gets -1.
+        """
         z = self.distances(x)
         return jnp.where(jnp.isfinite(z.min(1)), self.subspaces.labels[z.argmin(1)], -1)
 

@@ -18,10 +18,18 @@ _BEND_WAVES = 4
 
 
 def image_tangents(row: ArrayLike, shape: tuple[int, ...], blur: float = 0.75) -> Array:
-    """The derivatives of a smoothed image under seven distortions, (7, pixels).
+    """Finds the directions in which an image changes under seven small distortions.
 
-    In order: shifts across and down, scalings across and down, rotation, shear, and
-    thickening (Simard, LeCun and Denker, NIPS 1992). The background must be 0.
+    In order, they are shifts across and down, scalings across and down, rotation,
+    shear, and thickening (Simard, LeCun and Denker, NIPS 1992).
+
+    Args:
+      row: One flattened image whose background is 0, (pixels,).
+      shape: Its (height, width) or (height, width, channels).
+      blur: The standard deviation, in pixels, with which it is smoothed first.
+
+    Returns:
+      The derivatives of the smoothed image, (7, pixels). They are not orthonormal.
 
     >>> image_tangents(jnp.eye(4).ravel(), (4, 4)).shape
     (7, 16)
@@ -59,7 +67,16 @@ class Warps:
     shape: tuple[int, ...] = static(())
 
     def apply(self, key: Array, x: ArrayLike) -> Array:
-        """Warps each row in its own way."""
+        """Distorts each image by a random warp of its own.
+
+        Args:
+          key: A random key.
+          x: Flattened images, (rows, pixels); or, if there is a `basis`, their
+            coordinates in it, (rows, components).
+
+        Returns:
+          The warped rows, in the shape of `x`.
+        """
         x = as_float(x)
         fields = jnp.asarray(_displacements(self.shape), x.dtype)
         amounts = jax.random.normal(key, (2 * len(x), len(fields)), x.dtype)

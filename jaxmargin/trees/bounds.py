@@ -39,7 +39,18 @@ class Bound:
 
 
 def fat_shattering(margin: float, radius: float, n_features: int) -> int:
-    """min(⌊9R²/γ²⌋, n + 1) + 1 bounds the fat-shattering dimension of planes in a ball.
+    """Bounds the fat-shattering dimension of planes, on rows that lie in a ball.
+
+    That dimension is the most rows that planes can label in every way while keeping a
+    margin of γ. It is at most min(⌊9R²/γ²⌋, n + 1) + 1.
+
+    Args:
+      margin: γ, in the units of the rows.
+      radius: R, the radius of a ball around the origin that holds every row.
+      n_features: n.
+
+    Returns:
+      The bound on the dimension.
 
     >>> fat_shattering(1.0, 1.0, 100), fat_shattering(0.1, 1.0, 100)
     (10, 102)
@@ -52,9 +63,28 @@ def fat_shattering(margin: float, radius: float, n_features: int) -> int:
 def plane_bound(
     margin: float, n_rows: int, n_features: int, radius: float, delta: float = 0.05
 ) -> Bound:
-    """Theorem 3.3, for one plane with no training error on two classes.
+    """Bounds the true error of one plane that makes no training error on two classes.
 
-    (2/m)(k log(8em/k) log(32m) + log(8m/δ)), where k = fat(γ/8).
+    This is Theorem 3.3 of Shawe-Taylor and Cristianini (NIPS 1997), where k is the
+    fat-shattering dimension at γ/8:
+
+        (2/m)(k log(8em/k) log(32m) + log(8m/δ))
+
+    The factor 2/m is our reading of the paper, and is unverified.
+
+    Args:
+      margin: γ, the distance from the plane to the nearest training row.
+      n_rows: m, the number of training rows.
+      n_features: The length of a row.
+      radius: The radius of a ball around the origin that holds every row, in the units
+        of `margin`.
+      delta: δ, the chance that the bound fails.
+
+    Returns:
+      The bound. It does not apply if the margin is not positive, or if k exceeds m.
+
+    Raises:
+      InputError: A count or the radius is out of range, or δ is not between 0 and 1.
     """
     m, dimensions = _dimensions([margin], n_rows, n_features, radius, delta)
     if isinstance(dimensions, Bound):
@@ -71,10 +101,29 @@ def tree_bound(
     radius: float,
     delta: float = 0.05,
 ) -> Bound:
-    """Theorem 4.5, for a tree of K planes with no training error on two classes.
+    """Bounds the true error of a tree that makes no training error on two classes.
 
-    (1/m)(D log(4m) + log((8m)ᴷ C(2K, K) / ((K + 1) δ))), where D = Σ kᵢ log(4em/kᵢ) and
-    kᵢ = fat(γᵢ/8). This is the statement; the proof's counting has 8m for 4m.
+    This is Theorem 4.5 of Shawe-Taylor and Cristianini (NIPS 1997). For K planes, with
+    kᵢ the fat-shattering dimension at γᵢ/8 and D = Σ kᵢ log(4em/kᵢ), it is
+
+        (1/m)(D log(4m) + log((8m)ᴷ C(2K, K) / ((K + 1) δ)))
+
+    That is the theorem as stated; the counting in its proof has 8m in place of 4m.
+
+    Args:
+      margins: γᵢ, the distance from each plane to the nearest training row that reaches
+        it.
+      n_rows: m, the number of training rows.
+      n_features: The length of a row.
+      radius: The radius of a ball around the origin that holds every row, in the units
+        of `margins`.
+      delta: δ, the chance that the bound fails.
+
+    Returns:
+      The bound. It does not apply if a margin is not positive, or if a kᵢ exceeds m.
+
+    Raises:
+      InputError: A count or the radius is out of range, or δ is not between 0 and 1.
 
     >>> print(tree_bound([0.5, 0.25], n_rows=100_000, n_features=4, radius=1))
     3.95%
@@ -104,7 +153,21 @@ def _dimensions(
 
 
 def holdout_bound(errors: int, n_rows: int, delta: float = 0.05) -> Bound:
-    """Clopper and Pearson's bound, from rows that had no part in making the model.
+    """Bounds any classifier's true error, from rows that had no part in making it.
+
+    This is Clopper and Pearson's one-sided bound.
+
+    Args:
+      errors: How many of those rows it misclassifies.
+      n_rows: How many there are. They must have been drawn independently.
+      delta: The chance that the bound fails.
+
+    Returns:
+      The bound, which always applies.
+
+    Raises:
+      InputError: A count is negative, there are more errors than rows, or `delta` is
+        not between 0 and 1.
 
     >>> print(holdout_bound(0, 100))
     2.95%
@@ -115,16 +178,24 @@ def holdout_bound(errors: int, n_rows: int, delta: float = 0.05) -> Bound:
 def compression_bound(
     result: FatResult, wrong: np.ndarray, delta: float = 0.05
 ) -> Bound:
-    """The sample-compression bound of a FAT tree. Training errors are allowed.
+    """Bounds a FAT tree's true error, from how few rows are needed to rebuild it.
 
-    It holds only if the rows that FAT saw were drawn independently, and were scaled and
-    imputed by a rule that did not depend on them. A shift and one shared factor are
-    harmless, since the widest plane moves with them.
+    It allows training errors and any number of classes. It holds only if the rows that
+    FAT saw were drawn independently, and were scaled and imputed by a rule that did not
+    depend on them. A shift and one shared factor are harmless, since the widest plane
+    moves with them.
 
     Args:
       result: From `fat`.
-      wrong: For each row that FAT saw, whether the tree misclassifies it.
+      wrong: For each row that FAT saw, whether the tree misclassifies it: (rows,).
       delta: The chance that the bound fails.
+
+    Returns:
+      The bound. It does not apply unless every plane is the max-margin plane of its
+      rows.
+
+    Raises:
+      InputError: `delta` is not between 0 and 1.
     """
     tree, wrong = result.tree, np.asarray(wrong, bool)
     inner = ~np.isnan(result.gap)

@@ -35,23 +35,31 @@ def oc1(
     prune: bool = True,
     prune_fraction: float = 0.1,
 ) -> Tree:
-    """Grows an OC1 tree. This is host code around a compiled search at each node.
+    """Grows a tree by OC1, which looks for each plane by hill climbing on an impurity.
+
+    It cannot be called under `jit`, though the search at each node is compiled.
 
     Args:
       x: (rows, features).
       y: Class numbers from 0, (rows,).
       weight: Sample weights, (rows,).
-      seed: Fixes the tree.
-      impurity: twoing, information_gain, gini, max_minority, sum_minority or
-        sum_of_variances.
+      seed: Seeds every random choice, so that it fixes the tree.
+      impurity: How a split is scored: twoing, information_gain, gini, max_minority,
+        sum_minority or sum_of_variances.
       restarts: Hill climbs at each node; 0 gives an axis-parallel tree.
       jumps: Random directions to try at each local minimum.
       search: "fast" climbs by a histogram of steps, on at most 1,024 rows. "exact"
         sorts all rows, and also takes moves of equal impurity.
       prune: Whether to keep the smallest subtree that does best on held-out rows. If
-        not, or if under 5 rows would be held out, the tree grows on all rows until
-        only equal rows are left in error.
-      prune_fraction: The share of each class to hold out for that.
+        not, or if under 5 rows would be held out, the tree grows on all rows until the
+        only errors are on identical rows with different labels.
+      prune_fraction: The share of each class to hold out for that, from 0 to 0.9.
+
+    Returns:
+      A float64 tree in the units of `x`. Its counts and margins are of all the rows.
+
+    Raises:
+      InputError: A setting is out of range, or the rows, labels or weights are invalid.
     """
     check_choice("impurity", impurity, IMPURITIES)
     check_choice("search", search, SEARCHES)

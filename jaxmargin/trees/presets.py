@@ -41,9 +41,23 @@ def fit(
     preset: str = "accurate",
     **settings: Any,
 ) -> Result:
-    """Grows a tree by a preset: "accurate", "oc1", or "fat" (OC1, then FAT).
+    """Grows a tree by one of three methods. It cannot be called under `jit`.
 
-    `settings` go to `accurate` or `oc1`; those that are None keep their defaults.
+    Args:
+      x: (rows, features). The features are not scaled here.
+      y: Class numbers from 0, (rows,).
+      weight: Sample weights, (rows,).
+      seed: Seeds every random choice, so that it fixes the tree.
+      preset: "accurate", "oc1", or "fat". The last grows by OC1, and then applies `fat`
+        to widen the margins.
+      **settings: Passed to `accurate` or `oc1`. Those that are None keep the default.
+
+    Returns:
+      The finished tree as `tree`, with the tree as it was before any FAT.
+
+    Raises:
+      InputError: The preset is unknown, a setting is not one of its own or is out of
+        range, or the rows, labels or weights are invalid.
 
     >>> x, y = [[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 0]
     >>> fit(x, y, seed=0).tree.predict(x).tolist()

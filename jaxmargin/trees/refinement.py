@@ -33,16 +33,24 @@ def accurate(
 ) -> Tree:
     """Grows a tree of soft-margin planes, and refits them to serve the whole tree.
 
-    This is host code. Margins treat all features alike, so standardise a table first.
+    It cannot be called under `jit`. Margins treat all features alike, so standardise a
+    table first.
 
     Args:
       x: (rows, features).
       y: Class numbers from 0, (rows,).
       weight: Sample weights, (rows,).
-      seed: Fixes the tree.
-      prune: Whether to prune, at a price chosen by cross-validation. If not, the tree
-        grows until only equal rows are left in error.
-      rounds: How often to prune, grow again and refit.
+      seed: Seeds every random choice, so that it fixes the tree.
+      prune: Whether to prune, at a price for each leaf that cross-validation chooses.
+        If not, the tree grows until the only errors are on identical rows with
+        different labels.
+      rounds: How often to prune, grow again and refit. Only pruning uses it.
+
+    Returns:
+      A float64 tree in the units of `x`.
+
+    Raises:
+      InputError: A setting is out of range, or the rows, labels or weights are invalid.
     """
     rounds = check_count("rounds", rounds, 0)
     rng = np.random.default_rng(check_count("seed", seed, 0))

@@ -77,21 +77,51 @@ class Tree:
         return self.w.dtype
 
     def apply(self, x: ArrayLike) -> Array:
-        """The leaf that each row reaches."""
+        """Finds the leaf that each row reaches.
+
+        Args:
+          x: Rows in the units that the tree was grown in, (rows, features).
+
+        Returns:
+          The leaves' node numbers, (rows,).
+        """
         return self._follow(x, None).leaf
 
     def predict(self, x: ArrayLike) -> Array:
-        """The class number of each row; -1 for a row that is not finite."""
+        """Gives each row the heaviest class of its leaf.
+
+        Args:
+          x: Rows in the units that the tree was grown in, (rows, features).
+
+        Returns:
+          Class numbers, (rows,). A row that is not finite gets -1.
+        """
         return self._follow(x, None).label
 
     def probabilities(self, x: ArrayLike) -> Array:
-        """The class frequencies of each row's leaf, (rows, classes)."""
+        """Gives each row the class frequencies of the training rows in its leaf.
+
+        Args:
+          x: Rows in the units that the tree was grown in, (rows, features).
+
+        Returns:
+          Each class's share of the leaf's training weight, (rows, classes).
+        """
         return self._follow(x, None).frequencies
 
     def certified_radius(self, x: ArrayLike, gain: ArrayLike = 1.0) -> Array:
-        """The distance to the nearest plane on a row's path, in units before `gain`.
+        """Finds how far each row can move and stay in its leaf.
 
-        No smaller move changes the row's leaf. Within rounding of a plane, it is 0.
+        That is the distance to the nearest plane on the row's path.
+
+        Args:
+          x: Rows in the units that the tree was grown in, (rows, features).
+          gain: What the rows were multiplied by to get those units: a number, or
+            (features,).
+
+        Returns:
+          Euclidean distances in the units before `gain`, (rows,). A row within rounding
+          of a plane gets 0, and one that is not finite gets NaN.
         """
         return self._follow(x, gain).radius
 

@@ -23,14 +23,16 @@ _MOST_ROUNDS = 100
 
 @container
 class FatResult:
-    """A tree after FAT. The arrays have an entry for each node.
+    """A tree after FAT, with a record of what happened at each node.
 
     Attributes:
       tree: The same shape and leaves, with the new planes and their margins.
-      old_margin: The margins before.
-      gap: The QP's duality gap over all of the node's rows. It is NaN at a leaf, and
-        infinite at a node that kept its plane, as one does whose rows all go one way.
-      support: The rows that are the node's support vectors, then -1 as padding.
+      old_margin: The margins before, (nodes,).
+      gap: The QP's duality gap over all of the node's rows, (nodes,). It is NaN at a
+        leaf, and infinite at a node that kept its plane, as one does whose rows all go
+        one way.
+      support: The numbers of the rows that are each node's support vectors, then -1 as
+        padding: (nodes, at most features + 2).
     """
 
     tree: Tree
@@ -40,16 +42,24 @@ class FatResult:
 
 
 def fat(tree: Tree, x: Any, weight: Any = None, *, leaves: Any = None) -> FatResult:
-    """Widens every margin as far as it goes. Every row keeps its leaf.
+    """Replaces each plane of a tree by the widest one that splits its rows alike.
 
-    This is host code around `qp.max_margin`, in float64.
+    This is the FAT algorithm. Every training row keeps its leaf, and no margin shrinks.
+    It calls `qp.max_margin` in float64, and cannot be called under `jit`.
 
     Args:
       tree: Any tree.
-      x: Its training rows. The margins are measured in their units.
-      weight: Rows of weight 0 are left out; other weights make no difference.
-      leaves: The leaf of each row, if rounding could make this tree disagree with the
-        one that it was converted from.
+      x: Its training rows, (rows, features). The margins are measured in their units.
+      weight: Sample weights, (rows,). Rows of weight 0 are left out; other weights make
+        no difference.
+      leaves: The leaf of each row, (rows,). Give it if rounding could make this tree
+        disagree with the one that it was converted from.
+
+    Returns:
+      The new tree, with each node's old margin, duality gap and support vectors.
+
+    Raises:
+      InputError: The rows or weights are invalid, or do not fit the tree.
     """
     rows = make_sample(x, weight=weight).x
     if rows.shape[1] != tree.n_features:

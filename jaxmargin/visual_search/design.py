@@ -16,37 +16,46 @@ CONDITIONS = {
     "E": make_condition(0, [-20, 20]),
     "C": make_condition(0, [-80, -60, -40, -20, 20, 40, 60, 80]),
 }
+"""The paper's five search tasks, by the letters that it gives them."""
 
-# Milliseconds an item, from Wolfe et al. (1992) as Cohen and Ruppin quote them.
 SLOPES = {"A": 1.2, "B": 1.8, "G": 4.8, "E": 17.5, "C": 19.7}
+"""How many milliseconds each further item adds to people's search, in each task.
+
+The figures are from Wolfe et al. (1992), as Cohen and Ruppin quote them.
+"""
 
 _GROUPS = {"parallel": "ABG", "serial": "EC", "control": "ABE"}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Design:
-    """The settings of `run_study`. Sizes count displays in one group, which is one
-    condition at one set size, with or without a target.
+    """The settings of `run_study`: which displays to show, and how to train on them.
+
+    Each `_displays` setting counts the displays in one group. A group is one condition
+    at one set size, either with a target or without. Making a design with a setting out
+    of range raises `InputError`.
 
     Attributes:
-      conditions: The tasks, by name.
+      conditions: The search tasks, by name.
       slopes: People's search slopes in ms an item, for the tasks that have one.
-      parallel: The tasks taken as parallel; None is those of A, B and G that are there.
-      serial: Likewise, of E and C.
-      control: What the control's shared detector trains on; likewise, of A, B and E.
+      parallel: The tasks that people are taken to search in parallel. None means
+        whichever of A, B and G are among the conditions.
+      serial: The tasks that they search serially. None means E and C, likewise.
+      control: The tasks that the control's shared detector trains on. None means A, B
+        and E, likewise.
       set_sizes: How many items a display may have.
       stimulus: The bars' geometry, and the noise.
-      train_displays: For the axes and the detectors.
-      test_displays: Fresh ones, for accuracy and d′.
-      q_displays: Fresh ones, for Q.
-      spectrum_displays: Noise-free ones, for ranks and spectra.
+      train_displays: Displays for training the axes and the detectors.
+      test_displays: Fresh displays, for accuracy and d′.
+      q_displays: Fresh displays, for the measure Q; see `deviations`.
+      spectrum_displays: Noise-free displays, for ranks and spectra.
       n_components: How many axes the detectors see.
       pca: The rule of `jaxmargin.gha` that finds them, or "exact".
       gha_steps: How many batches of 32 displays each GHA trains on, at least.
       n_hidden: The network's hidden units.
       epochs: How long the detectors train.
       learning_rate: Their rate, for Adam.
-      d_prime_noise: The pixel noise that d′ adds.
+      d_prime_noise: The standard deviation of the pixel noise that d′ adds.
       map_step: Degrees between the points of the difficulty map.
       seeds: How many times everything is drawn and trained.
     """
@@ -102,13 +111,27 @@ class Design:
             check_number(f"the slope of {name}", slope, -1000, 1000)
 
     def members(self, group: str) -> list[str]:
-        """The conditions that "parallel", "serial", "control" or "all" stands for."""
+        """Lists the conditions that belong to a set of tasks.
+
+        Args:
+          group: "parallel", "serial", "control" or "all".
+
+        Returns:
+          Their names, in the order of `conditions`.
+        """
         chosen = self.conditions if group == "all" else getattr(self, group)
         chosen = list(_GROUPS[group]) if chosen is None else chosen
         return [name for name in self.conditions if name in chosen]
 
     def mask(self, group: str) -> np.ndarray:
-        """Whether each condition is one of those members."""
+        """Marks the conditions that belong to a set of tasks.
+
+        Args:
+          group: "parallel", "serial", "control" or "all".
+
+        Returns:
+          Whether each condition belongs to it, (conditions,).
+        """
         return np.isin(list(self.conditions), self.members(group))
 
     @property

@@ -45,11 +45,11 @@ _CONSTANT = 1e-4
 @stored("Detector")
 @container
 class Detector:
-    """Layers of tanh units on standardised inputs.
+    """A small tanh network that says whether a display holds a target.
 
     Attributes:
-      offset: The training mean of each input.
-      gain: One over its deviation, or 0 if it was constant.
+      offset: The training mean of each input, (inputs,).
+      gain: One over each input's standard deviation, or 0 if it was constant.
       layers: For each layer, (units, inputs + 1): the weights, then a bias.
     """
 
@@ -74,15 +74,36 @@ class Detector:
 
     @jax.jit
     def predict(self, x: ArrayLike) -> Array:
-        """1 for each row with a target, 0 without, and -1 if the row is not finite."""
+        """Says whether each row holds a target.
+
+        Args:
+          x: (rows, inputs). They are standardised here.
+
+        Returns:
+          1 for a target, 0 for none, and -1 for a row that is not finite, as (rows,).
+        """
         return jnp.where(jnp.isfinite(x).all(1), self.drive(x) > 0, -1)
 
     def output(self, x: ArrayLike) -> Array:
-        """The last unit's value for each row; positive if it sees a target."""
+        """Computes the value of the network's last unit.
+
+        Args:
+          x: (rows, inputs). They are standardised here.
+
+        Returns:
+          Values from -1 to 1, (rows,). A positive one means that it sees a target.
+        """
         return jnp.tanh(self.drive(x))
 
     def drive(self, x: ArrayLike) -> Array:
-        """The last unit's summed input for each row."""
+        """Computes the summed input of the last unit, before its tanh.
+
+        Args:
+          x: (rows, inputs). They are standardised here.
+
+        Returns:
+          Half the log odds that there is a target, (rows,).
+        """
         # With rows along the last axis, the small layers fill whole SIMD vectors.
         h = ((as_float(x) - self.offset) * self.gain).T
         for layer in self.layers:
@@ -121,14 +142,25 @@ class Config:
 
 @container
 class Hyper:
-    """The settings that are traced, so that one `vmap` sweeps them."""
+    """The settings that are traced, so that one `vmap` sweeps them.
+
+    Attributes:
+      learning_rate: The optimiser's rate, which stays constant.
+    """
 
     learning_rate: ArrayLike = 0.01
 
 
 @container
 class State:
-    """The detector, the optimiser's state, the shuffles' key, and the steps taken."""
+    """All that training needs to go on.
+
+    Attributes:
+      model: The detector.
+      opt_state: The optimiser's state.
+      key: The source of the shuffles.
+      step: How many steps have been taken.
+    """
 
     model: Detector
     opt_state: optax.OptState
@@ -138,7 +170,12 @@ class State:
 
 @container
 class Info:
-    """Weighted means over rows: the cross-entropy, and the share judged wrongly."""
+    """Weighted means over some rows.
+
+    Attributes:
+      loss: The cross-entropy, in nats.
+      error: The share of rows that are judged wrongly.
+    """
 
     loss: Array
     error: Array
@@ -164,7 +201,17 @@ class Result:
 
 @functools.partial(jax.jit, static_argnames="config")
 def init(key: Array, data: Batch, config: Config, hyper: Hyper) -> State:
-    """Standardises the inputs on `data`, and draws small random weights."""
+    """Measures each input's mean and deviation, and draws small random weights.
+
+    Args:
+      key: A random key, for the weights and the shuffles.
+      data: The training set, whose `x` is (rows, inputs).
+      config: The static settings.
+      hyper: The traced settings.
+
+    Returns:
+      The state before any step.
+    """
     chex.assert_rank(data.x, 2)
     offset = weighted_mean(data.x, data.weight)
     deviation = jnp.sqrt(weighted_mean((data.x - offset) ** 2, data.weight))
@@ -187,7 +234,15 @@ def init(key: Array, data: Batch, config: Config, hyper: Hyper) -> State:
 
 @jax.jit
 def evaluate(model: Detector, rows: Batch) -> Info:
-    """Scores a detector. An output that is not finite counts as wrong."""
+    """Scores a detector on any rows.
+
+    Args:
+      model: The detector.
+      rows: `x` is (rows, inputs). `y` is 1 if a target is present, and 0 or -1 if not.
+
+    Returns:
+      The loss and the error. An output that is NaN counts as wrong.
+    """
     margin = jnp.where(rows.y > 0, 1, -1) * model.drive(rows.x)
     return Info(
         loss=weighted_mean(jax.nn.softplus(-2 * margin), rows.weight),
@@ -199,7 +254,17 @@ def evaluate(model: Detector, rows: Batch) -> Info:
 def step(
     state: State, batch: Batch, config: Config, hyper: Hyper
 ) -> tuple[State, Info]:
-    """Trains on one batch. The info describes the batch before the update."""
+    """Takes one optimiser step on the cross-entropy of a batch.
+
+    Args:
+      state: From `init` or an earlier step.
+      batch: Some of the training rows.
+      config: The settings that `init` was given.
+      hyper: The traced settings.
+
+    Returns:
+      The next state, and the `Info` of the batch before the update.
+    """
 
     def loss(layers: tuple[Array, ...]) -> tuple[Array, Info]:
         info = evaluate(dataclasses.replace(state.model, layers=layers), batch)
@@ -218,7 +283,18 @@ def step(
 
 @functools.partial(jax.jit, static_argnames="config")
 def fit(key: Array, data: Batch, config: Config, hyper: Hyper) -> Result:
-    """Calls `init`, then trains for `config.epochs`."""
+    """Trains a detector from a fresh start. It works under `jit` and `vmap`.
+
+    Args:
+      key: A random key, for the weights and the shuffles.
+      data: `x` is (rows, inputs). `y` is 1 if a target is present, and 0 or -1 if not.
+      config: The static settings.
+      hyper: The traced settings.
+
+    Returns:
+      The detector, the last state and each epoch's `Info`. Divergence raises nothing
+      here, and shows in `diverged`.
+    """
     state = init(key, data, config, hyper)
     state, history = run(step, state, data, config, hyper, config.epochs)
     diverged = has_diverged(state.model, data)

@@ -60,7 +60,18 @@ class Condition:
 
 
 def make_condition(target: float, distractors: Sequence[float]) -> Condition:
-    """A target among distractors, each of which takes one of the angles at random."""
+    """Defines a search task by the angles of its target and distractor bars.
+
+    Args:
+      target: The target's angle, in degrees clockwise from vertical.
+      distractors: Angles in the same units. Each distractor takes one at random.
+
+    Returns:
+      The task, for `draw` or a `Design`.
+
+    Raises:
+      InputError: There is no distractor angle, or an angle is not from -360 to 360.
+    """
     angles = [check_number("an angle", a, -360, 360) for a in (target, *distractors)]
     if len(angles) < 2:
         raise InputError("a condition needs at least one distractor angle")
@@ -166,9 +177,24 @@ def draw(
     set_sizes: SetSizes,
     n: int,
 ) -> Array:
-    """Random displays: (set sizes, 2, n, 128, 100), absent before present.
+    """Draws random displays of one search task, with and without its target.
 
-    White is 1 and black is 0. Settings that are not traced are checked.
+    It works under `jit` and `vmap` if `n` is static. Settings that are traced are not
+    checked.
+
+    Args:
+      key: A random key.
+      condition: The task, from `make_condition`.
+      stimulus: The size of the bars, and the pixel noise.
+      set_sizes: How many bars a display has, each from 1 to 16: (set sizes,).
+      n: How many displays to draw at each set size, both with and without a target.
+
+    Returns:
+      Images, (set sizes, 2, n, 128, 100). Along the second axis, those without a target
+      come first. Before any noise, white is 1 and black is 0.
+
+    Raises:
+      InputError: The bars do not fit a cell, or a count or the noise is out of range.
 
     >>> condition = make_condition(20, [0])
     >>> draw(jax.random.key(0), condition, Stimulus(), [4, 8, 12], 2).shape

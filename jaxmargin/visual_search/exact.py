@@ -33,12 +33,21 @@ def display_basis(ink: ArrayLike) -> np.ndarray:
 def exact_pca(
     x: ArrayLike, n_components: int, span: np.ndarray | None = None
 ) -> Components:
-    """The leading eigenvectors of the rows' covariance.
+    """Finds principal axes exactly, as the leading eigenvectors of the covariance.
+
+    It computes with NumPy, so it cannot be called under `jit`.
 
     Args:
       x: (rows, features).
       n_components: k, at most the number of rows and of features.
-      span: Orthonormal rows that span the centred data, if they are known.
+      span: Orthonormal rows that span the centred data, (rank, features). If they are
+        known, they make the work much faster.
+
+    Returns:
+      The k axes, sorted by falling variance.
+
+    Raises:
+      InputError: `n_components` is out of range, or `x` is not a finite matrix.
 
     >>> exact_pca(np.array([[1.0, 5.0], [3.0, 5.0]]), 1).vectors.tolist()
     [[1.0, 0.0]]

@@ -21,10 +21,18 @@ from jaxmargin.visual_search.displays import Condition, Stimulus
 
 @jax.jit
 def deviations(y: ArrayLike) -> tuple[Array, Array]:
-    """The within-group and between-group deviations on each axis. Q is their ratio.
+    """Measures, on each axis, how far apart displays with and without a target lie.
 
-    They are the roots of a one-way ANOVA's mean squares, averaged over set sizes. For
+    The two deviations are the roots of a one-way ANOVA's mean squares, averaged over
+    set sizes. The paper's measure of difficulty, Q, is the first over the second. For
     one set size, Q = 1/√F, so it shrinks as the groups grow.
+
+    Args:
+      y: The displays' coordinates, (set sizes, 2, displays, axes). Along the second
+        axis, those without a target come first.
+
+    Returns:
+      The within-group deviations and the between-group deviations, each (axes,).
     """
     y = as_float(y)
     within = y.var(2, ddof=1).mean((0, 1))
@@ -45,10 +53,20 @@ def rank_axes(y: ArrayLike) -> np.ndarray:
 
 @jax.jit
 def d_prime(y: ArrayLike, axes: Components, noise: ArrayLike) -> Array:
-    """Fisher's d′ between absent and present displays, averaged over set sizes.
+    """Measures how well a linear detector could tell that a target is present.
 
-    `noise` is the deviation of further pixel noise. It adds its exact covariance on
-    the axes, so none has to be drawn.
+    Fisher's d′ is the distance between the means of the displays with and without a
+    target, in standard deviations along the direction that best separates them.
+
+    Args:
+      y: The displays' coordinates, (set sizes, 2, displays, axes). Along the second
+        axis, those without a target come first.
+      axes: The axes that gave those coordinates.
+      noise: The standard deviation of further pixel noise, where white to black is 1.
+        Its exact covariance on the axes is added, so none has to be drawn.
+
+    Returns:
+      d′ averaged over the set sizes, a scalar. A larger one means an easier search.
     """
     added = jnp.square(noise) * matmul(axes.vectors, axes.vectors.T)
 
@@ -64,9 +82,18 @@ def d_prime(y: ArrayLike, axes: Components, noise: ArrayLike) -> Array:
 
 @jax.jit
 def affine_margin(condition: Condition, stimulus: Stimulus) -> Array:
-    """The target bar's distance from the distractors' affine hull, over its norm.
+    """Measures how unlike the target is to every mixture of the distractors.
 
-    It is 0 just when no linear count of the bars can tell that a target is there.
+    It is the distance from the target bar's pixels to the affine hull of the distractor
+    bars, over the target's norm. It is 0 just when no linear count of the bars can tell
+    that a target is there.
+
+    Args:
+      condition: The task, from `make_condition`.
+      stimulus: The size of the bars. Its noise is ignored.
+
+    Returns:
+      A scalar with no unit. A larger one means an easier search.
 
     >>> condition = displays.make_condition(0, [-20, 20])
     >>> round(float(affine_margin(condition, Stimulus())), 1)

@@ -39,7 +39,14 @@ class SearchModel:
         return self.axes.mean.dtype
 
     def predict(self, x: ArrayLike) -> Array:
-        """1 for each row with a target, 0 without, and -1 if the row is not finite."""
+        """Says whether each display holds a target.
+
+        Args:
+          x: Flattened displays, (rows, pixels), in which white is 1 and black is 0.
+
+        Returns:
+          1 for a target, 0 for none, and -1 for a row that is not finite, as (rows,).
+        """
         return self.detector.predict(self.axes.project(x))
 
     def validate(self) -> None:

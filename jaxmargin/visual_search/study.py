@@ -68,7 +68,20 @@ class Findings:
 def run_study(
     key: Array, design: Design, progress: Progress = lambda items, *_: items
 ) -> Findings:
-    """Runs the whole study. `progress(items, name, count)` may wrap each long loop."""
+    """Runs the whole study: it draws displays, trains the models, and measures them.
+
+    Args:
+      key: A random key, from which every display and model follows.
+      design: The tasks and the training settings. `Design()` gives the defaults.
+      progress: Called as `progress(items, name, count)` on each long loop, and must
+        return the same items. Use it to show a progress bar.
+
+    Returns:
+      The accuracies, measures of difficulty, spectra and maps, and one trained model.
+
+    Raises:
+      DivergedError: GHA or a detector diverged.
+    """
     seed_key, trial_key, spectrum_key, map_key = jax.random.split(key, 4)
     keys = [jax.random.fold_in(seed_key, seed) for seed in range(design.seeds)]
     encodings = _in_threads(lambda key: encode(key, design), keys, progress, "axes")
