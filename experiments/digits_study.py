@@ -35,7 +35,7 @@ from jaxmargin.experiments.common import cli
 from jaxmargin.experiments.common.cli import flag, log
 from jaxmargin.experiments.common.data_flags import (
     TrainingFlags,
-    training_data,
+    read_split,
     with_full_paths,
 )
 from jaxmargin.experiments.common.runs import run_folder
@@ -48,6 +48,7 @@ from jaxmargin.experiments.studies.digits_methods import (
     Trained,
     methods,
 )
+from jaxmargin.fitting.prepare import load_parts
 from jaxmargin.fitting.preprocess import fit_size, has_images, preprocess
 from jaxmargin.io import Prepared
 from jaxmargin.io.files import write_atomically
@@ -111,7 +112,9 @@ def run(options: Options) -> dict[str, Any]:
     with run_folder(
         options.out, "digits_study", FILES, overwrite=options.overwrite
     ) as (scratch, out):
-        raw = training_data(dataclasses.replace(options, validation_fraction=0))
+        raw = load_parts(
+            read_split(options, "tvq", {}, validation_fraction=0, stream=False)
+        )
         small = _the_papers_images(raw, options.size)
         draws = {seed: _draw_rows(raw, options.train_rows, seed) for seed in seeds}
         chosen = _choose(_take(small, draws[options.seed]), options)

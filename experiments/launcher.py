@@ -10,6 +10,7 @@ SCRIPTS = {
     "tvq": "Train Tangent Vector Quantization",
     "tree": "Grow a perceptron decision tree",
     "gha": "Find principal components by Hebbian learning",
+    "train": "Train any learner, the library's or your own",
     "predict": "Classify rows with a saved model",
     "sweep": "Try many settings of a learner, and refit the best",
     "digits_study": "Compare TVQ with the baselines of its paper",

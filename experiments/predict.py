@@ -8,6 +8,7 @@ Examples:
   jaxmargin predict --model=runs/flowers/model.npz --data=new.csv --out=labels.csv
   jaxmargin predict --model=runs/usps/model.npz --data=usps --split=test
   jaxmargin predict --model=runs/usps --data=usps --explain=why --out=labels.csv
+  jaxmargin predict --learner=mylab:LINEAR --model=runs/linear --data=new.csv
 """
 
 import csv
@@ -26,6 +27,7 @@ from jaxmargin.errors import InputError, check_choice, check_number
 from jaxmargin.experiments.common import cli
 from jaxmargin.experiments.common.cli import flag, log
 from jaxmargin.experiments.common.data_flags import DATA_HELP, TableFlags, read
+from jaxmargin.experiments.common.learner_flags import find_here
 from jaxmargin.experiments.common.runs import run_folder
 from jaxmargin.experiments.reports import scores as report
 from jaxmargin.io.files import write_atomically
@@ -38,6 +40,9 @@ class Options(TableFlags):
     """The script's flags."""
 
     model: str | None = flag(None, "A model.npz, or the folder of a run.")
+    learner: str | None = flag(
+        None, "For a model of your own: its MODULE:OBJECT, as the train script took it."
+    )
     data: str | None = flag(None, DATA_HELP)
     split: str = flag(
         "test", "Of data with its own split: the test, train or all rows."
@@ -64,6 +69,8 @@ def run(options: Options) -> np.ndarray:
         raise InputError(f"--out must be a file, and {out} is a folder")
     if out is not None and out.exists() and not options.overwrite:
         raise InputError(f"{out} exists; choose another --out, or pass --overwrite")
+    if options.learner is not None:
+        find_here(options.learner)  # Importing its module makes its types known.
     path = Path(options.model).expanduser()
     model = jaxmargin.load(path / "model.npz" if path.is_dir() else path)
     if not isinstance(model, jaxmargin.Classifier | jaxmargin.Projector):

@@ -130,7 +130,9 @@ def compare(dataset: Dataset, seed: int, options: Options) -> Iterator[dict[str,
 
 def _measure(result: trees.Result, data: Prepared, delta: float) -> dict[str, Any]:
     assert result.fat is not None
-    before, after = (report.score(data, t.predict) for t in (result.grown, result.tree))
+    before, after = (
+        report.score(data, data.classifier(t)) for t in (result.grown, result.tree)
+    )
     inner = result.tree.inner
     bounds = tree_report.bounds(result, data, delta)
 

@@ -1,8 +1,10 @@
 """Margin-based learners as pure JAX functions."""
 
 from jaxmargin import (
+    fitting,
     gha,
     io,
+    learners,
     margins,
     parallel,
     qp,
@@ -12,11 +14,15 @@ from jaxmargin import (
     trees,
     visual_search,
 )
+from jaxmargin._containers import container, stored
 from jaxmargin.errors import DivergedError, InputError, TrainingWarning
+from jaxmargin.fitting.driver import Fitted, fit
+from jaxmargin.fitting.record import Learner, Needs
+from jaxmargin.fitting.settings import setting
 from jaxmargin.io.model_files import load, save
 from jaxmargin.predictors.classifier import Classifier
 from jaxmargin.predictors.projector import Projector
-from jaxmargin.training import Batch, make_batch, run
+from jaxmargin.training import Batch, State, make_batch, run
 
 __version__ = "0.1.0"
 
@@ -24,11 +30,19 @@ __all__ = [
     "Batch",
     "Classifier",
     "DivergedError",
+    "Fitted",
     "InputError",
+    "Learner",
+    "Needs",
     "Projector",
+    "State",
     "TrainingWarning",
+    "container",
+    "fit",
+    "fitting",
     "gha",
     "io",
+    "learners",
     "load",
     "make_batch",
     "margins",
@@ -37,6 +51,8 @@ __all__ = [
     "reweighting",
     "run",
     "save",
+    "setting",
+    "stored",
     "sweep",
     "tangent",
     "trees",

@@ -1,8 +1,13 @@
 """Fixtures, and settings that keep the tests off the network and the user's cache."""
 
+import contextlib
 import gc
+import importlib
 import os
+import re
+import sys
 from pathlib import Path
+from unittest import mock
 
 import jax
 import numpy as np
@@ -12,7 +17,7 @@ from hypothesis import settings
 from sklearn.datasets import load_iris
 
 from jaxmargin.experiments import launcher
-from jaxmargin.io import named
+from jaxmargin.io import Checkpoint, named
 
 # The tests compile hundreds of small programs, and run each briefly.
 jax.config.update("jax_disable_most_optimizations", True)
@@ -66,6 +71,43 @@ def command(capsys, tmp_path, monkeypatch):
         return status, *capsys.readouterr()
 
     return run
+
+
+@pytest.fixture(scope="session")
+def _mylab(tmp_path_factory):
+    page = Path(__file__).parent.parent / "docs/learners.md"
+    code = re.search(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.S)[1]
+    path = tmp_path_factory.mktemp("lab") / "mylab.py"
+    path.write_text(code, encoding="utf-8")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(path.parent)
+        return importlib.import_module("mylab")
+
+
+@pytest.fixture
+def mylab(_mylab, monkeypatch):
+    """The manual's example of a user's module, imported."""
+    monkeypatch.setattr(sys, "path", [*sys.path])  # The scripts add their folder to it.
+    return _mylab
+
+
+@pytest.fixture
+def interrupt():
+    """A context in which a run gets Ctrl-C at its nth save. It yields the saves."""
+
+    @contextlib.contextmanager
+    def at(n):
+        saves, save = [], Checkpoint.save
+
+        def counted(checkpoint, state):
+            saves.append(save(checkpoint, state))
+            if len(saves) == n:
+                raise KeyboardInterrupt
+
+        with mock.patch.object(Checkpoint, "save", counted):
+            yield saves
+
+    return at
 
 
 @pytest.fixture

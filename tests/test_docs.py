@@ -29,7 +29,7 @@ BLOCKS = [
 
 
 @pytest.fixture
-def examples(command, monkeypatch):
+def examples(command, monkeypatch, mylab):
     """The files that the manual imagines, and small stand-ins for the downloads."""
     x, y = load_digits(return_X_y=True)
     x, y = x[y < 3][:180], y[y < 3][:180]
@@ -65,6 +65,7 @@ def examples(command, monkeypatch):
 BRIEFLY = {
     "tvq": "--epochs=2 --nocalibrate",
     "gha": "--epochs=2",
+    "train": "--epochs=2",
     "sweep": "--epochs=2",
     "digits_study": "--only=nn --seeds=1 --train_rows=100",
     "tree_study": "--data=iris --splits=2",

@@ -3,8 +3,14 @@
 import ast
 import configparser
 import graphlib
+import importlib
 import sys
 from pathlib import Path
+
+import pytest
+
+from jaxmargin.experiments import launcher
+from jaxmargin.learners import LEARNERS
 
 ROOT = Path(__file__).parent.parent
 METHODS = "margins", "reweighting", "gha", "qp", "tangent", "trees", "visual_search"
@@ -80,3 +86,31 @@ def test_the_wheel_has_every_folder():
     setup.read(ROOT / "setup.cfg")
     folders = {module for module, path in FILES.items() if path.stem == "__init__"}
     assert set(setup["options"]["packages"].split()) == folders
+
+
+def test_no_script_imports_another():
+    scripts = {f"jaxmargin.experiments.{script}" for script in launcher.SCRIPTS}
+    assert not {
+        script: IMPORTS[script] & scripts
+        for script in scripts
+        if IMPORTS[script] & scripts
+    }
+
+
+@pytest.mark.parametrize("script", ["tvq", "tree", "gha", "train", "common.loop"])
+def test_the_training_scripts_use_only_public_names(script):
+    for source, name in imported(f"jaxmargin.experiments.{script}"):
+        if source in FILES and room(source) != "experiments":
+            module = importlib.import_module(source)
+            assert name in (None, *module.__all__), (source, name)
+
+
+def test_nothing_above_the_records_branches_on_a_learners_name():
+    for module, path in FILES.items():
+        if room(module) in ("fitting", "sweep", "estimators", "experiments"):
+            for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+                if isinstance(node, ast.Compare) and "learner" in ast.unparse(node):
+                    values = {
+                        n.value for n in ast.walk(node) if isinstance(n, ast.Constant)
+                    }
+                    assert not values & LEARNERS.keys(), (module, node.lineno)

@@ -1,18 +1,22 @@
 """What every script's `main` does: absl flags in, one-line errors out.
 
 A script declares its options once, as a dataclass. `main` turns the fields into flags
-of a private `FlagValues`, so scripts never clash and notebooks need no flags at all.
+of a private `FlagValues`, so scripts never clash and notebooks need no flags at all. A
+training script's options inherit its learner's settings.
 """
 
+import contextlib
 import dataclasses
+import functools
 import io
+import logging
 import os
 import sys
 import traceback
 import types
 import typing
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 import jax
@@ -67,6 +71,22 @@ def log(message: str) -> None:
     print(message, file=sys.stderr)
 
 
+@contextlib.contextmanager
+def showing_logs() -> Iterator[None]:
+    """Passes on what the library says that it is doing."""
+    logger, handler = logging.getLogger("jaxmargin"), logging.StreamHandler()
+    level, propagate = logger.level, logger.propagate
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    logger.propagate = False
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
+        logger.propagate = propagate
+
+
 def main(
     run: Callable[[T], object],
     options_type: type[T],
@@ -74,16 +94,22 @@ def main(
     argv: Sequence[str] | None,
     *,
     cache_compilations: bool = True,
+    options_for: Callable[[str], type[T]] | None = None,
 ) -> int:
-    """Parses the flags, calls `run` with them, and returns the exit status."""
+    """Parses the flags, calls `run` with them, and returns the exit status.
+
+    With `options_for`, the other flags depend on the value of --learner.
+    """
     argv = list(sys.argv[1:] if argv is None else argv)
     if isinstance(sys.stdout, io.TextIOWrapper):  # Not every console can show θ.
         sys.stdout.reconfigure(errors="backslashreplace")
-    values = _define_flags(options_type)
-    if {"--help", "-h", "--helpfull", "--helpshort"} & set(argv):
-        print(_help(doc, values))
-        return 0
     try:
+        if options_for is not None:
+            options_type = options_for(_learner_flag(options_type, argv))
+        values = _define_flags(options_type)
+        if {"--help", "-h", "--helpfull", "--helpshort"} & set(argv):
+            print(_help(doc, values))
+            return 0
         if extra := values(["jaxmargin", *argv])[1:]:
             raise flags.Error(
                 f"'{extra[0]}' is not a flag; flags look like --name=value"
@@ -115,26 +141,73 @@ def main(
 
 def flag_file(options: Any) -> str:
     """Flags that repeat a run. They leave out `--out`, which the run has taken."""
+    return flag_lines(repeated_flags(options))
+
+
+def repeated_flags(options: Any) -> dict[str, Any]:
+    """The values of the flags that shape a run's result, by name."""
+    return {
+        field.name: getattr(options, field.name)
+        for field in dataclasses.fields(options)
+        if field.metadata.get("repeats_run", True) and field.name in flag_types(options)
+    }
+
+
+def flag_lines(values: Mapping[str, Any]) -> str:
+    """The text of a flag file."""
     lines = []
-    for field in dataclasses.fields(options):
-        value = getattr(options, field.name)
+    for name, value in values.items():
         if isinstance(value, list | tuple):
             value = ",".join(map(str, value)) or None
-        if value is not None and field.metadata["repeats_run"]:
-            lines.append(f"--{field.name}={value}\n")
+        if value is not None:
+            lines.append(f"--{name}={value}\n")
     return "".join(lines)
 
 
+def flag_types(options: Any) -> dict[str, Any]:
+    """The type of each field that can be a flag. The others are for Python only."""
+    return _flag_types(options if isinstance(options, type) else type(options))
+
+
+@functools.cache
+def _flag_types(kind: type) -> dict[str, Any]:
+    found, hints = {}, typing.get_type_hints(kind)
+    for field in dataclasses.fields(kind):
+        hint = hints[field.name]
+        union = typing.get_origin(hint) in (types.UnionType, typing.Union)
+        choices = [*typing.get_args(hint)] if union else [hint]
+        for choice in [*choices]:
+            if typing.get_origin(choice) is typing.Literal:
+                choices += map(type, typing.get_args(choice))
+        if usable := [each for each in (float, *_DEFINERS) if each in choices]:
+            found[field.name] = usable[0]
+    return found
+
+
 def _define_flags(options_type: Any) -> flags.FlagValues:
-    values = flags.FlagValues()
+    values, kinds = flags.FlagValues(), flag_types(options_type)
     for field in dataclasses.fields(options_type):
-        kind = field.type
-        if isinstance(kind, types.UnionType):  # X | None
-            kind = typing.get_args(kind)[0]
-        _DEFINERS[kind](
-            field.name, field.default, field.metadata["help"], flag_values=values
-        )
+        if field.name in kinds:
+            required = field.default is field.default_factory  # Both are MISSING.
+            default: Any = None if required else field.default
+            if field.default_factory is not dataclasses.MISSING:
+                default = field.default_factory()
+            _DEFINERS[kinds[field.name]](
+                field.name,
+                default,
+                field.metadata.get("help", "A setting of the learner."),
+                flag_values=values,
+                required=required,
+            )
     return values
+
+
+def _learner_flag(options_type: Any, argv: Sequence[str]) -> str:
+    """The value of --learner, which may stand in a flag file."""
+    values = flags.FlagValues()
+    flags.DEFINE_string("learner", options_type.learner, "", flag_values=values)
+    values(["jaxmargin", *argv], known_only=True)
+    return values.learner
 
 
 def _help(doc: str | None, values: flags.FlagValues) -> str:

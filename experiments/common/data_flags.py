@@ -10,8 +10,9 @@ import numpy as np
 
 from jaxmargin.errors import InputError, check_number
 from jaxmargin.experiments.common.cli import OutputFlags, flag, log
-from jaxmargin.fitting.prepare import ClassWeight, Split
-from jaxmargin.io import Dataset, Prepared, Schema, load_data, prepare
+from jaxmargin.fitting.record import Learner, find, needs_of
+from jaxmargin.fitting.splits import ClassWeight, Split, split_for
+from jaxmargin.io import Dataset, Schema, load_data
 from jaxmargin.io.loading import is_named
 from jaxmargin.io.named import NAMED
 
@@ -47,28 +48,36 @@ class TableFlags:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class TrainingFlags(OutputFlags, TableFlags):
-    """What a classifier trains and tests on, and where its results go."""
+class DataFlags(OutputFlags, TableFlags):
+    """What any learner trains and tests on, and where its results go."""
 
     data: str = flag("digits", DATA_HELP)
     test_data: str | None = flag(None, "Test rows, in place of any that --data has.")
+    weight: str | None = flag(None, "The column, or .npz array, of sample weights.")
+    image_shape: str | None = flag(
+        None, "Says that rows are images, or resizes image files: 16x16."
+    )
+    scaling: str = flag(
+        "auto",
+        "per_feature, shared, none, or auto, which leaves it to the learner. Most "
+        "standardise each feature of a table, and give pixels one shared factor.",
+    )
+    seed: int = flag(0, "Seeds the splits and the training.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TrainingFlags(DataFlags):
+    """With what only rows that have labels can use."""
+
     test_fraction: float = flag(
         0.25, "The share of each class to test on when there are no test rows."
     )
     validation_fraction: float = flag(
         0.0, "The share of the training rows to hold out, to keep the best epoch."
     )
-    weight: str | None = flag(None, "The column, or .npz array, of sample weights.")
     class_weight: str | None = flag(
         None, "'balanced', or a list such as cat:2,dog:0.5."
     )
-    image_shape: str | None = flag(
-        None, "Says that rows are images, or resizes image files: 16x16."
-    )
-    scaling: str = flag(
-        "auto", "per_feature, shared, none, or auto (one shared factor for pixels)."
-    )
-    seed: int = flag(0, "Seeds the splits and the training.")
 
 
 def with_full_paths(options: T) -> T:
@@ -94,8 +103,9 @@ def read(source: str, options: TableFlags, **settings: Any) -> Dataset:
     return dataset
 
 
-def read_parts(options: Any, *, labelled: bool = True) -> Dataset:
+def read_parts(options: DataFlags, *, labelled: bool = True) -> Dataset:
     """The rows of --data and --test_data."""
+    check_number("seed", options.seed, 0, 2**32 - 1)
     shape = options.image_shape
     if shape is not None and not re.fullmatch(r"\d+([x,]\d+)+", shape):
         raise InputError(f"image_shape looks like 16x16; got '{shape}'")
@@ -103,63 +113,51 @@ def read_parts(options: Any, *, labelled: bool = True) -> Dataset:
         options.data,
         options,
         weight=options.weight,
-        image_shape=shape and tuple(map(int, re.split("[x,]", shape))),
+        image_shape=tuple(map(int, re.split("[x,]", shape))) if shape else None,
         labelled=labelled,
     )
+    if labelled:
+        _check_label_column(dataset)
     if options.test_data is None:
         return dataset
     other = read(options.test_data, options, like=dataset.schema)
     return dataclasses.replace(dataset, test=other.test or other.train)
 
 
-def training_data(options: TrainingFlags, **settings: Any) -> Prepared:
-    """Reads, splits and scales the data, and says in one line what it found.
+def read_split(
+    options: DataFlags, learner: str | Learner, settings: dict[str, Any], **more: Any
+) -> Split:
+    """Reads the data and splits it for a learner, saying in one line what it found.
 
-    `settings` go to `prepare`.
+    `more` goes to `split_for`.
     """
-    dataset = training_dataset(options)
-    data = prepare(dataset, **split_settings(options), **settings)
-    announce(options, dataset, data)
+    dataset = read_parts(options, labelled=needs_of(find(learner), settings).labelled)
+    data = split_for(learner, dataset, settings, **split_settings(options) | more)
+    announce(options, data)
     return data
 
 
-def training_dataset(options: TrainingFlags) -> Dataset:
-    """The labelled rows that the flags name."""
-    check_number("seed", options.seed, 0, 2**32 - 1)
-    dataset = read_parts(options)
-    _check_label_column(dataset)
-    return dataset
+def split_settings(options: DataFlags) -> dict[str, Any]:
+    """The flags as arguments of `split_for`."""
+    found: dict[str, Any] = {"scaling": options.scaling, "seed": options.seed}
+    if isinstance(options, TrainingFlags):
+        found["test_fraction"] = options.test_fraction
+        found["validation_fraction"] = options.validation_fraction
+        found["class_weight"] = _class_weight(options.class_weight)
+    return found
 
 
-def split_settings(options: TrainingFlags) -> dict[str, Any]:
-    """The flags as arguments of `prepare`."""
-    return {
-        "test_fraction": options.test_fraction,
-        "validation_fraction": options.validation_fraction,
-        "class_weight": _class_weight(options.class_weight),
-        "scaling": options.scaling,
-        "seed": options.seed,
-    }
-
-
-def announce(options: TrainingFlags, dataset: Dataset, data: Prepared | Split) -> None:
+def announce(options: DataFlags, data: Split) -> None:
     """Says what was read, and how it was split."""
-    log(f"Read {options.data}: {_describe(dataset, data)}.")
+    describe = _describe if len(data.classes) else _describe_without_labels
+    log(f"Read {options.data}: {describe(data)}.")
     if data.scaling.impute:
         log("Missing values get their feature's training mean.")
     if len(data.test_only):
         labels = ", ".join(map(str, data.test_only[:10]))
         log(f"warning: only test rows have the labels {labels}; they count as errors")
-
-
-def fingerprint(dataset: Dataset) -> dict[str, Any]:
-    """What a checkpoint knows the data by."""
-    parts = {"the training data": dataset.train, "the test data": dataset.test}
-    return {
-        name: {"x": rows.x, "y": rows.y, "weight": rows.weight}
-        for name, rows in parts.items()
-        if rows is not None
-    }
+    if data.streamed and len(data.classes):
+        log("Streaming; the start and the figures use a sample of the rows.")
 
 
 def _class_weight(text: str | None) -> ClassWeight:
@@ -193,7 +191,18 @@ def _check_label_column(dataset: Dataset) -> None:
     raise InputError(f"{dataset.train.source}: {problem}")
 
 
-def _describe(dataset: Dataset, data: Prepared | Split) -> str:
+def _describe_without_labels(data: Split) -> str:
+    schema, test = data.schema, data.dataset.test
+    found = [f"{data.sizes['train']} rows of {schema.n_features} features"]
+    found += [f"{len(test.x)} test rows"] if test else []
+    if schema.label_position is not None:
+        found.append(f"column {schema.label_name or schema.label_position} is a label")
+    elif schema.n_columns is not None:
+        found.append("no column is taken as a label (see --label)")
+    return "; ".join(found)
+
+
+def _describe(data: Split) -> str:
     schema = data.schema
     features = f"{schema.n_features} features"
     if schema.levels:
@@ -206,6 +215,6 @@ def _describe(dataset: Dataset, data: Prepared | Split) -> str:
         classes += f" in {_label_column(schema)}"
     names_of = {"train": "training", "validation": "validation", "test": "test"}
     rows = ", ".join(f"{n} {names_of[part]} rows" for part, n in data.sizes.items())
-    if "test" in data.sizes and dataset.test is None:
+    if "test" in data.sizes and data.dataset.test is None:
         rows += " (a stratified split)"
     return f"{rows}; {features}; {classes}"

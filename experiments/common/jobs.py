@@ -13,9 +13,11 @@ from jax.sharding import Mesh
 
 from jaxmargin import parallel
 from jaxmargin.errors import InputError, check_count, check_number
+from jaxmargin.experiments.common import cli
 from jaxmargin.experiments.common.cli import flag, log
 from jaxmargin.experiments.common.runs import remove_leftovers, run_folder
 from jaxmargin.io import Checkpoint
+from jaxmargin.io.fingerprints import Default
 
 CHECKPOINT = "checkpoint.npz"
 
@@ -55,6 +57,7 @@ class Job:
       leads: Whether this is the process that writes the results.
       scratch: Where it writes them.
       out: Where they go once the job has succeeded.
+      checkpoint: The file in `out` that lets the job be resumed.
     """
 
     options: Any
@@ -62,25 +65,7 @@ class Job:
     leads: bool
     scratch: Path
     out: Path
-
-    def checkpoint(self, **data: Any) -> Checkpoint:
-        """The job's checkpoint. One from other flags or other `data` is refused now."""
-        options, path = self.options, self.out / CHECKPOINT
-        flags = {
-            f"--{field.name}": getattr(options, field.name)
-            for field in dataclasses.fields(options)
-            # The data is known by its content, so it may move.
-            if field.metadata["repeats_run"] and field.name not in ("data", "test_data")
-        }
-        if options.resume and self.leads:
-            found = path.exists()
-            log(f"Resuming from {path}." if found else f"No {path} yet; starting.")
-        return Checkpoint(
-            path,
-            seconds=options.checkpoint_seconds,
-            inputs=flags | data,
-            resume=options.resume,
-        )
+    checkpoint: Checkpoint
 
     def disband(self) -> None:
         """Ends the work that the processes share, so that none waits for the leader."""
@@ -103,7 +88,7 @@ def launch(options: Any, script: str, files: Collection[str]) -> Iterator[Job]:
         log(f"Using {mesh.size} devices in {options.processes} process(es).")
     if options.process_id:
         out = Path(options.out).expanduser()
-        yield Job(options=options, mesh=mesh, leads=False, scratch=out, out=out)
+        yield _job(options, mesh, out, out)
         return
     with run_folder(options.out, script, files, overwrite=options.overwrite) as folders:
         scratch, out = folders
@@ -117,10 +102,8 @@ def launch(options: Any, script: str, files: Collection[str]) -> Iterator[Job]:
         if options.resume:
             remove_leftovers(out, scratch)
         try:
-            with _stopping_as_on_ctrl_c():
-                yield Job(
-                    options=options, mesh=mesh, leads=True, scratch=scratch, out=out
-                )
+            with _stopping_as_on_ctrl_c(), cli.showing_logs():
+                yield _job(options, mesh, scratch, out)
         except InputError:  # Such as divergence, which resuming would only repeat.
             if not inherited:
                 checkpoint.unlink(missing_ok=True)
@@ -130,6 +113,32 @@ def launch(options: Any, script: str, files: Collection[str]) -> Iterator[Job]:
                 log(f"To go on, repeat the command with --resume --out={out}")
             raise
     checkpoint.unlink(missing_ok=True)
+
+
+def _job(options: Any, mesh: Mesh, scratch: Path, out: Path) -> Job:
+    """A checkpoint from other flags is refused now, before any data is read."""
+    path, leads = out / CHECKPOINT, not options.process_id
+    if options.resume and leads:
+        log(f"Resuming from {path}." if path.exists() else f"No {path} yet; starting.")
+    checkpoint = Checkpoint(
+        path, seconds=options.checkpoint_seconds, resume=options.resume
+    )
+    defaults = {field.name: field.default for field in dataclasses.fields(options)}
+    flags = {
+        f"--{name}": Default(value) if value == defaults[name] else value
+        for name, value in cli.repeated_flags(options).items()
+        # The data is known by its content, so it may move.
+        if name not in ("data", "test_data")
+    }
+    checkpoint.expect(**flags)
+    return Job(
+        options=options,
+        mesh=mesh,
+        leads=leads,
+        scratch=scratch,
+        out=out,
+        checkpoint=checkpoint,
+    )
 
 
 def _connect(options: Any) -> None:

@@ -1,104 +1,59 @@
 """The sweep script's settings: from flags such as --theta=0.1,0.2 to what is tried."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
-from jaxmargin import sweep
-from jaxmargin.errors import InputError, check_choice, check_count
-from jaxmargin.experiments.common.cli import flag
-
-# For each learner: the settings that it has, and what to try if no flag gives any.
-SPACES: dict[str, tuple[str, dict[str, str]]] = {
-    "tvq": (
-        "theta learning_rate models_per_class n_tangents epochs batch_size preset "
-        "start loss reweighting optimizer schedule",
-        {"theta": "0.05,0.1,0.2,0.4", "models_per_class": "1,2"},
-    ),
-    "lvq": (
-        "learning_rate window models_per_class epochs batch_size",
-        {"learning_rate": "0.003,0.01,0.03,0.1", "window": "0.1,0.2,0.3"},
-    ),
-    "td_neuron": (
-        "learning_rate n_tangents epochs batch_size",
-        {"learning_rate": "0.0001,0.001,0.01,0.03"},
-    ),
-    "gha": (
-        "learning_rate n_components epochs batch_size preset",
-        {"learning_rate": "0.03,0.1,0.25,0.5"},
-    ),
-    "qp": ("C", {"C": "0.01:100:5:log"}),
-    "detector": (
-        "learning_rate n_hidden epochs batch_size",
-        {"learning_rate": "0.001,0.003,0.01,0.03", "n_hidden": "0,12"},
-    ),
-    "tree": (
-        "preset prune impurity restarts jumps search prune_fraction",
-        {"preset": "accurate,oc1,fat"},
-    ),
-}
+from jaxmargin import Learner, sweep
+from jaxmargin.errors import InputError, check_count
+from jaxmargin.experiments.common.cli import flag, flag_types
+from jaxmargin.fitting.settings import fields_of
 
 
 def _truth(text: str) -> bool:
     return {"true": True, "false": False}[text.lower()]
 
 
-_KINDS: dict[str, Callable[[str], Any]] = {
-    **dict.fromkeys(("theta", "learning_rate", "window", "C", "prune_fraction"), float),
-    **dict.fromkeys(("models_per_class", "n_tangents", "n_components"), int),
-    **dict.fromkeys(("n_hidden", "epochs", "batch_size", "restarts", "jumps"), int),
-    "prune": _truth,
-}
+def _kinds(learner: Learner) -> dict[str, Callable[[str], Any]]:
+    """What reads a value, for each setting that can be an axis."""
+    kinds = {} if learner.settings is None else flag_types(learner.settings)
+    readers: dict[type, Any] = {bool: _truth, int: int, float: float, str: str}
+    return {name: readers[kind] for name, kind in kinds.items() if kind in readers}
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class AxisFlags:
-    """The values to try for each setting. One that is left out keeps its default."""
-
-    theta: Sequence[str] = flag((), "tvq: the margin to reach.")
-    learning_rate: Sequence[str] = flag((), "Any learner but qp and tree.")
-    epochs: Sequence[str] = flag((), "Any learner but qp and tree.")
-    batch_size: Sequence[str] = flag((), "Any learner but qp and tree.")
-    models_per_class: Sequence[str] = flag((), "tvq and lvq.")
-    n_tangents: Sequence[str] = flag((), "tvq and td_neuron.")
-    preset: Sequence[str] = flag(
-        (), "tvq and gha: default or paper. tree: accurate, oc1 or fat."
-    )
-    start: Sequence[str] = flag((), "tvq: kmeans, hss, mean or random.")
-    loss: Sequence[str] = flag((), "tvq: margin, theta or sigmoid.")
-    reweighting: Sequence[str] = flag((), "tvq: counts, forget or off.")
-    optimizer: Sequence[str] = flag((), "tvq: names of optax optimisers.")
-    schedule: Sequence[str] = flag((), "tvq: constant, sqrt or harmonic.")
-    window: Sequence[str] = flag((), "lvq: the window's relative width.")
-    n_components: Sequence[str] = flag((), "gha. More of them always score better.")
-    C: Sequence[str] = flag((), "qp: the price of a unit of hinge loss.")
-    n_hidden: Sequence[str] = flag((), "detector: hidden units; 0 is the perceptron.")
-    prune: Sequence[str] = flag((), "tree: true or false.")
-    impurity: Sequence[str] = flag((), "tree, with the oc1 or fat preset.")
-    restarts: Sequence[str] = flag((), "tree, with the oc1 or fat preset.")
-    jumps: Sequence[str] = flag((), "tree, with the oc1 or fat preset.")
-    search: Sequence[str] = flag((), "tree, with the oc1 or fat preset.")
-    prune_fraction: Sequence[str] = flag((), "tree, with the oc1 or fat preset.")
-
-
-AXES = tuple(field.name for field in dataclasses.fields(AxisFlags))
+def axis_flags(learners: Iterable[Learner]) -> type:
+    """A dataclass with a flag for each of these learners' settings, to list values."""
+    helps: dict[str, list[str]] = {}
+    for learner in learners:
+        for name in _kinds(learner):
+            text = fields_of(learner.settings)[name].metadata.get("help", "A setting.")
+            helps.setdefault(name, []).append(f"{learner}: {text}")
+    fields: list[Any] = [
+        (name, Sequence[str], flag((), " ".join(texts)))
+        for name, texts in helps.items()
+    ]
+    return dataclasses.make_dataclass("AxisFlags", fields, frozen=True, kw_only=True)
 
 
 def settings(
-    flags: AxisFlags, learner: str, samples: int | None, seed: int
+    given: dict[str, Any], learner: Learner, samples: int | None, seed: int
 ) -> list[dict[str, Any]]:
-    """The whole grid that the flags describe, or a random sample."""
-    check_choice("learner", learner, SPACES)
-    names, usual = SPACES[learner]
-    given = {name: texts for name in AXES if (texts := getattr(flags, name))}
-    for name in given.keys() - set(names.split()):
-        raise InputError(
-            f"{learner} has no --{name}; it has --{', --'.join(names.split())}"
-        )
-    given = given or {name: text.split(",") for name, text in usual.items()}
-    axes = {name: _axis(name, list(map(str, texts))) for name, texts in given.items()}
+    """The grid that the given axes describe, or a sample; by default the learner's."""
+    kinds = _kinds(learner)
+    for name in given.keys() - kinds:
+        own = ", ".join(f"--{own}" for own in kinds) or "no settings"
+        raise InputError(f"{learner} has no --{name}; it has {own}")
+    axes = {
+        name: _axis(name, kind, list(map(str, given[name])))
+        for name, kind in kinds.items()
+        if name in given
+    } or {
+        name: list(values)
+        for name, field in fields_of(learner.settings).items()
+        if (values := field.metadata.get("grid"))
+    }
     if samples is not None:
         drawn = sweep.sample(check_count("samples", samples), seed=seed, **axes)
         return list({tuple(setting.values()): setting for setting in drawn}.values())
@@ -111,8 +66,8 @@ def settings(
     return sweep.grid(**axes)
 
 
-def _axis(name: str, texts: list[str]) -> list[Any] | sweep.Range:
-    kind, values = _KINDS.get(name, str), []
+def _axis(name: str, kind: Any, texts: list[str]) -> list[Any] | sweep.Range:
+    values = []
     for text in texts:
         parts = text.split(":")
         log = len(parts) > 2 and parts[-1] == "log"

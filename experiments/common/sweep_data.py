@@ -6,59 +6,29 @@ from typing import Any
 
 import numpy as np
 
+from jaxmargin import Learner
 from jaxmargin.errors import InputError, check_count, check_number
-from jaxmargin.experiments.common.data_flags import (
-    announce,
-    split_settings,
-    training_dataset,
-)
-from jaxmargin.experiments.gha import read_rows
+from jaxmargin.experiments.common.data_flags import announce, read_parts, split_settings
 from jaxmargin.fitting.folds import held_out_masks
-from jaxmargin.fitting.prepare import split
-from jaxmargin.fitting.record import Fold
-from jaxmargin.io import Dataset, Prepared, load_data, make_folds
+from jaxmargin.fitting.record import Fold, needs_of
+from jaxmargin.fitting.splits import Split, split_for, standardises
+from jaxmargin.io import Dataset, load_data, make_folds
 from jaxmargin.io.readers.arrays import read_archive
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Study:
-    """What a sweep works on.
-
-    Attributes:
-      dataset: The rows as they were read.
-      folds: Of the training rows, each scaled by itself.
-      data: All the training rows, and the test rows; None for GHA, which has no labels.
-    """
-
-    dataset: Dataset
-    folds: list[Fold]
-    data: Prepared | None = None
-
-
-def read_study(options: Any) -> Study:
-    """Reads and splits the data as the learner's own script would."""
+def read_folds(
+    options: Any, learner: Learner, setting: dict[str, Any]
+) -> tuple[Split, list[Fold]]:
+    """Splits the data as the train script would, and folds the training rows."""
     in_table = options.group is not None and not _is_npz(options.data)
     ignore = (*options.ignore, *[options.group] * in_table)
+    needs = needs_of(learner, setting)
     reading = dataclasses.replace(options, ignore=ignore)
-    dataset = (read_rows if options.learner == "gha" else training_dataset)(reading)
+    dataset = read_parts(reading, labelled=needs.labelled)
     groups = None if options.group is None else _groups(options, dataset)
-    settings: dict[str, Any] = split_settings(options) | {"validation_fraction": 0.0}
     single = check_count("folds", options.folds) == 1
-    folding = {
-        "n_folds": options.folds,
-        "fraction": options.validation_fraction if single else None,
-        "seed": options.seed,
-    }
-    if options.learner == "gha":
-        if options.class_weight is not None:
-            raise InputError("gha has no classes for --class_weight")
-        # One shared factor keeps float32 in range, and does not change the score.
-        scaling = "per_feature" if options.scaling == "per_feature" else "shared"
-        x, weight = dataset.train.x, dataset.train.weight
-        folds = make_folds(x, groups=groups, weight=weight, scaling=scaling, **folding)
-        return Study(dataset=dataset, folds=folds)
-
-    if groups is not None and dataset.test is None and options.test_fraction:
+    needs_test_rows = needs.labelled and dataset.test is None and options.test_fraction
+    if groups is not None and needs_test_rows:
         share = check_number("test_fraction", options.test_fraction, 0, 0.99)
         every = np.ones(len(groups), bool)
         (tested,) = held_out_masks(0 * every, every, groups, 1, share, options.seed)
@@ -66,24 +36,37 @@ def read_study(options: Any) -> Study:
         dataset = dataclasses.replace(
             dataset, train=rows.take(~tested), test=rows.take(tested)
         )
-    exact = options.learner in ("qp", "tree")
-    dtype = np.float64 if exact else np.float32
-    whole = split(dataset, **settings, dtype=dtype, allow_constant=exact)
-    announce(options, dataset, whole)
+
+    whole = split_rows(options, learner, dataset, setting)
+    announce(options, whole)
     used, kept = whole.parts["train"]
-    rows = dataclasses.replace(dataset.train, x=used.x).take(kept)
+    rows, own = dataclasses.replace(dataset.train, x=used.x), dict(whole.choices)
+    if needs.labelled:
+        rows = rows.take(kept)
+        own |= {"y": rows.y, "schema": whole.schema}
+    elif not standardises(own["scaling"], whole.schema):
+        own["scaling"] = "shared"
     folds = make_folds(
         rows.x,
-        rows.y,
-        schema=whole.schema,
+        n_folds=options.folds,
+        fraction=options.validation_fraction if single else None,
         groups=None if groups is None else groups[kept],
         weight=rows.weight,
-        class_weight=settings["class_weight"],
-        scaling=options.scaling,
-        dtype=dtype,
-        **folding,
+        seed=options.seed,
+        dtype=needs.dtype or np.float32,
+        **own,
     )
-    return Study(dataset=dataset, folds=folds, data=whole.prepared(dtype))
+    return whole, folds
+
+
+def split_rows(
+    options: Any, learner: Learner, dataset: Dataset, setting: dict[str, Any]
+) -> Split:
+    """The test rows, and all the others to train on. Rows with labels are in memory."""
+    stream = False if needs_of(learner, setting).labelled else None
+    choices = split_settings(options)
+    choices.update(validation_fraction=0.0, stream=stream)
+    return split_for(learner, dataset, setting, **choices)
 
 
 def _is_npz(source: str) -> bool:

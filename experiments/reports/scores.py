@@ -1,32 +1,64 @@
-"""A classifier's scores, as `metrics.json` holds them and as a script prints them."""
+"""A trained model's scores and files, as any training script reports them."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from jax import Array
 
+from jaxmargin import Classifier, Fitted, save
+from jaxmargin.data.dataset import Rows, blocks, copy_rows
+from jaxmargin.experiments.common import cli
+from jaxmargin.experiments.common.data_flags import with_full_paths
+from jaxmargin.fitting import Split
 from jaxmargin.io import Prepared
 from jaxmargin.io.readers.cells import is_number
+from jaxmargin.predictors.classifier import class_numbers, map_rows
+
+FILES = ("metrics.json", "model.npz", "flags.txt")
 
 _MOST_PRINTED_CLASSES = 30
 
 
-def score(data: Prepared, predict: Callable[[Array], Array]) -> dict[str, Any]:
+def measure(fitted: Fitted, whole: Split) -> dict[str, Any]:
+    """A classifier's `score` on all the rows; or the variance that axes capture."""
+    predictor = fitted.predictor
+    if not isinstance(predictor, Classifier):
+        has_shares = hasattr(predictor.model, "total_variance")
+        return (
+            {"captured_variance": float(predictor.shares.sum())} if has_shares else {}
+        )
+    if not whole.streamed:
+        return score(fitted.data, predictor)
+    matrices = {name: _blank_matrix(fitted.data) for name in whole.parts}
+    for name, (rows, mask) in whole.parts.items():
+        assert rows.y is not None
+        for block in blocks(rows.x):
+            if mask[block].any():
+                some = Rows(x=copy_rows(rows.x, block)[mask[block]], source=rows.source)
+                guess = map_rows(predictor, some, predictor.schema)[0]
+                np.add.at(matrices[name], (rows.y[block][mask[block]], guess), 1)
+    return _summarise(fitted.data, matrices)
+
+
+def score(data: Prepared, classifier: Classifier) -> dict[str, Any]:
     """Error, balanced accuracy and confusion matrix, with every row counted once.
 
     The matrix is of the test rows, or without them of the training rows.
     """
-    size, matrices = len(data.classes) + len(data.test_only), {}
-    for name in data.sizes:
-        rows, matrices[name] = getattr(data, name), np.zeros((size, size), int)
-        np.add.at(matrices[name], (np.asarray(rows.y), np.asarray(predict(rows.x))), 1)
-    return summarise(data, matrices)
+    matrices = {name: _blank_matrix(data) for name in data.parts}
+    for name, rows in data.parts.items():
+        guess = class_numbers(classifier, rows.x)
+        np.add.at(matrices[name], (np.asarray(rows.y), guess), 1)
+    return _summarise(data, matrices)
 
 
-def summarise(data: Prepared, matrices: dict[str, np.ndarray]) -> dict[str, Any]:
+def _blank_matrix(data: Prepared) -> np.ndarray:
+    return np.zeros((len(data.classes) + len(data.test_only),) * 2, int)
+
+
+def _summarise(data: Prepared, matrices: dict[str, np.ndarray]) -> dict[str, Any]:
     """`score`, from each part's confusion matrix."""
     labels = data.classes.tolist() + data.test_only.tolist()
     metrics: dict[str, Any] = {"train_error": None, "test_error": None}
@@ -41,7 +73,11 @@ def summarise(data: Prepared, matrices: dict[str, np.ndarray]) -> dict[str, Any]
 
 
 def print_scores(metrics: dict[str, Any]) -> None:
-    """Prints what `score` found."""
+    """Prints what `measure` found."""
+    if "captured_variance" in metrics:
+        print(f"The axes capture {metrics['captured_variance']:.2%} of the variance.")
+    if "confusion_matrix" not in metrics:
+        return
     for name in ("train", "validation", "test"):
         if f"{name}_balanced_accuracy" in metrics:
             print(
@@ -73,3 +109,20 @@ def write_metrics(folder: Path, metrics: dict[str, Any]) -> None:
     """Writes `metrics.json`."""
     text = json.dumps(metrics, indent=1, ensure_ascii=False)
     (folder / "metrics.json").write_text(text + "\n", encoding="utf-8")
+
+
+def write_run(
+    folder: Path, options: Any, predictor: Any, metrics: dict[str, Any]
+) -> None:
+    """Writes the `FILES` that every training script has."""
+    save(folder / "model.npz", predictor)
+    write_metrics(folder, metrics)
+    flags = cli.flag_file(with_full_paths(options))
+    (folder / "flags.txt").write_text(flags, encoding="utf-8")
+
+
+def print_files(out: Path, others: Iterable[str], title: str = "Figures") -> None:
+    """Says where a run's model and metrics are, and those `others` that it wrote."""
+    print(f"\nModel:   {out / 'model.npz'}\nMetrics: {out / 'metrics.json'}")
+    if written := [name for name in others if (out / name).exists()]:
+        print(f"{title + ':':<9}{', '.join(written)} in {out}")

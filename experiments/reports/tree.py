@@ -1,13 +1,18 @@
-"""A tree's size, margins and bounds, as `metrics.json` holds them and as printed."""
+"""What the tree script reports: a tree's size, margins, bounds and figures."""
 
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from jaxmargin import trees
+from jaxmargin import Fitted, trees
+from jaxmargin.experiments.reports import scores
 from jaxmargin.io import Prepared
 from jaxmargin.trees import Bound
 
+FIGURES = ("tree.png", "regions.png", "regions_before_fat.png")
+
+_MOST_PRINTED = 6000
 _BOUND_NAMES = {
     "plane": "One plane (Theorem 3.3)",
     "tree": "Tree (Theorem 4.5)",
@@ -75,8 +80,25 @@ def describe(result: trees.Result, data: Prepared, delta: float) -> dict[str, An
     }
 
 
-def print_description(metrics: dict[str, Any]) -> None:
-    """Prints what `describe` found."""
+def measure(fitted: Fitted, delta: float) -> dict[str, Any]:
+    """The scores, and what `describe` finds."""
+    data, result = fitted.data, fitted.details["result"]
+    metrics = scores.score(data, fitted.predictor)
+    if result.fat is not None:
+        before = scores.score(data, data.classifier(result.grown))
+        metrics["test_error_before_fat"] = before["test_error"]
+    return metrics | describe(result, data, delta)
+
+
+def print_scores(metrics: dict[str, Any], rules: str) -> None:
+    """Prints what `measure` found, and the rules if they are short."""
+    print("Leaves: {leaves}, depth {depth}, {train_seconds:.1f} s\n".format(**metrics))
+    print(rules if len(rules) <= _MOST_PRINTED else "The rules are in rules.txt.")
+    print()
+    scores.print_scores(metrics)
+    print()
+    if metrics.get("test_error_before_fat") is not None:
+        print(f"{'Test error before FAT':<34}{metrics['test_error_before_fat']:.2%}")
     titles = {"margins_before_fat": "Margins before FAT", "margins": "Margins"}
     for name, title in titles.items():
         if known := [value for value in metrics.get(name, ()) if value is not None]:
@@ -93,3 +115,24 @@ def print_description(metrics: dict[str, Any]) -> None:
     for name, title in _BOUND_NAMES.items():
         entry = metrics["bounds"][name]
         print(f"  {title:<32}{Bound(value=entry['value'], reason=entry['reason'])}")
+
+
+def draw(folder: Path, result: trees.Result, data: Prepared) -> None:
+    """Writes those of the `FIGURES` that apply."""
+    from jaxmargin import plots
+    from jaxmargin.plots.axes import saved_axes
+
+    tree = result.tree
+    size = max(5, 1.7 * min(tree.n_leaves, 8)), 1.4 + 1.3 * min(tree.depth, 3)
+    with saved_axes(folder / "tree.png", size) as ax:
+        plots.plot_tree(data.classifier(tree), ax=ax)
+    if tree.n_features != 2:
+        return
+    x = data.scaling.undo(np.asarray(data.train.x))
+    y = data.classes[np.asarray(data.train.y)]
+    shown = {"regions.png": ("After FAT" * (result.fat is not None), tree)}
+    if result.fat is not None:
+        shown["regions_before_fat.png"] = "Before FAT", result.grown
+    for name, (title, tree) in shown.items():
+        with saved_axes(folder / name, (6, 5)) as ax:
+            plots.plot_regions(data.classifier(tree), x, y, ax).set_title(title)

@@ -1,34 +1,73 @@
-"""How good a TVQ classifier's probabilities, rejections and certificates are."""
+"""What the tvq script reports: sizes, probabilities, certificates and figures."""
 
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from jaxmargin import Batch, Fitted, margins, tangent
 from jaxmargin.experiments.common.cli import log
-from jaxmargin.learners.tvq_recipe import Fit
-from jaxmargin.predictors.classifier import certify_inputs
-from jaxmargin.training import Batch
+from jaxmargin.experiments.reports import scores
+from jaxmargin.fitting import Split
+from jaxmargin.predictors.classifier import certify_inputs, explain_inputs
+from jaxmargin.tangent import objectives
+
+FIGURES = (
+    "errors.png",
+    "margins.png",
+    "rejection.png",
+    "centroids.png",
+    "tangents.png",
+    "explanations.png",
+    "certified.png",
+)
 
 _BINS = 15
 
 
-def judged_rows(fit: Fit) -> tuple[str, Batch]:
+def measure(fit: Fitted, whole: Split, options: Any) -> tuple[dict[str, Any], Any]:
+    """The entries of `metrics.json`; and the `signed_radii`, if they were asked for."""
+    config, data, radii = fit.config, fit.data, None
+    metrics = scores.measure(fit, whole) | {
+        "models_per_class": config.models_per_class,
+        "n_tangents": config.n_tangents,
+        "stored_vectors": int(fit.predictor.model.n_vectors),
+        "preprocessing": data.preprocessing and str(data.preprocessing),
+        "theta": float(fit.state.theta),
+        "learning_rate": fit.hyper.learning_rate,
+        "batch_size": config.batch_size,
+        "epochs": config.epochs,
+        "kept_epoch": fit.progress.kept_epoch,
+        "streamed": whole.streamed,
+        **fit.details,
+    }
+    if options.calibrate:
+        metrics |= confidence(fit, options.target_error)
+    if options.radius is not None or options.preset == "robust":
+        radii = signed_radii(fit)
+        metrics |= certified(radii, options.radius)
+    return metrics | {"errors_by_epoch": _errors(fit)}, radii
+
+
+def _errors(fit: Fitted) -> dict[str, list[float]]:
+    history = fit.progress.history
+    return {part: history[f"{part}.error"].tolist() for part in fit.data.parts}
+
+
+def judged_rows(fit: Fitted) -> tuple[str, Batch]:
     """The test rows, or without them the training rows; and which they are."""
     return (
         ("train", fit.data.train) if fit.data.test is None else ("test", fit.data.test)
     )
 
 
-def confidence(fit: Fit, target_error: float | None) -> dict[str, Any]:
-    """What calibration saw, and how its probabilities and rejections fare on test rows.
+def confidence(fit: Fitted, target_error: float | None) -> dict[str, Any]:
+    """How the probabilities and the rejections fare on the test rows.
 
     The calibration error is the mean gap between confidence and accuracy, in 15 bins.
     """
-    classifier, test = fit.classifier, fit.data.test
-    metrics: dict[str, Any] = {
-        "calibration_rows": fit.held_out_rows,
-        "calibration_rows_error": fit.held_out_error,
-    }
+    classifier, test = fit.predictor, fit.data.test
+    metrics: dict[str, Any] = {}
     if target_error is not None:
         metrics["target_error"] = target_error
         metrics["min_confidence"] = classifier.min_confidence
@@ -46,11 +85,11 @@ def confidence(fit: Fit, target_error: float | None) -> dict[str, Any]:
     return metrics
 
 
-def signed_radii(fit: Fit) -> np.ndarray:
+def signed_radii(fit: Fitted) -> np.ndarray:
     """The certified radius of each judged row, or -1 where its label is wrong."""
     _, rows = judged_rows(fit)
-    radii = np.asarray(certify_inputs(fit.classifier, rows.x))
-    wrong = np.asarray(fit.classifier.model.predict(rows.x) != rows.y)
+    radii = np.asarray(certify_inputs(fit.predictor, rows.x))
+    wrong = np.asarray(fit.predictor.model.predict(rows.x) != rows.y)
     return np.where(wrong & ~np.isnan(radii), -1, radii)
 
 
@@ -77,7 +116,13 @@ def certified(radii: np.ndarray, radius: float | None) -> dict[str, Any]:
 
 
 def print_scores(metrics: dict[str, Any]) -> None:
-    """Prints what `confidence` and `certified` found."""
+    """Prints what `measure` found."""
+    print(
+        "TVQ, {models_per_class} x {n_tangents} (models a class x tangents): "
+        "{stored_vectors} vectors, θ = {theta:.3g}, epoch {kept_epoch} of {epochs}, "
+        "{train_seconds:.1f} s\n".format(**metrics)
+    )
+    scores.print_scores(metrics)
     lines = []
     if "test_calibration_error" in metrics:
         lines.append(
@@ -98,3 +143,53 @@ def print_scores(metrics: dict[str, Any]) -> None:
         )
     if lines:
         print("", *lines, sep="\n")
+
+
+def draw(
+    folder: Path, fit: Fitted, radii: np.ndarray | None, radius: float | None
+) -> None:
+    """Writes those of the `FIGURES` that apply."""
+    from jaxmargin import plots
+    from jaxmargin.plots.axes import saved_axes
+
+    data, classifier = fit.data, fit.predictor
+    rejections = {}
+    for part, rows in (("train", data.train), ("test", data.test)):
+        if rows is not None:
+            found = tangent.classify(classifier.model, rows.x)
+            rejections[part] = margins.rejection_curve(found.gap, found.label == rows.y)
+    kept = None if data.validation is None else fit.progress.kept_epoch
+    part, rows = judged_rows(fit)
+    closest = np.argsort(np.asarray(found.gap))[:10]
+    explanation = explain_inputs(classifier, np.asarray(rows.x)[closest])
+
+    with saved_axes(folder / "errors.png") as ax:
+        plots.plot_errors(_errors(fit), kept, ax)
+    with saved_axes(folder / "margins.png") as ax:
+        plots.plot_margins(_margins(fit), float(fit.state.theta), ax)
+    with saved_axes(folder / "rejection.png") as ax:
+        plots.plot_rejection(rejections, ax)
+    with saved_axes(folder / "centroids.png", (8, 6)) as ax:
+        plots.plot_centroids(classifier, ax)
+    if classifier.model.tangents.size:
+        with saved_axes(folder / "tangents.png", (9, 6)) as ax:
+            plots.plot_tangents(classifier, ax)
+    with saved_axes(folder / "explanations.png", (9, 4.4)) as ax:
+        plots.plot_explanation(
+            explanation, None, data.schema.feature_names, closest.tolist(), ax
+        )
+        ax.set_title(f"The closest calls among the {part} rows")
+    if radii is not None and not np.isnan(radii).any():
+        with saved_axes(folder / "certified.png") as ax:
+            plots.plot_certified({part: radii}, radius, ax)
+
+
+def _margins(fit: Fitted) -> dict[str, Any]:
+    """The rows' margins before and after, in the space that the models trained in."""
+    first, found = fit.training.first_state, {}
+    for name, rows in fit.training.parts.items():
+        for when, state in (("start", first), ("trained", fit.state)):
+            if name != "validation":
+                seen = objectives.measure(state.model, rows, first.margin, first.radius)
+                found[f"{name}, {when}"] = seen[0]
+    return found

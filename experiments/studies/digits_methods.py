@@ -6,17 +6,15 @@ import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-import jax
 import numpy as np
 
 import jaxmargin
-from jaxmargin import tangent
-from jaxmargin.errors import DivergedError, InputError
+from jaxmargin import Learner, tangent
+from jaxmargin.errors import InputError
+from jaxmargin.fitting import Progress, Training, advance, start
 from jaxmargin.io import Prepared
-from jaxmargin.learners.tvq_recipe import fit_tvq
-from jaxmargin.tangent import hss, lvq, neighbours, td_neuron, tvq
+from jaxmargin.learners import LEARNERS
 from jaxmargin.tangent.images import Preprocessing
-from jaxmargin.tangent.outcome import Outcome
 
 GROUPS = {
     "methods": "Every method",
@@ -27,6 +25,8 @@ GROUPS = {
 
 _ITERATIONS_A_SNAPSHOT = 10
 _MOST_SVM_ROWS = 20_000
+# Without its recipe, TVQ is not calibrated, and a poor run is still reported.
+_BARE_TVQ = dataclasses.replace(LEARNERS["tvq"], recipe=None)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -130,37 +130,43 @@ def methods(data: Prepared, thetas: Sequence[float], iterations: int) -> list[Me
 
 
 def _baselines(most: int, rows: int) -> Iterator[Method]:
-    yield Method(name="nn", title="Euclidean 1-NN", fit=_neighbours)
+    yield Method(
+        name="nn", title="Euclidean 1-NN", fit=functools.partial(_fit, "neighbours")
+    )
     yield Method(
         name="nn_two_sided",
         title="Two-sided 1-NN",
-        fit=_neighbours,
+        fit=functools.partial(_fit, "neighbours", two_sided=True),
         grid={"blur": (0.5, 0.75, 1.0)},
     )
     for q in (1, 3):
         yield Method(
             name=f"hss_{q}",
             title=f"1-sided HSS, {q} a class",
-            fit=functools.partial(_hss, models_per_class=q, epochs=8 * (q > 1)),
+            fit=functools.partial(_fit, "hss", models_per_class=q, epochs=8 * (q > 1)),
             grid={"n_tangents": sorted({min(k, most) for k in (10, 15, 20, 30)})},
         )
     for q, k in ((1, min(9, most)), (1, min(12, most)), (3, min(12, most))):
         yield Method(
             name=f"hss_two_sided_{q}x{k}",
             title=f"2-sided HSS, {q} x {k}",
-            fit=functools.partial(_hss, models_per_class=q, n_tangents=k),
+            fit=functools.partial(
+                _fit, "hss", two_sided=True, models_per_class=q, n_tangents=k
+            ),
             grid={"blur": (0.5, 0.75)},
         )
     yield Method(
         name="lvq",
         title=f"LVQ 2.1, {min(16, rows)} a class",
-        fit=functools.partial(_lvq, models_per_class=min(16, rows)),
+        fit=functools.partial(_fit, "lvq", models_per_class=min(16, rows)),
         grid={"learning_rate": (0.01, 0.03, 0.1, 0.3), "window": (0.1, 0.2, 0.3, 0.45)},
     )
     yield Method(
         name="td_neuron",
         title=f"TD-Neuron, {min(15, most)} tangents",
-        fit=functools.partial(_td_neuron, n_tangents=min(15, most)),
+        fit=functools.partial(
+            _fit, "td_neuron", n_tangents=min(15, most), epochs=4 * (1 + min(15, most))
+        ),
         grid={"learning_rate": (0.0001, 0.0003, 0.001, 0.003, 0.01)},
     )
     yield Method(
@@ -204,23 +210,29 @@ def _tvqs(
                 ),
             )
     paper = functools.partial(paper, theta=thetas[0], **main)
-    for start in ("mean", "random"):
+    for first in ("mean", "random"):
         yield Method(
-            name=f"tvq_start_{start}",
-            title=f"TVQ {size}, paper, {start} start",
+            name=f"tvq_start_{first}",
+            title=f"TVQ {size}, paper, {first} start",
             groups=("starts",),
-            fit=functools.partial(paper, start=start),
+            fit=functools.partial(paper, start=first),
         )
     yield Method(
         name="tvq_paper_off",
         title=f"TVQ {size}, paper, re-weighting off",
         groups=("losses",),
-        fit=functools.partial(paper, replicas=0),
+        fit=functools.partial(paper, reweighting="off"),
     )
     rates, levels = (0.3, 1), (0.1, 0.2, 0.3)
+    settings: dict[str, Any]
     for name, title, settings, grid in (
         ("on", "re-weighting on", {}, {"theta": levels, "rate": rates}),
-        ("off", "re-weighting off", {"replicas": 0}, {"rate": (0.003, 0.03, *rates)}),
+        (
+            "off",
+            "re-weighting off",
+            {"reweighting": "off"},
+            {"rate": (0.003, 0.03, *rates)},
+        ),
         (
             "theta_loss",
             "θ-loss minimised directly",
@@ -243,46 +255,17 @@ def _tvqs(
         )
     yield Method(name="tvq_default", title="TVQ, default preset", fit=_adam)
     yield Method(
-        name="tvq_accurate", title="TVQ, accurate preset", fit=_accurate, raw=True
+        name="tvq_accurate",
+        title="TVQ, accurate preset",
+        fit=functools.partial(_fit, "tvq", preset="accurate", calibrate=False),
+        raw=True,
     )
 
 
-def _neighbours(data: Prepared, seed: int, blur: float | None = None) -> Trained:
-    if blur is None:
-        return Trained(model=neighbours.fit(data.train))
-    return Trained(model=neighbours.fit(data.train, data.image_shape, blur=blur))
-
-
-def _hss(data: Prepared, seed: int, **settings: Any) -> Trained:
-    shape = data.image_shape if "blur" in settings else None
-    config = hss.Config(n_classes=len(data.classes), image_shape=shape, **settings)
-    return _sound(hss.fit(jax.random.key(seed), data.train, config, hss.Hyper()))
-
-
-def _lvq(data: Prepared, seed: int, models_per_class: int, **hyper: float) -> Trained:
-    config = lvq.Config(
-        n_rows=len(data.train.y),
-        n_classes=len(data.classes),
-        models_per_class=models_per_class,
-    )
-    return _sound(lvq.fit(jax.random.key(seed), data.train, config, lvq.Hyper(**hyper)))
-
-
-def _td_neuron(data: Prepared, seed: int, n_tangents: int, **hyper: float) -> Trained:
-    config = td_neuron.Config(
-        n_rows=len(data.train.y),
-        n_classes=len(data.classes),
-        n_tangents=n_tangents,
-        epochs=4 * (1 + n_tangents),
-    )
-    key = jax.random.key(seed)
-    return _sound(td_neuron.fit(key, data.train, config, td_neuron.Hyper(**hyper)))
-
-
-def _sound(outcome: Outcome) -> Trained:
-    if outcome.diverged:
-        raise DivergedError("training diverged")
-    return Trained(model=outcome.model)
+def _fit(learner: str | Learner, data: Prepared, seed: int, **settings: Any) -> Trained:
+    fitted = jaxmargin.fit(learner, data, seed=seed, **settings)
+    own = fitted.data.preprocessing if data.preprocessing is None else None
+    return Trained(model=fitted.predictor.model, preprocessing=own)
 
 
 def _svm(data: Prepared, seed: int, gamma: float = 1, **settings: Any) -> Trained:
@@ -298,28 +281,22 @@ def _svm(data: Prepared, seed: int, gamma: float = 1, **settings: Any) -> Traine
 
 
 def _paper(data: Prepared, seed: int, **settings: Any) -> Trained:
-    config, hyper = tangent.configure(data.train, preset="paper", **settings)
-    state = tvq.init(jax.random.key(seed), data.train, config, hyper)
-    snapshots = {0: state.model}
-    for done in range(0, config.epochs, _ITERATIONS_A_SNAPSHOT):
-        more = min(_ITERATIONS_A_SNAPSHOT, config.epochs - done)
-        state, _ = jaxmargin.run(tvq.step, state, data.train, config, hyper, more)
-        snapshots[done + more] = state.model
-    if not np.isfinite(state.model.vectors).all():
-        raise DivergedError("training diverged")
-    return Trained(model=state.model, snapshots=snapshots)
+    snapshots = {}
+
+    def loop(training: Training) -> Progress:
+        progress = start(training)
+        while progress.epoch < training.epochs:
+            if progress.epoch % _ITERATIONS_A_SNAPSHOT == 0:
+                snapshots[progress.epoch] = progress.state.model
+            progress = advance(training, progress)
+        snapshots[progress.epoch] = progress.state.model
+        return progress
+
+    trained = _fit(_BARE_TVQ, data, seed, loop=loop, preset="paper", **settings)
+    return dataclasses.replace(trained, snapshots=snapshots)
 
 
 def _adam(data: Prepared, seed: int, rate: float = 1, **settings: Any) -> Trained:
     """`rate` is a multiple of the default learning rate."""
-    config, hyper = tangent.configure(data.train, **settings)
-    hyper = dataclasses.replace(hyper, learning_rate=rate * hyper.learning_rate)
-    result = tvq.fit(jax.random.key(seed), data.train, config, hyper)
-    if not np.isfinite(result.model.vectors).all():
-        raise DivergedError("training diverged")
-    return Trained(model=result.model)
-
-
-def _accurate(data: Prepared, seed: int) -> Trained:
-    fit = fit_tvq(data, seed=seed, preset="accurate", calibrate=False)
-    return Trained(model=fit.classifier.model, preprocessing=fit.data.preprocessing)
+    usual: Any = tangent.configure(data.train)[1].learning_rate
+    return _fit(_BARE_TVQ, data, seed, learning_rate=rate * usual, **settings)

@@ -248,14 +248,19 @@ def check_values(rows: Rows, schema: Schema, *, allow_missing: bool) -> bool:
     for block in blocks(rows.x) if rows.x.dtype.kind == "f" else ():
         x = copy_rows(rows.x, block)
         any_missing = any_missing or bool(np.isnan(x).any())
-        bad = np.isinf(x) if allow_missing else ~np.isfinite(x)
-        if bad.any():
-            row, feature = np.argwhere(bad)[0]
-            fault = "infinite"
-            if np.isnan(x[row, feature]):
-                fault = (
-                    "missing (NaN), and the model was trained without missing values"
-                )
-            place = rows.place(block.start + row)
-            raise InputError(f"{place}, {schema.column(feature)}: the value is {fault}")
+        refuse_values(x, rows, block.start, schema, allow_missing=allow_missing)
     return any_missing
+
+
+def refuse_values(
+    x: np.ndarray, rows: Rows, start: int, schema: Schema, *, allow_missing: bool
+) -> None:
+    """`check_values` for the block `x` of `rows`, which begins at row `start`."""
+    bad = np.isinf(x) if allow_missing else ~np.isfinite(x)
+    if bad.any():
+        row, feature = np.argwhere(bad)[0]
+        fault = "infinite"
+        if np.isnan(x[row, feature]):
+            fault = "missing (NaN), and the model takes no missing values"
+        place = rows.place(start + row)
+        raise InputError(f"{place}, {schema.column(feature)}: the value is {fault}")

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from jaxmargin._containers import stored
-from jaxmargin.data.dataset import Rows, Schema, blocks, copy_rows
+from jaxmargin.data.dataset import Rows, Schema, blocks, copy_rows, refuse_values
 from jaxmargin.errors import InputError, check_choice
 
 SCALINGS = ("auto", "per_feature", "shared", "none")
@@ -64,6 +64,11 @@ class Scaling:
         return self.offset + scaled / np.where(self.gain > 0, self.gain, np.inf)
 
 
+def in_unit(scaling: Scaling, unit: float) -> Scaling:
+    """The same map, and then a division by `unit`."""
+    return dataclasses.replace(scaling, gain=scaling.gain / unit)
+
+
 def check_width(rows: Rows, scaling: Scaling) -> None:
     """Raises unless new rows have as many features as the training rows had."""
     if rows.x.shape[1] != len(scaling.gain):
@@ -118,3 +123,53 @@ def fit_scaling(
         deviation[:] = largest * np.sqrt(np.mean((deviation / largest) ** 2))
     gain = 1 / np.where(deviation > np.finfo(float).tiny, deviation, np.inf)
     return Scaling(offset=middle + reach * mean, gain=gain, impute=impute)
+
+
+def fit_in_one_pass(
+    rows: Rows, schema: Schema, *, per_feature: bool, impute: bool
+) -> tuple[Scaling, float]:
+    """Checks the values of rows without labels, and finds their centre and scale.
+
+    Returns the scaling, whose gain is 1 unless it is `per_feature`; and the largest
+    deviation that it leaves. Rows that are measured in that unit suit float32.
+    """
+    mean, variance, has_missing = _moments(rows, schema, impute)
+    gain = np.ones_like(mean)
+    if per_feature:
+        gain /= np.where(variance > 0, np.sqrt(variance), np.inf)
+    unit = np.max(gain * np.sqrt(variance)) or np.abs(mean).max() or 1
+    return Scaling(offset=mean, gain=gain, impute=has_missing), float(unit)
+
+
+def _moments(
+    rows: Rows, schema: Schema, impute: bool
+) -> tuple[np.ndarray, np.ndarray, bool]:
+    """Each feature's mean and variance, and whether any value is missing."""
+    d, has_missing = rows.x.shape[1], False
+    # Sums about one of a feature's own values do not cancel, and are 0 for a constant.
+    origin, sums = np.full(d, np.nan), np.zeros((3, d))
+    for block in blocks(rows.x):
+        x = copy_rows(rows.x, block).astype(float, copy=False)
+        finite = bool(np.isfinite(x).all())
+        if not finite:
+            refuse_values(x, rows, block.start, schema, allow_missing=impute)
+            has_missing = True
+        weight = np.ones(len(x))
+        if rows.weight is not None:
+            weight = rows.weight[block]
+            x, weight = x[weight > 0], weight[weight > 0]
+        if np.isnan(origin).any():
+            own = np.fmax.reduce(x, initial=np.nan)
+            origin = np.where(np.isnan(origin), own, origin)
+        sums[0] += weight.sum() if finite else weight @ ~np.isnan(x)
+        with np.errstate(over="ignore", invalid="ignore"):
+            x -= origin
+            if not finite:
+                x[np.isnan(x)] = 0
+            sums[1] += weight @ x
+            sums[2] += weight @ np.square(x, out=x)
+    if not np.isfinite(sums).all():
+        feature = schema.column(int(np.isfinite(sums).all(0).argmin()))
+        raise InputError(f"{rows.source}, {feature}: the variance overflows float64")
+    shift, square = sums[1:] / np.where(sums[0] > 0, sums[0], 1)
+    return np.nan_to_num(origin) + shift, np.maximum(square - shift**2, 0), has_missing

@@ -1,43 +1,51 @@
 """The Generalized Hebbian Algorithm as a scikit-learn transformer."""
 
 import dataclasses
+import types
 from typing import Any, Self
 
 import jax
 import numpy as np
-from sklearn.base import (
-    BaseEstimator,
-    ClassNamePrefixFeaturesOutMixin,
-    TransformerMixin,
-)
-from sklearn.utils import check_random_state
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from jaxmargin import gha
 from jaxmargin._arrays import precision_of
-from jaxmargin.data.dataset import Schema, make_rows
+from jaxmargin._buckets import bucket
+from jaxmargin.data.dataset import Dataset, Schema, make_rows
+from jaxmargin.data.scaling import in_unit
 from jaxmargin.errors import DivergedError, InputError
-from jaxmargin.fitting.streaming import Stream, open_stream
-from jaxmargin.training import run, steps_per_epoch
+from jaxmargin.estimators._base import Estimator, seed_from
+from jaxmargin.fitting.driver import fit
+from jaxmargin.fitting.feeds import Feed, on_device, to_batch
+from jaxmargin.fitting.progress import Training, advance, start
+from jaxmargin.fitting.record import is_finite
+from jaxmargin.fitting.splits import Split, split_for
+from jaxmargin.learners.gha import LEARNER, GHASettings, configure_for, in_user_units
+from jaxmargin.training import steps_per_epoch
 
 
-class HebbianPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+class HebbianPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     """Principal components by Hebbian learning. Settings left as None fit the data.
 
+    It does not impute: a missing value is an error that names its row and column.
+
     Args:
-      n_components: k; by default 8, or as many as the data allows.
+      n_components: How many axes to find; by default 8, or as many as the data allows.
       epochs: How many passes `fit` makes.
       batch_size: Rows a step.
       learning_rate: See `jaxmargin.gha.Hyper`.
       rule: "adaptive" or "sanger".
       random_state: Seeds the start and the shuffles.
+      preset: "default", or "paper", which sets the rule to "sanger".
+      standardize: Whether to give each feature a variance of 1 first.
 
     Attributes:
       components_: One axis a row, by falling variance.
       explained_variance_: The variance along each, over n - 1 as in scikit-learn.
       explained_variance_ratio_: Its share of the total.
       mean_: The mean of the rows.
-      n_components_: k.
+      n_components_: How many axes there are.
       n_samples_seen_: How many rows have been given.
       projector_: The fitted `jaxmargin.Projector`, which `jaxmargin.save` takes.
 
@@ -55,6 +63,8 @@ class HebbianPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         learning_rate: float | None = None,
         rule: str = "adaptive",
         random_state: int | np.random.RandomState | None = 0,
+        preset: str = "default",
+        standardize: bool = False,
     ) -> None:
         self.n_components = n_components
         self.epochs = epochs
@@ -62,84 +72,111 @@ class HebbianPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         self.learning_rate = learning_rate
         self.rule = rule
         self.random_state = random_state
+        self.preset = preset
+        self.standardize = standardize
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Trains afresh on the rows of `X`. A memory-mapped array is read in chunks."""
-        stream = self._open(X, reset=True)
-        n, d = stream.rows.x.shape
-        config, hyper = self._configure(n, d)
-        with precision_of(stream.dtype):
-            result = stream.fit(self._key(), config, hyper)
-            # To `partial_fit`, all the epochs are one sight of these rows.
-            steps: Any = np.int32(steps_per_epoch(n, config.batch_size))
-            state = dataclasses.replace(result.state, model=result.model, step=steps)
-            return self._keep(stream, state, n)
+        """Trains afresh.
+
+        Args:
+          X: (rows, features). A memory-mapped array is read in chunks.
+          y: Ignored.
+
+        Returns:
+          This estimator.
+        """
+        data, settings = self._split(X, reset=True)
+        fitted = fit(LEARNER, data, seed=seed_from(self.random_state), **settings)
+        # To `partial_fit`, all the epochs are one sight of these rows.
+        n = data.sizes["train"]
+        steps = np.int32(steps_per_epoch(n, fitted.config.batch_size))
+        return self._keep(data, dataclasses.replace(fitted.state, step=steps), n)
 
     def partial_fit(self, X: Any, y: Any = None) -> Self:
-        """Makes one pass over more rows, however few. Variances are running estimates.
+        """Makes one pass over more rows, however few. If it raises, nothing changes.
 
-        If it raises, the model is as it was.
+        The variances are then running estimates.
+
+        Args:
+          X: (rows, features).
+          y: Ignored.
+
+        Returns:
+          This estimator.
         """
         first = not hasattr(self, "projector_")
-        new = self._open(X, reset=first)
-        stream = new if first else self._stream
-        n, d = new.rows.x.shape
-        config, hyper = self._configure(None, d)
+        new, settings = self._split(X, reset=first)
+        space, rows = new if first else self._stream, new.parts["train"][0]
+        n, d = rows.x.shape
+        config, hyper = configure_for((None, d), GHASettings(**settings))
         if not first:
             if self.n_components not in (None, self.n_components_):
                 raise InputError("n_components has changed; call fit to start again")
             config = dataclasses.replace(config, n_components=self.n_components_)
-        # Padding to a power of 2 keeps the number of compiled shapes small.
-        size = max(config.batch_size or 1, 1 << (n - 1).bit_length())
-        with precision_of(stream.dtype):
-            chunk = stream.batch(new.rows.x, np.arange(n), size)
-            state = (
-                gha.init(self._key(), chunk, config, hyper) if first else self._state
+        size = max(config.batch_size or 1, bucket(n, least=1))
+        chunk = to_batch(rows, in_unit(space.scaling, space.unit), space.dtype, size)
+        training = Training(
+            learner=LEARNER,
+            key=jax.random.key(seed_from(self.random_state) if first else 0),
+            feed=Feed(rows=on_device(chunk)),
+            config=config,
+            hyper=hyper,
+            given_state=None if first else self._state,
+        )
+        state = advance(training, start(training)).state
+        if not is_finite(state.model):
+            raise DivergedError(
+                "training diverged; lower the learning rate, and check that these "
+                "rows have the scale of the first"
             )
-            state, _ = run(gha.step, state, chunk, config, hyper, 1)
-            if not all(np.isfinite(a).all() for a in jax.tree.leaves(state.model)):
-                raise DivergedError(
-                    "training diverged; lower the learning rate, and check that these "
-                    "rows have the scale of the first"
-                )
-            return self._keep(stream, state, n + (0 if first else self.n_samples_seen_))
+        return self._keep(space, state, n + (0 if first else self.n_samples_seen_))
 
     def transform(self, X: Any) -> np.ndarray:
-        """The coordinates of each row on the components."""
+        """Projects rows on the components.
+
+        Args:
+          X: (rows, features).
+
+        Returns:
+          Their coordinates, (rows, components).
+        """
         check_is_fitted(self, "projector_")
         X = validate_data(self, X, ensure_all_finite=False, reset=False)
         return self.projector_.transform(X)
 
     def inverse_transform(self, X: Any) -> np.ndarray:
-        """The rows that have the coordinates `X`."""
+        """Rebuilds rows from their coordinates.
+
+        Args:
+          X: (rows, components).
+
+        Returns:
+          (rows, features), in the units of the training rows.
+        """
         check_is_fitted(self, "projector_")
         return self.projector_.inverse_transform(X)
 
-    def _open(self, X: Any, reset: bool) -> Stream:
+    def _split(self, X: Any, reset: bool) -> tuple[Split, dict[str, Any]]:
         X = validate_data(self, X, ensure_all_finite=False, reset=reset)
         names = getattr(self, "feature_names_in_", None)
         schema = Schema(
             n_features=X.shape[1], names=None if names is None else tuple(names)
         )
-        return open_stream(make_rows(X, source="X"), schema)
-
-    def _configure(self, n: int | None, d: int) -> tuple[gha.Config, gha.Hyper]:
-        settings = self.get_params()
+        dataset = Dataset(train=make_rows(X, source="X"), schema=schema)
+        settings = self._parameters()
         del settings["random_state"]
-        return gha.configure((n, d), **settings)
+        return split_for(LEARNER, dataset, settings, impute=False), settings
 
-    def _key(self) -> jax.Array:
-        seed = self.random_state
-        if not isinstance(seed, int | np.integer):
-            seed = check_random_state(seed).randint(2**31)
-        return jax.random.PRNGKey(seed)  # A plain array, which pickles as one.
-
-    def _keep(self, stream: Stream, state: gha.State, n: int) -> Self:
+    def _keep(self, space: Any, state: gha.State, n: int) -> Self:
         """Keeps NumPy arrays, which stay float64 when unpickled, and none of `X`."""
-        no_rows = dataclasses.replace(stream.rows, x=np.empty((0, 0)))
-        self._stream: Stream = dataclasses.replace(stream, rows=no_rows)
-        self._state: gha.State = jax.device_get(state)
-        self.projector_ = stream.projector(gha.ordered(state.model))
+        kept = "schema", "scaling", "unit", "dtype"
+        self._stream: Any = types.SimpleNamespace(
+            **{k: getattr(space, k) for k in kept}
+        )
+        key = jax.random.key_data(state.key)
+        self._state: gha.State = jax.device_get(dataclasses.replace(state, key=key))
+        with precision_of(space.dtype):
+            self.projector_ = in_user_units(gha.ordered(state.model), space)
         model = self.projector_.model
         self.components_ = model.vectors
         self.explained_variance_ = model.eigenvalues * n / max(1, n - 1)

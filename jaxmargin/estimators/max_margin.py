@@ -1,13 +1,13 @@
 """The max-margin plane as a scikit-learn classifier."""
 
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
-from jaxmargin import qp
 from jaxmargin.data.frames import rows_like
 from jaxmargin.estimators._base import MarginClassifier
-from jaxmargin.fitting.prepare import ClassWeight
+from jaxmargin.fitting.driver import Fitted
+from jaxmargin.fitting.splits import ClassWeight
 from jaxmargin.predictors.classifier import map_rows
 
 
@@ -36,6 +36,8 @@ class MaxMarginClassifier(MarginClassifier):
     (['low', 'high'], [1.0])
     """
 
+    _learner = "qp"
+
     def __init__(
         self,
         C: float = 1.0,
@@ -47,19 +49,16 @@ class MaxMarginClassifier(MarginClassifier):
         self.scaling = scaling
         self.class_weight = class_weight
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Solves for the planes. Missing values get their feature's mean."""
-        data = self._in_float64(X, y, sample_weight)
-        planes = qp.one_against_one(data.train, self.C, data.classes.tolist())
-        self.classifier_ = data.classifier(planes)
-        self.classes_ = data.classes
-        self.coef_ = np.asarray(planes.w) * data.scaling.gain
-        self.intercept_ = np.asarray(planes.b) - self.coef_ @ data.scaling.offset
-        self.margin_, self.gap_ = np.asarray(planes.margin), np.asarray(planes.gap)
-        return self
-
     def decision_function(self, X: Any) -> np.ndarray:
-        """Two classes: the signed distance in the scaled space. More: their votes."""
+        """The scores behind `predict`.
+
+        Args:
+          X: As for `predict`.
+
+        Returns:
+          For two classes, the signed distance from the plane in the scaled space,
+          (rows,). For more, each class's votes, (rows, classes).
+        """
         X = self._checked(X)
         classifier, planes = self.classifier_, self.classifier_.model
         rows, n_classes = rows_like(X, classifier.schema), len(self.classes_)
@@ -69,7 +68,8 @@ class MaxMarginClassifier(MarginClassifier):
         votes = map_rows(classifier, *rows, planes.votes)[1]
         return np.pad(votes, ((0, 0), (0, n_classes - votes.shape[1]))).astype(float)
 
-    def predict_proba(self, X: Any) -> np.ndarray:
-        """The probability of each of `classes_`, from a sigmoid on each plane."""
-        X = self._checked(X)
-        return self.classifier_.predict_proba(X)
+    def _describe(self, fitted: Fitted) -> None:
+        planes, scaling = fitted.predictor.model, fitted.predictor.scaling
+        self.coef_ = np.asarray(planes.w) * scaling.gain
+        self.intercept_ = np.asarray(planes.b) - self.coef_ @ scaling.offset
+        self.margin_, self.gap_ = np.asarray(planes.margin), np.asarray(planes.gap)

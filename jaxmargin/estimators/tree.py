@@ -1,13 +1,11 @@
 """A perceptron decision tree as a scikit-learn classifier."""
 
-from typing import Any, Self
-
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from jaxmargin import trees
-from jaxmargin.estimators._base import MarginClassifier, seed_from
-from jaxmargin.fitting.prepare import ClassWeight
+from jaxmargin.estimators._base import MarginClassifier
+from jaxmargin.fitting.driver import Fitted
+from jaxmargin.fitting.splits import ClassWeight
 from jaxmargin.predictors.rules import to_rules
 
 
@@ -25,6 +23,10 @@ class MarginTreeClassifier(MarginClassifier):
       scaling: The space in which margins are measured: "per_feature" (standardised),
         "shared" or "none".
       class_weight: "balanced", or a factor for each of some labels.
+      fat: Whether to apply FAT after any preset: each plane becomes the one that splits
+        the same rows by the widest margin.
+      prune_fraction: For OC1, the share of rows held out for pruning.
+      rounds: For "accurate", how often to prune, grow again and refit.
 
     Attributes:
       classes_: The labels, sorted.
@@ -36,6 +38,8 @@ class MarginTreeClassifier(MarginClassifier):
     >>> MarginTreeClassifier().fit(x, y).get_n_leaves()
     3
     """
+
+    _learner = "tree"
 
     def __init__(
         self,
@@ -49,6 +53,9 @@ class MarginTreeClassifier(MarginClassifier):
         search: str | None = None,
         scaling: str = "per_feature",
         class_weight: ClassWeight = None,
+        fat: bool = False,
+        prune_fraction: float | None = None,
+        rounds: int | None = None,
     ) -> None:
         self.preset = preset
         self.random_state = random_state
@@ -59,43 +66,40 @@ class MarginTreeClassifier(MarginClassifier):
         self.search = search
         self.scaling = scaling
         self.class_weight = class_weight
-
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Grows the tree. Missing values get their feature's mean."""
-        data = self._in_float64(X, y, sample_weight)
-        tree = trees.fit(
-            data.train.x,
-            data.train.y,
-            data.train.weight,
-            seed=seed_from(self.random_state),
-            preset=self.preset,
-            prune=self.prune,
-            impurity=self.impurity,
-            restarts=self.restarts,
-            jumps=self.jumps,
-            search=self.search,
-        ).tree
-        self.classifier_ = data.classifier(tree)
-        self.classes_ = data.classes
-        self.margins_ = tree.margin[tree.inner]
-        return self
-
-    def predict_proba(self, X: Any) -> np.ndarray:
-        """The class frequencies of each row's leaf, (rows, classes)."""
-        X = self._checked(X)
-        return self.classifier_.predict_proba(X)
+        self.fat = fat
+        self.prune_fraction = prune_fraction
+        self.rounds = rounds
 
     def get_n_leaves(self) -> int:
-        """The number of leaves."""
+        """The tree's size.
+
+        Returns:
+          The number of leaves.
+        """
         check_is_fitted(self, "classifier_")
         return self.classifier_.model.n_leaves
 
     def get_depth(self) -> int:
-        """The most planes on any path."""
+        """The tree's depth.
+
+        Returns:
+          The most planes on any path.
+        """
         check_is_fitted(self, "classifier_")
         return self.classifier_.model.depth
 
     def rules(self, digits: int | None = 4) -> str:
-        """The tree as nested rules, in the units of `X`; None shows every digit."""
+        """The tree as nested rules, in the units of `X`.
+
+        Args:
+          digits: Significant digits to show; None shows all.
+
+        Returns:
+          The text, a line for each branch and each leaf.
+        """
         check_is_fitted(self, "classifier_")
         return to_rules(self.classifier_, digits)
+
+    def _describe(self, fitted: Fitted) -> None:
+        tree = fitted.predictor.model
+        self.margins_ = tree.margin[tree.inner]

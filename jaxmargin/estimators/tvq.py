@@ -1,13 +1,13 @@
 """Tangent Vector Quantization as a scikit-learn classifier."""
 
-from typing import Any, Self
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
-from sklearn.utils.metaestimators import available_if
 
-from jaxmargin.estimators._base import MarginClassifier, seed_from
-from jaxmargin.fitting.prepare import ClassWeight, prepare
-from jaxmargin.learners.tvq_recipe import fit_tvq, scaling_for
+from jaxmargin.estimators._base import MarginClassifier
+from jaxmargin.fitting.driver import Fitted
+from jaxmargin.fitting.splits import ClassWeight
 from jaxmargin.predictors.classifier import Explanation
 
 
@@ -15,7 +15,7 @@ class TVQClassifier(MarginClassifier):
     """Classifies by the nearest tangent model. Settings left as None fit the data.
 
     Args:
-      models_per_class: Q.
+      models_per_class: How many tangent models each class gets.
       n_tangents: Tangents a model; 0 gives plain prototypes.
       theta: The margin that every row should reach.
       epochs: Passes over the data.
@@ -30,6 +30,14 @@ class TVQClassifier(MarginClassifier):
       radius: What the robust preset trains to certify, in the units of `X`.
       target_error: Makes `rejected` mark enough rows to bring the error down to this.
       calibrate: Whether to fit probabilities, which takes held-out rows or more runs.
+      loss: "margin", "theta" or "sigmoid".
+      start: The first models: "kmeans", "hss", "mean" or "random".
+      optimizer: An optax optimiser, or its name.
+      reweighting: "counts", "forget" or "off".
+      schedule: The replicas added in each epoch: "constant", "sqrt", "harmonic", or a
+        function of the epoch.
+      warps: The strength of random warps of images.
+      scaling: "per_feature", "shared", "none", or "auto" to go by `image_shape`.
 
     Attributes:
       classes_: The labels, sorted.
@@ -41,6 +49,9 @@ class TVQClassifier(MarginClassifier):
     >>> TVQClassifier(random_state=0).fit(x, y).score(x, y) > 0.97
     True
     """
+
+    _learner = "tvq"
+    _least_rows = 2
 
     def __init__(
         self,
@@ -59,6 +70,13 @@ class TVQClassifier(MarginClassifier):
         radius: float | None = None,
         target_error: float | None = None,
         calibrate: bool = True,
+        loss: str | None = None,
+        start: str | None = None,
+        optimizer: str | Callable[..., Any] | None = None,
+        reweighting: str | None = None,
+        schedule: str | Callable[..., Any] = "constant",
+        warps: float | None = None,
+        scaling: str = "auto",
     ) -> None:
         self.models_per_class = models_per_class
         self.n_tangents = n_tangents
@@ -74,49 +92,40 @@ class TVQClassifier(MarginClassifier):
         self.radius = radius
         self.target_error = target_error
         self.calibrate = calibrate
-
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Trains on the rows of `X`. Missing values get their feature's mean."""
-        shape = None if self.image_shape is None else tuple(self.image_shape)
-        seed = seed_from(self.random_state)
-        data = prepare(
-            self._dataset(X, y, sample_weight, least_rows=2, image_shape=shape),
-            validation_fraction=self.validation_fraction,
-            class_weight=self.class_weight,
-            scaling=scaling_for(self.preset),
-            seed=seed,
-        )
-        fit = fit_tvq(
-            data,
-            seed=seed,
-            preset=self.preset,
-            radius=self.radius,
-            calibrate=self.calibrate,
-            target_error=self.target_error,
-            models_per_class=self.models_per_class,
-            n_tangents=self.n_tangents,
-            theta=self.theta,
-            learning_rate=self.learning_rate,
-            epochs=self.epochs,
-            batch_size=self.batch_size,
-        )
-        self.classifier_ = fit.classifier
-        self.classes_ = data.classes
-        self.theta_ = float(fit.result.state.theta)
-        return self
-
-    @available_if(lambda self: self.calibrate)
-    def predict_proba(self, X: Any) -> np.ndarray:
-        """The calibrated probability of each of `classes_`, (rows, classes)."""
-        X = self._checked(X)
-        return self.classifier_.predict_proba(X)
+        self.loss = loss
+        self.start = start
+        self.optimizer = optimizer
+        self.reweighting = reweighting
+        self.schedule = schedule
+        self.warps = warps
+        self.scaling = scaling
 
     def rejected(self, X: Any) -> np.ndarray:
-        """Whether each row is too doubtful to meet `target_error`."""
+        """Marks the rows that are too doubtful to meet `target_error`.
+
+        Args:
+          X: As for `predict`.
+
+        Returns:
+          True for each such row, (rows,).
+        """
         X = self._checked(X)
         return self.classifier_.rejected(X)
 
     def explain(self, X: Any) -> Explanation:
-        """Each row beside its reconstructions by the winning model and its rival."""
+        """Shows why rows got their labels.
+
+        Args:
+          X: As for `predict`.
+
+        Returns:
+          Each row beside its reconstructions by the winning model and its rival.
+        """
         X = self._checked(X)
         return self.classifier_.explain(X)
+
+    def _describe(self, fitted: Fitted) -> None:
+        self.theta_ = float(fitted.state.theta)
+
+    def _has_probabilities(self) -> bool:
+        return self.calibrate

@@ -1,6 +1,5 @@
 """Handing rows to a learner: whole or in chunks, on one device or on many."""
 
-import abc
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator
@@ -9,7 +8,13 @@ from typing import Any
 import jax
 import numpy as np
 from jax.sharding import Mesh
+from numpy.typing import DTypeLike
 
+from jaxmargin._arrays import precision_of
+from jaxmargin._buckets import pad_rows
+from jaxmargin.data.dataset import Rows, Schema, gather_rows
+from jaxmargin.data.scaling import Scaling
+from jaxmargin.errors import InputError
 from jaxmargin.parallel import collect, shard_from
 from jaxmargin.training import Batch, run, steps_per_epoch
 
@@ -17,40 +22,138 @@ CHUNK_CELLS = 2**22
 CHUNK_ROWS = 2**16
 
 
+def to_batch(
+    rows: Rows,
+    scaling: Scaling,
+    dtype: DTypeLike,
+    size: int | None = None,
+    schema: Schema | None = None,
+) -> Any:
+    """Scales rows that have class numbers or no labels, into a `Batch` of NumPy arrays.
+
+    With `size`, repeats of weight 0 pad it to that many rows. With a `schema`, a value
+    whose square would overflow is refused by name. Without one, rows of no weight are
+    made 0 instead, so that whatever they held does no harm.
+    """
+    n = len(rows.x)
+    x = scaling.apply(rows.x, dtype)
+    y = np.zeros(n, np.int32) if rows.y is None else rows.y.astype(np.int32)
+    weight = np.ones(n, dtype) if rows.weight is None else rows.weight.astype(dtype)
+    if schema is not None:
+        _check_range(x, rows, schema)
+    elif rows.weight is not None:
+        x[weight == 0] = 0
+    if size is not None and size > n:
+        index, real = pad_rows(np.arange(n), size)
+        x, y, weight = x[index], y[index], weight[index] * real
+    fields: dict[str, Any] = {"x": x, "y": y, "weight": weight}
+    return Batch(**fields, index=np.arange(len(x), dtype=np.int32))  # type: ignore[arg-type]
+
+
+def on_device(batch: Batch) -> Batch:
+    """Moves what `to_batch` made to the default device, keeping any float64."""
+    with precision_of(batch.x.dtype):
+        return jax.device_put(batch)
+
+
+def gather(rows: Rows, index: np.ndarray) -> Rows:
+    """`rows.take(index)`, which leaves none of a mapped file's pages in memory."""
+    y, weight = (None if a is None else a[index] for a in (rows.y, rows.weight))
+    return Rows(x=gather_rows(rows.x, index), y=y, weight=weight, source=rows.source)
+
+
+def _check_range(scaled: np.ndarray, rows: Rows, schema: Schema) -> None:
+    limit = np.sqrt(np.finfo(scaled.dtype).max) / 1e4
+    if max(-scaled.min(), scaled.max()) < limit:
+        return
+    row, feature = np.argwhere(~(np.abs(scaled) < limit))[0]
+    raise InputError(
+        f"{rows.source}, {schema.column(feature)}: {rows.x[row, feature]:g} is too far "
+        "from the training data to measure a distance"
+    )
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Feed(abc.ABC):
-    """A source of training rows. Rows in memory are one chunk; a mapped file is many.
+class File:
+    """Training rows that are scaled only as they are read.
 
     Attributes:
+      rows: All the rows, with class numbers. Those that are held out have weight 0, so
+        that `Batch.index` is a row's number in the file.
+      scaling: The map from the file's units.
+      dtype: The type to scale them to.
+      sampled: The file's row for each row of the sample that stands for it.
+      in_chunks: Whether an epoch takes them a chunk at a time, or all at once.
+      maps: What is done to scaled rows, in order.
+    """
+
+    rows: Rows
+    scaling: Scaling
+    dtype: np.dtype
+    sampled: np.ndarray
+    in_chunks: bool
+    maps: tuple[Callable[[Any], Any], ...] = ()
+
+    def read(self, index: np.ndarray) -> Batch:
+        """The rows with these numbers, as the learner takes them."""
+        batch = to_batch(gather(self.rows, index), self.scaling, self.dtype)
+        x = np.asarray(functools.reduce(lambda x, f: f(x), self.maps, batch.x))
+        return dataclasses.replace(batch, x=x, index=index.astype(np.int32))
+
+    def less_the_weightless(self, sample: Batch) -> "File":
+        """The file, without the rows to which its sample has since given no weight."""
+        dropped = self.sampled[np.asarray(sample.weight)[: len(self.sampled)] == 0]
+        if not len(dropped):
+            return self
+        rows = self.rows
+        weight = np.ones(len(rows.x)) if rows.weight is None else rows.weight.copy()
+        weight[dropped] = 0
+        return dataclasses.replace(self, rows=dataclasses.replace(rows, weight=weight))
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Feed:
+    """The source of a run's training rows, which may be in memory or in a file.
+
+    Attributes:
+      rows: The rows in memory: all of them, or a sample if there is a `file`.
+      file: All the rows, if they are streamed.
       mesh: The devices that share each chunk. A process reads only its own share.
     """
 
+    rows: Batch
+    file: File | None = None
     mesh: Mesh | None = None
 
     @property
-    @abc.abstractmethod
     def shape(self) -> tuple[int, ...]:
-        """The rows and features that there are to read."""
-
-    @property
-    @abc.abstractmethod
-    def mapped(self) -> bool:
-        """Whether the rows are in a file, and not in memory."""
-
-    @abc.abstractmethod
-    def read(self, index: np.ndarray) -> Batch:
-        """The rows with these numbers, as the learner takes them."""
+        """The numbers of rows and of features that there are to read."""
+        return len((self.file or self).rows.x), self.rows.x.shape[1]
 
     def padded_rows(self, batch_size: int | None) -> int:
-        """The rows of all an epoch's chunks, padding included."""
+        """How many rows an epoch hands over.
+
+        Args:
+          batch_size: Rows a step, or None for all of them.
+
+        Returns:
+          The rows of all the chunks, padding included.
+        """
         n_chunks, length = self._layout(batch_size)
         return self.shape[0] if n_chunks == 1 else n_chunks * length * (batch_size or 1)
 
     def chunks(self, batch_size: int | None, seed: Any = 0) -> Iterator[Batch]:
-        """Covers the rows once, in chunks of one shape that hold whole batches.
+        """Covers the rows once. Rows in memory are one chunk.
 
         A chunk takes a random run of rows from each of `batch_size` stretches of the
         file, so a file that is sorted by class still gives mixed batches.
+
+        Args:
+          batch_size: Rows a step, or None for all of them.
+          seed: Picks the runs of each chunk.
+
+        Yields:
+          Chunks of one shape, each a whole number of batches.
         """
         n_chunks, length = self._layout(batch_size)
         if n_chunks == 1 or batch_size is None:
@@ -60,10 +163,13 @@ class Feed(abc.ABC):
         for own in np.random.default_rng(seed).permuted(starts, axis=1).T:
             yield self._load((own[:, None] + np.arange(length)).ravel())
 
-    def epoch(
+    def _epoch(
         self, step: Callable[..., Any], state: Any, config: Any, hyper: Any
     ) -> tuple[Any, Any]:
         """`jaxmargin.run` for one epoch, chunk by chunk. Returns the mean info."""
+        if self._layout(config.batch_size)[0] == 1:
+            state, info = collect(run(step, state, self._whole, config, hyper, 1))
+            return state, jax.tree.map(lambda means: np.asarray(means)[0], info)
         seed = np.asarray(jax.random.key_data(state.key))
         infos, weights = [], []
         for chunk in self.chunks(config.batch_size, seed):
@@ -80,48 +186,27 @@ class Feed(abc.ABC):
         n, d = self.shape
         n_batches = steps_per_epoch(n, batch_size)
         most = max(1, min(CHUNK_CELLS // d, CHUNK_ROWS) // (batch_size or n))
-        n_chunks = steps_per_epoch(n_batches, most) if self.mapped else 1
+        in_chunks = self.file is not None and self.file.in_chunks
+        n_chunks = steps_per_epoch(n_batches, most) if in_chunks else 1
         return n_chunks, steps_per_epoch(n_batches, n_chunks)
 
     @functools.cached_property
     def _whole(self) -> Batch:
+        if self.file is None and (self.mesh is None or self.mesh.size == 1):
+            return self.rows
         return self._load(np.arange(self.shape[0]))
 
     def _load(self, index: np.ndarray) -> Batch:
         """Puts rows on the devices. A number past the last row stands for padding."""
 
         def share(part: slice) -> Batch:
-            rows = self.read(np.minimum(index[part], self.shape[0] - 1))
-            weight = rows.weight * (index[part] < self.shape[0])
-            return dataclasses.replace(rows, weight=weight)
+            own = np.minimum(index[part], self.shape[0] - 1)
+            if self.file is None:
+                rows = jax.tree.map(lambda a: np.asarray(a)[own], self.rows)
+            else:
+                rows = self.file.read(own)
+            return dataclasses.replace(rows, weight=rows.weight * (index[part] == own))
 
         if self.mesh is None:
             return jax.device_put(share(slice(None)))
         return shard_from(share, len(index), self.mesh)
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class BatchFeed(Feed):
-    """Rows that are ready to train on."""
-
-    rows: Batch
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        """The rows and features."""
-        return self.rows.x.shape
-
-    @property
-    def mapped(self) -> bool:
-        """Never."""
-        return False
-
-    def read(self, index: np.ndarray) -> Batch:
-        """The rows with these numbers."""
-        return jax.tree.map(lambda a: np.asarray(a)[index], self.rows)
-
-    @functools.cached_property
-    def _whole(self) -> Batch:
-        if self.mesh is None or self.mesh.size == 1:
-            return self.rows
-        return self._load(np.arange(self.shape[0]))

@@ -1,24 +1,24 @@
 """Cross-validation folds, each scaled on its own training rows."""
 
+import dataclasses
 import warnings
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from jaxmargin._arrays import precision_of
 from jaxmargin._holdout import deal, shuffled, stratified_order
-from jaxmargin.data.dataset import Rows, Schema, array_schema, check_values, make_rows
+from jaxmargin.data.dataset import Schema, array_schema, check_values, make_rows
 from jaxmargin.data.scaling import choose_scaling
 from jaxmargin.errors import InputError, check_count, check_number
-from jaxmargin.fitting.prepare import (
+from jaxmargin.fitting.feeds import on_device, to_batch
+from jaxmargin.fitting.splits import (
     ClassWeight,
-    _check_range,
-    _class_factors,
-    _labels,
-    _sample_weights,
+    class_factors,
+    labels_of,
+    sample_weights,
 )
-from jaxmargin.training import Batch, make_batch
+from jaxmargin.training import Batch
 
 
 def make_folds(
@@ -53,6 +53,9 @@ def make_folds(
       seed: Picks the rows.
       dtype: float32, or float64 for trees and the QP.
 
+    Returns:
+      A pair of scaled batches for each fold: its training rows, and its held-out rows.
+
     >>> folds = make_folds(np.eye(6), list("aabbcc"), n_folds=2)
     >>> [held_out.y.tolist() for _, held_out in folds]
     [[0, 1, 2], [0, 1, 2]]
@@ -60,16 +63,16 @@ def make_folds(
     rows = make_rows(x, y, weight, source="the data")
     schema = schema or array_schema(np.shape(x))
     check_values(rows, schema, allow_missing=True)
-    labels = np.zeros(len(rows.x), int) if y is None else _labels(rows)
+    labels = np.zeros(len(rows.x), int) if y is None else labels_of(rows)
     classes, numbers = np.unique(labels, return_inverse=True)
-    weight = _sample_weights(rows)
+    weight = sample_weights(rows)
     masks = held_out_masks(numbers, weight > 0, groups, n_folds, fraction, seed)
     kept = [(weight > 0) & ~held for held in masks]
     sizes = max(mask.sum() for mask in kept), max(mask.sum() for mask in masks)
 
     def fold(train: np.ndarray, held: np.ndarray) -> tuple[Batch, Batch]:
         totals = np.bincount(numbers[train], weight[train], len(classes))
-        own = weight * _class_factors(class_weight, classes, totals)[numbers]
+        own = weight * class_factors(class_weight, classes, totals)[numbers]
         if not own[train].any():
             raise InputError("every training row of a fold has a weight of zero")
         counted = np.where(train & (own > 0), weight, 0)
@@ -77,16 +80,12 @@ def make_folds(
         if np.dtype(dtype) == np.float32:
             own /= own[train].max()
 
-        def batch(mask: np.ndarray, size: int) -> Batch:
-            picked = np.resize(np.flatnonzero(mask), size)
-            part = Rows(x=rows.x[picked])
-            scaled = scaler.apply(part.x, dtype)
-            _check_range(scaled, part, schema)
-            weights = own[picked] * (np.arange(size) < mask.sum())
-            with precision_of(dtype):
-                return make_batch(scaled, numbers[picked].astype(np.int32), weights)
-
-        return batch(train, sizes[0]), batch(held, sizes[1])
+        numbered = dataclasses.replace(rows, y=numbers, weight=own)
+        first, second = (
+            on_device(to_batch(numbered.take(mask), scaler, dtype, size, schema))
+            for mask, size in zip((train, held), sizes, strict=True)
+        )
+        return first, second
 
     return list(map(fold, kept, masks))
 

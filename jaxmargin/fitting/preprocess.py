@@ -32,11 +32,20 @@ def preprocess(
     blur: float = 0.0,
     edges: bool = False,
 ) -> Prepared:
-    """Maps prepared images to their ink; `Preprocessing` describes the settings.
+    """Crops, straightens, shrinks or smooths prepared images.
 
     The background, which is the median pixel of the training images' borders, becomes
-    0. The map is stored in the classifiers that the result makes. The paper's own
-    preprocessing is `preprocess(data, (16, 16), align="crop")`.
+    0. The TVQ paper's own preprocessing is `preprocess(data, (16, 16), align="crop")`.
+
+    Args:
+      data: Images from `prepare`, whose pixels share one scale.
+      size: The (height, width) to shrink them to, in pixels; by default their own.
+      align: "none", "deskew" or "crop".
+      blur: The deviation of a Gaussian smoothing, in pixels of the result.
+      edges: Whether to add channels for the directions of edges.
+
+    Returns:
+      The new rows. A classifier that is made from them maps new images alike.
     """
     if not has_images(data) or data.preprocessing is not None:
         raise InputError(
@@ -60,13 +69,14 @@ def preprocess(
 
 
 def map_features(data: Prepared, f: Callable[[Array], Array]) -> Prepared:
-    """Applies `f` to the features of the training, validation and test rows."""
-    train = dataclasses.replace(data.train, x=f(data.train.x))
-    validation, test = (
-        None if rows is None else dataclasses.replace(rows, x=f(rows.x))
-        for rows in (data.validation, data.test)
-    )
-    return dataclasses.replace(data, train=train, validation=validation, test=test)
+    """Applies `f` to the features of every part, and of any file as it is read."""
+    changed: dict[str, Any] = {
+        name: dataclasses.replace(rows, x=f(rows.x))
+        for name, rows in data.parts.items()
+    }
+    if data.file is not None:
+        changed["file"] = dataclasses.replace(data.file, maps=(*data.file.maps, f))
+    return dataclasses.replace(data, **changed)
 
 
 def preprocess_best(data: Prepared, rng: np.random.Generator) -> Prepared:

@@ -1,43 +1,103 @@
-"""What a sweep needs to know of a learner."""
+"""The record that describes a learner, and the defaults of its parts."""
 
 import dataclasses
+import inspect
+import pkgutil
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, Self
 
+import jax
+import jax.numpy as jnp
+import numpy as np
 from jax import Array
+from numpy.typing import DTypeLike
 
+from jaxmargin._arrays import is_traced, weighted_mean
+from jaxmargin._containers import is_ours
 from jaxmargin.errors import InputError
+from jaxmargin.fitting.settings import as_dict, fields_of, resolve, sort_settings
 from jaxmargin.training import Batch
 
 Setting = Mapping[str, Any]
 Fold = tuple[Batch, Batch]
 
+# Two entries of a learner's scores that are not scores; `Learner` describes them.
 DIVERGED = "diverged"
+TIE_BREAK = "tie_break"
+
+_ARGUMENTS_OF_FIT = "learner", "data", "seed", "mesh", "loop", "checkpoint"
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Needs:
+    """How a learner wants its rows prepared.
+
+    Attributes:
+      labelled: Whether it classifies. If not, its model needs `project(x)`.
+      dtype: float32 or float64; or None, for float64 only if the rows are.
+      scaling: What "auto" means for it: "per_feature", "shared", "none", or "auto"
+        itself, which shares one factor among pixels and standardises anything else.
+        Rows without labels are always rescaled, so for them "none" is "shared".
+      allow_constant: Whether it takes data in which no feature varies.
+      stream: Lets it train from a file that is larger than memory. `configure` and
+        `init` then see only a sample, and this adapts what they made to the whole file:
+        `(state, feed, config) -> (state, config)`.
+    """
+
+    labelled: bool = True
+    dtype: DTypeLike | None = np.float32
+    scaling: str = "auto"
+    allow_constant: bool = False
+    stream: Callable[[Any, Any, Any], tuple[Any, Any]] | None = dataclasses.field(
+        default=None, compare=False
+    )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Learner:
-    """The functions that a sweep calls. Give `init` and `step`, or else `fit`.
+    """All that `fit`, the scripts, the estimators and sweeps need to know of a learner.
+
+    Give `init` and `step`, or else `fit`. The rest have defaults.
 
     Attributes:
-      configure: `(train, **setting) -> (config, hyper)`, on the host. Settings with
-        equal configs share a compiled program, in which `hyper` is traced.
-      score: `(state, rows, config, hyper) -> {name: number}`. Lower is better; the
-        first ranks, and the others break ties. An entry "diverged" is no score: if it
-        is true of the training rows, it marks the lane. So does a training score that
-        is not finite.
-      init: As in `jaxmargin.training`.
-      step: The same. It runs for `config.epochs`, in batches of `config.batch_size`.
+      name: What messages and checkpoints call it.
+      settings: A dataclass whose fields are declared by `setting`. A learner with steps
+        needs one called `epochs`, and may have a `batch_size`.
+      needs: `(settings) -> Needs`, or a dict of its fields. By default the rows have
+        labels, and are scaled to float32.
+      configure: `(train, **settings) -> (config, hyper)`, on the host. `config` is
+        hashable and fixes the compiled program; `hyper` is a pytree that is traced. By
+        default each setting goes in one of them, by its `hyper`, and `config` also gets
+        `n_rows`, `n_features` and `n_classes`. If it has an argument `class_names`,
+        `fit` gives it the labels, for its messages.
+      init: `(key, train, config, hyper) -> state`. A state is a dataclass pytree with a
+        `key`, such as `State`.
+      step: `(state, batch, config, hyper) -> (state, info)`, which must be traceable.
+        `info` is a pytree of weighted means over the batch.
       fit: `(key, train, config, hyper) -> state`, for a learner that has no steps.
-      traced: If False, `fit` and `score` are host code, which a plain loop calls.
+      traced: False if `fit` and `score` are host code, which JAX cannot trace.
+      score: `(state, rows, config, hyper) -> {name: number}`; by default the error of
+        the model's `predict`. Lower is better. The first entry ranks settings and
+        epochs, and the others break ties. Two names are special: "diverged" says that
+        training blew up, and "tie_break" breaks ties between epochs only.
+      finish: `(state, feed, config, hyper) -> model`, which may raise. By default the
+        model is `state.model`, or else the state itself.
+      recipe: `(train_once, data, settings) -> Fitted`, for work around training, such
+        as preprocessing or calibration. By default it is `train_once(data)`, and
+        `fitting.Trainer` describes that call.
     """
 
-    configure: Callable[..., tuple[Any, Any]]
-    score: Callable[[Any, Batch, Any, Any], Mapping[str, Any]]
+    name: str | None = None
+    settings: type | None = None
+    needs: Callable[[Any], Needs | Mapping[str, Any]] | None = None
+    configure: Callable[..., tuple[Any, Any]] | None = None
     init: Callable[[Array, Batch, Any, Any], Any] | None = None
     step: Callable[[Any, Batch, Any, Any], tuple[Any, Any]] | None = None
     fit: Callable[[Array, Batch, Any, Any], Any] | None = None
     traced: bool = True
+    score: Callable[[Any, Batch, Any, Any], Mapping[str, Any]] | None = None
+    finish: Callable[[Any, Any, Any, Any], Any] | None = None
+    recipe: Callable[[Any, Any, Any], Any] | None = None
 
     def __post_init__(self) -> None:
         given = self.init is not None, self.step is not None, self.fit is not None
@@ -45,3 +105,176 @@ class Learner:
             raise InputError("a learner has either init and step, or fit")
         if not self.traced and self.fit is None:
             raise InputError("a learner that is not traced needs fit")
+        kind = self.settings
+        if kind is not None and "__dataclass_fields__" not in dir(kind):
+            raise InputError(
+                "settings must be a dataclass; mark it @jaxmargin.container"
+            )
+        for name in fields_of(kind).keys() & _ARGUMENTS_OF_FIT:
+            raise InputError(f"{name} is an argument of fit, so no setting can be")
+
+    def __str__(self) -> str:
+        return self.name or "the learner"
+
+    # scikit-learn copies and pickles an estimator's parameters. A copy of a jitted
+    # function would compile anew, and the library's own records are known by name.
+
+    def __deepcopy__(self, memo: Any) -> Self:
+        return self
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        if LEARNERS.get(str(self.name)) is self:
+            return find, (self.name,)
+        return super().__reduce_ex__(protocol)
+
+
+# `jaxmargin.learners` fills it, so that this room need name no learner.
+LEARNERS: dict[str, Learner] = {}
+"""The library's learners, by name."""
+
+
+def find(learner: str | Learner) -> Learner:
+    """The record that a name stands for.
+
+    Args:
+      learner: A name in `LEARNERS`; or "module:OBJECT", which imports that module; or
+        a record, which is returned as it is.
+
+    Returns:
+      The record.
+    """
+    if isinstance(learner, Learner):
+        return learner
+    if isinstance(learner, str) and learner in LEARNERS:
+        return LEARNERS[learner]
+    module, _, name = str(learner).partition(":")
+    if not all(part.isidentifier() for part in f"{module}.{name}".split(".")):
+        raise InputError(
+            f"learner must be one of {', '.join(LEARNERS)}, or look like mylab:LINEAR "
+            f"for the record LINEAR in mylab.py; got {learner!r}"
+        )
+    try:
+        found = pkgutil.resolve_name(f"{module}:")
+    except ModuleNotFoundError as error:
+        # A module that the user's own code lacks keeps its traceback.
+        if not f"{module}.".startswith(f"{error.name}."):
+            raise
+        raise InputError(
+            f"there is no module '{error.name}' on Python's path, for {learner}"
+            + f"; try {module[:-3]}:{name}" * module.endswith(".py")
+        ) from None
+    records = [key for key, value in vars(found).items() if isinstance(value, Learner)]
+    if name not in records:
+        raise InputError(
+            f"{module} has no jaxmargin.Learner called {name}; it has "
+            f"{', '.join(records) or 'none'}"
+        )
+    return vars(found)[name]
+
+
+def needs_of(learner: Learner, given: Setting) -> Needs:
+    """What the learner needs, with these settings and the defaults of the rest."""
+    if learner.needs is None:
+        return Needs()
+    needs = learner.needs(resolve(learner.settings, given))
+    return needs if isinstance(needs, Needs) else Needs(**needs)
+
+
+def named_arguments(configure: Callable[..., Any]) -> tuple[list[str], bool]:
+    """The settings that a `configure` names, and whether it takes others too."""
+    _, *rest = inspect.signature(configure).parameters.values()
+    names = [p.name for p in rest if p.kind is not p.VAR_KEYWORD]
+    return names, len(names) < len(rest)
+
+
+def with_defaults(learner: Learner, given: Setting) -> dict[str, Any]:
+    """A sweep's setting, as `configure` takes it."""
+    # The library's own fill in their defaults, and take more than their `Settings`.
+    own = is_ours(learner.settings)
+    return dict(given) if own else as_dict(resolve(learner.settings, given))
+
+
+def configure(learner: Learner, train: Batch, settings: Setting) -> tuple[Any, Any]:
+    """Calls the learner's `configure`, or the default one."""
+    if learner.configure is None:
+        if settings and learner.settings is None:
+            raise InputError(
+                f"{learner} declares no settings; got {', '.join(settings)}"
+            )
+        config, hyper = sort_settings(learner.settings, train, **settings)
+    else:
+        names, takes_any = named_arguments(learner.configure)
+        # The rest of the declared settings are for `needs` or the recipe.
+        unwanted = () if takes_any else fields_of(learner.settings).keys() - names
+        if not takes_any:
+            for name in settings.keys() - {*names, *unwanted}:
+                known = ", ".join(sorted({*names, *unwanted}))
+                raise InputError(f"each setting must be one of {known}; got {name!r}")
+        wanted = {n: value for n, value in settings.items() if n not in unwanted}
+        config, hyper = learner.configure(train, **wanted)
+    if learner.step is not None and getattr(config, "epochs", None) is None:
+        raise InputError(f"{learner} trains in steps, so it needs a setting epochs")
+    return config, hyper
+
+
+def begin(learner: Learner, key: Array, train: Batch, config: Any, hyper: Any) -> Any:
+    """The first state of a learner with steps, or the only one of any other."""
+    state = (learner.init or learner.fit)(key, train, config, hyper)  # type: ignore[misc]
+    if learner.step and not (dataclasses.is_dataclass(state) and hasattr(state, "key")):
+        raise InputError(
+            f"the init of {learner} must return a dataclass with a key, such as "
+            f"jaxmargin.State; got a {type(state).__name__}"
+        )
+    return state
+
+
+def model_of(state: Any) -> Any:
+    """The model that a state holds, or is."""
+    return getattr(state, "model", state)
+
+
+def is_finite(tree: Any) -> Any:
+    """Whether every number in a pytree is finite. It works under `jit`."""
+    leaves = [
+        a for a in jax.tree.leaves(tree) if jnp.issubdtype(_dtype(a), jnp.inexact)
+    ]
+    xp: Any = jnp if is_traced(leaves) else np
+    return xp.array([xp.isfinite(leaf).all() for leaf in leaves], bool).all()
+
+
+def _dtype(leaf: Any) -> Any:
+    return getattr(leaf, "dtype", float if isinstance(leaf, float) else int)
+
+
+def error(model: Any, rows: Batch) -> Array:
+    """The share of the rows' weight that a model misclassifies."""
+    return weighted_mean(jnp.asarray(model.predict(rows.x) != rows.y), rows.weight)
+
+
+def can_score(learner: Learner, state: Any) -> bool:
+    """Whether the learner has a `score`, or a model that suits the default one."""
+    return learner.score is not None or hasattr(model_of(state), "predict")
+
+
+def score(
+    learner: Learner, state: Any, rows: Batch, config: Any, hyper: Any
+) -> Mapping[str, Any]:
+    """Calls the learner's `score`, or the default one, and checks what it gives."""
+    if not can_score(learner, state):
+        raise InputError(f"{learner} needs a score, since its model has no predict")
+    if learner.score is None:
+        model = model_of(state)
+        diverged = learner.step is not None and ~is_finite(model)
+        return {"error": error(model, rows), DIVERGED: diverged}
+    scores = learner.score(state, rows, config, hyper)
+    if not isinstance(scores, Mapping) or not score_names(scores):
+        raise InputError("score must return a dict of numbers, such as {'error': 0.1}")
+    for name, value in scores.items():
+        if np.ndim(value):
+            raise InputError(f"the score '{name}' must be one number for all the rows")
+    return scores
+
+
+def score_names(scores: Mapping[str, Any]) -> list[str]:
+    """The entries that rank, in the learner's own order."""
+    return [name for name in scores if name not in (DIVERGED, TIE_BREAK)]

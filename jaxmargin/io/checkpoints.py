@@ -5,8 +5,6 @@ Every other array is a leaf of the state, named by its path: `state.model.vector
 """
 
 import collections
-import dataclasses
-import functools
 import hashlib
 import json
 import os
@@ -20,24 +18,26 @@ import numpy as np
 from jax.experimental import multihost_utils
 
 from jaxmargin._arrays import is_key
-from jaxmargin.data.dataset import blocks, copy_rows
 from jaxmargin.errors import InputError, check_number
 from jaxmargin.io.files import write_atomically
+from jaxmargin.io.fingerprints import describe, differences, kind_of, to_host
+from jaxmargin.io.migrations import from_version_1
 from jaxmargin.io.readers.arrays import read_versioned
 
 T = TypeVar("T")
 
 FORMAT = "jaxmargin checkpoint"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _MOST_DIFFERENCES = 3
 
 
 class Checkpoint:
-    """A file that holds the last state of a run, whole or not at all.
+    """A file that holds the last state of a run, so that the run can be resumed.
 
-    Used in a `with` block, it also writes the latest state on Ctrl-C. Of several
-    processes, all read it and the first writes it.
+    Give one to `jaxmargin.fit` or `sweep.run`; or call `restore` and `save` in a loop
+    of your own. The file is always whole or absent. In a `with` block, Ctrl-C writes
+    the latest state. Of several processes, all read it and the first writes it.
 
     Args:
       path: The file.
@@ -69,27 +69,57 @@ class Checkpoint:
         if kind is KeyboardInterrupt:
             self.flush()
 
+    def expect(self, **inputs: Any) -> None:
+        """Adds to the run's inputs, and refuses a file at once if it has others.
+
+        Args:
+          **inputs: Some of the data and settings. More may follow in `restore`.
+
+        Raises:
+          InputError: The file is damaged, or is of a run with other inputs.
+        """
+        self._read(inputs, complete=False)
+
     def restore(self, state: T, /, **inputs: Any) -> T:
-        """The saved state, or `state` itself if there is none.
+        """Takes up the saved run, if there is one.
 
         Args:
           state: Any pytree, such as `init` returns. It gives the names and shapes.
           **inputs: Data and settings, which must equal those of the saved run.
 
+        Returns:
+          The saved state, or `state` itself if there is none.
+
         Raises:
           InputError: The file is damaged, or is of a run with other inputs.
         """
-        self._inputs |= describe(inputs, self._defaults)
-        found = self._resume and self.path.exists()
-        _check_processes_agree(self._inputs, found)
-        if not found:
+        if (arrays := self._read(inputs)) is None:
             return state
-        arrays = self._read()
         leaves = [self._leaf(arrays, *named) for named in name_leaves(state).items()]
         return jax.tree.unflatten(jax.tree.structure(state), leaves)
 
+    def restore_arrays(self, field: str) -> dict[str, np.ndarray]:
+        """Reads a dict of arrays whose keys are not known beforehand.
+
+        Args:
+          field: The field of the saved state that held the dict.
+
+        Returns:
+          The arrays by key; none if there is no saved run.
+        """
+        prefix, arrays = f"state.{field}.", self._read({}) or {}
+        return {
+            name.removeprefix(prefix): array
+            for name, array in arrays.items()
+            if name.startswith(prefix)
+        }
+
     def save(self, state: Any) -> None:
-        """Writes `state`, unless the last write was less than `seconds` ago."""
+        """Writes a state, unless the last write was less than `seconds` ago.
+
+        Args:
+          state: Any pytree of arrays and numbers.
+        """
         if jax.process_index() == 0:
             self._unwritten = jax.tree.map(lambda leaf: leaf, state)
             if time.monotonic() - self._written >= self._seconds:
@@ -102,7 +132,7 @@ class Checkpoint:
 
     def _write(self, state: Any) -> None:
         header = {"format": FORMAT, "version": FORMAT_VERSION, "inputs": self._inputs}
-        arrays: dict[str, Any] = jax.tree.map(_to_host, name_leaves(state))
+        arrays: dict[str, Any] = jax.tree.map(to_host, name_leaves(state))
         try:
             with write_atomically(self.path) as file:
                 np.savez(file, allow_pickle=False, header=json.dumps(header), **arrays)
@@ -113,28 +143,40 @@ class Checkpoint:
             ) from error
         self._written, self._unwritten = time.monotonic(), None
 
-    def _read(self) -> dict[str, np.ndarray]:
+    def _read(
+        self, inputs: Mapping[str, Any], complete: bool = True
+    ) -> dict[str, np.ndarray] | None:
+        """The file's arrays, once its inputs are seen to be this run's."""
+        self._inputs |= describe(inputs, self._defaults)
+        found = self._resume and self.path.exists()
+        _check_processes_agree(self._inputs, found)
+        if not found:
+            return None
         header, arrays = read_versioned(
             self.path, "a checkpoint", FORMAT, FORMAT_VERSION
         )
         if not isinstance(saved := header.get("inputs"), dict):
             raise InputError(f"{self.path} is damaged: its header has no inputs")
-        if differences := _differences(saved, self._inputs, self._defaults):
+        if int(header["version"]) == 1:
+            saved, arrays = from_version_1(saved, arrays, self._inputs)
+        if not complete:
+            saved = {name: saved[name] for name in saved.keys() & self._inputs}
+        if changes := differences(saved, self._inputs, self._defaults):
             raise InputError(
                 f"{self.path} is from another run: "
-                + "; ".join(differences[:_MOST_DIFFERENCES])
+                + "; ".join(changes[:_MOST_DIFFERENCES])
             )
         return arrays
 
     def _leaf(self, arrays: dict[str, np.ndarray], name: str, like: Any) -> Any:
         if name not in arrays:
             raise InputError(f"{self.path} is from another run: it has no {name}")
-        saved, wanted = arrays[name], _to_host(like)
+        saved, wanted = arrays[name], to_host(like)
         text = saved.dtype.kind == wanted.dtype.kind == "U"
         if saved.shape != wanted.shape or not (text or saved.dtype == wanted.dtype):
             raise InputError(
-                f"{self.path} is from another run: {name} was {_kind(saved)} and is "
-                f"now {_kind(wanted)}"
+                f"{self.path} is from another run: {name} was {kind_of(saved)} and is "
+                f"now {kind_of(wanted)}"
             )
         if is_key(like):
             impl = jax.random.key_impl(like)
@@ -173,85 +215,6 @@ def name_leaves(tree: Any) -> dict[str, Any]:
     return named
 
 
-def describe(inputs: Mapping[str, Any], defaults: set[str]) -> dict[str, Any]:
-    """Flattens data and settings into names and JSON values. An array is a digest.
-
-    The names of dataclass fields that are at their defaults are added to `defaults`.
-    """
-    found: dict[str, Any] = {}
-
-    def visit(name: str, value: Any) -> None:
-        if isinstance(value, functools.partial):
-            value = {"function": value.func, "arguments": value.args, **value.keywords}
-        elif dataclasses.is_dataclass(value) and not isinstance(value, type):
-            fields = dataclasses.fields(value)
-            value = {field.name: getattr(value, field.name) for field in fields}
-            defaults.update(
-                f"{name}.{field.name}"
-                for field in fields
-                if isinstance(value[field.name], int | float | str)
-                and value[field.name] == field.default
-            )
-        elif isinstance(value, tuple | list):
-            value = dict(enumerate(value))
-        elif hasattr(value, "__dict__") and not (callable(value) or _is_array(value)):
-            value = vars(value)
-        if isinstance(value, Mapping):
-            for field, inner in value.items():
-                visit(f"{name}.{field}", inner)
-        else:
-            found[name] = _describe_leaf(value)
-
-    for name, value in inputs.items():
-        visit(name, value)
-    return found
-
-
-def _describe_leaf(value: Any) -> Any:
-    if _is_array(value):
-        array = _to_host(value)
-        if array.ndim:
-            return {"array": _kind(array), "sha256": _digest(array)}
-        value = array.item()
-    if isinstance(value, float) and value != value:
-        return "nan"
-    if value is None or isinstance(value, int | float | str):
-        return value
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
-    return getattr(value, "__name__", type(value).__name__)
-
-
-def _digest(array: np.ndarray) -> str:
-    """Reads by blocks, so that a mapped file stays out of memory."""
-    digest = hashlib.sha256()
-    if array.size:
-        rows = array.reshape(len(array), -1)
-        for block in blocks(rows):
-            values = copy_rows(rows, block)
-            values = values.astype(str) if values.dtype == object else values
-            digest.update(values.tobytes())
-    return digest.hexdigest()
-
-
-def _differences(
-    saved: dict[str, Any], now: dict[str, Any], defaults: set[str]
-) -> list[str]:
-    """A field that an earlier release lacked is no difference while at its default."""
-    found = []
-    for name in now | saved:
-        old, new = saved.get(name), now.get(name)
-        if old == new or (name not in saved and name in defaults):
-            continue
-        old, new = (
-            v.get("array") if isinstance(v, dict) else "unset" if v is None else v
-            for v in (old, new)
-        )
-        change = "has other values" if old == new else f"was {old} and is now {new}"
-        found.append(f"{name} {change}")
-    return found
-
-
 def _check_processes_agree(inputs: dict[str, Any], found: bool) -> None:
     if jax.process_count() == 1:
         return
@@ -272,15 +235,3 @@ def _is_chain(node: tuple[Any, ...] | list[Any]) -> bool:
     return type(node) in (tuple, list) and all(
         _is_optax(item) or _is_chain(item) for item in node
     )
-
-
-def _is_array(value: Any) -> bool:
-    return isinstance(value, np.ndarray | np.generic | jax.Array)
-
-
-def _to_host(leaf: Any) -> np.ndarray:
-    return np.asarray(jax.random.key_data(leaf) if is_key(leaf) else leaf)
-
-
-def _kind(array: np.ndarray) -> str:
-    return f"{array.dtype}[{', '.join(map(str, array.shape))}]"

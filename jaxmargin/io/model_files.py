@@ -82,17 +82,18 @@ def load(path: str | os.PathLike[str]) -> Any:
 
 def check_storable(model: Any) -> None:
     """Raises the `InputError` that `save` would for a model of this make."""
-    _encode(model, "model", {})
+    _encode(model, "model", {}, validate=False)
 
 
-def _encode(value: Any, key: str, arrays: dict[str, Any]) -> Any:
+def _encode(value: Any, key: str, arrays: dict[str, Any], validate: bool = True) -> Any:
+    def inner(name: object, item: Any) -> Any:
+        return _encode(item, f"{key}.{name}", arrays, validate)
+
     if name := stored_name(value):
-        _validate(value)
+        if validate:
+            _validate(value)
         fields = {
-            field.name: _encode(
-                getattr(value, field.name), f"{key}.{field.name}", arrays
-            )
-            for field in own_fields(value)
+            f.name: inner(f.name, getattr(value, f.name)) for f in own_fields(value)
         }
         return {"type": name, "fields": fields}
     if isinstance(value, np.ndarray | jax.Array):
@@ -106,9 +107,9 @@ def _encode(value: Any, key: str, arrays: dict[str, Any]) -> Any:
         arrays[key] = array
         return {"array": key}
     if type(value) in (tuple, list):
-        return [_encode(item, f"{key}.{i}", arrays) for i, item in enumerate(value)]
+        return [inner(i, item) for i, item in enumerate(value)]
     if isinstance(value, dict) and all(isinstance(name, str) for name in value):
-        return {"dict": {n: _encode(v, f"{key}.{n}", arrays) for n, v in value.items()}}
+        return {"dict": {n: inner(n, v) for n, v in value.items()}}
     value = value.item() if isinstance(value, np.generic) else value
     if not (value is None or isinstance(value, int | float | str)):
         raise InputError(

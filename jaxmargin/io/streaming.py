@@ -1,3 +1,5 @@
 """Estimators that were pickled by the first release name this module."""
 
-from jaxmargin.fitting.streaming import Stream  # noqa: F401
+
+class Stream:
+    """What `HebbianPCA` kept for `partial_fit`: a schema, scaling, unit and dtype."""

@@ -1,18 +1,28 @@
-"""The one path from prepared data to a TVQ classifier, for script and estimator."""
+"""The work around a TVQ run: preprocessing images, trying sizes, and calibrating."""
 
 import dataclasses
+import logging
 import warnings
 from collections.abc import Callable
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxmargin._arrays import matmul
 from jaxmargin._holdout import deal
-from jaxmargin.errors import InputError, TrainingWarning, check_choice, check_number
+from jaxmargin.data.dataset import Schema
+from jaxmargin.data.scaling import Scaling
+from jaxmargin.errors import (
+    DivergedError,
+    InputError,
+    TrainingWarning,
+    check_choice,
+    check_number,
+)
+from jaxmargin.fitting import record
+from jaxmargin.fitting.driver import Fitted, Trainer
 from jaxmargin.fitting.prepare import Prepared
 from jaxmargin.fitting.preprocess import (
     has_images,
@@ -22,14 +32,12 @@ from jaxmargin.fitting.preprocess import (
     principal_basis,
 )
 from jaxmargin.margins import rejection_threshold
-from jaxmargin.predictors.classifier import Classifier
 from jaxmargin.tangent import calibration, presets, tvq
 from jaxmargin.tangent.models import TangentModel
 from jaxmargin.tangent.warps import Warps
-from jaxmargin.training import Batch, run
+from jaxmargin.training import Batch
 
-Transform = Callable[[Any], Any]
-Train = Callable[[Array, Prepared, tvq.Config, tvq.Hyper, Transform], tvq.Result]
+_log = logging.getLogger(__name__)
 
 _FOLDS = 5
 _ENOUGH_HELD_OUT = 1000
@@ -37,29 +45,6 @@ _SPARE_ROWS = 2000
 _ROWS_TO_SPARE_THEM = 40_000
 _COMPONENTS = 128
 _WARPS = {"accurate": 0.6, "robust": 0.4}
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Fit:
-    """What `fit_tvq` returns.
-
-    Attributes:
-      classifier: The model, for rows in the user's units.
-      data: The rows as that model sees them.
-      result: The training run. Its models may be in fewer dimensions.
-      config: The settings that were picked.
-      hyper: The same.
-      held_out_rows: How many rows the probabilities were calibrated on.
-      held_out_error: The error on those rows.
-    """
-
-    classifier: Classifier
-    data: Prepared
-    result: tvq.Result
-    config: tvq.Config
-    hyper: tvq.Hyper
-    held_out_rows: int = 0
-    held_out_error: float | None = None
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -89,153 +74,81 @@ class _HeldOut:
         return self.z.argmin(1) == self.y
 
 
-def scaling_for(preset: str, scaling: str = "auto") -> str:
-    """A radius is Euclidean in the user's units, so training for one keeps their
-    proportions."""
-    return "shared" if preset == "robust" and scaling == "auto" else scaling
-
-
-def train_quietly(
-    key: Array, data: Prepared, config: tvq.Config, hyper: tvq.Hyper, *unused: Transform
-) -> tvq.Result:
-    """`tvq.fit` an epoch at a time, so that every run shares one compiled epoch."""
-    state = tvq.init(key, data.train, config, hyper)
-    result = tvq.begin(state, data.train, data.validation)
-    for _ in range(config.epochs):
-        state = run(tvq.step, state, data.train, config, hyper, 1)[0]
-        if data.validation is not None:
-            result = tvq.record(result, state, None, data.validation)
-    return tvq.record(result, state, data.train, data.validation)
-
-
-def fit_tvq(
-    data: Prepared,
-    *,
-    seed: int = 0,
-    preset: str = "default",
-    radius: float | None = None,
-    warps: float | None = None,
-    calibrate: bool = True,
-    target_error: float | None = None,
-    train: Train = train_quietly,
-    all_rows: int | None = None,
-    log: Callable[[str], None] = lambda message: None,
-    **settings: Any,
-) -> Fit:
+def recipe(train_once: Trainer, data: Prepared, settings: Any) -> Fitted:
     """Preprocesses, picks sizes, trains and calibrates, as the preset asks.
 
-    Args:
-      data: From `prepare`.
-      seed: Seeds the training, and picks the rows that are held out.
-      preset: "default", "paper", "accurate" or "robust".
-      radius: What the robust preset trains to certify, in the user's units.
-      warps: The strength of random warps of images; by default none, except in the
-        accurate and robust presets.
-      calibrate: Whether to give the model probabilities.
-      target_error: Reject as few rows as brings the held-out error down to this.
-      train: The loop that trains the final model. Its last argument is the function
-        that turned scaled rows into those that it is given.
-      all_rows: How many rows `train` has, if `data` is only a sample of them.
-      log: Is told what is being done.
-      **settings: For `tangent.configure`.
+    The details are the run's `status`; and, if it is calibrated, the number of rows
+    that this used, `calibration_rows`, and their error, `calibration_rows_error`.
     """
-    _check(data, preset, radius, warps, calibrate, target_error)
-    key, rng = jax.random.key(seed), np.random.default_rng(seed)
-    images = has_images(data)
-    data, basis, distortion = _choose_space(data, preset, warps, rng, log)
+    _check(data, settings)
+    rng, images = np.random.default_rng(train_once.seed), has_images(data)
+    data, basis, warps = _choose_space(data, settings, rng)
+    small = data if basis is None else _in_basis(data, basis)
+    gain = data.scaling.gain.max()
+    configs, hyper = _sizes(train_once.learner, small, settings, gain, images)
+    hyper = dataclasses.replace(hyper, warps=warps)
 
-    def reduce(x: Any) -> Any:
-        return x if basis is None else matmul(x, basis.T)
-
-    def transform(x: Any) -> Any:
-        return reduce(x if data.preprocessing is None else data.preprocessing.apply(x))
-
-    small = map_features(data, reduce)
-
-    if radius is not None and preset == "robust":
-        settings["radius"] = radius * data.scaling.gain.max()
-    if preset == "accurate" and not images and settings.get("loss") is None:
-        settings["loss"] = "sigmoid"  # It lets go of rows that lie in another class.
-    names = data.classes.tolist()
-    config, hyper = presets.configure(
-        small.train, preset=preset, class_names=names, **settings
-    )
-    hyper = dataclasses.replace(hyper, warps=distortion)
-    configs = [config]
-    if preset == "accurate" and not images:
-        given = (settings.get(name) for name in ("models_per_class", "n_tangents"))
-        configs = presets.sizes_to_try(small.train, config, *given)
-
-    def lift(model: TangentModel) -> TangentModel:
+    def lift(fitted: Fitted) -> TangentModel:
+        model = fitted.predictor.model
         if basis is None:
             return model
         return dataclasses.replace(model, vectors=matmul(model.vectors, basis))
 
-    def hold_out(config: tvq.Config, folds: list[np.ndarray | None]) -> _HeldOut:
-        models = (train_quietly(key, _without(small, f), config, hyper) for f in folds)
-        return _score([lift(result.model) for result in models], data, folds)
+    def judge(config: tvq.Config) -> _HeldOut:
+        size = f"{config.models_per_class} x {config.n_tangents}"
+        _log.info(f"Training {size} without some rows, to judge it on them.")
+        rests = (_without(small, fold) for fold in folds)
+        runs = (train_once(r, trial=True, configured=(config, hyper)) for r in rests)
+        return _score([*map(lift, runs)], data, folds)
 
     # A model that leaves no rows out needs a twin that does, to be judged.
-    folds, spare = _folds(data, all_rows, rng)
+    folds, spare = _folds(data, rng)
     twin = folds[0] is not None and not spare
-    held = None
-    if len(configs) > 1 or (calibrate and twin):
-        trials = []
-        for config in configs:
-            size = f"{config.models_per_class} x {config.n_tangents}"
-            log(f"Training {size} without some rows, to judge it on them.")
-            trials.append(hold_out(config, folds))
-        best = int(np.argmin([trial.brier_score() for trial in trials]))
-        config, held = configs[best], trials[best]
+    config, held = configs[0], None
+    if len(configs) > 1 or (settings.calibrate and twin):
+        config, held = _best_size(configs, judge)
+    elif spare and settings.calibrate:
+        small = _without(small, folds[0])
 
-    kept = _without(small, folds[0]) if spare and calibrate and held is None else small
-    result = train(key, kept, config, hyper, transform)
+    fitted = train_once(small, configured=(config, hyper))
+    result = fitted.progress.state.result(small.train)
     tvq.check(result)
-    model = lift(result.model)
-    fit = Fit(
-        classifier=data.classifier(model),
+    model = lift(fitted)
+    fitted = dataclasses.replace(
+        fitted,
+        predictor=data.classifier(model),
         data=data,
-        result=result,
-        config=config,
-        hyper=hyper,
+        details={"status": tvq.Status(int(result.status)).name.lower()},
     )
-    if not calibrate:
-        return fit
-    return _calibrated(fit, held or _score([model], data, folds), target_error)
+    if not settings.calibrate:
+        return fitted
+    held = held or _score([model], data, folds)
+    return _calibrated(fitted, held, settings.target_error)
 
 
-def _check(
-    data: Prepared,
-    preset: str,
-    radius: float | None,
-    warps: float | None,
-    calibrate: bool,
-    target_error: float | None,
-) -> None:
-    check_choice("preset", preset, presets.PRESETS)
-    if radius is not None:
-        check_number("radius", radius)
+def _check(data: Prepared, settings: Any) -> None:
+    check_choice("preset", settings.preset, presets.PRESETS)
+    if settings.radius is not None:
+        check_number("radius", settings.radius)
+    warps = settings.warps
     if warps is not None and check_number("warps", warps) and not has_images(data):
         raise InputError("warps need images (give image_shape) with one shared scale")
-    if target_error is not None:
-        check_number("target_error", target_error, 0, 1)
-        if not calibrate:
+    if settings.target_error is not None:
+        check_number("target_error", settings.target_error, 0, 1)
+        if not settings.calibrate:
             raise InputError("target_error needs calibration, which is turned off")
 
 
 def _choose_space(
-    data: Prepared,
-    preset: str,
-    warps: float | None,
-    rng: np.random.Generator,
-    log: Callable[[str], None],
+    data: Prepared, settings: Any, rng: np.random.Generator
 ) -> tuple[Prepared, Array | None, Warps | None]:
     """The model's input, the subspace of it to train in, and the warps to train on."""
+    preset, warps = settings.preset, settings.warps
     if not has_images(data):
         return data, None, None
     if preset == "accurate" and data.preprocessing is None:
         data = preprocess_best(data, rng)
-        log(f"Preprocessing: {data.preprocessing}.")
+        _log.info(f"Preprocessing: {data.preprocessing}.")
     if warps is None:
         warps = _WARPS.get(preset, 0.0)
     if warps and data.preprocessing is None:
@@ -250,8 +163,49 @@ def _choose_space(
     return data, basis, Warps(strength=warps, basis=basis, shape=data.image_shape)
 
 
+def _in_basis(data: Prepared, basis: Array) -> Prepared:
+    """The rows' coordinates, as a data set of their own."""
+    return dataclasses.replace(
+        map_features(data, lambda x: matmul(x, basis.T)),
+        scaling=Scaling(offset=np.zeros(len(basis)), gain=np.ones(len(basis))),
+        schema=Schema(n_features=len(basis)),
+        preprocessing=None,
+    )
+
+
+def _sizes(
+    learner: record.Learner, data: Prepared, settings: Any, gain: float, images: bool
+) -> tuple[list[tvq.Config], tvq.Hyper]:
+    """The sizes to choose from. `gain` takes a radius from the user's units."""
+    given = vars(settings) | {"radius": None, "class_names": data.classes.tolist()}
+    if settings.radius is not None and settings.preset == "robust":
+        given["radius"] = settings.radius * gain
+    tries_sizes = settings.preset == "accurate" and not images
+    if tries_sizes and settings.loss is None:
+        given["loss"] = "sigmoid"  # It lets go of rows that lie in another class.
+    config, hyper = record.configure(learner, data.train, given)
+    if not tries_sizes:
+        return [config], hyper
+    fixed = settings.models_per_class, settings.n_tangents
+    return presets.sizes_to_try(data.train, config, *fixed), hyper
+
+
+def _best_size(
+    configs: list[tvq.Config], judge: Callable[[tvq.Config], _HeldOut]
+) -> tuple[tvq.Config, _HeldOut]:
+    """The size with the best Brier score. One that diverges is out of the running."""
+    trials = []
+    for config in configs:
+        try:
+            trials.append((config, judge(config)))
+        except DivergedError:
+            if not trials and config is configs[-1]:
+                raise
+    return min(trials, key=lambda trial: trial[1].brier_score())
+
+
 def _folds(
-    data: Prepared, all_rows: int | None, rng: np.random.Generator
+    data: Prepared, rng: np.random.Generator
 ) -> tuple[list[np.ndarray | None], bool]:
     """Masks of training rows to hold out, or None for the validation rows; and whether
     the rows are so many that the final model can spare the first mask."""
@@ -259,7 +213,8 @@ def _folds(
         return [None], False
     y, used = np.asarray(data.train.y), np.asarray(data.train.weight) > 0
     n = int(used.sum())
-    spare = (all_rows or n) >= _ROWS_TO_SPARE_THEM
+    whole: Any = data.file.rows if data.file else data.train
+    spare = bool(np.count_nonzero(whole.weight) >= _ROWS_TO_SPARE_THEM)
     parts = max(n // _SPARE_ROWS, 3) if spare else _FOLDS
     part = deal(y, parts, rng, used)
     part[np.bincount(y, used)[y] < 2] = -1  # A class's only row must stay.
@@ -290,15 +245,15 @@ def _score(
     return _HeldOut(z=z, y=y, weight=weight)
 
 
-def _calibrated(fit: Fit, held: _HeldOut, target_error: float | None) -> Fit:
+def _calibrated(fitted: Fitted, held: _HeldOut, target_error: float | None) -> Fitted:
     """Gives the classifier its probabilities and its level of rejection."""
-    if not len(held.y):  # Every class has one row.
-        if target_error is not None:
-            raise InputError("target_error needs rows to hold out, and there are none")
-        model = dataclasses.replace(fit.classifier.model, sharpness=jnp.ones(()))
-        return dataclasses.replace(fit, classifier=fit.data.classifier(model))
-    level = 0.0
+    sharpness, floor, error, level = jnp.ones(()), None, None, 0.0
+    if len(held.y):
+        sharpness, floor = held.calibrate()
+        error = float(np.average(~held.correct(), weights=held.weight))
     if target_error is not None:
+        if not len(held.y):  # Every class has one row.
+            raise InputError("target_error needs rows to hold out, and there are none")
         confidence = held.probabilities().max(1)
         level = float(
             rejection_threshold(confidence, held.correct(), target_error, held.weight)
@@ -310,14 +265,13 @@ def _calibrated(fit: Fit, held: _HeldOut, target_error: float | None) -> Fit:
             TrainingWarning,
             stacklevel=3,
         )
-    sharpness, floor = held.calibrate()
-    model = dataclasses.replace(fit.classifier.model, sharpness=sharpness, floor=floor)
-    classifier = fit.data.classifier(model)
+    classifier = fitted.predictor
+    model = dataclasses.replace(classifier.model, sharpness=sharpness, floor=floor)
+    found = {"calibration_rows": len(held.y), "calibration_rows_error": error}
     return dataclasses.replace(
-        fit,
-        classifier=dataclasses.replace(
-            classifier, min_confidence=min(max(level, 0), 2)
+        fitted,
+        predictor=dataclasses.replace(
+            classifier, model=model, min_confidence=min(max(level, 0), 2)
         ),
-        held_out_rows=len(held.y),
-        held_out_error=float(np.average(~held.correct(), weights=held.weight)),
+        details=fitted.details | found,
     )

@@ -176,6 +176,13 @@ class Classifier:
         return self.model.probabilities(x)
 
 
+def gives_probabilities(classifier: Classifier) -> bool:
+    """Whether the model has the method, and gives more than NaN for the mean row."""
+    row = Rows(x=classifier.scaling.offset[None])
+    found = map_rows(classifier, row, classifier.schema, classifier._probabilities)[1]
+    return not np.isnan(found).all()
+
+
 def class_numbers(classifier: Classifier, x: Any) -> np.ndarray:
     """The model's prediction for rows that are scaled and preprocessed, checked."""
     with precision_of(dtype_of(classifier.model)):

@@ -2,9 +2,9 @@
 
 import collections
 import concurrent.futures
-import inspect
 import itertools
 import os
+import warnings
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -13,9 +13,15 @@ import numpy as np
 from jax.sharding import Mesh
 
 from jaxmargin._arrays import precision_of
-from jaxmargin.errors import InputError, check_choice, check_count, check_number
+from jaxmargin.errors import (
+    InputError,
+    TrainingWarning,
+    check_count,
+    check_number,
+)
+from jaxmargin.fitting import record
 from jaxmargin.fitting.record import Fold, Learner, Setting
-from jaxmargin.learners.old import LEARNERS
+from jaxmargin.fitting.settings import fields_of
 from jaxmargin.parallel import make_mesh
 from jaxmargin.sweep.lanes import Chunk, Group
 from jaxmargin.sweep.ledger import Ledger
@@ -36,23 +42,30 @@ def run(
     keep_states: bool = False,
     progress: Callable[[int, int], object] | None = None,
 ) -> Results:
-    """Trains and scores one lane for each setting, seed and fold.
+    """Tries many settings of a learner, and ranks them on held-out rows.
 
-    A lane is the run that `jax.random.key(seed)` gives on the fold's training rows.
+    It trains and scores one *lane* for each setting, seed and fold. A lane is the run
+    that `jax.random.key(seed)` gives on the fold's training rows. Lanes skip the
+    learner's recipe, so there is a warning if a setting needs that.
 
     Args:
-      learner: A name in `LEARNERS`, or your own.
+      learner: A record; a name in `LEARNERS`; or "module:OBJECT".
       folds: Pairs of training and held-out rows, as from `jaxmargin.io.make_folds`.
-      settings: Keyword arguments for the learner's `configure`, as from `grid`.
+      settings: A dict of the learner's settings for each that is to be tried, as from
+        `grid` or `sample`.
       seeds: Whole numbers from 0.
-      halving: A factor such as 3. After each rung, the best third of the settings then
-        goes on to three times as many epochs.
+      halving: A factor such as 3, for successive halving: all settings train briefly,
+        and in each round the best third goes on to three times as many epochs.
       lanes: The most lanes in a chunk; by default 8 on a CPU, and 64 elsewhere.
       mesh: From `parallel.make_mesh`; by default every device. With one CPU device,
         the chunks go to a thread for each core.
       checkpoint: A `jaxmargin.io.Checkpoint`, to save to and to resume from.
       keep_states: Whether to return every lane's state, which takes memory.
       progress: Is told how many lanes have been scored, and of how many.
+
+    Returns:
+      Every lane's scores, and the ranking. A lane that diverges raises nothing, and is
+      marked there.
 
     >>> from sklearn.datasets import load_iris
     >>> from jaxmargin import io, sweep
@@ -61,10 +74,7 @@ def run(
     >>> results.best["learning_rate"], results.diverged[:, 0].tolist()
     (0.03, [[True, True, True], [False, False, False]])
     """
-    given = learner
-    if not isinstance(learner, Learner):
-        check_choice("learner", learner, LEARNERS)
-        learner = LEARNERS[learner]
+    learner = record.find(learner)
     settings, seeds = [dict(setting) for setting in settings], _check_seeds(seeds)
     _check(learner, folds, settings, halving, lanes)
     if not learner.traced and checkpoint is not None and keep_states:
@@ -72,12 +82,13 @@ def run(
     mesh = make_mesh() if mesh is None else mesh
     with precision_of(folds[0][0].x.dtype):
         groups = _group(learner, folds, settings, seeds, mesh, lanes)
+    _warn_of_what_lanes_skip(learner, settings)
     shape = len(settings), len(seeds), len(folds)
     ledger = Ledger(groups, shape, halving, keep_states)
     if checkpoint is not None:
         ledger.restore(
             checkpoint,
-            learner=given,
+            learner=learner,
             settings=settings,
             seeds=seeds,
             halving=halving,
@@ -147,7 +158,9 @@ def _group(
     configs = {}
     pairs = itertools.product(enumerate(settings), enumerate(folds))
     for (i, setting), (j, fold) in pairs:
-        config, hyper = learner.configure(fold[0], **setting)
+        config, hyper = record.configure(
+            learner, fold[0], record.with_defaults(learner, setting)
+        )
         kind = (
             (config, _signature(hyper), _signature(fold)) if learner.traced else (i, j)
         )
@@ -200,11 +213,32 @@ def _check(
         check_count("lanes", lanes)
     if halving is not None and check_count("halving", halving, 2) and not learner.step:
         raise InputError("halving needs a learner that trains in steps")
-    _, *known = inspect.signature(learner.configure).parameters.values()
-    if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in known):
-        names = [parameter.name for parameter in known]
-        for name in set().union(*settings):
-            check_choice("each setting", name, names)
+
+
+def _warn_of_what_lanes_skip(learner: Learner, settings: Sequence[Setting]) -> None:
+    fields, skipped, needs = fields_of(learner.settings), set(), []
+    for setting in settings:
+        own = {n: v for n, v in setting.items() if n in fields or not fields}
+        needs.append(record.needs_of(learner, own))
+        for name in own.keys() & fields:
+            value, recipe = own[name], fields[name].metadata.get("recipe")
+            changed = recipe is True and value != fields[name].default
+            if changed or (isinstance(recipe, Sequence) and value in recipe):
+                skipped.add(f"{name}={value}")
+    if skipped:
+        message = (
+            f"lanes skip the recipe of {learner}, and so the full effect of "
+            f"{', '.join(sorted(skipped)[:5])}; they rank other models than "
+            "jaxmargin.fit would train"
+        )
+    elif any(each != needs[0] for each in needs):
+        message = (
+            "these settings ask for rows that are prepared in different ways, but all "
+            "lanes share the same folds; sweep them apart"
+        )
+    else:
+        return
+    warnings.warn(message, TrainingWarning, stacklevel=3)
 
 
 def _is_fold(fold: Any) -> bool:

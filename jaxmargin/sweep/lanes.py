@@ -19,8 +19,8 @@ from jax.sharding import PartitionSpec as P
 
 from jaxmargin._arrays import is_key, precision_of
 from jaxmargin._containers import container
-from jaxmargin.errors import InputError
-from jaxmargin.fitting.record import DIVERGED, Fold, Learner
+from jaxmargin.fitting import record
+from jaxmargin.fitting.record import DIVERGED, Fold, Learner, score_names
 from jaxmargin.parallel import AXIS, assemble, collect
 from jaxmargin.sweep.results import Lane
 from jaxmargin.training import run
@@ -117,10 +117,10 @@ class Group:
         self._stacked, self._place = stacked, {k: i for i, k in enumerate(self.hypers)}
 
         def first(seed: Array, train: Any, hyper: Any) -> Any:
-            state = _begin(
+            state = record.begin(
                 self.learner, jax.random.key(seed), train, self.config, hyper
             )
-            scores = self.learner.score(state, train, self.config, hyper)
+            scores = record.score(self.learner, state, train, self.config, hyper)
             self.names = score_names(scores)
             return state
 
@@ -207,24 +207,14 @@ class Group:
     def _on_host(self, lane: Lane) -> Outcome:
         setting, seed, fold = lane
         hyper, key = self.hypers[setting, fold], jax.random.key(self.seeds[seed])
-        state = _begin(self.learner, key, self.folds[fold][0], self.config, hyper)
+        state = record.begin(self.learner, key, self.folds[fold][0], self.config, hyper)
         both = [
-            self.learner.score(state, rows, self.config, hyper)
+            record.score(self.learner, state, rows, self.config, hyper)
             for rows in self.folds[fold]
         ]
         self.names = score_names(both[0])
         scores, diverged = jax.device_get(_judge(*both))
         return Outcome(state=state, scores=scores, diverged=diverged)
-
-
-def score_names(scores: Mapping[str, Any]) -> list[str]:
-    """The names that a learner's `score` gave, in its own order."""
-    if not isinstance(scores, Mapping) or not scores.keys() - {DIVERGED}:
-        raise InputError("score must return a dict of numbers, such as {'error': 0.1}")
-    for name, value in scores.items():
-        if np.ndim(value):
-            raise InputError(f"the score '{name}' must be one number for all the rows")
-    return [name for name in scores if name != DIVERGED]
 
 
 def _judge(train: Mapping[str, Any], held: Mapping[str, Any]) -> tuple[Array, Array]:
@@ -234,11 +224,6 @@ def _judge(train: Mapping[str, Any], held: Mapping[str, Any]) -> tuple[Array, Ar
     )
     marked = jnp.asarray(train.get(DIVERGED, False), bool)
     return scores, marked | ~jnp.isfinite(scores[0]).all()
-
-
-def _begin(learner: Learner, *arguments: Any) -> Any:
-    begin: Any = learner.init or learner.fit
-    return begin(*arguments)
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -257,13 +242,15 @@ def _advance_chunk(layout: _Layout, work: _Work, fold: Fold) -> Outcome:
     seed_axis = None if layout.one_seed else 0
 
     def begin(seed: Array, hyper: Any) -> Any:
-        return _begin(learner, jax.random.key(seed), train, config, hyper)
+        return record.begin(learner, jax.random.key(seed), train, config, hyper)
 
     def shared(values: Array) -> Array:
         return values[0] if layout.one_seed else values
 
     def judge(state: Any, hyper: Any) -> tuple[Array, Array]:
-        return _judge(*(learner.score(state, rows, config, hyper) for rows in fold))
+        return _judge(
+            *(record.score(learner, state, rows, config, hyper) for rows in fold)
+        )
 
     like = jax.eval_shape(begin, *_lane((work.seeds, work.hypers), 0))
     states = _typed(work.states, like)

@@ -52,7 +52,11 @@ class Results:
         return self.settings[first]
 
     def table(self) -> list[dict[str, Any]]:
-        """One record a lane, the best setting first. `pandas.DataFrame` takes it."""
+        """The results in a form that `pandas.DataFrame` takes.
+
+        Returns:
+          A dict for each lane, the best setting first.
+        """
         records = []
         for rank, setting in enumerate(self.ranking.tolist(), 1):
             for seed, fold in np.ndindex(self.epochs.shape[1:]):

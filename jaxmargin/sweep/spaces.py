@@ -16,7 +16,10 @@ from jaxmargin.errors import InputError, check_count, check_number
 class Range:
     """The numbers from `low` to `high` for `sample`; whole ones, if both ends are ints.
 
-    With `log`, their logarithm is uniform.
+    Attributes:
+      low: The least value.
+      high: The greatest.
+      log: Whether their logarithm is uniform, and not they themselves.
     """
 
     low: float
@@ -39,7 +42,13 @@ class Range:
 
 
 def grid(**axes: Any) -> list[dict[str, Any]]:
-    """Every combination of the values. A single value is fixed.
+    """Every combination of some values, as settings for `run`.
+
+    Args:
+      **axes: For each setting, a list of values to try, or one value to fix it.
+
+    Returns:
+      A dict for each combination. The last axis changes fastest.
 
     >>> grid(theta=[0.1, 0.2], start="hss")
     [{'theta': 0.1, 'start': 'hss'}, {'theta': 0.2, 'start': 'hss'}]
@@ -52,7 +61,15 @@ def grid(**axes: Any) -> list[dict[str, Any]]:
 
 
 def sample(n: int, /, *, seed: int, **axes: Any) -> list[dict[str, Any]]:
-    """`n` random settings. An axis is a `Range`, a list to choose from, or one value.
+    """Random settings for `run`.
+
+    Args:
+      n: How many to draw.
+      seed: Fixes the draws.
+      **axes: For each setting, a `Range`, a list to choose from, or one value.
+
+    Returns:
+      A dict for each draw.
 
     >>> settings = sample(20, seed=0, theta=Range(0.01, 1, log=True), n_tangents=[4, 8])
     >>> len(settings), sorted({setting["n_tangents"] for setting in settings})

@@ -15,10 +15,12 @@ from sklearn.utils.estimator_checks import check_estimator
 from jaxmargin import InputError, load, save
 from jaxmargin.estimators import (
     HebbianPCA,
+    LearnerClassifier,
     MarginTreeClassifier,
     MaxMarginClassifier,
     TVQClassifier,
 )
+from jaxmargin.learners import LEARNERS
 
 X, Y = load_iris(return_X_y=True)
 RANDOM = "its random batches or folds differ between a weight of 2 and two copies"
@@ -26,11 +28,34 @@ CLASSIFIERS = [TVQClassifier(epochs=100), MarginTreeClassifier(), MaxMarginClass
 each = pytest.mark.parametrize("model", CLASSIFIERS, ids=lambda m: type(m).__name__)
 
 
-@each
+@pytest.mark.parametrize(
+    ("estimator", "learner"),
+    [
+        (TVQClassifier, "tvq"),
+        (MarginTreeClassifier, "tree"),
+        (MaxMarginClassifier, "qp"),
+        (HebbianPCA, "gha"),
+    ],
+)
+def test_an_estimator_spells_out_its_learners_settings(estimator, learner):
+    of_the_data = {"class_weight", "scaling", "validation_fraction", "image_shape"}
+    found = estimator().get_params()
+    found = {n: found[n] for n in found.keys() - of_the_data - {"random_state"}}
+    expected = vars(LEARNERS[learner].settings())
+    if learner == "tree":
+        expected["prune"] = True  # This is what None stands for.
+    assert found == expected
+
+
+@pytest.mark.parametrize(
+    "model",
+    [*CLASSIFIERS, LearnerClassifier("neighbours", candidates=3)],
+    ids=lambda m: type(m).__name__,
+)
 @pytest.mark.filterwarnings("ignore::jaxmargin.TrainingWarning")
 def test_scikit_learns_estimator_checks(model):
     expected = {}
-    if not isinstance(model, MaxMarginClassifier):
+    if not isinstance(model, MaxMarginClassifier | LearnerClassifier):
         expected = {"check_sample_weight_equivalence_on_dense_data": RANDOM}
     results = check_estimator(
         model, expected_failed_checks=expected, on_skip=None, on_fail=None

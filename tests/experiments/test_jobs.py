@@ -16,7 +16,7 @@ import pandas as pd
 import pytest
 from sklearn.datasets import load_iris
 
-from jaxmargin.fitting import feeds, mapped
+from jaxmargin.fitting import feeds, splits
 
 X, Y = load_iris(return_X_y=True)
 # 149 rows, and batches of 10, divide among neither 2 nor 4 devices.
@@ -36,9 +36,8 @@ import gc, signal, sys
 gc.disable()
 signal.signal(signal.SIGINT, signal.default_int_handler)  # Background jobs ignore it.
 from jaxmargin.experiments import gha, launcher, sweep, tvq
-from jaxmargin.fitting import feeds
-from jaxmargin.fitting import mapped
-feeds.CHUNK_ROWS, mapped.SAMPLE_ROWS = 50, 200
+from jaxmargin.fitting import feeds, splits
+feeds.CHUNK_ROWS, splits.SAMPLE_ROWS = 50, 200
 tvq._draw = gha._draw = sweep._draw = lambda *_: None
 for command in " ".join(sys.argv[1:]).split(" && "):
     if status := launcher.main(command.split()):
@@ -50,7 +49,7 @@ for command in " ".join(sys.argv[1:]).split(" && "):
 def start(command, monkeypatch):
     """Starts `jaxmargin ...` as a process, with the small chunks that this one has."""
     monkeypatch.setattr(feeds, "CHUNK_ROWS", 50)
-    monkeypatch.setattr(mapped, "SAMPLE_ROWS", 200)
+    monkeypatch.setattr(splits, "SAMPLE_ROWS", 200)
     for script in ("tvq", "gha", "sweep"):  # Other tests draw the figures.
         monkeypatch.setattr(f"jaxmargin.experiments.{script}._draw", lambda *_: None)
     np.save("x.npy", X[:149].astype(np.float32))
@@ -130,6 +129,7 @@ def test_four_devices_agree_with_one(start, command):
         ("tvq", *DATA, "--nocalibrate", "--preset=paper", "--epochs=2"),
         (*GHA, "--epochs=9"),
         (*SWEEP, "--epochs=4", "--halving=2"),
+        ("train", *DATA, "--learner=hss", "--models_per_class=2", "--epochs=2"),
     ]
     text = " && ".join(f"{' '.join(job)} --out=many{i}" for i, job in enumerate(jobs))
     process = start(*text.split(), devices=4)

@@ -129,7 +129,7 @@ def test_results_are_not_overwritten_silently(command, refused, flowers, no_figu
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        ("train", "no script 'train'"),
+        ("fit", "no script 'fit'"),
         ("tvq usps", "'usps' is not a flag"),
         ("tvq --epoch=3", "Did you mean: epochs"),
         ("tvq --epochs=many", "--epochs=many"),
@@ -164,7 +164,7 @@ def test_help(command):
         status, out, _ = command(name, "--help")
         assert status == 0
         assert f"jaxmargin {name}" in out
-        assert ("--n_tangents" in out) == (name in ("tvq", "sweep"))
+        assert ("--n_tangents" in out) == (name in ("tvq", "train", "sweep"))
 
 
 def test_a_script_runs_as_a_file(tmp_path):

@@ -9,6 +9,8 @@ from sklearn.datasets import load_iris
 import jaxmargin
 from jaxmargin.experiments import sweep
 from jaxmargin.experiments.common import sweep_axes, sweep_data
+from jaxmargin.fitting.prepare import load_parts
+from jaxmargin.learners import LEARNERS
 
 X, Y = load_iris(return_X_y=True)
 
@@ -59,22 +61,30 @@ def test_each_learner_is_ranked_refitted_and_repeated(flags, table, command):
         assert np.mean(model.predict(X[50:]) == Y[50:]) > 0.85
 
 
+def test_a_setting_that_needs_the_recipe_warns_and_reaches_the_refit(table, command):
+    flags = "--data=plain.csv --target_error=0.001 --epochs=2 --folds=1 --out=s"
+    status, _, err = command("sweep", *flags.split())
+    assert status == 0 and "warning: lanes skip the recipe of tvq" in err
+    assert jaxmargin.load("s/model.npz").min_confidence > 0
+
+
 def test_a_group_stays_on_one_side_of_every_split(command):
     groups = np.arange(120) % 15
     pd.DataFrame({"copy": groups, "site": groups, "y": np.arange(120) % 2}).to_csv(
         "g.csv", index=False
     )
     options = sweep.Options(data="g.csv", group="site", scaling="none")
-    study = sweep_data.read_study(options)
-    assert study.data.schema.names == ("copy",)
-    for pair in [*study.folds, (study.data.train, study.data.test)]:
+    split, folds = sweep_data.read_folds(options, LEARNERS["tvq"], {})
+    data = load_parts(split)
+    assert data.schema.names == ("copy",)
+    for pair in [*folds, (data.train, data.test)]:
         train, held = (set(np.asarray(rows.x).round(3).ravel()) for rows in pair)
         assert held and not train & held
 
 
 def test_ranges_become_the_values_that_they_name():
-    flags = sweep_axes.AxisFlags(theta=["0.01:1:3:log", "0.5"], n_tangents=["0:10:3"])
-    settings = sweep_axes.settings(flags, "tvq", None, 0)
+    given = {"n_tangents": ["0:10:3"], "theta": ["0.01:1:3:log", "0.5"]}
+    settings = sweep_axes.settings(given, LEARNERS["tvq"], None, 0)
     assert [s["theta"] for s in settings[::3]] == [0.01, 0.1, 1, 0.5]
     assert [s["n_tangents"] for s in settings[:3]] == [0, 5, 10]
 
@@ -87,7 +97,7 @@ def test_ranges_become_the_values_that_they_name():
         ("--theta=0.1:0.2", "pass --samples"),
         ("--n_tangents=1.5", "takes whole numbers"),
         ("--theta=2", "theta must be"),
-        ("--preset=accurate", "preset must be one of default, paper"),
+        ("--preset=quick", "preset must be one of default, paper"),
         ("--group=ward", "ward"),
         ("--group=patient --folds=19", "group(s) are too few"),
         ("--resume", "--resume needs the --out"),

@@ -60,8 +60,10 @@ def public_signatures():
                 due.append(path)
                 continue
             found[path] = arguments(value)
-            for member, inner in vars(value).items() if type(value) is type else ():
-                if not member.startswith("_") and callable(inner):
+            for member in dir(value) if type(value) is type else ():
+                if not member.startswith("_") and callable(
+                    inner := getattr(value, member, None)
+                ):
                     found[f"{path}.{member}"] = arguments(inner)
     return found
 

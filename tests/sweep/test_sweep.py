@@ -8,7 +8,7 @@ from sklearn.datasets import load_iris
 from sklearn.svm import SVC
 
 import jaxmargin
-from jaxmargin import InputError, io, sweep, tangent
+from jaxmargin import InputError, io, qp, sweep, tangent
 from jaxmargin._containers import container
 from jaxmargin.experiments.benchmarks.measure import compilations
 from jaxmargin.fitting.folds import held_out_masks
@@ -173,6 +173,18 @@ def test_the_soft_margin_agrees_with_libsvm():
         svc = SVC(kernel="linear", tol=1e-9, **results.settings[i])
         w = svc.fit(train.x, train.y).coef_
         np.testing.assert_allclose(planes.w, w / np.linalg.norm(w), atol=1e-4)
+
+
+def test_a_plane_that_ran_out_of_steps_is_not_ranked_as_sound(monkeypatch):
+    def hurried(*problem, C, **rest):
+        steps = jnp.where(C > 1, 1, 1000)
+        return qp.max_margin(*problem, C=C, max_steps=steps, **rest)
+
+    monkeypatch.setattr(qp.pairwise, "max_margin", hurried)
+    folds = io.make_folds(X[50:], Y[50:], fraction=0.37, dtype=float)
+    results = sweep.run("qp", folds, sweep.grid(C=[2.0, 0.5]))
+    assert results.diverged.ravel().tolist() == [True, False]
+    assert results.best == {"C": 0.5}
 
 
 @pytest.mark.parametrize("learner", ["tvq", "lvq", "gha", "tree"])

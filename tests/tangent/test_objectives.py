@@ -1,3 +1,6 @@
+import dataclasses
+import pickle
+
 import jax
 import numpy as np
 import pytest
@@ -86,3 +89,22 @@ def test_the_likeliest_class_is_the_predicted_one_even_on_a_boundary(sharpness, 
     np.testing.assert_array_equal(found.argmax(1), labels)
     np.testing.assert_allclose(found.sum(1), 1, atol=1e-6)
     assert not found[:, 1].any()
+
+
+def test_probabilities_and_radii_trace_with_the_model_as_an_argument(rng):
+    x, tangents = rng.normal(size=(9, 3)), rng.normal(size=(4, 1, 3))
+    plain = tangent.make_model(x[:4], tangents, np.array([0, 2, 2, -1]))
+    model = dataclasses.replace(plain, sharpness=np.float32(3))
+    old = pickle.loads(pickle.dumps(model).replace(b"n_columns", b"forgotten"))
+    for each in (model, old):
+        found = jax.jit(lambda m: m.probabilities(x))(each)
+        np.testing.assert_allclose(found, model.probabilities(x), atol=1e-6)
+    gain = np.array([1.0, 2.0, 4.0])
+    for f in (
+        lambda m, g: m.certified_radius(x, g),
+        lambda m, _: m.certified_radius(x, gain),
+    ):
+        np.testing.assert_allclose(
+            jax.jit(f)(model, gain), model.certified_radius(x, gain), atol=1e-4
+        )
+    assert np.isnan(jax.jit(lambda m: m.probabilities(x))(plain)).all()

@@ -2,14 +2,16 @@ import numpy as np
 import pytest
 
 from jaxmargin import InputError
-from jaxmargin.fitting import feeds, streaming
-from jaxmargin.io import Rows, Schema, load_data
+from jaxmargin.fitting import feeds, split_for
+from jaxmargin.fitting.prepare import load_parts
+from jaxmargin.io import Dataset, Rows, Schema, load_data
 from jaxmargin.io.readers import arrays
 
 
-def opened(x, weight=None, **settings):
-    rows = Rows(x=x, weight=weight)
-    return streaming.open_stream(rows, Schema(n_features=x.shape[1]), **settings)
+def opened(x, weight=None, *, impute=False, **settings):
+    rows, schema = Rows(x=x, weight=weight), Schema(n_features=x.shape[1])
+    dataset = Dataset(train=rows, schema=schema)
+    return load_parts(split_for("gha", dataset, settings, impute=impute))
 
 
 @pytest.fixture
@@ -30,7 +32,7 @@ def test_chunks_have_one_bounded_shape_and_cover_each_row_once(
     monkeypatch.setattr(feeds, "CHUNK_ROWS", 40)
     x = np.asarray(rng.normal(size=(n, 3)), np.float32, order=order)
     stream = opened(mapped(x))
-    chunks = list(stream.chunks(10, seed=1))
+    chunks = list(feeds.Feed(rows=stream.train, file=stream.file).chunks(10, seed=1))
     ((length, _),) = {chunk.x.shape for chunk in chunks}
     assert length in (30, 40)
     found, index, weight = (

@@ -14,7 +14,7 @@ import jaxmargin
 from jaxmargin import InputError, TrainingWarning, io, tangent
 from jaxmargin.estimators import TVQClassifier
 from jaxmargin.fitting.preprocess import preprocess_best
-from jaxmargin.learners import tvq_recipe as fitting
+from jaxmargin.learners import tvq_recipe
 from jaxmargin.tangent import presets
 
 X, Y = load_digits(n_class=3, return_X_y=True)
@@ -70,16 +70,18 @@ def test_calibration_never_sees_a_row_that_its_model_trained_on(
     rows_to_spare, monkeypatch
 ):
     weights, judged = [], []
-    init, score = fitting.tvq.init, fitting._score
+    init, score = tvq_recipe.tvq.init, tvq_recipe._score
 
     def note_rows(key, data, *settings):
         weights.append(np.asarray(data.weight))
         return init(key, data, *settings)
 
-    monkeypatch.setattr(fitting, "_ROWS_TO_SPARE_THEM", rows_to_spare)
-    monkeypatch.setattr(fitting, "_SPARE_ROWS", 1000)
-    monkeypatch.setattr(fitting.tvq, "init", note_rows)
-    monkeypatch.setattr(fitting, "_score", lambda *a: judged.extend(a[2]) or score(*a))
+    monkeypatch.setattr(tvq_recipe, "_ROWS_TO_SPARE_THEM", rows_to_spare)
+    monkeypatch.setattr(tvq_recipe, "_SPARE_ROWS", 1000)
+    monkeypatch.setattr(tvq_recipe.tvq, "init", note_rows)
+    monkeypatch.setattr(
+        tvq_recipe, "_score", lambda *a: judged.extend(a[2]) or score(*a)
+    )
     doubtful(*overlapping(0))
     assert np.sum(judged) >= 1000
     for weight, held in zip(weights, judged, strict=False):

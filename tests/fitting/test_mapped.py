@@ -3,7 +3,8 @@ import pytest
 
 from jaxmargin import InputError, io
 from jaxmargin.data.dataset import mapping_of
-from jaxmargin.fitting import feeds, mapped
+from jaxmargin.fitting import feeds, splits
+from jaxmargin.fitting.prepare import load_parts
 from jaxmargin.io.readers import arrays
 
 X = np.random.default_rng(0).normal(3, 2, (203, 5)).astype(np.float32)
@@ -15,7 +16,7 @@ def _small(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(arrays, "MAPPED_BYTES", 0)
     monkeypatch.setattr(feeds, "CHUNK_ROWS", 40)
-    monkeypatch.setattr(mapped, "SAMPLE_ROWS", 48)
+    monkeypatch.setattr(splits, "SAMPLE_ROWS", 48)
 
 
 @pytest.mark.parametrize("form", ["npz", "fortran", "labels", "first", "last"])
@@ -61,12 +62,15 @@ def test_an_epoch_of_chunks_is_the_training_rows_of_prepare():
     dataset = io.load_data("x.npz")
     settings = {"test_fraction": 0.2, "validation_fraction": 0.1, "seed": 3}
     whole = io.prepare(dataset, class_weight="balanced", **settings).train
-    found = mapped.prepare_mapped(dataset, class_weight="balanced", **settings)
-    sample = found.sample.train
+    decided = splits.split_for(
+        "tvq", dataset, class_weight="balanced", stream=True, **settings
+    )
+    found = load_parts(decided)
+    sample = found.train
     totals = np.bincount(sample.y, sample.weight)
     assert len(sample.y) < 60 and np.ptp(totals) < 1e-5 * totals[0]
 
-    feed = found.feed(sample, lambda x: x, None)
+    feed = feeds.Feed(rows=sample, file=found.file)
     chunks = list(feed.chunks(8, seed=1))
     assert len(chunks) > 4
     assert sum(chunk.n_rows for chunk in chunks) == feed.padded_rows(8)

@@ -1,0 +1,63 @@
+"""The flag that names a learner, and the flags that its settings become."""
+
+import copy
+import dataclasses
+import importlib
+import sys
+import typing
+from pathlib import Path
+from typing import Any
+
+from jaxmargin import InputError, Learner
+from jaxmargin.experiments.common.cli import flag
+from jaxmargin.fitting import Training, find
+from jaxmargin.fitting.record import model_of
+from jaxmargin.fitting.settings import fields_of
+from jaxmargin.io.model_files import check_storable
+from jaxmargin.learners import LEARNERS
+
+LEARNER_HELP = (
+    f"One of {', '.join(LEARNERS)}; or MODULE:OBJECT, such as mylab:LINEAR for the "
+    "jaxmargin.Learner called LINEAR in mylab.py."
+)
+
+_ABSLS_OWN = {"flagfile", "undefok", "help"}
+
+
+def find_here(learner: str | Learner) -> Learner:
+    """`find`, which also looks in the current folder, as `python -m` would."""
+    if isinstance(learner, str) and ":" in learner:
+        if (here := str(Path.cwd())) not in sys.path:
+            sys.path.insert(0, here)
+        importlib.invalidate_caches()
+    return find(learner)
+
+
+def with_settings(options: type, settings: type | None, learner: str) -> type:
+    """A script's class of options for one learner, with the fields of `settings`."""
+    taken = fields_of(options).keys() | _ABSLS_OWN
+    for name in fields_of(settings).keys() & taken:
+        raise InputError(
+            f"--{name} is one of this script's own flags, so rename that setting of "
+            f"{learner}"
+        )
+    # The fields are copied, since a class that is not frozen could not be a base.
+    hints = typing.get_type_hints(settings) if settings else {}
+    fields: list[Any] = [("learner", str, flag(learner, LEARNER_HELP))]
+    fields += [(n, hints[n], copy.copy(f)) for n, f in fields_of(settings).items()]
+    return dataclasses.make_dataclass(
+        "Options", fields, bases=(options,), frozen=True, kw_only=True
+    )
+
+
+def settings_of(options: Any, learner: str | Learner) -> dict[str, Any]:
+    """Those of the options that are the learner's settings."""
+    names = fields_of(find(learner).settings)
+    return {name: value for name, value in vars(options).items() if name in names}
+
+
+def check_can_be_saved(training: Training) -> None:
+    """Refuses a model that no file can hold before it is trained, and not after."""
+    learner = training.learner
+    if learner.step and not (learner.finish or learner.recipe):
+        check_storable(model_of(training.first_state))

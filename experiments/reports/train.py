@@ -1,0 +1,65 @@
+"""What the train script reports of any learner: its scores, settings and curves."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxmargin import Fitted
+from jaxmargin.experiments.reports import scores
+from jaxmargin.fitting import Split
+from jaxmargin.fitting.record import TIE_BREAK
+
+FIGURES = ("errors.png",)
+
+
+def measure(fitted: Fitted, whole: Split) -> dict[str, Any]:
+    """The entries of `metrics.json`. What is not finite becomes null."""
+    history = {
+        name: np.where(np.isfinite(curve), curve.astype(object), None).tolist()  # type: ignore[call-overload]
+        for name, curve in sorted(fitted.progress.history.items())
+        if not name.endswith(TIE_BREAK)
+    }
+    return scores.measure(fitted, whole) | {
+        "epochs": fitted.training.epochs,
+        "kept_epoch": fitted.progress.kept_epoch,
+        "config": _plain(fitted.config),
+        "hyper": _plain(fitted.hyper),
+        "details": _plain(fitted.details),
+        "history": history,
+    }
+
+
+def _plain(fields: Any) -> dict[str, Any]:
+    """Those fields of a dict or a dataclass that hold a name or one finite number."""
+    if dataclasses.is_dataclass(fields):
+        fields = vars(fields)
+    found = {}
+    for name, value in fields.items() if isinstance(fields, dict) else ():
+        value = value.item() if getattr(value, "shape", None) == () else value
+        if isinstance(value, int | str) or (
+            isinstance(value, float) and np.isfinite(value)
+        ):
+            found[str(name)] = value
+    return found
+
+
+def print_scores(metrics: dict[str, Any]) -> None:
+    """Prints what `measure` found."""
+    epochs = "epoch {kept_epoch} of {epochs}, " * bool(metrics["epochs"])
+    print(f"{{learner}}: {epochs}{{train_seconds:.1f}} s\n".format(**metrics))
+    scores.print_scores(metrics)
+
+
+def draw(folder: Path, fitted: Fitted) -> None:
+    """Draws the error of each part by epoch, if the learner has such a score."""
+    history, progress = fitted.progress.history, fitted.progress
+    names = {part: f"{part}.error" for part in fitted.data.parts}
+    if errors := {part: history[n] for part, n in names.items() if n in history}:
+        from jaxmargin import plots
+        from jaxmargin.plots.axes import saved_axes
+
+        with saved_axes(folder / "errors.png") as ax:
+            kept = None if progress.best is None else progress.best_epoch
+            plots.plot_errors(errors, kept, ax)

@@ -1,0 +1,127 @@
+"""Any learner's record as a scikit-learn classifier."""
+
+import dataclasses
+from typing import Any, Self
+
+import numpy as np
+
+from jaxmargin.errors import InputError, check_choice
+from jaxmargin.estimators._base import MarginClassifier
+from jaxmargin.fitting.record import Learner, find, needs_of
+from jaxmargin.fitting.settings import fields_of
+from jaxmargin.fitting.splits import ClassWeight
+from jaxmargin.predictors.classifier import gives_probabilities
+
+
+class LearnerClassifier(MarginClassifier):
+    """Makes a scikit-learn classifier of any learner that takes labels.
+
+    The learner's settings are parameters like the others, so `set_params` and
+    `GridSearchCV` reach them by name. It has `predict_proba` once it is fitted, if the
+    model has probabilities.
+
+    Args:
+      learner: A record; a name in `jaxmargin.learners.LEARNERS`; or "module:OBJECT".
+      random_state: Seeds the training, and the validation split.
+      class_weight: "balanced", or a factor for each of some labels.
+      validation_fraction: The share of rows held out to pick the best epoch.
+      image_shape: (height, width), if rows are images.
+      scaling: "per_feature", "shared", "none", or "auto" to leave it to the learner.
+      **settings: The learner's settings. Those left out keep their defaults.
+
+    Attributes:
+      classes_: The labels, sorted.
+      classifier_: The fitted `jaxmargin.Classifier`, which `jaxmargin.save` takes.
+
+    >>> from sklearn.datasets import load_iris
+    >>> x, y = load_iris(return_X_y=True)
+    >>> LearnerClassifier("lvq", models_per_class=2).fit(x, y).score(x, y) > 0.9
+    True
+    """
+
+    def __init__(
+        self,
+        learner: str | Learner,
+        *,
+        random_state: int | np.random.RandomState | None = 0,
+        class_weight: ClassWeight = None,
+        validation_fraction: float = 0.0,
+        image_shape: tuple[int, ...] | None = None,
+        scaling: str = "auto",
+        **settings: Any,
+    ) -> None:
+        self.learner = learner
+        self.random_state = random_state
+        self.class_weight = class_weight
+        self.validation_fraction = validation_fraction
+        self.image_shape = image_shape
+        self.scaling = scaling
+        self.__dict__.update(settings)
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The parameters, with the learner's settings among them.
+
+        Args:
+          deep: Whether to include the settings that were left at their defaults.
+
+        Returns:
+          Their values, by name.
+        """
+        defaults = {
+            name: field.default
+            for name, field in (self._declared(self.learner) if deep else {}).items()
+            if field.default is not dataclasses.MISSING
+        }
+        return defaults | super().get_params(deep=False) | self._settings
+
+    def set_params(self, **params: Any) -> Self:
+        """Changes parameters, or the learner's settings.
+
+        Args:
+          **params: New values, by name.
+
+        Returns:
+          This estimator.
+        """
+        own = self._get_param_names()
+        if declared := self._declared(params.get("learner", self.learner)):
+            for name in params:
+                check_choice("each parameter", name, [*own, *declared])
+        self.__dict__.update(params)
+        return self
+
+    @property
+    def _learner(self) -> Learner:
+        return find(self.learner)
+
+    @property
+    def _settings(self) -> dict[str, Any]:
+        """Those that were given: the public attributes that `fit` did not set."""
+        own = self._get_param_names()
+        return {
+            name: value
+            for name, value in vars(self).items()
+            if name == name.strip("_") and name not in own
+        }
+
+    @staticmethod
+    def _declared(learner: str | Learner) -> dict[str, dataclasses.Field[Any]]:
+        try:
+            return fields_of(find(learner).settings)
+        except InputError:  # scikit-learn leaves it to `fit` to refuse a parameter.
+            return {}
+
+    def _parameters(self) -> dict[str, Any]:
+        learner, own = self._learner, super()._parameters()
+        for name in own.keys() & fields_of(learner.settings):
+            raise InputError(
+                f"{name} is a parameter of LearnerClassifier, so rename that setting "
+                f"of {learner}"
+            )
+        if not needs_of(learner, self._settings).labelled:
+            raise InputError(f"{learner} takes no labels, so it is no classifier")
+        del own["learner"]
+        return own | self._settings
+
+    def _has_probabilities(self) -> bool:
+        return hasattr(self, "classifier_") and gives_probabilities(self.classifier_)

@@ -1,0 +1,306 @@
+"""Which rows train, validate and test, and how they are weighted and scaled."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from jaxmargin._holdout import share_of_each_class
+from jaxmargin.data.categories import seen_features
+from jaxmargin.data.dataset import Dataset, Rows, Schema, check_values, mapping_of
+from jaxmargin.data.scaling import SCALINGS, Scaling, choose_scaling, fit_in_one_pass
+from jaxmargin.errors import InputError, check_choice, check_count, check_number
+from jaxmargin.fitting.record import Learner, find, needs_of
+
+ClassWeight = str | Mapping[Any, float] | None
+
+SAMPLE_ROWS = 2**14
+_MOST_LOADED_CELLS = 2**26
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Split:
+    """All that is decided about a data set before any row is copied. `fit` takes one.
+
+    Attributes:
+      dataset: The rows as they were read.
+      parts: For "train", and any "validation" and "test": rows with their class numbers
+        and weights, and a mask of those that are in the part.
+      classes: The label of each class number; empty if the learner takes no labels.
+      test_only: Labels that only test rows have; their numbers follow `classes`.
+      scaling: Fitted on the training part alone.
+      schema: What the features are.
+      dtype: The type that the learner computes in.
+      unit: As in `Prepared`.
+      streamed: Whether the training rows are read only as they are needed.
+      choices: The arguments that shaped the weights and the scaling.
+    """
+
+    dataset: Dataset
+    parts: dict[str, tuple[Rows, np.ndarray]]
+    classes: np.ndarray
+    test_only: np.ndarray
+    scaling: Scaling
+    schema: Schema
+    dtype: np.dtype
+    unit: float = 1.0
+    streamed: bool = False
+    choices: dict[str, Any]
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        """The number of rows in each part."""
+        return {name: int(mask.sum()) for name, (_, mask) in self.parts.items()}
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        """What a checkpoint knows the data and this split of it by."""
+        given = {"training": self.dataset.train, "test": self.dataset.test}
+        found: dict[str, Any] = {
+            f"the {name} data": {"x": rows.x, "y": rows.y, "weight": rows.weight}
+            for name, rows in given.items()
+            if rows is not None
+        }
+        masks = {name: mask for name, (_, mask) in self.parts.items()}
+        return found | {"split": masks | self.choices | {"streamed": self.streamed}}
+
+
+def split_for(
+    learner: str | Learner,
+    dataset: Dataset,
+    settings: Mapping[str, Any] | None = None,
+    *,
+    test_fraction: float = 0.0,
+    validation_fraction: float = 0.0,
+    class_weight: ClassWeight = None,
+    scaling: str = "auto",
+    seed: int = 0,
+    stream: bool | None = None,
+    impute: bool = True,
+) -> Split:
+    """Splits, weights and scales a data set in the way that a learner needs.
+
+    `fit` calls this with its defaults. Call it yourself to hold out rows or to weight
+    classes, and give `fit` the result. Rows without labels are not split.
+
+    Args:
+      learner: A record, or its name.
+      dataset: From `io.load_data`.
+      settings: The learner's settings, since what it needs may depend on them.
+      test_fraction: The share of each class to test on, if there are no test rows.
+      validation_fraction: The share of each class's other rows to hold out. `fit` then
+        keeps the epoch that does best on them.
+      class_weight: "balanced", or a factor for each of some labels.
+      scaling: As in `io.prepare`; "auto" leaves it to the learner.
+      seed: Picks the rows of the splits.
+      stream: Whether to train from the file, a chunk at a time. By default a learner
+        that can does so for a large `.npy` or uncompressed `.npz`.
+      impute: If False, a missing value in rows without labels is an error.
+
+    Returns:
+      The decisions. No row has been copied yet.
+    """
+    needs = needs_of(find(learner), settings or {})
+    check_choice("scaling", scaling, SCALINGS)
+    scaling = needs.scaling if scaling == "auto" else scaling
+    x, dtype = dataset.train.x, needs.dtype
+    if dtype is None:
+        dtype = np.float64 if x.dtype == np.float64 else np.float32
+    if stream and needs.stream is None:
+        raise InputError(
+            "streaming needs a learner that can read a file in chunks, and a "
+            "batch_size; give one, or turn streaming off"
+        )
+    if stream is None:
+        is_npy = dataset.train.source.lower().endswith(".npy")
+        large = len(x) > SAMPLE_ROWS if is_npy else x.size > _MOST_LOADED_CELLS
+        worth_it = not needs.labelled or (large and mapping_of(x) is not None)
+        stream = needs.stream is not None and worth_it
+    if needs.labelled:
+        found = split(
+            dataset,
+            test_fraction=test_fraction,
+            validation_fraction=validation_fraction,
+            class_weight=class_weight,
+            scaling=scaling,
+            seed=seed,
+            dtype=dtype,
+            allow_constant=needs.allow_constant,
+        )
+    elif class_weight is not None or validation_fraction:
+        given = "validation_fraction" if validation_fraction else "class_weight"
+        raise InputError(f"{learner} takes no labels, so it has no classes for {given}")
+    else:
+        found = _without_labels(dataset, scaling, dtype, impute)
+    return dataclasses.replace(found, streamed=stream)
+
+
+def standardises(scaling: str, schema: Schema) -> bool:
+    """Whether rows without labels are scaled feature by feature, or all alike."""
+    return scaling == "per_feature" or (scaling == "auto" and not schema.image_shape)
+
+
+def _without_labels(
+    dataset: Dataset, scaling: str, dtype: DTypeLike, impute: bool
+) -> Split:
+    rows = dataclasses.replace(dataset.train, y=None)
+    if rows.weight is not None:
+        weight = sample_weights(rows)
+        if not weight.any():
+            raise InputError("every training row has a weight of zero")
+        rows = dataclasses.replace(rows, weight=weight / weight.max())
+    per_feature = standardises(scaling, dataset.schema)
+    scaler, unit = fit_in_one_pass(
+        rows, dataset.schema, per_feature=per_feature, impute=impute
+    )
+    return Split(
+        dataset=dataset,
+        parts={"train": (rows, np.broadcast_to(True, len(rows.x)))},
+        classes=np.zeros(0, int),
+        test_only=np.zeros(0, int),
+        scaling=scaler,
+        schema=dataset.schema,
+        dtype=np.dtype(dtype),
+        unit=unit,
+        choices={"scaling": scaling},
+    )
+
+
+def split(
+    dataset: Dataset,
+    *,
+    test_fraction: float,
+    validation_fraction: float,
+    class_weight: ClassWeight,
+    scaling: str,
+    seed: int,
+    dtype: DTypeLike,
+    allow_constant: bool,
+) -> Split:
+    """The first half of `prepare`. It reads the features a block at a time."""
+    check_number("test_fraction", test_fraction, 0, 0.99)
+    check_number("validation_fraction", validation_fraction, 0, 0.99)
+    rng = np.random.default_rng(check_count("seed", seed, 0))
+    train, test, schema = dataset.train, dataset.test, dataset.schema
+    given = [rows for rows in (train, test) if rows is not None]
+    missing = [check_values(rows, schema, allow_missing=True) for rows in given]
+
+    labels = labels_of(train)
+    classes = np.unique(labels)
+    y = np.searchsorted(classes, labels).astype(np.int32)
+    weight = sample_weights(train)
+    tested = share_of_each_class(y, weight > 0, test_fraction * (test is None), rng)
+    held = share_of_each_class(y, (weight > 0) & ~tested, validation_fraction, rng)
+    if validation_fraction and not held.any():
+        raise InputError(f"validation_fraction {validation_fraction} holds out no rows")
+    kept = ~(tested | held)
+
+    totals = np.bincount(y, weight * kept, len(classes))
+    factors = class_factors(class_weight, classes, totals)
+    counted = weight * (kept & (factors > 0)[y])
+    if not counted.any():
+        raise InputError("every training row has a weight of zero")
+    seen = seen_features(train.x, counted > 0, schema)
+    if 0 < len(seen) < schema.n_features:
+        schema = schema.take(seen)
+        train = dataclasses.replace(train, x=train.x[:, seen])
+        test = test and dataclasses.replace(test, x=test.x[:, seen])
+    scaler = choose_scaling(train.x, counted, schema, scaling, impute=any(missing))
+    if not (allow_constant or scaler.gain.any()):
+        raise InputError(f"{train.source}: every feature is constant")
+    weight *= factors[y]
+    if np.dtype(dtype) == np.float32:  # Keeps the weights within its range.
+        weight /= weight.max(where=kept, initial=0)
+
+    train, test_only = dataclasses.replace(train, y=y, weight=weight), classes[:0]
+    if test is None:
+        test = train
+    else:
+        numbers, test_only = _number_labels(labels_of(test), classes)
+        test = dataclasses.replace(test, y=numbers.astype(np.int32))
+        tested = np.ones(len(numbers), bool)
+    test = dataclasses.replace(test, weight=np.broadcast_to(1.0, len(tested)))
+    parts = {
+        "train": (train, kept),
+        "validation": (train, held),
+        "test": (test, tested),
+    }
+    return Split(
+        dataset=dataset,
+        parts={name: part for name, part in parts.items() if part[1].any()},
+        classes=classes,
+        test_only=test_only,
+        scaling=scaler,
+        schema=schema,
+        dtype=np.dtype(dtype),
+        choices={"scaling": scaling, "class_weight": class_weight},
+    )
+
+
+def labels_of(rows: Rows) -> np.ndarray:
+    """The rows' labels. It raises if any is missing."""
+    y = rows.y
+    if y is None:
+        advice = (
+            "give each class a subfolder" if rows.files is not None else "see --label"
+        )
+        raise InputError(f"{rows.source} has no labels; {advice}")
+    if y.dtype.kind in "fU":
+        missing = y == "" if y.dtype.kind == "U" else ~np.isfinite(y)
+        if missing.any():
+            raise InputError(
+                f"{rows.place(int(missing.argmax()))}: the label is missing"
+            )
+    return y
+
+
+def sample_weights(rows: Rows) -> np.ndarray:
+    """A new array of the rows' weights, checked; 1 by default."""
+    weight = np.ones(len(rows.x)) if rows.weight is None else rows.weight.astype(float)
+    bad = ~(np.isfinite(weight) & (weight >= 0))
+    if bad.any():
+        row = int(bad.argmax())
+        raise InputError(
+            f"{rows.place(row)}: a weight must be finite and not negative; got "
+            f"{weight[row]:g}"
+        )
+    return weight
+
+
+def _number_labels(y: np.ndarray, classes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Class numbers for test labels, and the labels among them that are new."""
+    if (y.dtype.kind == "U") != (classes.dtype.kind == "U"):
+        y, classes = y.astype(str), classes.astype(str)
+    distinct, inverse = np.unique(y, return_inverse=True)
+    new = distinct[~np.isin(distinct, classes)]
+    if len(new) == len(distinct):
+        raise InputError(
+            f"no test label is a training label: the test rows have "
+            f"{distinct[:5].tolist()} and the training rows {classes[:5].tolist()}"
+        )
+    number = {label: i for i, label in enumerate(classes.tolist() + new.tolist())}
+    return np.array([number[label] for label in distinct.tolist()])[inverse], new
+
+
+def class_factors(
+    class_weight: ClassWeight, classes: np.ndarray, totals: np.ndarray
+) -> np.ndarray:
+    """The factor on each class's weights, given its total weight."""
+    factors = np.ones(len(classes))
+    if isinstance(class_weight, Mapping):
+        labels = classes.tolist()
+        number = {name: i for i, c in enumerate(labels) for name in (c, str(c))}
+        for label, factor in class_weight.items():
+            if label not in number:
+                raise InputError(
+                    f"class_weight names '{label}', but the classes are "
+                    f"{', '.join(map(str, labels[:30]))}"
+                )
+            factors[number[label]] = check_number(f"the weight of '{label}'", factor)
+    elif class_weight is not None:
+        check_choice("class_weight", class_weight, ["balanced"])
+        factors *= totals.sum() / max(1, np.count_nonzero(totals))
+        factors /= np.where(totals > 0, totals, np.inf)
+    return factors

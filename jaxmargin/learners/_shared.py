@@ -1,0 +1,78 @@
+"""What several records do alike."""
+
+import dataclasses
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import optax
+
+from jaxmargin.errors import InputError, check_count, check_number
+from jaxmargin.fitting.driver import Fitted, Trainer
+from jaxmargin.fitting.prepare import Prepared
+from jaxmargin.fitting.preprocess import has_images, preprocess
+from jaxmargin.fitting.settings import setting
+
+_MAY_BE_ZERO = "n_tangents", "n_hidden", "epochs"
+
+
+def by_fields(
+    module: Any, settings: Mapping[str, Any], **fixed: Any
+) -> tuple[Any, Any]:
+    """Checks numbers, and puts each in the module's `Config` or `Hyper`, by its name.
+
+    One that is None keeps the default there. `fixed` goes in `Config` unchecked.
+    """
+    traced = {field.name for field in dataclasses.fields(module.Hyper)}
+    config, hyper = {}, {}
+    for name, value in settings.items():
+        if value is None or name in fixed:
+            continue
+        if name in traced:
+            hyper[name] = check_number(name, value)
+        else:
+            config[name] = check_count(name, value, int(name not in _MAY_BE_ZERO))
+    return module.Config(**config, **fixed), module.Hyper(**hyper)
+
+
+def optimizer_for(name: Any) -> Callable[[Any], optax.GradientTransformation] | None:
+    """The optax function of that name, if a learning rate is all that it needs.
+
+    A function, or None, is returned as it is.
+    """
+    if name is None or callable(name):
+        return name
+    factory = getattr(optax, str(name), None)
+    if inspect.isfunction(factory) and not name.startswith("scale_by"):
+        first, *rest = [*inspect.signature(factory).parameters.values(), None]
+        needs_more = any(p is not None and p.default is p.empty for p in rest)
+        if (
+            first is not None
+            and first.name.endswith("learning_rate")
+            and not needs_more
+        ):
+            return factory
+    raise InputError(
+        f"optimizer '{name}' is not an optax optimiser that takes just a learning "
+        "rate; try adam, adamw, rmsprop or sgd"
+    )
+
+
+def two_sided_setting() -> bool:
+    """The setting that `two_sided_recipe` reads."""
+    return setting(
+        False, "Let each image slide along its own tangents, too.", recipe=True
+    )
+
+
+def two_sided_recipe(train_once: Trainer, data: Prepared, settings: Any) -> Fitted:
+    """Two-sided distance needs the images' shape, and a background of 0."""
+    if not settings.two_sided:
+        return train_once(data)
+    if not has_images(data):
+        raise InputError(
+            "two_sided needs images (give image_shape) with one shared scale"
+        )
+    if data.preprocessing is None:
+        data = preprocess(data)
+    return train_once(data, image_shape=data.image_shape)

@@ -1,0 +1,50 @@
+"""The record of the nearest neighbour."""
+
+import dataclasses
+from typing import Any
+
+from jax import Array
+
+from jaxmargin.fitting.record import Learner
+from jaxmargin.fitting.settings import resolve, setting
+from jaxmargin.learners._shared import two_sided_recipe, two_sided_setting
+from jaxmargin.tangent import neighbours
+from jaxmargin.training import Batch
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Settings:
+    """The nearest neighbour's settings."""
+
+    two_sided: bool = two_sided_setting()
+    blur: float = setting(
+        neighbours.Neighbours.blur, "If two-sided: the smoothing, in pixels."
+    )
+    candidates: int | None = setting(
+        None,
+        "How many rows, the nearest by Euclidean distance, are measured exactly; by "
+        "default 4, or 200 if two-sided.",
+    )
+
+
+def configure(
+    train: Batch, *, image_shape: tuple[int, ...] | None = None, **settings: Any
+) -> tuple[tuple[Any, ...], None]:
+    """`image_shape` asks for two-sided distance, on images whose background is 0."""
+    given = resolve(Settings, settings)
+    return (image_shape, given.blur, given.candidates), None
+
+
+def fit(key: Array, train: Batch, config: Any, hyper: None) -> neighbours.Neighbours:
+    """Keeps the rows."""
+    image_shape, blur, candidates = config
+    return neighbours.fit(train, image_shape, blur=blur, candidates=candidates)
+
+
+LEARNER = Learner(
+    name="neighbours",
+    settings=Settings,
+    configure=configure,
+    fit=fit,
+    recipe=two_sided_recipe,
+)

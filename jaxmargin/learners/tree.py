@@ -1,0 +1,103 @@
+"""The record of the perceptron decision trees."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from jaxmargin import trees
+from jaxmargin.fitting.driver import Fitted, Trainer
+from jaxmargin.fitting.prepare import Prepared
+from jaxmargin.fitting.record import Learner, Needs, error
+from jaxmargin.fitting.settings import resolve, setting
+from jaxmargin.training import Batch
+from jaxmargin.trees.impurities import IMPURITIES
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TreeSettings:
+    """A tree's settings. Those left as None keep the preset's values."""
+
+    preset: str = setting(
+        "accurate",
+        "accurate, oc1, or fat (OC1, then FAT).",
+        grid=("accurate", "oc1", "fat"),
+    )
+    fat: bool = setting(False, "Give the finished tree max-margin planes (FAT).")
+    prune: bool | None = setting(
+        None, "On by default. If off, the tree grows until no training error is left."
+    )
+    impurity: str | None = setting(None, f"OC1: one of {', '.join(IMPURITIES)}.")
+    restarts: int | None = setting(
+        None, "OC1: hill climbs at each node; 20 by default."
+    )
+    jumps: int | None = setting(None, "OC1: random jumps at a minimum; 5 by default.")
+    search: str | None = setting(None, "OC1: the line search, fast (default) or exact.")
+    prune_fraction: float | None = setting(
+        None, "OC1: the share of rows held out for pruning; 0.1 by default."
+    )
+    rounds: int | None = setting(
+        None, "accurate: how often to prune, grow again and refit; 3 by default."
+    )
+
+
+def needs(settings: TreeSettings) -> Needs:
+    """A thin margin is lost in float32, and constant rows make a leaf."""
+    return Needs(dtype=np.float64, allow_constant=True)
+
+
+def configure(train: Batch, **settings: Any) -> tuple[TreeSettings, None]:
+    """`trees.fit` checks the values."""
+    return resolve(TreeSettings, settings), None
+
+
+def fit(key: Array, train: Batch, config: TreeSettings, hyper: None) -> trees.Tree:
+    """Grows the tree that `trees.fit` does with the key's seed."""
+    x, y, weight = map(np.asarray, (train.x, train.y, train.weight))
+    *_, high, low = np.asarray(jax.random.key_data(key)).tolist()
+    given: dict[str, Any] = vars(_without_fat(config)) | {"fat": None}
+    grown = trees.fit(x, y, weight, seed=high << 32 | low, **given).tree
+    return _result(grown, train, config).tree
+
+
+def score(tree: trees.Tree, rows: Batch, *_: Any) -> dict[str, Any]:
+    """Of trees with equal errors, the smaller is better."""
+    return {"error": error(tree, rows), "leaves": tree.n_leaves}
+
+
+def recipe(train_once: Trainer, data: Prepared, settings: TreeSettings) -> Fitted:
+    """Keeps the tree from before FAT: the detail `result` is a `trees.Result`."""
+    fitted = train_once(data, _without_fat(settings))
+    result = _result(fitted.state, data.train, settings)
+    return dataclasses.replace(
+        fitted,
+        predictor=data.classifier(result.tree),
+        state=result.tree,
+        config=settings,
+        details={"result": result},
+    )
+
+
+def _without_fat(settings: TreeSettings) -> TreeSettings:
+    preset = "oc1" if settings.preset == "fat" else settings.preset
+    return dataclasses.replace(settings, preset=preset, fat=False)
+
+
+def _result(grown: trees.Tree, train: Batch, settings: TreeSettings) -> trees.Result:
+    if not (settings.fat or settings.preset == "fat"):
+        return trees.Result(grown=grown)
+    return trees.Result(grown=grown, fat=trees.fat(grown, train.x, train.weight))
+
+
+LEARNER = Learner(
+    name="tree",
+    settings=TreeSettings,
+    needs=needs,
+    configure=configure,
+    fit=fit,
+    traced=False,
+    score=score,
+    recipe=recipe,
+)
