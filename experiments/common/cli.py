@@ -11,6 +11,7 @@ import functools
 import io
 import logging
 import os
+import re
 import sys
 import traceback
 import types
@@ -68,7 +69,19 @@ def progress_bar(total: int, unit: str, done: int = 0, shown: bool = True) -> tq
 
 def log(message: str) -> None:
     """Tells the user something that is not a result."""
-    print(message, file=sys.stderr)
+    print(_with_flags(message), file=sys.stderr)
+
+
+def _with_flags(message: str) -> str:
+    """The library names an argument in backticks, and a script names its flag."""
+
+    def flag_for(found: re.Match[str]) -> str:
+        name, value = found.groups()
+        if value in (None, "True", "False"):
+            return f"--{'no' * (value == 'False')}{name}"
+        return f"--{name}=" + value.strip("'")
+
+    return re.sub(r"`([a-z_]+)(?:=([^`\s]+))?`", flag_for, message)
 
 
 @contextlib.contextmanager

@@ -18,6 +18,7 @@ import numpy as np
 
 from jaxmargin.errors import InputError
 from jaxmargin.io.files import read_bytes, write_atomically
+from jaxmargin.io.text import decode
 from jaxmargin.predictors.classifier import Classifier
 from jaxmargin.predictors.foreign_trees import in_user_units, tree_of, unscaled
 from jaxmargin.trees.structure import Draft
@@ -72,9 +73,7 @@ def read_dt(
     path = Path(path).expanduser()
     if not path.is_file():
         raise InputError(f"there is no tree file at {path}")
-    data = read_bytes(path)
-    wide = data[:2] in (b"\xff\xfe", b"\xfe\xff")
-    text = data.decode("utf-16" if wide else "utf-8-sig", errors="replace")
+    text, _ = decode(read_bytes(path), str(path))
     squeezed = ("".join(line.split()) for line in text.splitlines())
     lines = [(number, line) for number, line in enumerate(squeezed, 1) if line]
 
