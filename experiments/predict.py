@@ -1,28 +1,36 @@
 """Classifies rows with a saved model, and writes a CSV with one row for each.
 
 Its columns are label, confidence, certified_radius and rejected. A cell is empty where
-the model has no such figure. Image files also get a column `file`. A model from the
-gha script gives each row's coordinates instead.
+the model has no such figure. Image files also get a column, file. A model from the gha
+script gives each row's coordinates instead.
 
 Examples:
   jaxmargin predict --model=runs/flowers/model.npz --data=new.csv --out=labels.csv
   jaxmargin predict --model=runs/usps/model.npz --data=usps --split=test
+  jaxmargin predict --model=runs/flowers --data=new.csv --keep=id --probabilities
   jaxmargin predict --model=runs/usps --data=usps --explain=why --out=labels.csv
   jaxmargin predict --learner=mylab:LINEAR --model=runs/linear --data=new.csv
 """
 
+import contextlib
 import csv
 import dataclasses
+import functools
 import io
+import shutil
 import sys
-from collections.abc import Iterable, Sequence
+import tempfile
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import numpy as np
 
 import jaxmargin
 from jaxmargin.data.dataset import Rows, Schema
+from jaxmargin.data.scaling import Scaling
+from jaxmargin.data.tables import list_lines
+from jaxmargin.data.values import spell_out
 from jaxmargin.errors import InputError, check_choice, check_number
 from jaxmargin.experiments.common import cli
 from jaxmargin.experiments.common.cli import flag, log
@@ -31,8 +39,16 @@ from jaxmargin.experiments.common.learner_flags import find_here
 from jaxmargin.experiments.common.runs import run_folder
 from jaxmargin.experiments.reports import scores as report
 from jaxmargin.io.files import write_atomically
-from jaxmargin.predictors.classifier import Explanation, assess_rows, explain_rows
+from jaxmargin.predictors.classifier import (
+    Explanation,
+    certify_inputs,
+    explain_rows,
+    map_blocks_of_rows,
+    probabilities,
+)
 from jaxmargin.predictors.projector import project_blocks
+
+Columns = dict[str, list[Any]]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -48,6 +64,8 @@ class Options(TableFlags):
         "test", "Of data with its own split: the test, train or all rows."
     )
     out: str | None = flag(None, "The CSV file to write; by default, standard output.")
+    keep: Sequence[str] = flag((), "Columns, such as IDs, to copy to the output.")
+    probabilities: bool = flag(False, "Add a column p_CLASS for each class.")
     min_confidence: float | None = flag(
         None, "Reject rows below this confidence, in place of the model's own level."
     )
@@ -79,65 +97,129 @@ def run(options: Options) -> np.ndarray:
             "save a jaxmargin.Classifier"
         )
 
-    dataset = read(options.data, options, like=model.schema)
+    dataset = read(options.data, options, like=model.schema, keep=options.keep)
     parts = [dataset.train]
     if dataset.test is not None:
         both = [dataset.train, dataset.test]
         parts = {"train": both[:1], "test": both[1:], "all": both}[options.split]
-    work = _project if isinstance(model, jaxmargin.Projector) else _classify
-    result, columns = work(model, parts, dataset.schema, options)
-    if parts[0].files is not None:
-        files = np.concatenate([np.asarray(rows.files) for rows in parts])
-        columns["file"] = map(report.as_text, files.tolist())
-
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(columns)
-    writer.writerows(zip(*columns.values(), strict=True))
-    if out is None:
-        if isinstance(sys.stdout, io.TextIOWrapper):
-            sys.stdout.reconfigure(encoding="utf-8")
-        sys.stdout.write(text.getvalue())
-    else:
-        with write_atomically(out) as file:
-            file.write(text.getvalue().encode())
-    verb = "Projected" if work is _project else "Classified"
+    blanks = [_fill_blank_rows(rows, model.scaling) for rows in parts]
+    projects = isinstance(model, jaxmargin.Projector)
+    work = _project if projects else _classify
+    results = []
+    with _output(out) as file:
+        writer = csv.writer(file, lineterminator="\n")
+        for rows, blank in zip(parts, blanks, strict=True):
+            start = 0
+            for result, columns in work(model, rows, dataset.schema, options):
+                block = slice(start, start := start + len(result))
+                for row in np.flatnonzero(blank[block]):
+                    result[row] = np.nan if projects else -1
+                    for cells in columns.values():
+                        cells[row] = ""
+                columns = _with_sources(columns, rows, block)
+                writer.writerows([map(report.as_text, columns)] * (not results))
+                writer.writerows(zip(*columns.values(), strict=True))
+                results.append(result)
+        if options.explain is not None:
+            _explain(model, parts, dataset.schema, options)
+    found = np.concatenate(results)
     sources = " and ".join(rows.source for rows in parts)
-    log(f"{verb} {len(result)} row(s) of {sources}" + f" into {out}" * bool(out) + ".")
-    return result
+    verb = "Projected" if projects else "Classified"
+    log(f"{verb} {len(found)} row(s) of {sources}" + f" into {out}" * bool(out) + ".")
+    if projects:
+        return found
+    unanswered = any(blank.any() for blank in blanks)
+    return spell_out(
+        np.append(model.classes.astype(str), "") if unanswered else model.classes, found
+    )
+
+
+@contextlib.contextmanager
+def _output(out: Path | None) -> Iterator[TextIO]:
+    """Rows are written as they come, but nothing shows unless all of them do."""
+    with tempfile.TemporaryFile() if out is None else write_atomically(out) as file:
+        text = io.TextIOWrapper(file, "utf-8", newline="")
+        yield text
+        text.flush()
+        if out is None:
+            if isinstance(sys.stdout, io.TextIOWrapper):
+                sys.stdout.reconfigure(encoding="utf-8")
+            text.seek(0)
+            shutil.copyfileobj(text, sys.stdout)
+        text.detach()
+
+
+def _fill_blank_rows(rows: Rows, scaling: Scaling) -> np.ndarray:
+    """Marks a table's rows that have no values, and lets them through the model."""
+    blank = np.zeros(len(rows.x), bool)
+    if rows.lines is not None and not scaling.impute:
+        blank = np.isnan(rows.x[:, 0])
+        blank[blank] = np.isnan(rows.x[blank]).all(1)
+        rows.x[blank] = scaling.offset
+        if lines := rows.lines[blank].tolist():
+            log(f"warning: {rows.source}, {list_lines(lines)}: no values, so no answer")
+    return blank
+
+
+def _with_sources(columns: Columns, rows: Rows, block: slice) -> Columns:
+    """Puts any kept columns before the answers, and any image's file after them."""
+
+    def cells(text: np.ndarray) -> list[Any]:
+        return [*map(report.as_text, text[block].tolist())]
+
+    if rows.files is not None:
+        columns["file"] = cells(rows.files)
+    kept = (rows.kept or {}).items()
+    return {
+        name + "_given" * (name in columns): cells(text) for name, text in kept
+    } | columns
 
 
 def _classify(
-    classifier: Any, parts: list[Rows], schema: Schema, options: Options
-) -> tuple[np.ndarray, dict[str, Iterable[Any]]]:
-    found = [assess_rows(classifier, rows, schema) for rows in parts]
-    labels, confidence, radius = map(np.concatenate, zip(*found, strict=True))
-    level = classifier.min_confidence
+    classifier: Any, rows: Rows, schema: Schema, options: Options
+) -> Iterator[tuple[np.ndarray, Columns]]:
+    """Yields blocks of class numbers, with their cells."""
+    level, classes = classifier.min_confidence, classifier.classes.tolist()
     if options.min_confidence is not None:
-        if np.isnan(confidence).any():
-            raise InputError(
-                f"--min_confidence needs probabilities; {options.model} gives none"
-            )
         level = check_number("min_confidence", options.min_confidence, 0, 1)
-    if options.explain is not None:
-        _explain(classifier, parts, schema, options)
-    cells = {label: report.as_text(str(label)) for label in classifier.classes.tolist()}
-    return labels, {
-        "label": map(cells.get, labels.tolist()),
-        "confidence": map(_number, confidence),
-        "certified_radius": map(_number, radius),
-        "rejected": ("" if np.isnan(p) else float(p) < level for p in confidence),
-    }
+    labels = np.array([report.as_text(str(label)) for label in classes], object)
+    functions = (
+        functools.partial(f, classifier) for f in (probabilities, certify_inputs)
+    )
+    for numbers, chances, radius in map_blocks_of_rows(
+        classifier, rows, schema, *functions
+    ):
+        confidence = chances.max(1)
+        asked = "probabilities" if options.probabilities else "min_confidence"
+        if np.isnan(confidence).any() and (
+            options.probabilities or options.min_confidence is not None
+        ):
+            raise InputError(
+                f"--{asked} needs probabilities; {options.model} gives none"
+            )
+        columns = {
+            "label": labels[numbers].tolist(),
+            "confidence": _numbers(confidence),
+            "certified_radius": _numbers(radius),
+            "rejected": ["" if p != p else p < level for p in confidence.tolist()],
+        }
+        if options.probabilities:
+            columns |= {
+                f"p_{c}": _numbers(p) for c, p in zip(classes, chances.T, strict=True)
+            }
+        yield numbers.astype(np.int32), columns
 
 
 def _project(
-    projector: Any, parts: list[Rows], schema: Schema, options: Options
-) -> tuple[np.ndarray, dict[str, Iterable[Any]]]:
-    if options.explain is not None or options.min_confidence is not None:
-        raise InputError("--explain and --min_confidence need a classifier")
-    blocks = (y for rows in parts for _, y in project_blocks(projector, rows, schema))
-    y = np.concatenate(list(blocks))
-    return y, {f"component_{i}": axis.tolist() for i, axis in enumerate(y.T, 1)}
+    projector: Any, rows: Rows, schema: Schema, options: Options
+) -> Iterator[tuple[np.ndarray, Columns]]:
+    """Yields blocks of coordinates, with their cells."""
+    if options.explain or options.probabilities or options.min_confidence is not None:
+        raise InputError(
+            "--explain, --probabilities and --min_confidence need a classifier"
+        )
+    for _, y in project_blocks(projector, rows, schema):
+        yield np.array(y), {f"component_{i}": a.tolist() for i, a in enumerate(y.T, 1)}
 
 
 def _explain(
@@ -161,9 +243,9 @@ def _explain(
             plot_explanation(Explanation(**arrays), names=schema.feature_names, ax=ax)
 
 
-def _number(value: np.floating) -> str:
-    """The shortest text that reads back as the same number; none for NaN."""
-    return "" if np.isnan(value) else str(value)
+def _numbers(values: np.ndarray) -> list[Any]:
+    """The shortest texts that read back as the same numbers; none for NaN."""
+    return ["" if text == "nan" else text for text in map(str, values)]
 
 
 def main(argv: Sequence[str] | None = None) -> int:

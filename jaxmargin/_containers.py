@@ -40,10 +40,23 @@ def static(default: T, *, derived: bool = False) -> T:
     return field
 
 
+def added_later(default: T) -> T:
+    """Marks a field that files hold only if it is set, so older releases read the rest."""
+    field: Any = dataclasses.field(default=default, metadata={"added_later": True})
+    return field
+
+
 def own_fields(value: Any) -> list[dataclasses.Field[Any]]:
     """The fields that a dataclass is made from: those that files hold."""
     fields = dataclasses.fields(value)
-    return [f for f in fields if f.init and not f.metadata.get("derived")]
+    unset = [
+        f
+        for f in fields
+        if f.metadata.get("added_later") and getattr(value, f.name) == f.default
+    ]
+    return [
+        f for f in fields if f.init and not f.metadata.get("derived") and f not in unset
+    ]
 
 
 def stored(name: str) -> Callable[[type[T]], type[T]]:

@@ -20,7 +20,7 @@ T = TypeVar("T")
 
 DATA_HELP = (
     f"A named data set ({', '.join(NAMED)}), a table (CSV, TSV, whitespace, xlsx, "
-    "ARFF or LIBSVM), an .npz, an .npy, IDX files, or a folder of images."
+    "Parquet, ARFF, Orange, LIBSVM or .ts), an .npz, an .npy, IDX files, or a folder of images."
 )
 
 
@@ -45,6 +45,17 @@ class TableFlags:
         None, "Whether a table has a header, if it does not show."
     )
     decimal: str | None = flag(None, "A table's decimal mark, if it does not show.")
+    day_first: bool | None = flag(
+        None, "Whether 01/02/2024 is the first of February, if it does not show."
+    )
+    encoding: str | None = flag(
+        None, "A text file's encoding, such as cp1251, if it is not UTF-8 or marked."
+    )
+    missing: str | None = flag(
+        None,
+        "The marks of a missing value, with commas between, such as ?,-999. Among words "
+        "they replace the usual ones, so --missing= keeps a category called NA.",
+    )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -95,6 +106,7 @@ def with_full_paths(options: T) -> T:
 def read(source: str, options: TableFlags, **settings: Any) -> Dataset:
     """`load_data` from flags. It tells the user what the reader decided."""
     flags = {name: getattr(options, name) for name in vars(TableFlags())}
+    flags["missing"] = None if options.missing is None else options.missing.split(",")
     dataset = load_data(source, **flags, **settings)
     for note in dataset.notes:
         log(f"{source}: {note}.")
@@ -103,7 +115,9 @@ def read(source: str, options: TableFlags, **settings: Any) -> Dataset:
     return dataset
 
 
-def read_parts(options: DataFlags, *, labelled: bool = True) -> Dataset:
+def read_parts(
+    options: DataFlags, *, labelled: bool = True, keep: Sequence[str] = ()
+) -> Dataset:
     """The rows of --data and --test_data."""
     check_number("seed", options.seed, 0, 2**32 - 1)
     shape = options.image_shape
@@ -115,12 +129,20 @@ def read_parts(options: DataFlags, *, labelled: bool = True) -> Dataset:
         weight=options.weight,
         image_shape=tuple(map(int, re.split("[x,]", shape))) if shape else None,
         labelled=labelled,
+        drop_unlabelled=True,
+        keep=keep,
     )
     if labelled:
         _check_label_column(dataset)
     if options.test_data is None:
         return dataset
-    other = read(options.test_data, options, like=dataset.schema)
+    other = read(
+        options.test_data,
+        options,
+        like=dataset.schema,
+        labelled=labelled,
+        drop_unlabelled=True,
+    )
     return dataclasses.replace(dataset, test=other.test or other.train)
 
 
@@ -149,6 +171,12 @@ def split_settings(options: DataFlags) -> dict[str, Any]:
 
 def announce(options: DataFlags, data: Split) -> None:
     """Says what was read, and how it was split."""
+    named = data.choices.get("class_weight")
+    for label in (
+        named.keys() - set(map(str, data.classes)) if isinstance(named, dict) else ()
+    ):
+        # Only a fold can lack a class, and these are all the rows.
+        raise InputError(f"class_weight names '{label}', which is none of the classes")
     describe = _describe if len(data.classes) else _describe_without_labels
     log(f"Read {options.data}: {describe(data)}.")
     if data.scaling.impute:

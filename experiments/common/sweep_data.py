@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 
 from jaxmargin import Learner
+from jaxmargin.data.dataset import unlabelled
+from jaxmargin.data.values import to_labels
 from jaxmargin.errors import InputError, check_count, check_number
 from jaxmargin.experiments.common.data_flags import announce, read_parts, split_settings
 from jaxmargin.fitting.folds import held_out_masks
 from jaxmargin.fitting.record import Fold, needs_of
 from jaxmargin.fitting.splits import Split, split_for, standardises
-from jaxmargin.io import Dataset, load_data, make_folds
+from jaxmargin.io import Dataset, make_folds
 from jaxmargin.io.readers.arrays import read_archive
 
 
@@ -21,10 +23,10 @@ def read_folds(
 ) -> tuple[Split, list[Fold]]:
     """Splits the data as the train script would, and folds the training rows."""
     in_table = options.group is not None and not _is_npz(options.data)
-    ignore = (*options.ignore, *[options.group] * in_table)
     needs = needs_of(learner, setting)
-    reading = dataclasses.replace(options, ignore=ignore)
-    dataset = read_parts(reading, labelled=needs.labelled)
+    dataset = read_parts(
+        options, labelled=needs.labelled, keep=[options.group] * in_table
+    )
     groups = None if options.group is None else _groups(options, dataset)
     single = check_count("folds", options.folds) == 1
     needs_test_rows = needs.labelled and dataset.test is None and options.test_fraction
@@ -85,20 +87,13 @@ def _groups(options: Any, dataset: Dataset) -> np.ndarray:
             )
         groups = arrays[name]
     else:
-        others = dataset.schema.label_position, options.weight
-        column = load_data(
-            source,
-            label=name,
-            ignore=[*options.ignore, *(c for c in others if c is not None)],
-            header=options.header,
-            decimal=options.decimal,
-            sheet=options.sheet,
-            categorical=options.categorical,
-        ).train
-        groups = np.asarray(column.y)
-        missing = groups == "" if groups.dtype.kind == "U" else np.isnan(groups)
-        if missing.any():
-            raise InputError(f"{column.place(missing.argmax())}: the group is missing")
+        (text,) = (dataset.train.kept or {}).values()
+        words, codes = np.unique(text, return_inverse=True)
+        groups = to_labels(words.tolist(), codes, gaps=["?"])
+        if (missing := unlabelled(groups)).any():
+            raise InputError(
+                f"{dataset.train.place(missing.argmax())}: the group is missing"
+            )
     if groups.shape != (len(dataset.train.x),):
         raise InputError(f"'{name}' must have one value for each training row")
     return groups

@@ -9,11 +9,11 @@ import numpy as np
 
 from jaxmargin import Classifier, Fitted, save
 from jaxmargin.data.dataset import Rows, blocks, copy_rows
+from jaxmargin.data.values import is_number
 from jaxmargin.experiments.common import cli
 from jaxmargin.experiments.common.data_flags import with_full_paths
 from jaxmargin.fitting import Split
 from jaxmargin.io import Prepared
-from jaxmargin.io.readers.cells import is_number
 from jaxmargin.predictors.classifier import class_numbers, map_rows
 
 FILES = ("metrics.json", "model.npz", "flags.txt")

@@ -1,35 +1,34 @@
 """Columns of categories, which become one feature of 0 or 1 for each category."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
 
 from jaxmargin.data import limits
 from jaxmargin.data.dataset import Schema
-from jaxmargin.data.values import MISSING, whole_number
+from jaxmargin.data.tables import Cells, Table
+from jaxmargin.data.values import whole_number
 from jaxmargin.errors import InputError
 
 
-def as_categories(cells: Any) -> np.ndarray:
-    """Text in which '' is a missing value, and the codes 1 and 1.0 are the same."""
+def as_categories(cells: Cells, gaps: Collection[str]) -> Cells:
+    """Makes the `gaps` '', and the codes 1 and 1.0 the same."""
 
-    def tidy(cell: str) -> str:
-        cell = cell.strip()
-        if cell.lower() in MISSING - {"none"}:  # "None" is often a real answer.
+    def tidy(word: str) -> str:
+        if word in gaps:
             return ""
-        return cell if (number := whole_number(cell)) is None else str(number)
+        return word if (number := whole_number(word)) is None else str(number)
 
-    tidied = {cell: tidy(cell) for cell in set(cells)}
-    return np.array([tidied[cell] for cell in cells], object)
+    return Cells([*map(tidy, cells.words)], cells.codes)
 
 
 def one_hot(
     values: np.ndarray,
-    texts: Mapping[int, np.ndarray],
+    categories: Mapping[int, Cells],
     columns: Schema,
-    source: str,
+    table: Table,
     like: Schema | None = None,
 ) -> tuple[np.ndarray, Schema, list[str]]:
     """Returns the features, their schema, and warnings of categories that are new.
@@ -37,33 +36,38 @@ def one_hot(
     A missing category is NaN in each of its column's features, and a new one is 0.
 
     Args:
-      values: (rows, columns). Those that are in `texts` are not looked at.
-      texts: Some columns, by number, from `as_categories`.
+      values: (rows, columns). Those that are in `categories` are not looked at.
+      categories: Some columns, by number, from `as_categories`.
       columns: The schema of `values`.
-      source: What a message calls the rows.
+      table: Where they are from, for messages.
       like: The training schema, whose categories are then the only ones.
     """
-    if not texts:
+    if not categories:
         return values, columns, []
     known = like.categories() if like else {}
     levels: list[list[Any]] = [[None]] * columns.n_features
-    for j, text in texts.items():
-        levels[j] = known[j] if like else sorted(set(text) - {""})
+    for j, cells in categories.items():
+        levels[j] = known[j] if like else sorted(set(cells.words) - {""})
         if len(levels[j]) > limits.MOST_CATEGORIES:
             raise InputError(
-                f"{source}, {columns.column(j)}: {len(levels[j]):,} categories are "
-                f"over the limit of {limits.MOST_CATEGORIES:,}; name it in --ignore"
+                f"{table.source}, {columns.column(j)}: {len(levels[j]):,} categories are "
+                f"over the limit of {limits.MOST_CATEGORIES:,}; "
+                + ("name it in `ignore`" if table.is_file else "drop the column")
             )
-    owner = np.repeat(np.arange(len(levels)), list(map(len, levels)))
-    limits.check_cells(len(values), len(owner), source)
-    x, warnings = values[:, owner], []
-    for j, text in texts.items():
-        found = text[:, None] == np.array(levels[j], object)
-        x[:, owner == j] = np.where((text == "")[:, None], np.nan, found)
-        if new := sorted(set(text) - {"", *levels[j]}):
+    sizes = list(map(len, levels))
+    owner, ends = np.repeat(np.arange(len(levels)), sizes), np.cumsum(sizes)
+    limits.check_cells(len(values), len(owner), table.source)
+    x, warnings = values.take(owner, axis=1), []
+    for j, cells in categories.items():
+        number = {level: i for i, level in enumerate(levels[j])} | {"": -1}
+        found = np.array([number.get(word, -2) for word in cells.words])[cells.codes]
+        block = x[:, ends[j] - sizes[j] : ends[j]]
+        block[:] = found[:, None] == np.arange(sizes[j])
+        block[found == -1] = np.nan
+        if new := sorted(set(cells.words) - number.keys()):
             warnings.append(
                 f"{columns.column(j)} has categories that training did not see "
-                f"({', '.join(new[:5])}); they match none of the others"
+                f"({', '.join(word[:40] for word in new[:5])}); they match none of the others"
             )
     schema = columns.take(owner.tolist())
     flat = tuple(level for own in levels for level in own)

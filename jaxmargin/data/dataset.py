@@ -8,7 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from jaxmargin._containers import stored
+from jaxmargin._containers import added_later, stored
+from jaxmargin.data import limits
+from jaxmargin.data.values import spell_out
 from jaxmargin.errors import InputError
 
 _BLOCK_CELLS = 2**20
@@ -29,6 +31,8 @@ class Schema:
       label_name: That column's name.
       levels: For each feature, the category that it marks, or None for a number. The
         features of one column share its name and position.
+      formats: For each feature, how its column wrote its numbers: a unit, a kind of date
+        or duration, or None for plain ones.
     """
 
     n_features: int
@@ -39,11 +43,12 @@ class Schema:
     label_position: int | None = None
     label_name: str | None = None
     levels: tuple[str | None, ...] | None = None
+    formats: tuple[str | None, ...] | None = added_later(None)
 
     def __post_init__(self) -> None:
         if self.levels is not None and self.positions is None:
             raise InputError("categories need the positions of their columns")
-        for listed in (self.names, self.positions, self.levels):
+        for listed in (self.names, self.positions, self.levels, self.formats):
             if listed is not None and len(listed) != self.n_features:
                 raise InputError(
                     f"{len(listed)} columns for {self.n_features} features"
@@ -62,7 +67,8 @@ class Schema:
     @property
     def feature_names(self) -> tuple[str, ...]:
         """What rules and figures call each feature, such as "colour=red" or "x[2]"."""
-        names = self.names or tuple(f"x[{i}]" for i in self._owners())
+        names = self.names or tuple(map(str, self._owners()))
+        names = tuple(f"x[{name}]" if name.isdecimal() else name for name in names)
         pairs = zip(names, self.levels or [None] * len(names), strict=True)
         return tuple(name if c is None else f"{name}={c}" for name, c in pairs)
 
@@ -70,7 +76,7 @@ class Schema:
         """The schema of some of the features."""
         picked: dict[str, Any] = {
             field: tuple(listed[j] for j in features)
-            for field in ("names", "positions", "levels")
+            for field in ("names", "positions", "levels", "formats")
             if (listed := getattr(self, field))
         }
         return dataclasses.replace(self, n_features=len(features), **picked)
@@ -117,6 +123,7 @@ class Rows:
       source: What a message calls these rows.
       lines: Each row's line in its file, if it came from a table.
       files: Each row's file, if it came from a folder of images.
+      kept: The text of the columns that `load_data` was asked to keep, by name.
     """
 
     x: np.ndarray
@@ -125,14 +132,23 @@ class Rows:
     source: str = "the data"
     lines: np.ndarray | None = None
     files: np.ndarray | None = None
+    kept: dict[str, np.ndarray] | None = None
 
     def take(self, rows: np.ndarray) -> "Rows":
-        """The rows that a mask or a list of row numbers picks."""
+        """Picks some rows.
+
+        Args:
+          rows: A mask, (rows,), or a list of row numbers.
+
+        Returns:
+          Those rows, with their labels, weights and places.
+        """
         fields = vars(self).items()
         picked: dict[str, Any] = {
             name: value[rows] for name, value in fields if isinstance(value, np.ndarray)
         }
-        return dataclasses.replace(self, **picked)
+        kept = self.kept and {name: text[rows] for name, text in self.kept.items()}
+        return dataclasses.replace(self, **picked, kept=kept)
 
     def place(self, row: int) -> str:
         """How a message refers to a row."""
@@ -162,9 +178,42 @@ class Dataset:
     warnings: tuple[str, ...] = ()
 
 
+def densely(x: Any, source: str) -> Any:
+    """A sparse matrix as an array, and a masked array with NaN where it is masked."""
+    if hasattr(x, "toarray") and hasattr(x, "nnz"):
+        limits.check_cells(x.shape[0], math.prod(x.shape[1:]), source)
+        return x.toarray()
+    if np.ma.is_masked(x) and x.dtype.kind in "biuf":
+        return x.astype(np.result_type(x.dtype, np.float32)).filled(np.nan)
+    return x
+
+
+def per_row(values: Any, name: str, source: str) -> Any:
+    """Labels or weights in the NumPy type that pandas' own type stands for.
+
+    It raises if one is masked, or is one of pandas' missing values.
+    """
+    if (
+        getattr(values, "ndim", 0) == 2
+        and hasattr(values, "iloc")
+        and values.shape[1] == 1
+    ):
+        values = values.iloc[:, 0]
+    if hasattr(values, "isna") and values.ndim == 1:
+        gaps = np.asarray(values.isna())
+        own = getattr(values.dtype, "numpy_dtype", None)
+        if own is not None and own.kind in "biuf" and not gaps.any():
+            return values.to_numpy(own)
+    else:
+        gaps = np.ma.getmask(values)
+    if np.any(gaps):
+        raise InputError(f"{source}, row {np.argmax(gaps)}: the {name} is missing")
+    return values
+
+
 def make_rows(x: Any, y: Any = None, weight: Any = None, *, source: str) -> Rows:
     """Checks the types and shapes of arrays, and flattens images into rows."""
-    x = np.asarray(x)
+    x = np.asarray(densely(x, source))
     if x.dtype.kind not in "biuf":
         raise InputError(f"{source}: features must be real numbers, not {x.dtype}")
     if x.ndim < 2 or x.size == 0:
@@ -174,24 +223,44 @@ def make_rows(x: Any, y: Any = None, weight: Any = None, *, source: str) -> Rows
         )
     y, weight = _per_row(y, "labels", x, source), _per_row(weight, "weights", x, source)
     if y is not None and y.dtype.kind in "SO":
-        y = np.array([v.decode() if isinstance(v, bytes) else v for v in y.tolist()])
-    if y is not None and y.dtype.kind not in "biufU":
+        y = _from_objects(
+            [v.decode() if isinstance(v, bytes) else v for v in y.tolist()]
+        )
+    if y is not None and y.dtype.kind not in "biufU" and not isinstance(y[0], str):
         raise InputError(f"{source}: labels must be numbers or text, not {y.dtype}")
     if weight is not None and weight.dtype.kind not in "biuf":
         raise InputError(f"{source}: weights must be numbers, not {weight.dtype}")
     return Rows(x=x.reshape(len(x), -1), y=y, weight=weight, source=source)
 
 
+def _from_objects(labels: list[Any]) -> np.ndarray:
+    if all(isinstance(label, str) for label in labels):
+        return spell_out(np.array(labels, object), np.arange(len(labels)))
+    if (found := np.array(labels)).dtype == object:
+        kinds = sorted({type(label).__name__ for label in labels})
+        raise InputError(f"labels must be numbers or text, not {' and '.join(kinds)}")
+    return found
+
+
 def _per_row(values: Any, name: str, x: np.ndarray, source: str) -> np.ndarray | None:
     if values is None:
         return None
-    array = np.asarray(values)
+    array = np.asarray(per_row(values, name[:-1], source))
+    if name == "weights" and not array.ndim:
+        return np.full(len(x), array)
     if array.shape not in ((len(x),), (len(x), 1)):
         raise InputError(
             f"{source}: {name} have the shape {array.shape}, but there must be one for "
             f"each of the {len(x)} rows"
         )
     return array.ravel()
+
+
+def unlabelled(y: np.ndarray) -> np.ndarray:
+    """A mask of the labels that are missing."""
+    if y.dtype.kind in "UO":
+        return y == ""
+    return ~np.isfinite(y)
 
 
 def whole_if_all(labels: np.ndarray) -> np.ndarray:
@@ -207,9 +276,12 @@ def array_schema(shape: Sequence[int]) -> Schema:
     return Schema(n_features=math.prod(sides), image_shape=image_shape)
 
 
-def blocks(x: np.ndarray) -> Iterator[slice]:
-    """Slices of a few megabytes that cover the rows; their length is a power of 2."""
-    size = 2 ** int(math.log2(max(1, _BLOCK_CELLS // x.shape[1])))
+def blocks(x: np.ndarray, outputs: int = 0) -> Iterator[slice]:
+    """Slices of a few megabytes that cover the rows; their length is a power of 2.
+
+    Each row may also give so many `outputs`.
+    """
+    size = 2 ** int(math.log2(max(1, _BLOCK_CELLS // max(x.shape[1], outputs))))
     return (slice(start, start + size) for start in range(0, len(x), size))
 
 

@@ -1,78 +1,113 @@
-"""pandas data frames, whose columns may hold categories."""
+"""pandas data frames, which go through the same column rules as files."""
 
+import dataclasses
+import unicodedata
 import warnings
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
 
-from jaxmargin.data.categories import as_categories, one_hot
-from jaxmargin.data.dataset import Rows, Schema, make_rows
+from jaxmargin.data.columns import UNNAMED
+from jaxmargin.data.dataset import Dataset, Rows, Schema, make_rows
+from jaxmargin.data.features import read_table
+from jaxmargin.data.tables import (
+    CATEGORIES,
+    NUMBERS,
+    SAMPLE_ROWS,
+    Cells,
+    Table,
+    TableOptions,
+)
 from jaxmargin.errors import InputError
 
-_SOURCE = "the data"
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class FrameTable(Table):
+    """A data frame. Its types declare which columns are numbers or categories."""
+
+    frame: Any
+    is_file: bool = False
+
+    def head(self, column: int) -> list[str]:
+        """See `Table`."""
+        cells = _cells(self.frame.iloc[:SAMPLE_ROWS, column])
+        return [cells.words[code] for code in cells.codes.tolist()]
+
+    def numbers(
+        self, columns: Sequence[int], decimal: str
+    ) -> tuple[np.ndarray, None, set[int]]:
+        """See `Table`."""
+        typed = np.array([self.declared.get(j) == NUMBERS for j in columns], bool)
+        some = self.frame.iloc[:, np.compress(typed, columns)]
+        values = np.zeros((len(self.frame), len(columns)))
+        values[:, typed] = some.to_numpy(float, na_value=np.nan)
+        return values, None, set(np.compress(~typed, columns).tolist())
+
+    def texts(self, columns: Collection[int]) -> dict[int, Cells]:
+        """See `Table`."""
+        return {j: _cells(self.frame.iloc[:, j]) for j in columns}
 
 
-def has_categories(x: Any) -> bool:
-    """Whether `x` is a data frame with a column of text or of categories."""
-    return hasattr(x, "iloc") and x.ndim == 2 and any(_kinds(x))
+def _cells(column: Any) -> Cells:
+    if column.dtype == object:  # Its values may be unhashable, and 1 is not True.
+        column = column.map(_text, na_action="ignore")
+    codes, values = column.factorize()
+    words = [*map(_text, values)]
+    if (codes < 0).any():
+        codes, words = np.where(codes < 0, len(words), codes), [*words, ""]
+    return Cells(words, codes)
 
 
-def read_frame(frame: Any, like: Schema | None = None) -> tuple[np.ndarray, Schema]:
-    """A frame's features; with `like`, those that it has, found by name."""
-    names = tuple(map(str, frame.columns))
-    wanted = like and like.columns()
-    if wanted and wanted.names and names != wanted.names:
-        if absent := [name for name in wanted.names if name not in names]:
-            raise InputError(f"{_SOURCE} lacks the columns {', '.join(absent)}")
-        frame = frame.iloc[:, [names.index(name) for name in wanted.names]]
-        names = wanted.names
-    if wanted and len(names) != wanted.n_features:
-        raise InputError(
-            f"{_SOURCE} has {len(names)} features, but the model takes "
-            f"{wanted.n_features}"
-        )
-    columns = Schema(
-        n_features=len(names), names=names, positions=tuple(range(len(names)))
+def _text(value: Any) -> str:
+    text = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+    return unicodedata.normalize("NFC", text.strip())
+
+
+def is_frame(x: Any) -> bool:
+    """Whether `x` is a pandas data frame."""
+    return hasattr(x, "iloc") and x.ndim == 2
+
+
+def is_plain(frame: Any) -> bool:
+    """Whether a frame holds just numbers, so that the rules have nothing to decide."""
+    numeric = all(dtype.kind in "biuf" for dtype in frame.dtypes)
+    return numeric and (frame.empty or frame.columns[0] not in UNNAMED)
+
+
+def frame_table(frame: Any, source: str, is_file: bool = False) -> FrameTable:
+    """Wraps a frame for the column rules."""
+    if frame.empty:
+        raise InputError(f"{source} has no rows, or no columns")
+    kinds = (
+        CATEGORIES if dtype.name == "category" else dtype.kind in "biuf" and NUMBERS
+        for dtype in frame.dtypes
     )
-    values, texts = np.zeros(frame.shape), {}
-    categorical = like.categories() if like else np.flatnonzero(_kinds(frame))
-    for j, (_, column) in enumerate(frame.items()):
-        if j in categorical:
-            texts[j] = as_categories(
-                np.where(column.isna(), "", column.map(str)).tolist()
-            )
-        elif (numbers := _numbers(column)) is None:
-            raise InputError(f"{_SOURCE}, {columns.column(j)}: it must hold numbers")
-        else:
-            values[:, j] = numbers
-    x, schema, surprises = one_hot(values, texts, columns, _SOURCE, like)
-    for message in surprises:
+    return FrameTable(
+        source=source,
+        width=frame.shape[1],
+        names=tuple(map(_text, frame.columns)),
+        declared={j: kind for j, kind in enumerate(kinds) if kind},
+        frame=frame,
+        is_file=is_file,
+    )
+
+
+def read_frame(frame: Any, source: str, like: Schema | None = None) -> Dataset:
+    """A frame's features; with `like`, those that it has, found by name."""
+    if like is not None:  # The frame's labels, if it has any, are of no use here.
+        names = like.names and tuple(map(_text, like.names))
+        like = dataclasses.replace(like, names=names, label_name=None)
+    dataset = read_table(frame_table(frame, source), TableOptions(), like)
+    for message in dataset.warnings:
         warnings.warn(message, stacklevel=2)
-    return x, schema
+    return dataset
 
 
 def rows_like(x: Any, schema: Schema) -> tuple[Rows, Schema]:
     """New rows for a fitted model, and the schema by which messages refer to them."""
-    if hasattr(x, "iloc") and x.ndim == 2:
-        x, own = read_frame(x, schema)
-    else:
-        own = Schema(n_features=schema.n_features, names=schema.names)
-    return make_rows(x, source=_SOURCE), own
-
-
-def _kinds(frame: Any) -> list[bool]:
-    """Whether each column holds categories. Dates do not, and are refused later."""
-    return [
-        column.dtype.name == "category"
-        or (column.dtype.kind in "OSU" and _numbers(column) is None)
-        for _, column in frame.items()
-    ]
-
-
-def _numbers(column: Any) -> np.ndarray | None:
-    if column.dtype.kind in "mMc":
-        return None
-    try:
-        return column.to_numpy(float, na_value=np.nan)
-    except (TypeError, ValueError):
-        return None
+    if is_frame(x):
+        dataset = read_frame(x, "the data", schema)
+        return dataset.train, dataset.schema
+    own = Schema(n_features=schema.n_features, names=schema.names)
+    return make_rows(x, source="the data"), own

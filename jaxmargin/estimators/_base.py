@@ -12,8 +12,8 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, check_X_y, validate_data
 
 from jaxmargin._containers import is_ours
-from jaxmargin.data.dataset import Dataset, Schema, make_rows
-from jaxmargin.data.frames import has_categories, read_frame
+from jaxmargin.data.dataset import Dataset, Schema, densely, make_rows, per_row
+from jaxmargin.data.frames import is_frame, is_plain, read_frame
 from jaxmargin.errors import InputError
 from jaxmargin.fitting.driver import Fitted, fit
 from jaxmargin.fitting.splits import split_for
@@ -30,6 +30,11 @@ def seed_from(random_state: int | np.random.RandomState | None) -> int:
     return int(check_random_state(random_state).randint(2**31))
 
 
+def column_names(X: Any) -> tuple[str, ...] | None:
+    """A frame's names. scikit-learn notes only those that are text."""
+    return tuple(map(str, X.columns)) if hasattr(X, "columns") else None
+
+
 class Estimator(BaseEstimator):
     """An estimator whose parameters are a learner's settings."""
 
@@ -38,6 +43,23 @@ class Estimator(BaseEstimator):
         parameters = inspect.signature(type(self).__init__).parameters.values()
         defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
         super().__setstate__(defaults | state)
+
+    def _numbers(self, X: Any, schema: Schema) -> np.ndarray:
+        """New rows as an array. Columns that are named by numbers are put in order."""
+        names, wanted = column_names(X), schema.names
+        numbered = is_frame(X) and not hasattr(self, "feature_names_in_")
+        if (
+            numbered
+            and names
+            and wanted
+            and names != wanted
+            and sorted(names) == sorted(wanted)
+        ):
+            place = {name: j for j, name in enumerate(names)}
+            X = X.iloc[:, [place[name] for name in wanted]]
+        return validate_data(
+            self, densely(X, "X"), reset=False, ensure_all_finite=False
+        )
 
     def _parameters(self) -> dict[str, Any]:
         """Those of this class of the library's, whatever a subclass has added."""
@@ -53,12 +75,13 @@ class MarginClassifier(ClassifierMixin, Estimator):
     _least_rows = 1
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Trains afresh. Missing values get their feature's mean.
+        """Trains afresh. Missing values, now or later, get their feature's mean.
 
         Args:
-          X: (rows, features), or a data frame, whose columns may hold categories.
+          X: (rows, features), which may be sparse or masked; or a data frame, whose
+            columns may also hold categories and dates.
           y: Labels of any kind, (rows,).
-          sample_weight: A weight of 0 or more for each row, (rows,).
+          sample_weight: A weight of 0 or more for each row, (rows,), or one for all.
 
         Returns:
           This estimator.
@@ -72,7 +95,10 @@ class MarginClassifier(ClassifierMixin, Estimator):
             self._learner, dataset, settings, seed=seed, stream=False, **options
         )
         fitted = fit(self._learner, data, seed=seed, **settings)
-        self.classifier_, self.classes_ = fitted.predictor, data.classes
+        # A missing value may first turn up in a test fold.
+        scaling = dataclasses.replace(fitted.predictor.scaling, impute=True)
+        self.classifier_ = dataclasses.replace(fitted.predictor, scaling=scaling)
+        self.classes_ = data.classes
         self._describe(fitted)
         return self
 
@@ -122,19 +148,19 @@ class MarginClassifier(ClassifierMixin, Estimator):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
         return tags
 
     def _dataset(self, X: Any, y: Any, sample_weight: Any, image_shape: Any) -> Dataset:
         checks = {"ensure_all_finite": False, "ensure_min_samples": self._least_rows}
-        if has_categories(X):
+        y = per_row(y, "label", "y")
+        if is_frame(X) and not is_plain(X):
             validate_data(self, X, y, skip_check_array=True)
-            X, schema = read_frame(X)
-            X, y = check_X_y(X, y, **checks)
+            read = read_frame(X, "X")
+            (X, y), schema = check_X_y(read.train.x, y, **checks), read.schema
         else:
-            X, y = validate_data(self, X, y, **checks)
-            names = getattr(self, "feature_names_in_", None)
-            names = None if names is None else tuple(names)
+            names = column_names(X)
+            X, y = validate_data(self, densely(X, "X"), y, **checks)
             schema = Schema(n_features=X.shape[1], names=names)
         check_classification_targets(y)
         shape = None if image_shape is None else tuple(image_shape)
@@ -145,9 +171,13 @@ class MarginClassifier(ClassifierMixin, Estimator):
 
     def _checked(self, X: Any) -> Any:
         check_is_fitted(self, "classifier_")
-        if self.classifier_.schema.levels and not hasattr(X, "iloc"):
-            raise InputError("it was fitted on categories, so X must be a data frame")
-        skip = bool(self.classifier_.schema.levels)
-        return validate_data(
-            self, X, reset=False, skip_check_array=skip, ensure_all_finite=False
-        )
+        schema = self.classifier_.schema
+        if schema.positions is None and not (is_frame(X) and not is_plain(X)):
+            return self._numbers(X, schema)
+        if not is_frame(X):
+            if schema.levels or schema.formats:
+                raise InputError(
+                    "it was fitted on categories, units or dates, so X must be a data frame"
+                )
+            return self._numbers(X, schema)[:, schema.positions]
+        return validate_data(self, X, reset=False, skip_check_array=True)

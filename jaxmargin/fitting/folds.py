@@ -16,6 +16,7 @@ from jaxmargin.fitting.splits import (
     ClassWeight,
     class_factors,
     labels_of,
+    number_classes,
     sample_weights,
 )
 from jaxmargin.training import Batch
@@ -64,7 +65,7 @@ def make_folds(
     schema = schema or array_schema(np.shape(x))
     check_values(rows, schema, allow_missing=True)
     labels = np.zeros(len(rows.x), int) if y is None else labels_of(rows)
-    classes, numbers = np.unique(labels, return_inverse=True)
+    classes, numbers = number_classes(labels)
     weight = sample_weights(rows)
     masks = held_out_masks(numbers, weight > 0, groups, n_folds, fraction, seed)
     kept = [(weight > 0) & ~held for held in masks]

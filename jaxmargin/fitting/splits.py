@@ -9,7 +9,14 @@ from numpy.typing import DTypeLike
 
 from jaxmargin._holdout import share_of_each_class
 from jaxmargin.data.categories import seen_features
-from jaxmargin.data.dataset import Dataset, Rows, Schema, check_values, mapping_of
+from jaxmargin.data.dataset import (
+    Dataset,
+    Rows,
+    Schema,
+    check_values,
+    mapping_of,
+    unlabelled,
+)
 from jaxmargin.data.scaling import SCALINGS, Scaling, choose_scaling, fit_in_one_pass
 from jaxmargin.errors import InputError, check_choice, check_count, check_number
 from jaxmargin.fitting.record import Learner, find, needs_of
@@ -187,9 +194,7 @@ def split(
     given = [rows for rows in (train, test) if rows is not None]
     missing = [check_values(rows, schema, allow_missing=True) for rows in given]
 
-    labels = labels_of(train)
-    classes = np.unique(labels)
-    y = np.searchsorted(classes, labels).astype(np.int32)
+    classes, y = number_classes(labels_of(train))
     weight = sample_weights(train)
     tested = share_of_each_class(y, weight > 0, test_fraction * (test is None), rng)
     held = share_of_each_class(y, (weight > 0) & ~tested, validation_fraction, rng)
@@ -243,17 +248,23 @@ def labels_of(rows: Rows) -> np.ndarray:
     """The rows' labels. It raises if any is missing."""
     y = rows.y
     if y is None:
-        advice = (
-            "give each class a subfolder" if rows.files is not None else "see --label"
-        )
+        advice = "see `label`" if rows.files is None else "give each class a subfolder"
         raise InputError(f"{rows.source} has no labels; {advice}")
-    if y.dtype.kind in "fU":
-        missing = y == "" if y.dtype.kind == "U" else ~np.isfinite(y)
-        if missing.any():
-            raise InputError(
-                f"{rows.place(int(missing.argmax()))}: the label is missing"
-            )
+    if (missing := unlabelled(y)).any():
+        from_a_file = rows.lines is not None or rows.files is not None
+        advice = "; `drop_unlabelled=True` in load_data leaves such rows out"
+        raise InputError(
+            f"{rows.place(int(missing.argmax()))}: the label is missing"
+            + advice * (from_a_file and not missing.all())
+        )
     return y
+
+
+def number_classes(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The labels that there are, sorted, and each row's number among them."""
+    classes = np.unique(labels)
+    numbers = np.searchsorted(classes, labels).astype(np.int32)
+    return classes.astype(str) if classes.dtype == object else classes, numbers
 
 
 def sample_weights(rows: Rows) -> np.ndarray:
@@ -271,9 +282,9 @@ def sample_weights(rows: Rows) -> np.ndarray:
 
 def _number_labels(y: np.ndarray, classes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Class numbers for test labels, and the labels among them that are new."""
-    if (y.dtype.kind == "U") != (classes.dtype.kind == "U"):
-        y, classes = y.astype(str), classes.astype(str)
-    distinct, inverse = np.unique(y, return_inverse=True)
+    distinct, inverse = number_classes(y)
+    if (distinct.dtype.kind == "U") != (classes.dtype.kind == "U"):
+        distinct, classes = distinct.astype(str), classes.astype(str)
     new = distinct[~np.isin(distinct, classes)]
     if len(new) == len(distinct):
         raise InputError(
@@ -288,19 +299,33 @@ def class_factors(
     class_weight: ClassWeight, classes: np.ndarray, totals: np.ndarray
 ) -> np.ndarray:
     """The factor on each class's weights, given its total weight."""
-    factors = np.ones(len(classes))
-    if isinstance(class_weight, Mapping):
-        labels = classes.tolist()
-        number = {name: i for i, c in enumerate(labels) for name in (c, str(c))}
-        for label, factor in class_weight.items():
-            if label not in number:
-                raise InputError(
-                    f"class_weight names '{label}', but the classes are "
-                    f"{', '.join(map(str, labels[:30]))}"
-                )
-            factors[number[label]] = check_number(f"the weight of '{label}'", factor)
-    elif class_weight is not None:
+    factors, used = np.ones(len(classes)), totals > 0
+    if class_weight is None:
+        return factors
+    from sklearn.utils.class_weight import compute_class_weight
+
+    numbers = np.arange(len(classes))
+    if not isinstance(class_weight, Mapping):
         check_choice("class_weight", class_weight, ["balanced"])
-        factors *= totals.sum() / max(1, np.count_nonzero(totals))
-        factors /= np.where(totals > 0, totals, np.inf)
-    return factors
+        factors[~used], own = 0, numbers[used]
+        if used.any():
+            factors[used] = compute_class_weight(
+                "balanced", classes=own, y=own, sample_weight=totals[used]
+            )
+        return factors
+    labels = classes.tolist()
+    number = {name: i for i, c in enumerate(labels) for name in (c, str(c))}
+    given = {
+        number.get(label, str(label)): check_number(f"the weight of '{label}'", factor)
+        for label, factor in class_weight.items()
+    }
+    # A fold may lack a class. scikit-learn allows that if all the others are named.
+    try:
+        return compute_class_weight(given, classes=numbers, y=numbers)
+    except ValueError:
+        unknown = next(label for label in class_weight if label not in number)
+        raise InputError(
+            f"class_weight names '{unknown}', but the classes are "
+            f"{', '.join(map(str, labels[:30]))}; if these rows only lack that class, "
+            "give a weight for each of the others too"
+        ) from None

@@ -4,28 +4,35 @@ import bz2
 import contextlib
 import gzip
 import io
+import lzma
 import os
+import re
 import uuid
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from jaxmargin.data import limits
 from jaxmargin.errors import InputError
 
 _TRUSTED_BYTES = 2**26
+_PACKINGS: dict[bytes, Any] = {
+    b"\x1f\x8b": gzip.open,
+    rb"BZh\d1AY&SY": bz2.open,
+    b"\xfd7zXZ\0": lzma.open,
+}
 
 
 def read_bytes(path: Path) -> bytes:
-    """A file's content, unpacked if it starts as gzip or bzip2 does."""
+    """A file's content, unpacked if it starts as gzip, bzip2 or xz does."""
     limits.check_bytes(path.stat().st_size, path)
     data = path.read_bytes()
-    is_bzip2 = data.startswith(b"BZh") and data[4:10] == b"1AY&SY"
-    if not (is_bzip2 or data.startswith(b"\x1f\x8b")):
+    opens = [unpack for mark, unpack in _PACKINGS.items() if re.match(mark, data)]
+    if not opens:
         return data
     try:
-        with (bz2.open if is_bzip2 else gzip.open)(io.BytesIO(data)) as file:
+        with opens[0](io.BytesIO(data)) as file:
             content = file.read(_TRUSTED_BYTES)
             size = len(content)
             # The rest is only counted, until it is known to be within the limit.
@@ -38,7 +45,7 @@ def read_bytes(path: Path) -> bytes:
             return file.read()
     except InputError:
         raise
-    except (OSError, EOFError, ValueError, zlib.error) as error:
+    except (OSError, EOFError, ValueError, zlib.error, lzma.LZMAError) as error:
         raise InputError(f"{path} is damaged or cut off: {error}") from error
 
 

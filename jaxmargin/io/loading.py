@@ -2,23 +2,39 @@
 
 import dataclasses
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from jaxmargin.data.dataset import Dataset, Schema
+import numpy as np
+
+from jaxmargin.data.columns import Finder
+from jaxmargin.data.dataset import Dataset, Rows, Schema, unlabelled, whole_if_all
+from jaxmargin.data.features import read_table
+from jaxmargin.data.tables import NUMBERS, Table, TableOptions, list_lines
+from jaxmargin.data.values import to_labels
 from jaxmargin.errors import InputError, check_choice
 from jaxmargin.io.files import read_bytes
 from jaxmargin.io.named import NAMED
+from jaxmargin.io.readers import orange
 from jaxmargin.io.readers.arff_files import is_arff, read_arff
 from jaxmargin.io.readers.arrays import read_npy, read_npz
-from jaxmargin.io.readers.cells import TextCells, decode
-from jaxmargin.io.readers.columns import find_column
+from jaxmargin.io.readers.cells import TextCells, any_cell_length
 from jaxmargin.io.readers.idx import idx_files, is_idx, read_idx_file, read_idx_folder
-from jaxmargin.io.readers.layout import Table
+from jaxmargin.io.readers.layout import find_layout
 from jaxmargin.io.readers.libsvm import is_libsvm, read_libsvm
+from jaxmargin.io.readers.parquet import is_parquet, read_parquet
 from jaxmargin.io.readers.pictures import is_picture, read_pictures
-from jaxmargin.io.readers.tables import TableOptions, lay_out, read_table
+from jaxmargin.io.readers.series import is_series, read_series
 from jaxmargin.io.readers.workbooks import is_workbook, read_sheet
+from jaxmargin.io.text import decode
+
+# Text that has commas and lines, and so would otherwise pass for a table.
+_OTHER_FORMATS = {
+    "JSON or JSON lines": r'\s*(\[\s*)*\{\s*["}]|\s*\[\s*(\[|[-\d"][^\]\r\n]*,|[\r\n])',
+    "XML or HTML": r"(?i)\s*<(\?xml|!doctype|html|table)\b",
+    "a Matrix Market file": "%%MatrixMarket",
+}
 
 
 def load_data(
@@ -34,6 +50,11 @@ def load_data(
     image_shape: Sequence[int] | None = None,
     like: Schema | None = None,
     labelled: bool = True,
+    encoding: str | None = None,
+    day_first: bool | None = None,
+    missing: Sequence[str] | None = None,
+    keep: Sequence[str | int] = (),
+    drop_unlabelled: bool = False,
 ) -> Dataset:
     """Reads a named data set, a table, an array or images, as docs/data.md lists.
 
@@ -54,6 +75,20 @@ def load_data(
         and need not have labels.
       labelled: If False, a table need not have a label. The default `label` is then a
         column with one of those names, or the only column of text, or none.
+      encoding: A text file's encoding, such as "cp1251"; None works it out.
+      day_first: Whether 01/02/2024 is the first of February; None works it out.
+      missing: The marks of a missing value, besides an empty cell. Among words and
+        labels they replace the usual ones, so `[]` keeps a category called NA.
+      keep: Columns, such as IDs, whose text is wanted in `Rows.kept`. They are features
+        only if `like` has them.
+      drop_unlabelled: Whether to leave out rows that have no label, with a warning.
+
+    Returns:
+      The rows as they were read. Its `notes` and `warnings` say what was guessed or
+      left out.
+
+    Raises:
+      InputError: The source cannot be read, or can be read in two ways.
 
     >>> load_data("digits").train.x.shape
     (1797, 64)
@@ -69,6 +104,11 @@ def load_data(
         header=header,
         decimal=decimal,
         labelled=labelled,
+        encoding=encoding,
+        day_first=day_first,
+        missing=None if missing is None else _as_names(missing),
+        keep=_as_names(keep),
+        drop_unlabelled=drop_unlabelled,
     )
     shape = None if image_shape is None else tuple(image_shape)
     if shape is not None and (len(shape) not in (2, 3) or min(shape) < 1):
@@ -80,15 +120,18 @@ def load_data(
         schema = dataclasses.replace(dataset.schema, image_shape=shape)
         dataset = dataclasses.replace(dataset, schema=schema)
     unused = {
-        "--label": options.label and not str(source).lower().endswith(".npy"),
-        "--ignore": options.ignore and not dataset.schema.names,
-        "--categorical": options.categorical,
+        "label": options.label and not str(source).lower().endswith(".npy"),
+        "ignore": options.ignore and not dataset.schema.names,
+        "categorical": options.categorical,
+        "keep": options.keep,
     }
-    for flag in filter(unused.get, unused):
-        if like is None and dataset.schema.n_columns is None:
-            raise InputError(f"{flag} is for tables in files, and {source} is not one")
+    for name in filter(unused.get, unused):
+        if (like is None or name == "keep") and dataset.schema.n_columns is None:
+            raise InputError(
+                f"`{name}` is for tables in files, and {source} is not one"
+            )
     if weight is not None and dataset.train.weight is None:
-        raise InputError(f"--weight needs a table or an .npz, and {source} is neither")
+        raise InputError(f"`weight` needs a table or an .npz, and {source} is neither")
     expected = (like or dataset.schema).n_features
     for rows in filter(None, (dataset.train, dataset.test)):
         if rows.x.shape[1] != expected:
@@ -96,7 +139,32 @@ def load_data(
                 f"{rows.source} has {rows.x.shape[1]} features, where {expected} are "
                 "expected"
             )
-    return dataset
+    return _without_unlabelled(dataset) if drop_unlabelled and labelled else dataset
+
+
+def _without_unlabelled(dataset: Dataset) -> Dataset:
+    warnings = list(dataset.warnings)
+
+    def labelled(rows: Rows) -> Rows:
+        gone = np.zeros(0, bool) if rows.y is None else unlabelled(rows.y)
+        if rows.y is None or not gone.any() or gone.all():
+            return rows
+        where = f"such as {rows.place(int(gone.argmax()))}"
+        if rows.lines is not None:
+            where = list_lines(rows.lines[gone].tolist())
+        warnings.append(f"left out {gone.sum()} row(s) that have no label: {where}")
+        y = whole_if_all(rows.y[~gone])
+        if (
+            y.dtype.kind != "f" and dataset.schema.n_columns
+        ):  # They may all be whole now.
+            words, codes = np.unique(y, return_inverse=True)
+            y = to_labels(words.tolist(), codes)
+        return dataclasses.replace(rows.take(~gone), y=y)
+
+    train, test = labelled(dataset.train), dataset.test and labelled(dataset.test)
+    return dataclasses.replace(
+        dataset, train=train, test=test, warnings=tuple(warnings)
+    )
 
 
 def _as_names(columns: Sequence[str | int]) -> list[str]:
@@ -137,30 +205,24 @@ def _read(
         raise InputError(
             f"{path}: {suffix} files cannot be read; save it as xlsx or CSV"
         )
-    return _read_content(read_bytes(path), path, options, like)
+    with any_cell_length():
+        return _read_content(read_bytes(path), path, options, like)
 
 
 def _named(name: str, ignore: Sequence[str], like: Schema | None) -> Dataset:
     """A named set, less the ignored features, or with those that `like` names."""
     dataset = NAMED[name]()
     names = dataset.schema.names or ()
-    table = Table(
-        source=name,
-        cells=(),
-        width=len(names),
-        names=names,
-        first_line=0,
-        title_lines=0,
-    )
+    finder = Finder(names, len(names), name)
     if names and like and like.names and set(like.names) <= set(names):
         kept = [names.index(own) for own in like.names]
     elif ignore and names:
-        aside = {find_column(table, own, "--ignore") for own in ignore}
+        aside = {finder.find(own, "ignore") for own in ignore}
         kept = [j for j in range(len(names)) if j not in aside]
     else:
         return dataset
     if not kept:
-        raise InputError(f"--ignore leaves {name} with no features")
+        raise InputError(f"`ignore` leaves {name} with no features")
     train, test = dataset.train, dataset.test
     return dataclasses.replace(
         dataset,
@@ -177,15 +239,43 @@ def _read_content(
     source = str(path)
     if is_idx(data):
         return read_idx_file(data, path)
+    if is_parquet(data):
+        return read_table(read_parquet(data, source), options, like)
     if is_workbook(data) or path.suffix.lower() == ".xlsx":
-        cells, notes = read_sheet(data, source, options.sheet)
-        dataset = read_table(lay_out(cells, source, options, like), options, like)
-        return dataclasses.replace(dataset, notes=(*notes, *dataset.notes))
-    text = decode(data, source)
+        table, notes = _workbook_table(data, source, options, like)
+        return _noted(read_table(table, options, like), notes)
+    text, notes = decode(data, source, options.encoding)
+    del data
+    for name, pattern in _OTHER_FORMATS.items():
+        if re.match(pattern, text):
+            raise InputError(
+                f"{source} looks like {name}, which cannot be read; save it as CSV"
+            )
+    if is_series(text):
+        return _noted(read_series(text, source), notes)
     if is_arff(text) or ".arff" in path.name.lower():
-        table, nominal = read_arff(text, source)
-        return read_table(table, options, like, nominal)
+        return _noted(read_table(read_arff(text, source), options, like), notes)
     if is_libsvm(text):
-        return read_libsvm(text, source, like)
-    table = lay_out(TextCells(text, source), source, options, like)
-    return read_table(table, options, like)
+        return _noted(read_libsvm(text, source, like), notes)
+    cells = TextCells(text, source)
+    del text
+    declared = None
+    if options.header is not False and cells.separator != " ":
+        declared = orange.with_three_lines(cells, source)
+    table = declared or orange.with_prefixes(find_layout(cells, source, options, like))
+    return _noted(read_table(table, options, like), notes + cells.notes)
+
+
+def _workbook_table(
+    data: bytes, source: str, options: TableOptions, like: Schema | None
+) -> tuple[Table, list[str]]:
+    """A cell's type declares it a number, whatever decimal mark any text has."""
+    cells, last_text, notes = read_sheet(data, source, options.sheet)
+    table = find_layout(cells, source, options, like)
+    first = next(iter(table.rows()), (0, []))[0]
+    numbers = {j: NUMBERS for j in range(table.width) if last_text.get(j, 0) < first}
+    return dataclasses.replace(table, declared=numbers), notes
+
+
+def _noted(dataset: Dataset, notes: list[str]) -> Dataset:
+    return dataclasses.replace(dataset, notes=(*notes, *dataset.notes))

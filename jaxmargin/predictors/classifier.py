@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
 import jax
@@ -13,11 +13,21 @@ from jax import Array
 from jaxmargin._arrays import precision_of
 from jaxmargin._buckets import bucket
 from jaxmargin._containers import stored
-from jaxmargin.data.dataset import Rows, Schema, blocks, check_values
+from jaxmargin.data.dataset import (
+    Rows,
+    Schema,
+    blocks,
+    check_values,
+    copy_rows,
+    mapping_of,
+)
 from jaxmargin.data.frames import rows_like
 from jaxmargin.data.scaling import Scaling, check_width
+from jaxmargin.data.values import spell_out
 from jaxmargin.errors import InputError, check_number
 from jaxmargin.tangent.images import Preprocessing
+
+_LEAST_OUTPUTS = 64  # It caps the rows of a block, however few their features.
 
 
 class Model(Protocol):
@@ -119,7 +129,7 @@ class Classifier:
         Returns:
           One of `classes` for each row, (rows,).
         """
-        return self.classes[map_rows(self, *rows_like(x, self.schema))[0]]
+        return spell_out(self.classes, map_rows(self, *rows_like(x, self.schema))[0])
 
     def predict_proba(self, x: Any) -> np.ndarray:
         """How probable each class is. It raises if the model has no probabilities.
@@ -130,10 +140,7 @@ class Classifier:
         Returns:
           (rows, classes), with the columns in the order of `classes`.
         """
-        found = map_rows(self, *rows_like(x, self.schema), self._probabilities)[1]
-        if np.isnan(found).any():
-            raise InputError(f"this {type(self.model).__name__} gives no probabilities")
-        return np.pad(found, ((0, 0), (0, len(self.classes) - found.shape[1])))
+        return self._probable(x, lambda found: found)
 
     def certified_radius(self, x: Any) -> np.ndarray:
         """How far each row can move and keep its label.
@@ -157,7 +164,8 @@ class Classifier:
         Returns:
           Whether each row's largest probability is below `min_confidence`, (rows,).
         """
-        return self.predict_proba(x).max(1).astype(float) < self.min_confidence
+        confidence = self._probable(x, lambda found: found.max(1))
+        return confidence.astype(float) < self.min_confidence
 
     def explain(self, x: Any) -> Explanation:
         """Shows why rows got their labels. It raises if the model cannot say.
@@ -170,17 +178,30 @@ class Classifier:
         """
         return explain_rows(self, *rows_like(x, self.schema))
 
-    def _probabilities(self, x: Any) -> Any:
-        if not hasattr(self.model, "probabilities"):
-            return np.full((len(x), 1), np.nan)
-        return self.model.probabilities(x)
+    def _probable(self, x: Any, reduce: Callable[[np.ndarray], Any]) -> np.ndarray:
+        rows, schema = rows_like(x, self.schema)
+        found = map_rows(self, rows, schema, lambda x: reduce(probabilities(self, x)))[
+            1
+        ]
+        if np.isnan(found).any():
+            raise InputError(f"this {type(self.model).__name__} gives no probabilities")
+        return found
+
+
+def probabilities(classifier: Classifier, x: Any) -> np.ndarray:
+    """A column for each class, for rows that are scaled and preprocessed; or NaN."""
+    shape = len(x), len(classifier.classes)
+    if not hasattr(classifier.model, "probabilities"):
+        return np.broadcast_to(np.nan, shape)
+    found = np.asarray(classifier.model.probabilities(x))
+    return np.pad(found, ((0, 0), (0, shape[1] - found.shape[1])))
 
 
 def gives_probabilities(classifier: Classifier) -> bool:
     """Whether the model has the method, and gives more than NaN for the mean row."""
     row = Rows(x=classifier.scaling.offset[None])
-    found = map_rows(classifier, row, classifier.schema, classifier._probabilities)[1]
-    return not np.isnan(found).all()
+    chances = functools.partial(probabilities, classifier)
+    return not np.isnan(map_rows(classifier, row, classifier.schema, chances)[1]).any()
 
 
 def class_numbers(classifier: Classifier, x: Any) -> np.ndarray:
@@ -208,17 +229,6 @@ def certify_inputs(classifier: Classifier, x: Any) -> Any:
     if not hasattr(classifier.model, "certified_radius") or np.isnan(gain).any():
         return np.full(len(x), np.nan)
     return classifier.model.certified_radius(x, gain)
-
-
-def assess_rows(classifier: Classifier, rows: Rows, schema: Schema) -> list[np.ndarray]:
-    """The rows' labels, confidences and certified radii; NaN where there is none."""
-
-    def confidence(x: Any) -> np.ndarray:
-        return np.max(np.asarray(classifier._probabilities(x)), axis=1)
-
-    radius = functools.partial(certify_inputs, classifier)
-    numbers, *rest = map_rows(classifier, rows, schema, confidence, radius)
-    return [classifier.classes[numbers], *rest]
 
 
 def explain_rows(classifier: Classifier, rows: Rows, schema: Schema) -> Explanation:
@@ -272,27 +282,41 @@ def map_rows(
     *functions: Callable[[np.ndarray], Any],
 ) -> list[np.ndarray]:
     """The rows' class numbers, then what each function makes of the model's input."""
-    scaling, dtype, parts = classifier.scaling, dtype_of(classifier.model), []
+    parts = map_blocks_of_rows(classifier, rows, schema, *functions)
+    return [np.concatenate(part) for part in zip(*parts, strict=True)]
+
+
+def map_blocks_of_rows(
+    classifier: Classifier,
+    rows: Rows,
+    schema: Schema,
+    *functions: Callable[[np.ndarray], Any],
+) -> Iterator[list[np.ndarray]]:
+    """`map_rows`, a block at a time. More classes make the blocks shorter."""
+    scaling, dtype = classifier.scaling, dtype_of(classifier.model)
     check_width(rows, scaling)
-    with precision_of(dtype):
-        for block in blocks(rows.x):
-            x = scaling.apply(rows.x[block], dtype)
-            n, finite = len(x), np.isfinite(x)
-            padding = bucket(n) - n
-            x = np.pad(x, ((0, padding), (0, 0))) if padding else x
+    mapped = mapping_of(rows.x) is not None
+    for block in blocks(rows.x, max(_LEAST_OUTPUTS, len(classifier.classes))):
+        x = scaling.apply(copy_rows(rows.x, block) if mapped else rows.x[block], dtype)
+        n, finite = len(x), np.isfinite(x)
+        padding = bucket(n) - n
+        x = np.pad(x, ((0, padding), (0, 0))) if padding else x
+        with precision_of(dtype):
             if classifier.preprocessing is not None:
                 x = classifier.preprocessing.apply(x)
             numbers = class_numbers(classifier, x)[:n]
             if not finite.all():  # A model need not notice.
                 numbers[~finite.all(1)] = -1
-            parts.append([numbers, *(np.asarray(f(x))[:n] for f in functions)])
-    results = [np.concatenate(part) for part in zip(*parts, strict=True)]
-    if (results[0] < 0).any():
-        check_values(rows, schema, allow_missing=scaling.impute)
-        row = int(results[0].argmin())
-        feature = int(np.abs(scaling.apply(rows.x[row : row + 1], float)).argmax())
-        raise InputError(
-            f"{rows.place(row)}, {schema.column(feature)}: {rows.x[row, feature]:g} is "
-            "too far from the training data to measure a distance"
-        )
-    return results
+            if (numbers < 0).any():
+                _refuse(rows, schema, scaling, block.start + int(numbers.argmin()))
+            found = [numbers, *(np.asarray(f(x))[:n] for f in functions)]
+        yield found
+
+
+def _refuse(rows: Rows, schema: Schema, scaling: Scaling, row: int) -> None:
+    check_values(rows, schema, allow_missing=scaling.impute)
+    feature = int(np.abs(scaling.apply(rows.x[row : row + 1], float)).argmax())
+    raise InputError(
+        f"{rows.place(row)}, {schema.column(feature)}: {rows.x[row, feature]:g} is too "
+        "far from the training data to measure a distance"
+    )

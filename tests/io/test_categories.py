@@ -79,7 +79,7 @@ def test_numbers_with_one_unit_are_numbers(cells, read):
 )
 def test_numbers_with_slips_do_not_pass_for_categories(cells, read):
     text = "n,x,y\n" + "".join(f"0,{cell},a\n" for cell in cells)
-    with pytest.raises(InputError, match="line .*column 'x'.*--categorical"):
+    with pytest.raises(InputError, match="line .*column 'x'.*`categorical`"):
         read(text)
 
 

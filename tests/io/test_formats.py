@@ -19,9 +19,9 @@ from sklearn.datasets import dump_svmlight_file
 import jaxmargin
 from jaxmargin import InputError
 from jaxmargin.data import limits
+from jaxmargin.data.tables import TableOptions
 from jaxmargin.io import files, load_data
 from jaxmargin.io.loading import _read_content
-from jaxmargin.io.readers.tables import TableOptions
 
 X, Y = [[1.5, 0, 2], [0, 4.25, 0], [1e-7, 6000, 0]], [7, 3, 7]
 ARFF = """% A comment

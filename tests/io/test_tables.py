@@ -1,6 +1,7 @@
 import bz2
 import gzip
 import io
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -9,9 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jaxmargin import InputError
+from jaxmargin.data.tables import TableOptions
 from jaxmargin.io import load_data
-from jaxmargin.io.readers.cells import TextCells
-from jaxmargin.io.readers.tables import TableOptions, lay_out, read_table
+from jaxmargin.io.loading import _read_content
 
 CLEAN = "width,größe,kind\n1.5,2,a b\n-3,4.25,é\n5,6000,a b\n"
 X, Y = [[1.5, 2], [-3, 4.25], [5, 6000]], ["a b", "é", "a b"]
@@ -19,8 +20,7 @@ BODY = CLEAN.partition("\n")[2]
 
 
 def parse(text):
-    table = lay_out(TextCells(text, "table"), "table", TableOptions(), None)
-    return read_table(table, TableOptions())
+    return _read_content(text.encode(), Path("table"), TableOptions(), None)
 
 
 @pytest.fixture
@@ -139,7 +139,7 @@ def test_missing_values_in_the_first_column_lose_no_row(read):
         (CLEAN + "1,x2,a\n", {}, "line 5, column 'größe': 'x2' is not a number"),
         (CLEAN, {"label": "type"}, "no column 'type'.*'width', 'größe', 'kind'"),
         (BODY, {"label": 3}, "positions run from 0 to 2"),
-        ("1.5x,2,a\n" + BODY, {}, "line 1 could be a header.*--noheader"),
+        ("1.5x,2,a\n" + BODY, {}, "line 1 could be a header.*`header=False`"),
         ("x;y\n1,234;a\n2,500;b\n", {}, "'1,234' may mark decimals or thousands"),
         ("y\n1\n2\n", {}, "no feature columns"),
     ],

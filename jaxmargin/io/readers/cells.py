@@ -1,159 +1,177 @@
-"""Turning the bytes of a text table into rows of cells, and cells into numbers."""
+"""Cutting the text of a table into rows of cells."""
 
-import codecs
 import collections
+import contextlib
 import csv
+import io
 import itertools
-import math
 import re
-import unicodedata
 from collections.abc import Iterable, Iterator
 
-import numpy as np
-
-from jaxmargin.data.values import MISSING, whole_number
+from jaxmargin.data.tables import Line
+from jaxmargin.data.values import is_number
 from jaxmargin.errors import InputError
 
-Line = tuple[int, list[str]]  # A line number, from 1, and the cells on that line.
-
-SAMPLE_LINES = 200
-
 _SEPARATORS = ("\t", ";", "|", ",", " ")
-_TRUTH = {"true": 1.0, "false": 0.0}
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+_SAMPLE_LINES = 1000
+_SAMPLE_CHARACTERS = 2**16
+_FEWEST_LINES = 12
 
 
-def decode(data: bytes, source: str) -> str:
-    """Decodes UTF-8, UTF-16 or UTF-32 with a byte-order mark, or Windows-1252."""
-    marked = [name for mark, name in _MARKS if data.startswith(mark)]
-    for encoding in marked[:1] or ["utf-8-sig", "cp1252"]:
-        try:
-            text = data.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-        if "\0" not in text:
-            text = text.removesuffix("\x1a")  # The end-of-file mark of DOS.
-            return unicodedata.normalize("NFC", text)
-    raise InputError(
-        f"{source} is not a text table (UTF-8, UTF-16 or Windows-1252), "
-        "a workbook, an image, an .npz, an .npy or an IDX file"
-    )
-
-
-def to_number(cell: str, decimal: str) -> float | None:
-    """The number in a cell, NaN if the cell marks a missing value, or else None."""
-    cell = cell.strip().lower().replace("\N{MINUS SIGN}", "-")
-    if cell in MISSING:
-        return math.nan
-    if cell in _TRUTH:
-        return _TRUTH[cell]
-    group = "." if decimal == "," else ","
-    grouped = rf"[-+]?[1-9]\d{{0,2}}([{group}'’\s]\d{{3}})+([{decimal}]\d*)?"
-    if re.fullmatch(grouped, cell):
-        cell = re.sub(rf"[{group}'’\s]", "", cell)
-    if group in cell or "_" in cell:
-        return None
+@contextlib.contextmanager
+def any_cell_length() -> Iterator[None]:
+    """Lifts the csv module's limit, which is global. A file has a limit of its own."""
+    before = csv.field_size_limit(2**31 - 1)
     try:
-        return float(cell.replace(",", "."))
-    except ValueError:
-        return None
-
-
-def is_number(cell: str) -> bool:
-    """Whether a cell holds a number, with either decimal mark."""
-    values = (to_number(cell, decimal) for decimal in ".,")
-    return any(value is not None and not math.isnan(value) for value in values)
-
-
-def is_all_text(rows: list[list[str]]) -> bool:
-    """Whether too few rows have numbers for those to show where the data is."""
-    return 10 * sum(any(map(is_number, row)) for row in rows) < len(rows)
-
-
-def to_labels(cells: list[str]) -> np.ndarray:
-    """Integers if all the labels are; otherwise text, in which '' is a missing label.
-
-    Codes with leading zeros stay text. `NA` and `None` may be classes among words.
-    """
-    distinct, inverse = np.unique(cells, return_inverse=True)
-    given = [cell for cell in distinct.tolist() if cell.lower() not in MISSING]
-    whole = [whole_number(cell) for cell in given]
-    if None not in whole and len(given) == len(distinct):
-        return np.array(whole)[inverse]
-    blank = MISSING if None not in whole else ("", "?")
-    return np.array(["" if c.lower() in blank else c for c in distinct])[inverse]
-
-
-def find_decimal(rows: Iterable[tuple[int, list[str]]], source: str) -> str:
-    """The decimal mark, from the first cell that can be read in only one way."""
-    doubt = None
-    for line, cells in rows:
-        for cell in cells:
-            if "," not in cell and "." not in cell:
-                continue
-            point, comma = to_number(cell, "."), to_number(cell, ",")
-            if (point is None) != (comma is None):
-                return "," if point is None else "."
-            if point is not None and "," in cell:
-                doubt = doubt or (line, cell)
-    if doubt is not None:
-        raise InputError(
-            f"{source}, line {doubt[0]}: the comma in '{doubt[1]}' may mark decimals "
-            "or thousands; give the decimal mark with --decimal=, or --decimal=."
-        )
-    return "."
+        yield
+    finally:
+        csv.field_size_limit(before)
 
 
 class TextCells:
-    """The non-blank lines of a text table, which can be gone through many times."""
+    """The lines of a text table, which can be gone through many times.
+
+    Attributes:
+      separator: The character between cells; a space stands for any run of blanks.
+      notes: Any guess that the user should know of.
+    """
 
     def __init__(self, text: str, source: str) -> None:
-        self._source = source
-        self._lines = re.findall(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+", text)
-        first = self._lines[0] if self._lines else ""
-        if hint := re.fullmatch(r'"?sep=(.)"?\s*', first):  # Excel's own marker.
-            self._lines[0], self._separator = "", hint[1]
-        else:
-            self._separator = max(_SEPARATORS, key=self._fit)
+        hint = re.match(r'"?sep=(.)"?[^\S\r\n]*(?=[\r\n])', text)  # Excel's own marker.
+        self._data = text[hint.end() if hint else 0 :].encode(errors="replace")
+        self._source, self._quote, self.notes = source, '"', list[str]()
+        sample, size = [], 0
+        for line in itertools.islice(self._lines(), _SAMPLE_LINES):
+            sample.append(line)
+            if (size := size + len(line)) > _SAMPLE_CHARACTERS and len(
+                sample
+            ) > _FEWEST_LINES:
+                break
+        if "'" in text and _has_single_quotes(text):
+            self._quote = "'"
+            self.notes.append("took single quotes to enclose cells")
+        self.separator = hint[1] if hint else self._find_separator(sample)
 
     def __iter__(self) -> Iterator[Line]:
-        return self._split(self._separator)
+        """Each record, with its first line. An empty line has no cells."""
+        reader, raw, start, passed = self._reader(self._lines()), self._lines(), 1, 0
+        for cells in reader:
+            if (end := reader.line_num) > start:
+                own = itertools.islice(raw, start - 1 - passed, end - passed)
+                self._check_quotes(list(own), start)
+                passed = end
+            yield start, cells
+            start = end + 1
 
-    def _split(self, separator: str) -> Iterator[Line]:
-        lines: Iterable[str] = self._lines
-        if separator == " ":
-            lines = (line.replace("\t", " ").strip() for line in lines)
-        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-        start = 1
+    def _lines(self) -> Iterator[str]:
+        return io.TextIOWrapper(io.BytesIO(self._data), "utf-8", newline="")
+
+    def _reader(self, lines: Iterable[str], separator: str = "", **more: object):  # type: ignore[no-untyped-def]  # noqa: ANN202
+        if (separator := separator or self.separator) == " ":
+            lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
+        return csv.reader(
+            lines,
+            delimiter=separator,
+            quotechar=self._quote,
+            skipinitialspace=True,
+            **more,
+        )
+
+    def _check_quotes(self, lines: list[str], start: int) -> None:
+        """A cell may have several lines; but a stray quote would swallow whole rows."""
         try:
-            for cells in reader:
-                if any(cell.strip() for cell in cells):
-                    yield start, cells
-                start = reader.line_num + 1
-        except csv.Error as error:
+            tidy = (
+                re.sub(f"(?<=[^ ]{self._quote}) +(?=[\t;|,\r\n])", "", line)
+                for line in lines
+            )
+            list(self._reader(tidy, strict=True))
+        except csv.Error:
+            stray = True
+        else:  # Another stray quote may have closed it.
+            rows = list(self._reader(lines, quoting=csv.QUOTE_NONE))
+            columns = zip(*filter(None, rows), strict=False)
+            stray = len({len(row) for row in rows if row}) == 1 < len(rows[0]) and any(
+                all(map(is_number, column)) for column in columns
+            )
+        if stray:
             raise InputError(
-                f"{self._source}, line {start}: {error}; is a quote left open?"
-            ) from error
+                f"{self._source}, line {start}: a quote is left open, and would take in "
+                f"the rows up to line {start + len(lines) - 1}; close it, or remove it"
+            )
 
-    def _fit(self, separator: str) -> tuple[bool, bool, float]:
-        """Whether a separator gives several even columns, and how numeric they are."""
-        try:
-            rows = [cells for _, cells in itertools.islice(self._split(separator), 50)]
-        except InputError:
-            return False, False, -2.0
-        numeric_rows = [row for row in rows if any(map(is_number, row))]
-        rows = rows if is_all_text(rows) else numeric_rows
-        widths = collections.Counter(map(len, rows)).most_common(1)
-        width = widths[0][0] if widths else 0
-        cells = [cell for row in rows if len(row) == width for cell in row[:50]]
-        # A cell of text that holds another separator was probably not cut at its own.
-        marks = [is_number(c) or -bool(re.search("[\t;|,]", c)) for c in cells]
-        numeric = sum(marks) / max(1, len(cells))
-        # Text has spaces of its own, which seldom come out even.
-        even = sum(len(row) == width for row in rows) >= 0.8 * len(rows)
-        return width > 1, even, numeric
+    def _find_separator(self, sample: list[str]) -> str:
+        """Text has spaces of its own, so any other separator that fits comes first."""
+        lines = [line for line in sample if not line.lstrip().startswith("#")] or sample
+        joined = "".join(lines)
+        splits = {
+            mark: [row for row in self._reader(lines, mark) if "".join(row).strip()]
+            for mark in _SEPARATORS
+            if mark in joined or mark in ", "
+        }
+        fits = {mark: _fit(rows) for mark, rows in splits.items()}
+
+        def merit(mark: str) -> tuple[object, ...]:
+            evenness, rows = fits[mark]
+            cells = [cell.strip() for row in rows[-50:] for cell in row[:50]]
+            # A tab may only be padding after the true separator.
+            padded = all(row[0].endswith((",", ";", "|")) for row in rows)
+            lumped = len(fits[" "][1]) >= len(rows) and all(map(_has_lump, rows[-50:]))
+            rank = (
+                0
+                if mark == " "
+                else -1
+                if lumped
+                else 2
+                if mark == "\t" and not padded
+                else 1
+            )
+            # A cell of text that holds another separator was probably not cut at its own.
+            marks = [is_number(c) or -bool(re.search("[\t;|,]", c)) for c in cells]
+            if mark != " " and not lumped and evenness == 1 and len(rows) > 20:
+                evenness += (
+                    mark != "\t"
+                )  # A few faulty rows do not hand the table to spaces.
+            return evenness, rank, sum(marks) / max(1, len(cells))
+
+        best = max(splits, key=merit)
+        return best if fits[best][0] >= 0 else ","
+
+
+def _fit(rows: list[list[str]]) -> tuple[int, list[list[str]]]:
+    """How even the rows are, from -1 for one column to 2; and those of the usual width."""
+    # The last rows come first, so that a tie is not settled by a title.
+    widths = collections.Counter(map(len, rows[::-1])).most_common(1)
+    width = widths[0][0] if widths else 0
+    usual = [row for row in rows if len(row) == width]
+    if width < 2:
+        return -1, usual
+    below_titles = len(rows) - rows.index(usual[0])
+    if len(usual) == below_titles and 3 * len(usual) >= len(rows):
+        return 2, usual
+    return int(len(usual) >= 0.8 * below_titles and 2 * len(usual) >= len(rows)), usual
+
+
+def _has_lump(row: list[str]) -> bool:
+    """Whether some cell is several numbers with spaces between."""
+    for cell in row[:50]:
+        numbers = [is_number(part) for part in cell.split()[:50]]
+        if sum(numbers) >= max(2, len(numbers) / 2) and not (
+            is_number(cell) or ":" in cell
+        ):
+            return True
+    return False
+
+
+def _has_single_quotes(text: str) -> bool:
+    """Whether each cell that opens with ' also closes with one, and none opens with "."""
+    start, end = r"(?<![^\s;|,])", r"(?![^\s;|,])"
+    rest, n = re.subn(rf"{start}'(?:[^'\r\n]|'')*+'{end}", "'", text)
+    whole = re.findall(r"(?:^|[\t;|,]) *'(?= *(?:[\t;|,\r]|$))", rest, re.MULTILINE)
+    spaced = not re.search(r"[\t;|,]", rest)
+    opened = len(re.findall(rf"{start}'", rest))
+    return (
+        n > 0
+        and opened == n
+        and (spaced or len(whole) == n)
+        and not re.search(f'{start}"', rest)
+    )

@@ -1,219 +1,147 @@
-"""Finding where a table's header and its data begin."""
+"""Accounting for each line of a table: it is a title, the header, a comment or data."""
 
 import collections
 import dataclasses
 import itertools
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 
-from jaxmargin.data.values import MISSING
+from jaxmargin.data.dataset import Schema
+from jaxmargin.data.tables import SAMPLE_ROWS, Line, RowTable, TableOptions, list_lines
+from jaxmargin.data.values import is_number
 from jaxmargin.errors import InputError
-from jaxmargin.io.readers.cells import SAMPLE_LINES, Line, is_all_text, is_number
+from jaxmargin.io.readers.headers import Top, filled_width, is_value
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Table:
-    """Cells with their layout worked out.
+@dataclasses.dataclass(kw_only=True)
+class Body:
+    """The data rows of a table. Going through them notes down the lines that are not.
 
     Attributes:
-      source: What a message calls the table.
-      cells: All its non-blank lines.
+      cells: All the table's lines.
+      source: What a message calls it.
       width: The number of columns.
-      names: The header, if there is one.
       first_line: The line on which the data begins.
-      title_lines: How many lines of titles and units were passed over.
+      repeats: The lines of the header, which come again where files were joined.
+      keeps_blanks: Whether a row with no values is data, if other rows follow it.
+      skipped: The lines that were passed over, by the reason.
     """
 
-    source: str
     cells: Iterable[Line]
+    source: str
     width: int
-    names: tuple[str, ...] | None
     first_line: int
-    title_lines: int
+    repeats: list[list[str]] = dataclasses.field(default_factory=list)
+    keeps_blanks: bool = False
+    skipped: dict[str, set[int]] = dataclasses.field(
+        default_factory=lambda: collections.defaultdict(set)
+    )
 
-    def __iter__(self) -> Iterator[Line]:
-        """The data rows, each of exactly `width` cells."""
+    def __call__(self) -> Iterator[Line]:
+        """The data rows, each of at least `width` cells."""
+        width, blanks = self.width, list[int]()
+        unusual = {"", *(row[0].strip()[:1] for row in self.repeats), "#"}
         for line, cells in self.cells:
-            if line < self.first_line or _is_comment(cells, self.width):
+            if line < self.first_line:
                 continue
-            if len(cells) < self.width or _filled_width(cells) > self.width:
-                raise InputError(
-                    f"{self.source}, line {line}: {len(cells)} cells, where the table "
-                    f"has {self.width} columns"
-                )
-            yield line, cells[: self.width]
+            if len(cells) != width or cells[0].lstrip()[:1] in unusual:
+                if not "".join(cells).strip():
+                    blanks += [line] * (len(cells) > 1 or width == 1)
+                    continue
+                if not self._is_data(line, cells):
+                    continue
+            if blanks:
+                if self.keeps_blanks:
+                    yield from ((blank, [""] * width) for blank in blanks)
+                else:
+                    self.skipped["with no values"].update(blanks)
+                blanks = []
+            yield line, cells
+        self.skipped["with no values"].update(blanks * (width > 1))
+
+    def _is_data(self, line: int, cells: list[str]) -> bool:
+        first = cells[0].lstrip()
+        if cells in self.repeats:
+            self.skipped["as the header again"].add(line)
+            return False
+        fits = len(cells) >= self.width >= filled_width(cells)
+        if first.startswith("#") and not fits:
+            return False
+        # An id such as #7 starts a row of data.
+        if first[:2] in ("#", "# ", "##") and not any(map(is_number, cells[1:])):
+            self.skipped["as a comment"].add(line)
+            return False
+        if not fits:
+            raise InputError(
+                f"{self.source}, line {line}: {len(cells)} cells, where the table has "
+                f"{self.width} columns"
+            )
+        return True
+
+    def notes(self) -> list[str]:
+        """What has been passed over."""
+        return [
+            f"passed over {list_lines(lines)}, {why}"
+            for why, lines in self.skipped.items()
+            if lines
+        ]
 
 
 def find_layout(
-    cells: Iterable[Line], source: str, header: bool | None, known: Collection[str]
-) -> Table:
-    """Passes over titles, and decides whether the first full line is a header.
-
-    Args:
-      cells: The non-blank lines.
-      source: What a message calls the table.
-      header: Whether there is a header, or None to work it out.
-      known: Column names that the caller expects; a line with all of them is a header.
-    """
-    sample = list(itertools.islice(cells, SAMPLE_LINES))
-    if not sample:
+    cells: Iterable[Line], source: str, options: TableOptions, like: Schema | None
+) -> RowTable:
+    """Passes over titles, and finds any header. The model's columns outrank a guess."""
+    filled = (line for line in cells if "".join(line[1]).strip())
+    if not (sample := list(itertools.islice(filled, SAMPLE_ROWS))):
         raise InputError(f"{source} has no rows")
-    if is_all_text([row for _, row in sample]):
-        return _text_layout(cells, sample, source, header, known)
-    width = _width(sample, [row for _, row in sample if any(map(is_number, row))])
-
-    titles = 0
-    while titles + 1 < len(sample) and _is_title(sample, titles, width):
-        titles += 1
-    units = titles > 0 and _is_units(sample[titles][1], sample[titles - 1][1], width)
-    last_text_line = sample[titles][0]
-    line, first = sample[titles - units]
-    first = [cell.strip() for cell in first]
-    if len(first) == width + 1 and first[0] == "#":  # As np.savetxt writes a header.
-        first = first[1:]
-    first[0] = first[0].removeprefix("#").strip()
-    if len(first) == width - 1 and not any(map(is_number, first)):
-        first = ["", *first]  # R gives its row names no heading.
-    rest = [row for _, row in sample[titles + 1 :] if len(row) >= width]
-    if header is None and known and set(known) <= set(first):
-        header = True
+    width = _width([row for _, row in sample], like)
+    top = Top(
+        [[cell.strip() for cell in row] for _, row in sample], width, options, like
+    )
+    start = top.find_start()
+    line, names = sample[start][0], top.names_at(start)
+    header = options.header
     if header is None:
-        header = _is_header(first[:width], rest, f"{source}, line {line}")
-    if header and (len(first) < width or _filled_width(first) > width):
+        header = top.is_header(start, f"{source}, line {line}")
+    if header and (len(names) < width or filled_width(names) > width):
         raise InputError(
-            f"{source}, line {line}: the header has {len(first)} names, but the rows "
+            f"{source}, line {line}: the header has {len(names)} names, but the rows "
             f"have {width} cells"
         )
-    return Table(
-        source=source,
+    end = start + header + (header and top.is_units(start + 1))
+    above = [row for _, row in sample[start:end]]
+    body = Body(
         cells=cells,
-        width=width,
-        names=tuple(first[:width]) if header else None,
-        first_line=last_text_line + 1 if header else line,
-        title_lines=titles,
-    )
-
-
-def _text_layout(
-    cells: Iterable[Line],
-    sample: list[Line],
-    source: str,
-    header: bool | None,
-    known: Collection[str],
-) -> Table:
-    """In a table of categories, a header's words do not come again below it."""
-    width = _width(sample, [row for _, row in sample])
-    titles = 0
-    while titles + 1 < len(sample) and (
-        len(sample[titles][1]) < width or _filled_width(sample[titles][1]) == 1 < width
-    ):
-        titles += 1
-    line, first = (
-        sample[titles][0],
-        [cell.strip() for cell in sample[titles][1][:width]],
-    )
-    below = [row for _, row in sample[titles + 1 :] if len(row) >= width]
-    if header is None:
-        again = sum(
-            any(row[j].strip() == c for row in below) for j, c in enumerate(first)
-        )
-        header = not again or bool(known and set(known) <= set(first))
-        if not header and 2 * again < width:
-            raise InputError(
-                f"{source}, line {line} could be a header or a row of data; say which "
-                "with --header or --noheader"
-            )
-    return Table(
         source=source,
-        cells=cells,
         width=width,
-        names=tuple(first) if header else None,
-        first_line=line + header,
-        title_lines=titles,
+        first_line=sample[end - 1][0] + 1 if end else 1,
+        repeats=[row for row in above if not all(map(is_value, filter(None, row)))],
+        keeps_blanks=like is not None and not options.drop_unlabelled,
+    )
+    titles = (n for n, row in sample[:start] if not row[0].lstrip().startswith("#"))
+    body.skipped["as a title"].update(titles)
+    body.skipped["as units"].update(n for n, _ in sample[start + 1 : end])
+    guesses = [f"took line {line} as the header; if it is data, give `header=False`"]
+    guesses *= bool(header and options.header is None and top.is_guess(start))
+    return RowTable(
+        source=source,
+        width=width,
+        names=tuple(names[:width]) if header else None,
+        rows=body,
+        notes=lambda: guesses + body.notes(),
     )
 
 
-def _width(sample: list[Line], data: list[list[str]]) -> int:
-    """The columns in use, in the lines that are as long as most `data` rows."""
+def _width(rows: list[list[str]], like: Schema | None) -> int:
+    """The columns in use, in the lines that are as long as most rows of data."""
+    rows = [row for row in rows if not row[0].lstrip().startswith("# ")] or rows
+    data = [row for row in rows if any(is_value(cell.strip()) for cell in row)]
+    data = rows if 10 * len(data) < len(rows) else data
     # The last rows come first, so that a tie is not settled by a title.
     usual = collections.Counter(map(len, data[::-1])).most_common(1)[0][0]
-    return max(_filled_width(row) for _, row in sample if len(row) == usual)
-
-
-def _filled_width(cells: list[str]) -> int:
-    """The number of cells up to the last that is not blank."""
-    width = len(cells)
-    while width and not cells[width - 1].strip():
-        width -= 1
+    if like is None and len(data) == 1 and len(rows) > 2:  # That row may be the title.
+        usual = collections.Counter(map(len, rows[::-1])).most_common(1)[0][0]
+    width = max(filled_width(row) for row in rows if len(row) == usual)
+    if like is not None:  # The last of the model's columns may be empty in these rows.
+        known = like.columns().n_features, like.n_columns, (like.n_columns or 1) - 1
+        return next((n for n in range(width, usual + 1) if n in known), width)
     return width
-
-
-def _is_comment(cells: list[str], width: int) -> bool:
-    """A line that starts with #, unless it is a row of data with an id like #7."""
-    if not cells[0].lstrip().startswith("#"):
-        return False
-    if len(cells) < width:
-        return True
-    return not any(map(is_number, cells[1:])) and cells[0].lstrip()[1:2] in " #"
-
-
-def _is_title(sample: list[Line], i: int, width: int) -> bool:
-    """Whether line `i` is text above the table, and not its header or data."""
-    row, below = sample[i][1], sample[i + 1][1]
-    filled = [cell for cell in row if cell.strip()]
-    if all(map(is_number, filled)):
-        return False
-    if not any(map(is_number, below)) and not is_number(filled[0]):
-        return len(filled) < width or _filled_width(below) >= width - 1 > 0
-    if row[0].startswith("#") and not any(map(is_number, row)):
-        return len(row) not in (width, width + 1)
-    sparse = len(filled) == 1 < width - 1 or len(filled) < min(width - 1, width / 2)
-    return sparse and not is_number(filled[0]) and not _looks_like(row, below)
-
-
-def _is_units(row: list[str], above: list[str], width: int) -> bool:
-    """Whether a line gives units for the names above: they repeat, or are bracketed."""
-    names = {cell.strip() for cell in above} - {""}
-    if any(map(is_number, row)) or not len(names) == _filled_width(above) == width:
-        return False
-    units = [cell.strip() for cell in row[:width]]
-    return len(set(units)) < len(units) or any(u.startswith(("(", "[")) for u in units)
-
-
-def _looks_like(row: list[str], other: list[str]) -> bool:
-    """Whether a row has as many cells as another, and numbers where that has them."""
-    if len(row) != len(other):
-        return False
-    return any(is_number(a) and is_number(b) for a, b in zip(row, other, strict=True))
-
-
-def _is_header(first: list[str], rest: list[list[str]], place: str) -> bool:
-    """Compares the first line with the columns below it; raises if they do not tell."""
-    if not any(map(is_number, first)):
-        return not all(cell.lower() in MISSING for cell in first[:-1]) or len(first) < 3
-    if not rest:
-        return False
-    columns = [[row[j].strip() for row in rest] for j in range(len(first))]
-    numeric = [2 * sum(map(is_number, column)) > len(column) for column in columns]
-    over_numbers = [c for c, is_so in zip(first, numeric, strict=True) if is_so]
-    words = [c for c in over_numbers if not is_number(c) and c.lower() not in MISSING]
-    numbers = [cell for cell in first if is_number(cell)]
-    counts_up = len(numbers) >= 3 and any(
-        numbers == [str(start + i) for i in range(len(numbers))] for start in (0, 1)
-    )
-    # A word above a column of a few repeated words, and not one of them.
-    odd_word = len(rest) >= 20 and any(
-        not is_numeric and cell not in column and len(set(column)) <= len(column) / 5
-        for cell, column, is_numeric in zip(first, columns, numeric, strict=True)
-    )
-    fractional = any("." in cell for row in rest for cell in row if is_number(cell))
-    if counts_up and (words or odd_word or fractional):  # pandas numbers its columns.
-        return True
-    whole = all(cell.isdigit() for cell in numbers)
-    rising = whole and all(int(a) < int(b) for a, b in itertools.pairwise(numbers))
-    if words or (counts_up and len(numbers) > 4) or (odd_word and rising):
-        hint = f" ('{words[0]}' is not a number)" if words else ""
-        raise InputError(
-            f"{place} could be a header or a row of data{hint}; "
-            "say which with --header or --noheader"
-        )
-    return False

@@ -1,15 +1,20 @@
 """LIBSVM's sparse format: a label, then index:value for each feature that is not 0."""
 
 import io
+import itertools
 import re
 
 import numpy as np
 
 from jaxmargin.data import limits
 from jaxmargin.data.dataset import Dataset, Rows, Schema, whole_if_all
+from jaxmargin.data.values import to_labels
 from jaxmargin.errors import InputError
 
-_ROW = re.compile(r"([-+\d.,e]+\s+)?(qid:\d+\s+)?(\d+:[-+\w.]+\s*)++", re.IGNORECASE)
+_ROW = re.compile(
+    r"([-+\d.,e]+\s+|[^\s:,;|]+\s+)?(qid:\d+\s+)?(\d+:[-+\w.]+\s*)++", re.IGNORECASE
+)
+_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
 
 
 def _lines(text: str) -> list[tuple[int, str]]:
@@ -18,19 +23,31 @@ def _lines(text: str) -> list[tuple[int, str]]:
 
 
 def is_libsvm(text: str) -> bool:
-    """Whether the first line with more than a label has index:value pairs."""
-    lines = (line for _, line in _lines(text[: 2**22]))
-    first = next((line for line in lines if not re.fullmatch(r"[-+\d.]+", line)), "")
-    return bool(_ROW.match(first)) and ":" in first.split()[-1]
+    """Whether most of the first lines that have more than a label are in this form."""
+    lines = (line for _, line in _lines(text[: 2**18]) if re.search(r"[\s:,;|]", line))
+    found = [bool(_ROW.fullmatch(line)) for line in itertools.islice(lines, 20)]
+    return 2 * sum(found) > len(found)
 
 
 def read_libsvm(text: str, source: str, like: Schema | None) -> Dataset:
     """Indices count from 1, unless the training file has an index 0."""
     numbers, lines = zip(*_lines(text), strict=True)
     labelled = ":" not in lines[0].split()[0]
-    sparse, y = _parse(
-        [line if labelled else f"0 {line}" for line in lines], numbers, source
+    words = [line.split(None, 1)[0] for line in lines] if labelled else []
+    # scikit-learn takes only numbers as labels, and says so of several in a row.
+    named = not all(
+        _NUMBER.fullmatch(word) or "," in word or ":" in word for word in set(words)
     )
+    if named:
+        lines = tuple(
+            line[len(word) :] for line, word in zip(lines, words, strict=True)
+        )
+    sparse, y = _parse(
+        [line if labelled and not named else f"0 {line}" for line in lines],
+        numbers,
+        source,
+    )
+    y = to_labels(words, gaps=["?"]) if named else whole_if_all(y)
     first, end = int(0 not in sparse.indices), sparse.shape[1]
     warnings = []
     if like is not None:
@@ -49,7 +66,7 @@ def read_libsvm(text: str, source: str, like: Schema | None) -> Dataset:
     sparse.resize(len(y), end)
     rows = Rows(
         x=sparse[:, first:].toarray(),
-        y=whole_if_all(y) if labelled else None,
+        y=y if labelled else None,
         source=source,
         lines=np.array(numbers),
     )

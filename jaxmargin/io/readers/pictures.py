@@ -12,8 +12,8 @@ import numpy as np
 
 from jaxmargin.data import limits
 from jaxmargin.data.dataset import Dataset, Rows, Schema
+from jaxmargin.data.values import to_labels
 from jaxmargin.errors import InputError
-from jaxmargin.io.readers.cells import to_labels
 
 SUFFIXES = ".png .jpg .jpeg .bmp .gif .tif .tiff .webp .pgm .ppm .pbm .pnm".split()  # noqa: SIM905
 

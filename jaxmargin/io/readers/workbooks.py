@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from jaxmargin.data import limits
+from jaxmargin.data.tables import Line
 from jaxmargin.errors import InputError
-from jaxmargin.io.readers.cells import Line
 
 
 def is_workbook(data: bytes) -> bool:
@@ -21,13 +21,14 @@ def is_workbook(data: bytes) -> bool:
 
 def read_sheet(
     data: bytes, source: str, sheet: str | None
-) -> tuple[list[Line], list[str]]:
-    """The non-blank rows of a sheet, by default the fullest, and notes."""
+) -> tuple[list[Line], dict[int, int], list[str]]:
+    """The rows of a sheet, by default the fullest; the last line on which each column
+    has text, and not a number; and notes."""
     with _opened(data, source, values=True) as book:
         visible = [s.title for s in book.worksheets if s.sheet_state == "visible"]
         if sheet is not None and sheet not in book.sheetnames:
             raise InputError(
-                f"--sheet: {source} has no sheet '{sheet}'; it has "
+                f"`sheet`: {source} has no sheet '{sheet}'; it has "
                 f"{', '.join(book.sheetnames)}"
             )
         names = visible if sheet is None else [sheet]
@@ -38,6 +39,7 @@ def read_sheet(
         )
     if not rows:
         raise InputError(f"{source} has no values")
+    merged = _fill_merged(rows, data, source, name)
     width = max(map(len, rows.values()))
     limits.check_cells(len(rows), width, source)
     if any(len(row) < width or None in row for row in rows.values()):
@@ -52,13 +54,56 @@ def read_sheet(
         (line, [*map(_text, row[left:]), *[""] * (width - len(row))])
         for line, row in sorted(rows.items())
     ]
-    notes = [f"read the sheet '{name}'; --sheet picks another"]
+    # A row with no values is still a row, if it lies between others.
+    blank = [""] * (width - left)
+    lines += [(n, blank) for n in range(min(rows), max(rows)) if n not in rows]
+    texts = {
+        j - left: line
+        for line, row in sorted(rows.items())
+        for j, value in enumerate(row)
+        if value is not None and not isinstance(value, int | float)
+    }
+    notes = [f"read the sheet '{name}'; `sheet` picks another"]
     notes *= sheet is None and len(visible) > 1
-    return [line for line in lines if any(map(str.strip, line[1]))], notes
+    notes += [f"repeated the value of the merged cells {', '.join(merged[:5])}"] * bool(
+        merged
+    )
+    return sorted(lines), texts, notes
+
+
+def _fill_merged(
+    rows: dict[int, tuple[Any, ...]], data: bytes, source: str, name: str
+) -> list[str]:
+    """Gives merged cells their one value, and returns their ranges.
+
+    Text is repeated only downwards, since across the columns it is a title.
+    """
+    with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        sheets = (e for e in archive.namelist() if e.startswith("xl/worksheets/"))
+        if not any(b"mergeCell " in archive.read(entry) for entry in sheets):
+            return []
+    with _opened(data, source, values=True, whole=True) as book:  # Else it omits them.
+        ranges = sorted(
+            book[name].merged_cells.ranges, key=lambda own: own.bounds[1::-1]
+        )
+    filled = []
+    for own in ranges:
+        left, top, right, bottom = own.bounds
+        value = (*rows.get(top, ())[left - 1 : left], None)[0]
+        right = left if isinstance(value, str) else right
+        if value is not None and (left, top) != (right, bottom):
+            filled.append(own.coord)
+            for line in filter(rows.__contains__, range(top, bottom + 1)):
+                row = [*rows[line], *[None] * (right - len(rows[line]))]
+                row[left - 1 : right] = [value] * (right - left + 1)
+                rows[line] = tuple(row)
+    return filled
 
 
 @contextlib.contextmanager
-def _opened(data: bytes, source: str, *, values: bool) -> Iterator[Any]:
+def _opened(
+    data: bytes, source: str, *, values: bool, whole: bool = False
+) -> Iterator[Any]:
     import openpyxl
 
     try:
@@ -66,7 +111,7 @@ def _opened(data: bytes, source: str, *, values: bool) -> Iterator[Any]:
             limits.check_bytes(sum(e.file_size for e in archive.infolist()), source)
         with warnings.catch_warnings():  # They are of styles, which are not read.
             warnings.filterwarnings("ignore", module="openpyxl")
-            book = openpyxl.load_workbook(io.BytesIO(data), True, data_only=values)
+            book = openpyxl.load_workbook(io.BytesIO(data), not whole, data_only=values)
             with contextlib.closing(book):
                 yield book
     except InputError:

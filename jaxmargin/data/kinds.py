@@ -1,0 +1,97 @@
+"""What a table's column holds, where that is not plainly numbers."""
+
+import re
+import unicodedata
+from collections.abc import Callable, Collection, Mapping, Sequence
+
+import numpy as np
+
+from jaxmargin.data.times import is_time
+from jaxmargin.data.values import (
+    is_number,
+    is_quantity,
+    is_word,
+    split_quantity,
+    whole_number,
+)
+
+_ID_NAME = re.compile(
+    r"(?i:(^|[\W_])(id|uid|uuid|idx|no|nr)\.?$|^(id|index|key|row|#)$)|[a-z]I[dD]$"
+)
+_LEAST_ROWS = 20
+_ENOUGH_WORDS = 1000
+
+
+def mostly(
+    test: Callable[[str], bool], words: Sequence[str], counts: Mapping[str, int]
+) -> bool:
+    """Whether over half the different words pass a test, or those of half the rows."""
+    words = words[:: -(-len(words) // _ENOUGH_WORDS) or 1]
+    passed = [word for word in words if test(word)]
+    rows = [sum(counts[word] for word in some) for some in (passed, words)]
+    return 2 * len(passed) > len(words) or 2 * rows[0] > rows[1]
+
+
+def find_unit(words: Sequence[str]) -> str | None:
+    """The unit, if every word is a number with the same one, like "12%" or "5kg"."""
+    unit = (split_quantity(words[0]) or (None, None))[1] if words else None
+    same = all((found := split_quantity(word)) and found[1] == unit for word in words)
+    return unit if same else None
+
+
+def are_numbers_with_slips(words: Sequence[str], counts: Mapping[str, int]) -> bool:
+    """Whether the words among these are more likely slips than categories or names."""
+    if mostly(lambda word: is_number(word) or is_quantity(word), words, counts):
+        return True
+    # Many different numbers with a few units, as in 5kg and 300g, are no names.
+    found = [split_quantity(word) for word in words[:_ENOUGH_WORDS]]
+    units = [each[1] for each in found if each]
+    return len(units) > max(_LEAST_ROWS, 0.9 * len(found)) and len(set(units)) <= 3
+
+
+def are_words(cells: Sequence[str]) -> bool:
+    """Whether a column has words, and no numbers, quantities or times."""
+    values = (is_number(cell) or is_quantity(cell) or is_time(cell) for cell in cells)
+    return any(map(is_word, cells)) and not any(values)
+
+
+def is_free_text(counts: Mapping[str, int]) -> bool:
+    """Whether most rows have a text of their own, as with names and IDs."""
+    given = [n for word, n in counts.items() if word]
+    return len(given) > max(_LEAST_ROWS, sum(given) / 2)
+
+
+def are_row_names(cells: Sequence[str]) -> bool:
+    """Whether the cells of a column with no name only tell the rows apart."""
+    whole = [whole_number(cell) for cell in cells]
+    if None in whole:
+        return len(set(cells)) == len(cells) and not all(map(is_number, cells))
+    # Row numbers repeat in a table that was resampled, or joined from several.
+    counting = np.count_nonzero(np.diff(np.array(whole)) == 1)
+    distinct = len(set(whole))
+    return distinct == len(whole) or (
+        distinct >= 10 and 2 * max(distinct, counting) > len(whole)
+    )
+
+
+def near_twins(cells: Collection[str]) -> list[str]:
+    """Two words that differ only in their capitals, spaces or a full stop, if any."""
+    seen: dict[str, str] = {}
+    for word in sorted(set(cells)):
+        plain = " ".join(unicodedata.normalize("NFKC", word).casefold().split())
+        if (twin := seen.setdefault(plain.rstrip("."), word)) != word and word[1:]:
+            return [twin, word]
+    return []
+
+
+def looks_like_id(values: np.ndarray, name: str | None, is_first: bool) -> bool:
+    """Whether whole numbers are nearly all different, and named or laid out as IDs."""
+    if len(values) < _LEAST_ROWS or not float(values[0]).is_integer():
+        return False
+    named = is_first if name is None else bool(_ID_NAME.search(name))
+    if not np.isfinite(values).all() or not (
+        named or (np.diff(values) == 1).mean() > 0.9
+    ):
+        return False
+    whole = np.array_equal(values, values.round())
+    return whole and len(np.unique(values)) >= 0.9 * len(values)
