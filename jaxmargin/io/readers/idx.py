@@ -10,18 +10,29 @@ import numpy as np
 from jaxmargin.data.dataset import Dataset, Rows, array_schema, make_rows
 from jaxmargin.errors import InputError
 from jaxmargin.io.files import read_bytes
-from jaxmargin.io.readers.pictures import is_picture
+from jaxmargin.io.readers.pictures import holds_pictures, is_picture
 
 _TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 _NAME = re.compile(r"(^|[-._])(idx\d?|ubyte)($|[-._])", re.IGNORECASE)
+_ENDING = re.compile(r"(\.idx\d?|idx\d|ubyte)(\.(gz|bz2|xz))?$", re.IGNORECASE)
 
 
 def idx_files(folder: Path) -> list[Path]:
-    """The files that are named as IDX files are: `t10k-images-idx3-ubyte.gz`."""
+    """A folder's IDX files, such as `t10k-images-idx3-ubyte.gz`.
+
+    Other files have such names too, as `class_to_idx.json` has, so the content decides.
+    A damaged file counts if its name ends as only theirs do, and no images are near.
+    """
     named = (
         p for p in sorted(folder.iterdir()) if _NAME.search(p.name) and p.is_file()
     )
-    return [p for p in named if not (p.name.startswith(".") or is_picture(p))]
+    return [
+        p
+        for p in named
+        if not (p.name.startswith(".") or is_picture(p))
+        if (_ENDING.search(p.name) and not holds_pictures(folder))
+        or is_idx(read_bytes(p))
+    ]
 
 
 def is_idx(data: bytes) -> bool:
@@ -89,4 +100,4 @@ def read_idx_folder(folder: Path) -> Dataset:
 
 def _bare_name(path: Path) -> str:
     """A name that an archive and its unpacked copy share."""
-    return re.sub(r"\.(gz|bz2)$", "", path.name).replace(".", "-")
+    return re.sub(r"\.(gz|bz2|xz)$", "", path.name).replace(".", "-")
