@@ -48,13 +48,13 @@ def fetch(file: RemoteFile) -> Path:
         if pooch.file_hash(str(path)) != file.sha256:
             raise InputError(
                 f"{path} does not match its checksum; delete it to download it again, "
-                "or pass its path to --data to use it as it is"
+                "or give its path in place of the set's name to use it as it is"
             )
         return path
     if file.url is None:
         raise InputError(
             f"cannot get {path.name}: its publisher has withdrawn it; if you have a "
-            f"copy, put it at {path}, or pass its path to --data"
+            f"copy, put it at {path}, or give its path in place of the set's name"
         )
 
     def download(url: str, partial: str, _: Any) -> None:

@@ -70,7 +70,7 @@ def load(path: str | os.PathLike[str]) -> Any:
     except _UnknownTypeError as error:
         raise InputError(
             f"{path} holds a '{error}', a type that is not known here; import the "
-            "module that defines it (a script does so for --learner=MODULE:OBJECT), or "
+            "module that defines it, as `learner='MODULE:OBJECT'` does, or "
             "upgrade jaxmargin"
         ) from None
     except KeyError as error:

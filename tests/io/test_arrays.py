@@ -3,8 +3,10 @@ import struct
 
 import numpy as np
 import pytest
+from scipy import sparse
 
 from jaxmargin import InputError
+from jaxmargin.data import limits
 from jaxmargin.io import load_data
 
 IMAGES = np.arange(24, dtype=np.uint8).reshape(4, 2, 3)
@@ -97,4 +99,39 @@ def test_npy_is_mapped_and_checked(tmp_path):
     np.testing.assert_array_equal(load_data(path).train.x, IMAGES.reshape(4, 6))
     path.write_bytes(path.read_bytes()[:-5])
     with pytest.raises(InputError, match="damaged"):
+        load_data(path)
+
+
+@pytest.mark.parametrize("layout", ["csr", "csc", "coo", "bsr", "dia"])
+def test_a_sparse_matrix_is_made_dense(layout, tmp_path, monkeypatch):
+    path, x = tmp_path / "x.npz", np.eye(4, 6) * np.arange(6)
+    sparse.save_npz(path, sparse.coo_array(x).asformat(layout))
+    rows = load_data(path).train
+    assert rows.x.tolist() == x.tolist() and rows.y is None
+    monkeypatch.setattr(limits, "MOST_CELLS", 23)
+    with pytest.raises(InputError, match="4 rows of 6 features"):
+        load_data(path)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"indices": [0, 99]}, {"indptr": [0, 9, 0]}, {"format": "x"}, {"shape": [2]}],
+)
+def test_a_damaged_sparse_matrix_is_refused(change, tmp_path):
+    path = tmp_path / "x.npz"
+    sparse.save_npz(path, sparse.csr_array(np.eye(2)))
+    with np.load(path) as stored:
+        arrays = dict(stored) | change
+    np.savez(path, **arrays)
+    with pytest.raises(InputError, match="is not a sparse matrix"):
+        load_data(path)
+
+
+def test_objects_are_known_by_the_header_and_not_by_a_message(tmp_path):
+    np.save(tmp_path / "x.npy", LABELS.astype(object))
+    with pytest.raises(InputError, match="holds pickled"):
+        load_data(tmp_path / "x.npy")
+    np.savez(path := tmp_path / "x.npz", pickle=IMAGES)
+    path.write_bytes(path.read_bytes().replace(IMAGES.tobytes(), bytes(24)))
+    with pytest.raises(InputError, match="is damaged.*pickle.npy"):
         load_data(path)

@@ -80,7 +80,7 @@ def test_version_1_as_documented(tmp_path):
         (lambda h, a: h.update(version=2), "format version 2.*upgrade jaxmargin"),
         (lambda h, a: h.update(format="other"), "not a model file"),
         (lambda h, a: h.update(model=3), "damaged"),
-        (lambda h, a: h["model"].update(type="os.system"), "damaged"),
+        (lambda h, a: h["model"].update(type="os.system"), "not known here"),
         (lambda h, a: a.pop("model.classes"), "damaged"),
         (lambda h, a: a.update({"model.classes": ["one"]}), "damaged.*no label"),
         (lambda h, a: a.update({"model.scaling.gain": np.ones(3)}), "damaged"),

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import errno
 import json
 import math
 import struct
@@ -32,7 +33,6 @@ MAPPED_BYTES = 2**20  # A smaller .npz is read whole.
 # What zipfile and NumPy raise, between them, for bytes that have been changed.
 _DAMAGE = (
     EOFError,
-    MemoryError,
     OSError,
     OverflowError,
     RuntimeError,
@@ -51,11 +51,9 @@ def _reporting_damage(path: Path, kind: str) -> Iterator[None]:
     except InputError:
         raise
     except _DAMAGE as error:
-        if "pickle" in str(error) or "Python objects" in str(error):
-            raise InputError(
-                f"{path} holds pickled Python objects, which are not safe to load; "
-                "save arrays of numbers or text, as `y.astype(str)` gives"
-            ) from error
+        if isinstance(error, OSError) and error.errno == errno.ENOMEM:
+            size = path.stat().st_size
+            raise MemoryError(f"mapping {path} needs {size:,} bytes") from error
         raise InputError(f"{path} is damaged, or is not {kind}: {error}") from error
 
 
@@ -72,16 +70,19 @@ def read_archive(
         zipfile.ZipFile(file) as archive,
     ):
         arrays: dict[str, np.ndarray] = {}
-        unpacked = 0
+        unpacked, size = 0, path.stat().st_size
         for entry in archive.infolist():
             name = entry.filename.removesuffix(".npy")
             if name == entry.filename:
                 continue
             stored = entry.compress_type == zipfile.ZIP_STORED
+            if stored and entry.file_size > size:
+                raise ValueError(f"{entry.filename} is longer than the archive")
             unpacked += 0 if stored else entry.file_size
             limits.check_bytes(unpacked, path)
             with archive.open(entry) as member:
-                start, layout = _read_header(member, entry)
+                start, layout = _read_header(member, path)
+                _check_length(entry, start, layout)
                 if stored and name.lower() in mapped and start < entry.file_size:
                     while member.read(2**22):  # The checksum is tested at the end.
                         pass
@@ -114,21 +115,30 @@ def read_versioned(
     return header, arrays
 
 
-def _read_header(
-    member: IO[bytes], entry: zipfile.ZipInfo
-) -> tuple[int, dict[str, Any]]:
-    """Where an array's values start, and their layout, which must fit its length."""
+def _read_header(file: IO[bytes], path: Path) -> tuple[int, dict[str, Any]]:
+    """Where an array's values start, and their layout."""
     npy = np.lib.format
-    old = npy.read_magic(member) == (1, 0)
+    old = npy.read_magic(file) == (1, 0)
     header = npy.read_array_header_1_0 if old else npy.read_array_header_2_0
-    (shape, fortran, dtype), start = header(member), member.tell()
+    try:
+        shape, fortran, dtype = header(file)
+    except MemoryError as error:  # A true header is a few hundred bytes.
+        raise ValueError("an array's header is too large") from error
     if dtype.hasobject:
-        raise ValueError("it holds Python objects")
-    if start + math.prod(shape) * dtype.itemsize != entry.file_size:
+        raise InputError(
+            f"{path} holds pickled Python objects, which are not safe to load; "
+            "save arrays of numbers or text, as y.astype(str) gives"
+        )
+    order = "F" if fortran else "C"
+    return file.tell(), {"dtype": dtype, "shape": shape, "order": order}
+
+
+def _check_length(entry: zipfile.ZipInfo, start: int, layout: dict[str, Any]) -> None:
+    count, width = math.prod(layout["shape"]), layout["dtype"].itemsize
+    if start + count * width != entry.file_size:
         raise ValueError(f"{entry.filename} is not as long as its header says")
-    if math.prod(shape) and not dtype.itemsize:
+    if count and not width:
         raise ValueError(f"{entry.filename} has values of no size")
-    return start, {"dtype": dtype, "shape": shape, "order": "F" if fortran else "C"}
 
 
 def _data_offset(file: IO[bytes], entry: zipfile.ZipInfo) -> int:
@@ -158,7 +168,7 @@ def read_npy(
         position = {"0": 0, "-1": last, str(last): last}.get(label)
         if position is None or last < 1:
             raise InputError(
-                f"--label for {path} is an .npy of labels, or 0 or -1 for the first or "
+                f"`label` for {path} is an .npy of labels, or 0 or -1 for the first or "
                 f"last column of a 2-D array; got '{label}'"
             )
     if position in (0, x.shape[-1] - 1) and position is not None and len(x):
@@ -171,17 +181,23 @@ def read_npy(
 
 
 def _map(path: Path) -> np.ndarray:
-    with _reporting_damage(path, "an .npy file"):
+    with _reporting_damage(path, "an .npy file"), path.open("rb") as file:
+        _read_header(file, path)
         return np.lib.format.open_memmap(path, mode="r")
 
 
 def read_npz(path: Path, weight: str | None = None) -> Dataset:
     """Reads `x` and `y`, or `x_train`, `y_train`, `x_test` and `y_test`, in any case.
 
-    `weight` names an array with a weight for each training row.
+    `weight` names an array with a weight for each training row. A matrix from
+    `scipy.sparse.save_npz` is read as `x`.
     """
     large = path.stat().st_size >= MAPPED_BYTES
     stored = read_archive(path, mapped=("x", "x_train", "x_test") * large)
+    if {"format", "shape", "data"} <= stored.keys() and "x" not in map(
+        str.lower, stored
+    ):
+        stored["x"] = _dense(path, stored)
     arrays = {name.lower(): array for name, array in stored.items()}
     held = f"it holds {', '.join(stored) or 'no arrays'}"
     suffixes = [s for s in ("", "_train", "_test") if f"x{s}" in arrays]
@@ -202,3 +218,21 @@ def read_npz(path: Path, weight: str | None = None) -> Dataset:
         test=part(suffixes[1], None) if suffixes[1:] else None,
         schema=array_schema(arrays[f"x{suffixes[0]}"].shape),
     )
+
+
+def _dense(path: Path, stored: dict[str, np.ndarray]) -> np.ndarray:
+    """SciPy's compiled code trusts a matrix's indices, so they are checked first."""
+    from scipy import sparse
+
+    with _reporting_damage(path, "a sparse matrix"):
+        try:
+            rows, columns = map(int, stored["shape"])
+            limits.check_cells(rows, columns, path)
+            matrix = sparse.load_npz(path)
+        except (AttributeError, KeyError, TypeError, ZeroDivisionError) as error:
+            raise ValueError(error) from error
+        if hasattr(matrix, "indptr"):
+            if (np.diff(matrix.indptr) < 0).any():
+                raise ValueError("its index pointers fall")
+            matrix.check_format(full_check=True)
+        return matrix.toarray()
