@@ -9,6 +9,7 @@ counts on its two sides, then a line with its plane. A child with no entry is a 
     1.0 x[3] + -2.45 = 0
 """
 
+import math
 import os
 import re
 from collections.abc import Sequence
@@ -22,9 +23,11 @@ from jaxmargin.io.text import decode
 from jaxmargin.predictors.classifier import Classifier
 from jaxmargin.predictors.foreign_trees import in_user_units, tree_of, unscaled
 from jaxmargin.trees.structure import Draft
-from jaxmargin.trees.tree import LEAF
+from jaxmargin.trees.tree import LEAF, Tree
 
 _MOST_CELLS = 10**8
+_MOST_COUNTED = 10**9  # OC1 keeps a count in a C int.
+_NEGLIGIBLE = 2.0**-55
 _NUMBER = r"[-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?"
 _HEADER = re.compile(r"Trainingset:.*,Dimensions:(\d{1,9}),Categories:(\d{1,9})")
 _COUNTS = rf"\[({_NUMBER}(?:,{_NUMBER})*)\]"
@@ -34,17 +37,18 @@ _PLANE = re.compile(rf"(?:{_TERM.pattern})*(?P<offset>{_NUMBER})=0")
 
 
 def write_dt(path: str | os.PathLike[str], classifier: Classifier) -> None:
-    """Writes a tree in the user's units, with every digit of its numbers.
+    """Writes a tree in the user's units, with every digit of its planes.
 
     Category i is `classifier.classes[i - 1]`. The format has no place for a lone leaf,
-    so that becomes a plane that sends every row to the right.
+    so that becomes a plane that sends every row to the right. Its counts are whole
+    numbers, so a weighted tree's are rounded; each leaf keeps its class.
     """
     tree, draft = tree_of(classifier), in_user_units(classifier)
-    counts = np.asarray(tree.counts)
+    counts = _whole_counts(tree)
     counts = np.pad(counts, ((0, 0), (0, len(classifier.classes) - tree.n_classes)))
 
     def listed(weights: np.ndarray) -> str:
-        return ",".join(repr(v).removesuffix(".0") for v in weights.tolist())
+        return ",".join(map(str, weights.tolist()))
 
     shape = f"Dimensions: {tree.n_features}, Categories: {counts.shape[1]}"
     lines, paths = [f"Training set: jaxmargin, {shape}", "", ""], {0: ""}
@@ -60,6 +64,33 @@ def write_dt(path: str | os.PathLike[str], classifier: Classifier) -> None:
         ]
     with write_atomically(Path(path).expanduser()) as file:
         file.write("\n".join([*lines, ""]).encode())
+
+
+def _whole_counts(tree: Tree) -> np.ndarray:
+    """The leaves' weights as integers, and their sums at the inner nodes.
+
+    Weights too light or too heavy to count are first multiplied by a power of 10.
+    """
+    counts, children = np.asarray(tree.counts, float), np.asarray(tree.children)
+    winner, leaves = counts.argmax(1), ~tree.inner
+    total = counts[leaves].sum()
+    present = leaves[:, None] & (counts > _NEGLIGIBLE * total)
+    whole = np.zeros(counts.shape, np.int64)
+    if present.any():
+        enough = max(0, math.ceil(math.log10(0.5 / counts[present].min())))
+        power = min(enough, math.floor(math.log10(_MOST_COUNTED / total)))
+        whole[present] = np.maximum(1, np.rint(counts[present] * 10.0**power))
+    for leaf in np.flatnonzero(whole.any(1) & (whole.argmax(1) != winner)):
+        whole[leaf, winner[leaf]] = whole[leaf].max() + 1
+    for node in np.flatnonzero(tree.inner)[::-1]:
+        pair = children[node]
+        # A reader gives an empty side its parent's class, which must be its own.
+        for side, other in (pair, pair[::-1]):
+            follows = whole[other].any() and whole[other].argmax() == winner[side]
+            if not (whole[side].any() or follows):
+                whole[side, winner[side]] = 1
+        whole[node] = whole[pair].sum(0)
+    return whole
 
 
 def read_dt(

@@ -108,6 +108,29 @@ def test_a_worked_file(encoding, tmp_path):
     ]
 
 
+@pytest.mark.parametrize("unit", [1e-9, 1 / 3, 1, 1e15])
+def test_a_weighted_tree_has_whole_counts_and_the_same_classes(unit, tmp_path):
+    x = np.repeat(np.arange(4.0), 2)[:, None]
+    weight = unit * np.array([2.1, 2.2, 2.4, 2.3, 0.2, 0.3, 39.99999999999999, 1])
+    tree = MarginTreeClassifier(prune=False).fit(x, [1, 2] * 4, weight).classifier_
+    write_dt(tmp_path / "a.dt", tree)
+    counts = ",".join(re.findall(r"= \[(.*?)\]", (tmp_path / "a.dt").read_text()))
+    assert all(count.isdecimal() and int(count) < 2**31 for count in counts.split(","))
+    found = read_dt(tmp_path / "a.dt")
+    assert found.predict(x).tolist() == [2, 2, 1, 1, 2, 2, 1, 1]
+    np.testing.assert_allclose(found.predict_proba(x), tree.predict_proba(x), atol=0.15)
+
+
+@pytest.mark.parametrize(
+    ("given", "written"),
+    [("0,39.99999999999999", "0,40"), ("2.1,2.2", "2,3"), ("0,0", "0,0")],
+)
+def test_counts_are_rounded(given, written, tmp_path):
+    (tmp_path / "a.dt").write_text(SMALL.replace("[0,4]", f"[{given}]"))
+    write_dt(tmp_path / "b.dt", read_dt(tmp_path / "a.dt"))
+    assert f"Left = [1,0], Right = [{written}]" in (tmp_path / "b.dt").read_text()
+
+
 def test_a_lone_leaf_goes_through_a_file(tmp_path):
     leaf = MarginTreeClassifier().fit([[1, 1]] * 3, [1, 2, 2]).classifier_
     write_dt(tmp_path / "leaf.dt", leaf)
