@@ -57,7 +57,8 @@ class MaxMarginClassifier(MarginClassifier):
 
         Returns:
           For two classes, the signed distance from the plane in the scaled space,
-          (rows,). For more, each class's votes, (rows, classes).
+          (rows,). For more, (rows, classes): each class's votes, give or take up to a
+          third for how far the row is from its planes. The largest is the prediction.
         """
         X = self._checked(X)
         classifier, planes = self.classifier_, self.classifier_.model
@@ -65,8 +66,8 @@ class MaxMarginClassifier(MarginClassifier):
         if n_classes == 2:
             w, b = planes.w[0], planes.b[0]
             return map_rows(classifier, *rows, lambda x: x @ w + b)[1]
-        votes = map_rows(classifier, *rows, planes.votes)[1]
-        return np.pad(votes, ((0, 0), (0, n_classes - votes.shape[1]))).astype(float)
+        scores = map_rows(classifier, *rows, planes.scores)[1]
+        return np.pad(scores, ((0, 0), (0, n_classes - scores.shape[1])))
 
     def _describe(self, fitted: Fitted) -> None:
         planes, scaling = fitted.predictor.model, fitted.predictor.scaling

@@ -13,13 +13,16 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxmargin._arrays import as_float, call_in_precision, map_blocks, matmul
-from jaxmargin._buckets import bucket, pad_rows
+from jaxmargin._buckets import bucket, close_bucket, pad_rows
 from jaxmargin._containers import container, static, stored
 from jaxmargin._planes import clearance
 from jaxmargin.errors import InputError
 from jaxmargin.qp.solution import Solution, Status, check
 from jaxmargin.qp.solvers import max_margin
 from jaxmargin.training import Batch
+
+_WORK_OF_COMPILING = 2**28  # In a step's multiplications, over a whole solve.
+_WORK_OF_A_ROW = 1000  # Besides its part in the Hessian.
 
 
 @stored("Planes")
@@ -76,6 +79,20 @@ class Planes:
           The counts, (rows, classes).
         """
         return call_in_precision(self.dtype, _vote, self, x, None)[1]
+
+    def scores(self, x: ArrayLike) -> Array:
+        """Grades each class's votes by how far the row is from that class's planes.
+
+        The grade is under a third of a vote, so a score rounds to the votes. Where
+        votes tie, the scores of the classes that lose the tie stay below the winner's.
+
+        Args:
+          x: Rows in the units that the planes were fitted in, (rows, features).
+
+        Returns:
+          Scores whose largest entry is the predicted class, (rows, classes).
+        """
+        return call_in_precision(self.dtype, _scores, self, x)
 
     def probabilities(self, x: ArrayLike) -> Array:
         """Combines the odds that the planes give into a probability for each class.
@@ -146,6 +163,23 @@ def _vote(planes: Planes, x: Array, gain: Array | None) -> tuple[Array, ...]:
 
 
 @jax.jit
+def _scores(planes: Planes, x: Array) -> Array:
+    def one_block(x: Array) -> Array:
+        label, votes = _vote(planes, x, None)
+        value = matmul(x, planes.w.T) + planes.b
+        value *= 1 if planes.slope is None else planes.slope
+        lead = jnp.zeros(votes.shape, value.dtype)
+        lead = lead.at[:, planes.pairs[:, 1]].add(value)
+        lead = lead.at[:, planes.pairs[:, 0]].add(-value)
+        score = votes + lead / (3 * (1 + jnp.abs(lead)))
+        winner = label[:, None] == jnp.arange(planes.n_classes)
+        best = jnp.nextafter(score.max(1, keepdims=True), jnp.inf)
+        return jnp.where(winner, best, score)
+
+    return map_blocks(one_block, as_float(x))
+
+
+@jax.jit
 def _probabilities(planes: Planes, x: Array) -> Array:
     def one_block(x: Array) -> Array:
         assert planes.slope is not None
@@ -173,6 +207,16 @@ def _fit_slope(margins: np.ndarray, weight: np.ndarray) -> float:
         rising = weight @ ((chance - target) * margins) > 0
         low, high = (low, middle) if rising else (middle, high)
     return float(np.exp(low) / unit)
+
+
+def _padded_size(n: int, d: int) -> int:
+    """The commonest size for n rows whose padding costs less than compiling anew."""
+
+    def work(rows: int) -> int:
+        return rows * (min(rows, d) ** 2 + _WORK_OF_A_ROW)
+
+    sizes = bucket(n, factor=4), bucket(n), close_bucket(n), n
+    return next(size for size in sizes if work(size) - work(n) <= _WORK_OF_COMPILING)
 
 
 def solve_pair(x: Any, y: Any, weight: Any, pair: Any, C: ArrayLike) -> Solution:
@@ -235,7 +279,7 @@ def one_against_one(
     pairs, planes, slopes = list(itertools.combinations(members, 2)), [], []
     for pair in pairs:
         rows = np.concatenate([members[c] for c in pair])
-        rows, real = pad_rows(rows, bucket(len(rows), factor=4))
+        rows, real = pad_rows(rows, _padded_size(len(rows), x.shape[1]))
         weights = weight[rows] * real
         with jax.enable_x64(True):
             plane = jax.device_get(solve_pair(x[rows], y[rows], weights, pair, C))
