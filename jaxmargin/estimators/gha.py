@@ -12,9 +12,10 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from jaxmargin import gha
 from jaxmargin._arrays import precision_of
 from jaxmargin._buckets import bucket
+from jaxmargin._scatter import Scatter
 from jaxmargin.data.dataset import Dataset, Schema, make_rows
 from jaxmargin.data.scaling import in_unit
-from jaxmargin.errors import DivergedError, InputError
+from jaxmargin.errors import DivergedError, InputError, check_number
 from jaxmargin.estimators._base import Estimator, seed_from
 from jaxmargin.fitting.driver import fit
 from jaxmargin.fitting.feeds import Feed, on_device, to_batch
@@ -54,6 +55,8 @@ class HebbianPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     array([0.925, 0.053])
     """
 
+    _scatter: Scatter | None = None  # What `partial_fit` keeps of the rows so far.
+
     def __init__(
         self,
         n_components: int | None = None,
@@ -90,20 +93,29 @@ class HebbianPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         # To `partial_fit`, all the epochs are one sight of these rows.
         n = data.sizes["train"]
         steps = np.int32(steps_per_epoch(n, fitted.config.batch_size))
-        return self._keep(data, dataclasses.replace(fitted.state, step=steps), n)
+        state = dataclasses.replace(fitted.state, step=steps)
+        self._scatter = None
+        return self._keep(data, state, state.model, n)
 
-    def partial_fit(self, X: Any, y: Any = None) -> Self:
+    def partial_fit(
+        self, X: Any, y: Any = None, *, half_life: float | None = None
+    ) -> Self:
         """Makes one pass over more rows, however few. If it raises, nothing changes.
 
-        The variances are then running estimates.
+        The mean and the variances are then those of all the rows so far. The variance
+        along an axis is an estimate, from a summary that has ten more axes.
 
         Args:
           X: (rows, features).
           y: Ignored.
+          half_life: To follow a stream that drifts: the rows of earlier calls lose half
+            their weight for every so many new rows. By default none is forgotten.
 
         Returns:
           This estimator.
         """
+        if half_life is not None:
+            check_number("half_life", half_life, 1)
         first = not hasattr(self, "projector_")
         new, settings = self._split(X, reset=first)
         space, rows = new if first else self._stream, new.parts["train"][0]
@@ -129,7 +141,19 @@ class HebbianPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
                 "training diverged; lower the learning rate, and check that these "
                 "rows have the scale of the first"
             )
-        return self._keep(space, state, n + (0 if first else self.n_samples_seen_))
+        seen, before = 0 if first else self.n_samples_seen_, self._scatter
+        if first or before is None:
+            before = Scatter.of((state if first else self._state).model, seen)
+        if half_life is not None:
+            before = before.faded(0.5 ** (n / half_life))
+        learned = np.asarray(state.model.vectors)
+        self._scatter = scatter = before.with_rows(np.asarray(chunk.x)[:n], learned)
+        # As in `fit`, Sanger's rule keeps its own axes.
+        own = config.rule == "sanger"
+        axes = scatter.along(learned if own else scatter.axes[: len(learned)])
+        model = dataclasses.replace(state.model, mean=axes.mean.astype(space.dtype))
+        state = dataclasses.replace(state, model=model)
+        return self._keep(space, state, axes, seen + n)
 
     def transform(self, X: Any) -> np.ndarray:
         """Projects rows on the components.
@@ -167,7 +191,7 @@ class HebbianPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         del settings["random_state"]
         return split_for(LEARNER, dataset, settings, impute=False), settings
 
-    def _keep(self, space: Any, state: gha.State, n: int) -> Self:
+    def _keep(self, space: Any, state: gha.State, axes: gha.Components, n: int) -> Self:
         """Keeps NumPy arrays, which stay float64 when unpickled, and none of `X`."""
         kept = "schema", "scaling", "unit", "dtype"
         self._stream: Any = types.SimpleNamespace(
@@ -176,7 +200,7 @@ class HebbianPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         key = jax.random.key_data(state.key)
         self._state: gha.State = jax.device_get(dataclasses.replace(state, key=key))
         with precision_of(space.dtype):
-            self.projector_ = in_user_units(gha.ordered(state.model), space)
+            self.projector_ = in_user_units(gha.ordered(axes), space)
         model = self.projector_.model
         self.components_ = model.vectors
         self.explained_variance_ = model.eigenvalues * n / max(1, n - 1)

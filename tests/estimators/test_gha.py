@@ -54,6 +54,54 @@ def test_partial_fit_after_fit_counts_the_first_rows_once():
     assert pca.n_samples_seen_ == 180
 
 
+def uneven_chunks(kind, rng):
+    spread = 5 * 0.8 ** np.arange(40)
+    turn = np.linalg.qr(rng.normal(size=(40, 40)))[0]
+    chunks = rng.normal(size=(8, 200, 40)) * spread
+    if kind == "large first":
+        chunks[:3] *= 10
+    elif kind == "large last":
+        chunks[-1] *= 10
+    elif kind == "turning":
+        chunks[:3] = 3 * chunks[:3, :, ::-1]
+    else:
+        chunks[:, :, -1] += 10 * np.arange(8)[:, None]
+    return chunks @ turn
+
+
+@pytest.mark.parametrize("kind", ["large first", "large last", "turning", "drifting"])
+@pytest.mark.parametrize("n_chunks", [8, 100])
+def test_partial_fit_has_the_variances_of_all_the_rows(kind, n_chunks, rng):
+    x, pca = np.vstack(uneven_chunks(kind, rng)), HebbianPCA(3)
+    for chunk in np.split(x, n_chunks):
+        pca.partial_fit(chunk)
+    exact = PCA(3).fit(x)
+    for name in ("explained_variance_", "explained_variance_ratio_"):
+        np.testing.assert_allclose(getattr(pca, name), getattr(exact, name), 0.01)
+    along = pca.transform(x).var(0, ddof=1)
+    np.testing.assert_allclose(along, exact.explained_variance_, 0.01)
+
+
+def test_sangers_rule_reports_the_variances_along_its_own_axes(rng):
+    chunks, pca = uneven_chunks("large first", rng), HebbianPCA(3, rule="sanger")
+    for chunk in chunks:
+        pca.partial_fit(chunk)
+    along = pca.transform(np.vstack(chunks)).var(0, ddof=1)
+    np.testing.assert_allclose(pca.explained_variance_, along, 0.02)
+
+
+def test_a_half_life_weights_the_earlier_chunks_less(rng):
+    chunks, pca = uneven_chunks("large first", rng), HebbianPCA(3)
+    for chunk in chunks:
+        pca.partial_fit(chunk, half_life=100)
+    x, weight = np.vstack(chunks), np.repeat(4.0 ** np.arange(8), 200)
+    exact = np.linalg.eigvalsh(np.cov(x.T, aweights=weight, bias=True))[:-4:-1]
+    np.testing.assert_allclose(pca.explained_variance_, exact, 0.01)
+    np.testing.assert_allclose(pca.mean_, np.average(x, 0, weight), atol=1e-9)
+    with pytest.raises(jaxmargin.InputError, match="half_life"):
+        pca.partial_fit(x, half_life=0)
+
+
 def test_a_bad_chunk_is_refused_and_harms_nothing():
     pca, twin = (HebbianPCA(2).partial_fit(X[::5]) for _ in range(2))
     bad = X[:30].copy()
