@@ -1,12 +1,12 @@
 """The tables and figures of `digits_study`."""
 
-import math
 import statistics
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy.stats import binomtest
 
 import jaxmargin
 from jaxmargin import margins, tangent
@@ -29,11 +29,10 @@ FIGURES = (
 _POINTS = 1000  # Of a distribution, kept for a figure.
 
 
-def wilson_interval(error: float, n: int, z: float = 1.96) -> list[float]:
-    """The 95% interval of an error rate that was measured on n rows."""
-    middle = error + z * z / (2 * n)
-    half = z * math.sqrt(error * (1 - error) / n + (z / (2 * n)) ** 2)
-    return [max(0, (middle + sign * half) / (1 + z * z / n)) for sign in (-1, 1)]
+def wilson_interval(error: float, n: int) -> list[float]:
+    """The 95% interval of an error rate on n rows, taken to the nearest whole row."""
+    low, high = binomtest(round(error * n), n).proportion_ci(method="wilson")
+    return [float(low), float(high)]
 
 
 def summarize(

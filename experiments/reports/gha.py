@@ -44,10 +44,11 @@ def measure(folder: Path, fitted: Fitted, dataset: Dataset) -> dict[str, Any]:
 def _write_coordinates(path: Path, projector: Projector, rows: Rows) -> float:
     """Writes an .npy block by block. Returns the share of variance that it keeps."""
     shape = len(rows.x), len(projector.shares)
-    header = {"descr": np.dtype(float).str, "fortran_order": False, "shape": shape}
+    start = np.lib.format.open_memmap(path, "w+", float, shape).offset
     kept = total = 0.0
-    with path.open("wb") as file:
-        np.lib.format.write_array_header_1_0(file, header)
+    # Pages written through the map would stay in memory, and crash on a full disk.
+    with path.open("r+b") as file:
+        file.seek(start)
         for x, y in project_blocks(projector, rows, projector.schema):
             file.write(y.tobytes())
             kept, total = kept + float(np.vdot(y, y)), total + float(np.vdot(x, x))

@@ -4,7 +4,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.stats import binomtest
 from sklearn.datasets import load_digits
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.neighbors import KNeighborsClassifier
@@ -71,11 +70,14 @@ def test_the_shared_kernel_gives_scikit_learns_one_against_all():
     assert ours.n_vectors == pytest.approx(len(support), abs=2)
 
 
-@pytest.mark.parametrize("errors", [0, 7, 200])
-def test_wilsons_interval_agrees_with_scipy(errors):
-    expected = binomtest(errors, 200).proportion_ci(method="wilson")
-    found = digits_report.wilson_interval(errors / 200, 200)
-    assert found == pytest.approx(list(expected), abs=1e-5)
+@pytest.mark.parametrize(
+    ("errors", "n", "expected"), [(0, 20, [0, 0.1611]), (81, 263, [0.2553, 0.3662])]
+)
+def test_wilsons_interval_solves_the_score_equation(errors, n, expected):
+    found = digits_report.wilson_interval(errors / n, n)
+    assert found == pytest.approx(expected, abs=1e-4)
+    for p in found:
+        assert n * (errors / n - p) ** 2 == pytest.approx(1.96**2 * p * (1 - p), 1e-4)
 
 
 @pytest.mark.parametrize(
