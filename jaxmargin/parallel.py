@@ -8,7 +8,8 @@ change.
 
 import dataclasses
 import functools
-from collections.abc import Callable
+import ipaddress
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -29,11 +30,17 @@ AXIS = "devices"
 
 
 def connect(
-    coordinator: str, processes: int, process_id: int, *, timeout: int = 60
+    coordinator: str,
+    processes: int,
+    process_id: int,
+    *,
+    timeout: int = 60,
+    bind_address: str | None = None,
+    local_device_ids: Sequence[int] | None = None,
 ) -> None:
     """Joins this process to the others. Call it before any other use of JAX.
 
-    Nothing is detected from the environment. Process 0 listens at `coordinator` alone.
+    No cluster is detected, so each process must be told its number and its GPUs.
 
     Args:
       coordinator: HOST:PORT, an address of the machine that runs process 0.
@@ -41,13 +48,22 @@ def connect(
       process_id: This one's number, from 0.
       timeout: A process that is silent for this many seconds counts as dead, and the
         others then exit. They have five times as long to start.
+      bind_address: HOST:PORT, at which process 0 listens. By default that is
+        `coordinator`, if its host is an IP address or localhost. For any other name it
+        is JAX's default, every interface, since a machine may take its own name to
+        mean loopback.
+      local_device_ids: The GPUs of its machine that this process takes; by default all.
+        Processes that share a machine each need their own.
 
     Raises:
-      InputError: The address is not HOST:PORT, or a number is out of range.
+      InputError: An address is not HOST:PORT, or a number is out of range.
     """
-    host, _, port = coordinator.rpartition(":")
-    if not (host and port.isdecimal() and 0 < int(port) < 2**16):
-        raise InputError(f"coordinator looks like 10.0.0.1:29500; got '{coordinator}'")
+    host = _host("coordinator", coordinator)
+    if bind_address is not None:
+        _host("bind_address", bind_address)
+    elif _names_one_interface(host):
+        bind_address = coordinator
+    own = [check_count("local_device_ids", i, 0) for i in local_device_ids or ()]
     if check_count("process_id", process_id, 0) >= check_count("processes", processes):
         raise InputError(
             f"process_id must be from 0 to {processes - 1}; got {process_id}"
@@ -57,14 +73,30 @@ def connect(
     jax.config.update("jax_enable_preemption_service", False)
     jax.distributed.initialize(
         coordinator_address=coordinator,
-        coordinator_bind_address=coordinator,
+        coordinator_bind_address=bind_address,
         num_processes=int(processes),
         process_id=int(process_id),
+        local_device_ids=own or None,
         cluster_detection_method="deactivate",
         initialization_timeout=5 * timeout,
         heartbeat_timeout_seconds=timeout,
         shutdown_timeout_seconds=5 * timeout,
     )
+
+
+def _host(name: str, address: str) -> str:
+    host, _, port = address.rpartition(":")
+    if not (host and port.isdecimal() and 0 < int(port) < 2**16):
+        raise InputError(f"`{name}` looks like 10.0.0.1:29500; got '{address}'")
+    return host
+
+
+def _names_one_interface(host: str) -> bool:
+    try:
+        ipaddress.ip_address(host.strip("[]"))
+    except ValueError:
+        return host.lower() == "localhost"
+    return True
 
 
 def make_mesh(devices: int | None = None) -> Mesh:

@@ -2,9 +2,7 @@
 
 import contextlib
 import dataclasses
-import signal
-import threading
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +13,9 @@ from jaxmargin import parallel
 from jaxmargin.errors import InputError, check_count, check_number
 from jaxmargin.experiments.common import cli
 from jaxmargin.experiments.common.cli import flag, log
-from jaxmargin.experiments.common.runs import remove_leftovers, run_folder
+from jaxmargin.experiments.common.runs import CHECKPOINT, remove_leftovers, run_folder
 from jaxmargin.io import Checkpoint
 from jaxmargin.io.fingerprints import Default
-
-CHECKPOINT = "checkpoint.npz"
 
 
 def _unrepeated(default: Any, help: str) -> Any:
@@ -40,10 +36,18 @@ class JobFlags:
         None, "This process's number. Process 0 writes the results."
     )
     coordinator: str | None = _unrepeated(
-        None, "HOST:PORT at which process 0 listens for the others."
+        None, "HOST:PORT at which the others reach process 0."
     )
     process_timeout: int = _unrepeated(
         60, "Seconds of silence after which a process counts as dead."
+    )
+    bind_address: str | None = _unrepeated(
+        None,
+        "HOST:PORT at which process 0 listens. By default --coordinator if that is an "
+        "IP address or localhost, and otherwise every interface.",
+    )
+    local_device_ids: Sequence[str] = _unrepeated(
+        (), "The GPUs that this process takes, where several processes share a machine."
     )
 
 
@@ -99,16 +103,16 @@ def launch(options: Any, script: str, files: Collection[str]) -> Iterator[Job]:
                 f"{out} holds an unfinished run; pass --resume to go on with it, or "
                 "--overwrite to start again"
             )
-        if options.resume:
-            remove_leftovers(out, scratch)
+        if options.resume or options.overwrite:
+            remove_leftovers(out)
         try:
-            with _stopping_as_on_ctrl_c(), cli.showing_logs():
+            with cli.showing_logs():
                 yield _job(options, mesh, scratch, out)
         except InputError:  # Such as divergence, which resuming would only repeat.
             if not inherited:
                 checkpoint.unlink(missing_ok=True)
             raise
-        except (KeyboardInterrupt, OSError):
+        except (KeyboardInterrupt, MemoryError, OSError):
             if checkpoint.exists():
                 log(f"To go on, repeat the command with --resume --out={out}")
             raise
@@ -143,28 +147,20 @@ def _job(options: Any, mesh: Mesh, scratch: Path, out: Path) -> Job:
 
 def _connect(options: Any) -> None:
     if check_count("processes", options.processes) == 1:
-        if options.process_id:
-            raise InputError("--process_id needs --processes")
+        for name in ("process_id", "bind_address", "local_device_ids"):
+            if getattr(options, name):
+                raise InputError(f"--{name} needs --processes")
         return
     for name in ("process_id", "coordinator", "out"):
         if getattr(options, name) is None:
             raise InputError(f"several processes need --{name}")
+    if not all(str(each).isdecimal() for each in options.local_device_ids):
+        raise InputError("--local_device_ids takes whole numbers, such as 0,1")
     parallel.connect(
         options.coordinator,
         options.processes,
         options.process_id,
         timeout=options.process_timeout,
+        bind_address=options.bind_address,
+        local_device_ids=list(map(int, options.local_device_ids)),
     )
-
-
-@contextlib.contextmanager
-def _stopping_as_on_ctrl_c() -> Iterator[None]:
-    """A scheduler sends SIGTERM before it kills a job, which leaves time to save."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, before)

@@ -1,30 +1,54 @@
 """The folder that a run writes its results into."""
 
 import contextlib
+import errno
 import itertools
+import json
 import shutil
+import signal
 import tempfile
+import threading
 import time
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
+import filelock
+
 from jaxmargin.errors import InputError
+from jaxmargin.io.checkpoints import FORMAT, FORMAT_VERSION
+from jaxmargin.io.readers.arrays import read_versioned
+
+CHECKPOINT = "checkpoint.npz"
+
+_FLAGS = "flags.txt"
+_LISTING = "# This run wrote "
+_LOCK = ".jaxmargin.lock"
+_NO_ROOM = errno.EFBIG, errno.ENOSPC, errno.EDQUOT
 
 
 @contextlib.contextmanager
 def run_folder(
-    out: str | None, script: str, files: Collection[str], *, overwrite: bool
+    out: str | None,
+    script: str,
+    files: Collection[str],
+    *,
+    overwrite: bool,
+    in_place: Collection[str] = (),
 ) -> Iterator[tuple[Path, Path]]:
     """Yields a scratch folder to write into, and the folder where the files will go.
 
     The files move only when the run succeeds, so a failed run leaves nothing of its
-    own and harms nothing of another's.
+    own and harms nothing of another's. One run at a time can have the folder, and
+    SIGTERM stops it as Ctrl-C does.
 
     Args:
       out: The folder; None makes a new one under `runs/`.
       script: Names that new folder.
       files: Every name that the script may write.
-      overwrite: Whether to replace those files if they exist.
+      overwrite: Whether to replace those files if they exist, and to remove the other
+        results of the run that this one replaces.
+      in_place: The paths that the script writes straight into the folder. It may add
+        to them as it runs.
     """
     folder = _new_folder(script) if out is None else Path(out).expanduser()
     created = out is None or not folder.exists()
@@ -34,39 +58,141 @@ def run_folder(
     def taken() -> list[str]:
         return [name for name in files if (folder / name).exists()]
 
-    if not overwrite and taken():
-        raise InputError(
-            f"{folder} already holds {taken()[0]}; choose another --out, or pass "
-            "--overwrite"
-        )
     folder.mkdir(parents=True, exist_ok=True)
-    scratch = Path(tempfile.mkdtemp(prefix="unfinished-", dir=folder))
     try:
-        yield scratch, folder
+        with _stopping_as_on_ctrl_c(), _locked(folder):
+            if not overwrite and taken():
+                raise InputError(
+                    f"{folder} already holds {taken()[0]}; choose another --out, or "
+                    "pass --overwrite"
+                )
+            for path in folder.glob("unfinished-????????"):  # Of a killed run.
+                if path.is_dir() and not any(path.iterdir()):
+                    path.rmdir()
+            with _scratch_in(folder) as scratch:
+                yield scratch, folder
+                kept = [name for name in in_place if (folder / name).exists()]
+                stale = _replaced(folder, scratch, taken(), kept) if overwrite else []
+                _list_results(scratch, kept)
+            if not overwrite and taken():
+                raise InputError(
+                    f"{taken()[0]} appeared in {folder} meanwhile; these results are "
+                    f"in {scratch}"
+                )
+            for name in stale:
+                if not (scratch / name).exists():  # It would pass for a new result.
+                    (folder / name).unlink()
+            for path in scratch.iterdir():
+                path.replace(folder / path.name)
+            scratch.rmdir()
     except BaseException:
-        shutil.rmtree(scratch)
         if created and not any(folder.iterdir()):
             folder.rmdir()
         raise
-    if not overwrite and taken():
+
+
+@contextlib.contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    """The system frees the lock of a killed process; the next run removes its file."""
+    try:
+        lock = filelock.FileLock(folder / _LOCK).acquire(blocking=False)
+    except filelock.Timeout:
         raise InputError(
-            f"another run wrote to {folder} meanwhile; these results are in {scratch}"
-        )
-    for name in taken():
-        if not (scratch / name).exists():  # It would pass for a result of this run.
-            (folder / name).unlink()
-    for path in scratch.iterdir():
-        path.replace(folder / path.name)
-    scratch.rmdir()
+            f"another run is using {folder}; wait for it to end, or choose another "
+            "--out"
+        ) from None
+    with lock:
+        try:
+            yield
+        finally:
+            with contextlib.suppress(PermissionError):  # Windows removes it on release.
+                (folder / _LOCK).unlink(missing_ok=True)
 
 
-def remove_leftovers(folder: Path, own: Path) -> None:
-    """Removes what killed runs left: half-written files, and empty scratch folders."""
-    for path in folder.glob(".*.partial"):
+@contextlib.contextmanager
+def _stopping_as_on_ctrl_c() -> Iterator[None]:
+    """A scheduler sends SIGTERM before it kills a job, which leaves time to save."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
+@contextlib.contextmanager
+def _scratch_in(folder: Path) -> Iterator[Path]:
+    """A folder that a failure removes. A write that finds no room names its file."""
+    scratch = Path(tempfile.mkdtemp(prefix="unfinished-", dir=folder))
+    try:
+        yield scratch
+    except BaseException as error:
+        if isinstance(error, OSError) and error.errno in _NO_ROOM:
+            last = max(
+                scratch.iterdir(),
+                key=lambda path: (path.stat().st_mtime_ns, path.stat().st_size),
+                default=folder,
+            )
+            path = Path(error.filename or last)
+            error.filename = str(folder / path.name if path.parent == scratch else path)
+        shutil.rmtree(scratch)
+        raise
+
+
+def _list_results(scratch: Path, kept: Collection[str]) -> None:
+    """Ends the run's flags with a comment by which a later run knows its files."""
+    if (scratch / _FLAGS).exists():
+        names = sorted([*kept, *(path.name for path in scratch.iterdir())])
+        with (scratch / _FLAGS).open("a", encoding="utf-8") as file:
+            file.write(f"{_LISTING}{json.dumps(names)}\n")
+
+
+def _replaced(
+    folder: Path, scratch: Path, taken: list[str], kept: Collection[str]
+) -> list[str]:
+    """What earlier runs wrote, but for any file that this run's flags name as input.
+
+    With no list to go by, that is the files that have `taken` this script's names.
+    """
+    if not (scratch / _FLAGS).exists():  # It only adds to the folder, as predict does.
+        return taken
+    names = {
+        *(_listed_results(folder) or taken),
+        *[CHECKPOINT] * _has_checkpoint(folder),
+    }
+    flags, inside = (scratch / _FLAGS).read_text(encoding="utf-8"), folder.resolve()
+    return [
+        name
+        for name in names
+        if name not in kept and (path := (folder / name).resolve()).is_file()
+        if path.is_relative_to(inside) and f"={path}\n" not in flags
+    ]
+
+
+def _listed_results(folder: Path) -> list[str]:
+    try:
+        text = (folder / _FLAGS).read_text(encoding="utf-8")
+        listing = text.partition(_LISTING)[2].partition("\n")[0]
+        return list(map(str, json.loads(listing)))
+    except (OSError, TypeError, ValueError):
+        return []
+
+
+def _has_checkpoint(folder: Path) -> bool:
+    """Whether a script left one. A checkpoint made from Python records no flags."""
+    try:
+        header, _ = read_versioned(folder / CHECKPOINT, "", FORMAT, FORMAT_VERSION)
+    except (InputError, OSError):
+        return False
+    return "--seed" in header.get("inputs", ())
+
+
+def remove_leftovers(folder: Path) -> None:
+    """Removes the half-written checkpoints of killed runs."""
+    for path in folder.glob(f".{'[0-9a-f]' * 32}.partial"):
         path.unlink()
-    for path in folder.glob("unfinished-*"):
-        if path != own and path.is_dir() and not any(path.iterdir()):
-            path.rmdir()
 
 
 def _new_folder(script: str) -> Path:

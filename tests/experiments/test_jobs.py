@@ -91,8 +91,9 @@ def pair(start):
     def begin(*arguments):
         with socket.socket() as probe:
             probe.bind(("127.0.0.1", 0))
-            address = f"--coordinator=127.0.0.1:{probe.getsockname()[1]}"
-        flags = *arguments, address, "--processes=2", "--process_timeout=10"
+            address = f"127.0.0.1:{probe.getsockname()[1]}"
+        flags = *arguments, f"--coordinator={address}", f"--bind_address={address}"
+        flags = *flags, "--processes=2", "--process_timeout=10"
         return [start(*flags, f"--process_id={i}") for i in range(2)]
 
     return begin

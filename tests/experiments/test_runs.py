@@ -1,7 +1,15 @@
+import os
+import signal
+import subprocess
+import sys
+
+import numpy as np
 import pytest
 
 from jaxmargin import InputError
 from jaxmargin.experiments.common.runs import run_folder
+from jaxmargin.io import Checkpoint
+from jaxmargin.io.files import write_atomically
 
 FILES = ("a", "b")
 
@@ -29,16 +37,131 @@ def test_a_failed_run_loses_nothing(tmp_path):
     assert contents(tmp_path) == {"a": "old"}
 
 
-def test_two_runs_at_once_both_keep_their_results(tmp_path):
+@pytest.mark.parametrize("overwrite", [False, True])
+def test_a_second_run_is_refused_and_the_first_goes_on(tmp_path, overwrite):
+    with run_folder(str(tmp_path), "job", FILES, overwrite=False) as (first, _):
+        for _ in range(2):
+            with (
+                pytest.raises(InputError, match="another run is using"),
+                run_folder(str(tmp_path), "job", FILES, overwrite=overwrite),
+            ):
+                pass
+        (first / "a").write_text("first")
+    assert contents(tmp_path) == {"a": "first"}
+
+
+def test_a_file_that_appears_meanwhile_is_kept(tmp_path):
     with (
-        pytest.raises(InputError, match="another run"),
-        run_folder(str(tmp_path), "job", FILES, overwrite=False) as (slow, _),
+        pytest.raises(InputError, match="a appeared"),
+        run_folder(str(tmp_path), "job", FILES, overwrite=False) as (scratch, _),
     ):
-        (slow / "a").write_text("slow")
-        with run_folder(str(tmp_path), "job", FILES, overwrite=False) as (fast, _):
-            (fast / "a").write_text("fast")
-    assert (tmp_path / "a").read_text() == "fast"
-    assert contents(slow) == {"a": "slow"}
+        (scratch / "a").write_text("run")
+        (tmp_path / "a").write_text("user")
+    assert (tmp_path / "a").read_text() == "user"
+    assert contents(scratch) == {"a": "run"}
+
+
+HOLDER = """
+import sys
+from jaxmargin.experiments.common.runs import run_folder
+with run_folder(sys.argv[1], "job", ["a"], overwrite=False):
+    print("running", flush=True)
+    sys.stdin.read()
+"""
+
+
+def test_the_lock_dies_with_its_process(tmp_path, command, refused):
+    with subprocess.Popen(
+        [sys.executable, "-c", HOLDER, "run"],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+    ) as holder:
+        assert holder.stdout.readline().strip() == b"running"
+        held = sorted((tmp_path / "run").iterdir())
+        assert "another run is using run" in refused("gha", "--out=run", "--resume")
+        assert sorted((tmp_path / "run").iterdir()) == held
+        holder.kill()
+    write(tmp_path / "run", "a")
+    assert contents(tmp_path / "run") == {"a": ""}
+
+
+def test_sigterm_leaves_nothing(tmp_path):
+    before = signal.getsignal(signal.SIGTERM)
+    with (
+        pytest.raises(KeyboardInterrupt),
+        run_folder(str(tmp_path / "run"), "job", FILES, overwrite=False) as (own, _),
+    ):
+        (own / "a").write_text("")
+        signal.raise_signal(signal.SIGTERM)
+    assert not list(tmp_path.iterdir())
+    assert signal.getsignal(signal.SIGTERM) == before
+
+
+def write(folder, *names, text="", **more):
+    with run_folder(str(folder), "job", names, overwrite=True, **more) as (scratch, _):
+        for name in names:
+            (scratch / name).write_text(text)
+
+
+def test_overwriting_removes_only_what_the_earlier_run_wrote(tmp_path):
+    (tmp_path / "trials.json").write_text("")
+    write(tmp_path, "flags.txt", "rules.txt", "rows.npy", in_place=["trials.json"])
+    (tmp_path / "tree.png").write_text("the user's, under a name that a script uses")
+    Checkpoint(tmp_path / "checkpoint.npz", seconds=0).save(np.ones(1))
+    write(tmp_path, "explanations.png")  # With no flags, it replaces no run.
+    assert (tmp_path / "rules.txt").exists()
+
+    write(tmp_path, "flags.txt", "b", text=f"--data={tmp_path / 'rows.npy'}\n")
+    assert {path.name for path in tmp_path.iterdir()} == {
+        *("flags.txt", "b", "rows.npy"),
+        *("tree.png", "checkpoint.npz", "explanations.png"),
+    }
+
+
+def test_a_users_file_is_kept_although_the_script_could_write_its_name(tmp_path):
+    write(tmp_path, "flags.txt")
+    (tmp_path / "a").write_text("user")
+    with run_folder(str(tmp_path), "job", FILES, overwrite=True) as (scratch, _):
+        (scratch / "flags.txt").write_text("")
+    assert (tmp_path / "a").read_text() == "user"
+
+
+def test_overwriting_removes_a_scripts_checkpoint(tmp_path):
+    path = tmp_path / "checkpoint.npz"
+    Checkpoint(path, seconds=0, inputs={"--seed": 0}).save(np.ones(1))
+    write(tmp_path, "flags.txt")
+    assert not path.exists()
+
+
+def test_a_list_of_results_reaches_nothing_outside_its_folder(tmp_path):
+    (tmp_path / "mine").write_text("")
+    write(tmp_path / "run", "flags.txt", "a")
+    flags = tmp_path / "run/flags.txt"
+    flags.write_text(flags.read_text().replace('"a"', '"../mine"'))
+    write(tmp_path / "run", "flags.txt")
+    assert (tmp_path / "mine").exists()
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs resource limits")
+@pytest.mark.parametrize("atomic", [False, True])
+def test_a_file_that_is_too_large_is_named(tmp_path, atomic):
+    import resource
+
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    with (
+        pytest.raises(OSError) as caught,
+        run_folder(str(tmp_path), "job", FILES, overwrite=False) as (scratch, _),
+    ):
+        (scratch / "a").write_text("")
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100, before[1]))
+        try:
+            path = scratch / "b"
+            with write_atomically(path) if atomic else path.open("wb") as file:
+                file.write(bytes(200))
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, before)
+    assert str(caught.value).endswith(f"File too large: '{tmp_path / 'b'}'")
+    assert not list(tmp_path.iterdir())
 
 
 def test_default_folders_never_clash(tmp_path, monkeypatch):
