@@ -65,7 +65,8 @@ def run(options: Options) -> dict[str, Any]:
         scratch, out = folders
         data = read_split(options, learner, settings)
         began = time.perf_counter()
-        fitted = jaxmargin.fit(learner, data, seed=options.seed, **settings)
+        with cli.showing_progress():
+            fitted = jaxmargin.fit(learner, data, seed=options.seed, **settings)
         seconds, classifier = time.perf_counter() - began, fitted.predictor
 
         metrics = measure(fitted, options.delta) | {"train_seconds": seconds}

@@ -24,8 +24,9 @@ import jax
 from absl import flags
 from tqdm import tqdm
 
+from jaxmargin._progress import LOGGER as PROGRESS
 from jaxmargin.errors import InputError, TrainingWarning
-from jaxmargin.io.downloads import cache_folder
+from jaxmargin.experiments.common import compile_cache, flag_files
 
 T = TypeVar("T")
 
@@ -59,11 +60,18 @@ class OutputFlags:
     )
 
 
-def progress_bar(total: int, unit: str, done: int = 0, shown: bool = True) -> tqdm:
+def progress_bar(
+    total: int, unit: str, done: int = 0, shown: bool = True, **more: Any
+) -> tqdm:
     """Without a terminal, it redraws seldom, so that a log file stays short."""
     pause = 0.1 if sys.stderr.isatty() else 10
     return tqdm(
-        total=total, unit=unit, initial=done, mininterval=pause, disable=not shown
+        total=total,
+        unit=unit,
+        initial=done,
+        mininterval=pause,
+        disable=not shown,
+        **more,
     )
 
 
@@ -85,19 +93,47 @@ def _with_flags(message: str) -> str:
 
 
 @contextlib.contextmanager
-def showing_logs() -> Iterator[None]:
-    """Passes on what the library says that it is doing."""
-    logger, handler = logging.getLogger("jaxmargin"), logging.StreamHandler()
-    level, propagate = logger.level, logger.propagate
+def _listening(
+    logger: logging.Logger, handler: logging.Handler, level: int
+) -> Iterator[None]:
+    before, propagate = logger.level, logger.propagate
     logger.addHandler(handler)
-    logger.setLevel(logging.INFO)
+    logger.setLevel(level)
     logger.propagate = False
     try:
         yield
     finally:
         logger.removeHandler(handler)
-        logger.setLevel(level)
+        logger.setLevel(before)
         logger.propagate = propagate
+
+
+def showing_logs() -> contextlib.AbstractContextManager[None]:
+    """Passes on what the library says that it is doing."""
+    logger = logging.getLogger("jaxmargin")
+    return _listening(logger, logging.StreamHandler(), logging.INFO)
+
+
+@contextlib.contextmanager
+def showing_progress() -> Iterator[None]:
+    """Draws a bar for a learner that has no epochs, from what it reports."""
+
+    class Drawing(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            if record.args:
+                bar.desc, bar.n, bar.total = record.args
+            else:
+                bar.set_postfix_str(record.getMessage(), refresh=False)
+            bar.last_print_n = bar.n  # Each task counts from 0 again.
+            bar.update(0)
+
+    layout = "{l_bar}{bar}| {n_fmt}/{total_fmt} [{elapsed}{postfix}]"
+    with (
+        progress_bar(1, "step", desc="Training", bar_format=layout, miniters=0) as bar,
+        _listening(PROGRESS, Drawing(), logging.DEBUG),
+    ):
+        yield
+        bar.n = bar.total
 
 
 def main(
@@ -117,6 +153,7 @@ def main(
     if isinstance(sys.stdout, io.TextIOWrapper):  # Not every console can show θ.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
+        argv = flag_files.expand(argv)
         if options_for is not None:
             options_type = options_for(_learner_flag(options_type, argv))
         values = _define_flags(options_type)
@@ -128,10 +165,10 @@ def main(
                 f"'{extra[0]}' is not a flag; flags look like --name=value"
             )
         if cache_compilations:
-            _cache_compilations()
+            compile_cache.turn_on()
         with warnings.catch_warnings():
             warnings.simplefilter("always", TrainingWarning)
-            warnings.showwarning = lambda message, *_, **__: log(f"warning: {message}")
+            warnings.showwarning = functools.partial(_show_warning, set())
             run(options_type(**values.flag_values_dict()))
         sys.stdout.flush()
     except flags.Error as error:
@@ -143,13 +180,28 @@ def main(
         return _fail(str(error), 1)
     except KeyboardInterrupt:
         return _fail("interrupted", 130)
+    except MemoryError as error:
+        return _fail(f"out of memory: {error}".removesuffix(": "), 1)
     except Exception as error:
+        in_xla = isinstance(error, jax.errors.JaxRuntimeError)
+        if in_xla and getattr(error, "error_code_string", "") == "RESOURCE_EXHAUSTED":
+            return _fail(f"out of memory: {error}", 1)
         if not jax.distributed.is_initialized():
             raise
-        if "gloo" not in str(error).lower() and "nccl" not in str(error).lower():
+        if not in_xla:  # A broken connection is XLA's to report, and is no bug.
             traceback.print_exc()
         return _fail(f"this process cannot go on with the others: {error}", 1)
     return 0
+
+
+def _show_warning(
+    said: set[str], message: object, _: object, filename: str, *__: object
+) -> None:
+    if not compile_cache.raised_in(filename):
+        log(f"warning: {message}")
+    elif (outcome := compile_cache.mend()) not in said:
+        said.add(outcome)
+        log(f"warning: {outcome} ({message})")
 
 
 def flag_file(options: Any) -> str:
@@ -168,13 +220,8 @@ def repeated_flags(options: Any) -> dict[str, Any]:
 
 def flag_lines(values: Mapping[str, Any]) -> str:
     """The text of a flag file."""
-    lines = []
-    for name, value in values.items():
-        if isinstance(value, list | tuple):
-            value = ",".join(map(str, value)) or None
-        if value is not None:
-            lines.append(f"--{name}={value}\n")
-    return "".join(lines)
+    pairs = values.items()
+    return "".join(flag_files.line(n, v) for n, v in pairs if v is not None)
 
 
 def flag_types(options: Any) -> dict[str, Any]:
@@ -216,7 +263,7 @@ def _define_flags(options_type: Any) -> flags.FlagValues:
 
 
 def _learner_flag(options_type: Any, argv: Sequence[str]) -> str:
-    """The value of --learner, which may stand in a flag file."""
+    """The value of --learner."""
     values = flags.FlagValues()
     flags.DEFINE_string("learner", options_type.learner, "", flag_values=values)
     values(["jaxmargin", *argv], known_only=True)
@@ -245,20 +292,3 @@ def _fail(message: str, status: int) -> int:
         sys.stderr.flush()
         os._exit(status)
     return status
-
-
-def _cache_compilations() -> None:
-    """Keeps compiled programs between runs, where only this user can write them."""
-    if jax.config.values["jax_compilation_cache_dir"] is None:
-        folder = cache_folder() / "compiled"
-        try:
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            status = folder.stat()
-        except OSError:
-            return
-        if os.name == "posix" and (
-            status.st_uid != os.getuid() or status.st_mode & 0o22
-        ):
-            return
-        jax.config.update("jax_compilation_cache_dir", str(folder))
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxmargin import _progress
 from jaxmargin._holdout import deal
 from jaxmargin.errors import check_count
 from jaxmargin.trees import pruning
@@ -82,8 +83,10 @@ def _refine(
         draft = improve(Draft.leaf(sample.x.shape[1]), sample).with_unit_normals()
         return grow(draft, sample, splitter, rng)
     draft, price = _choose_price(sample, improve, least_price, rng)
-    for _ in range(rounds):
+    for done in range(rounds):
+        _progress.stage(f"round {done + 1} of {rounds}")
         draft = improve(pruning.prune_at(draft, sample, price), sample)
+    _progress.stage("last pruning")
     for _ in range(_PASSES):
         draft = alternate(pruning.prune_at(draft, sample, price), sample, 1, penalty)
     # So few rows cannot tell noise from fact.
@@ -106,6 +109,7 @@ def _choose_price(
     prices = np.exp(np.arange(np.log(least_price), np.log(len(sample) / 2), 0.25))
     errors = np.zeros(len(prices))
     for fold in range(_FOLDS if len(sample) < _LEAST_ROWS_FOR_ONE_FOLD else 1):
+        _progress.stage("first tree")
         held = part == fold
         rest = sample.take(~held)
         draft = improve(leaf, rest)

@@ -9,6 +9,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from jaxmargin import _progress
 from jaxmargin.trees.hinge import regress, with_ones
 from jaxmargin.trees.structure import Draft, Sample
 
@@ -26,12 +27,13 @@ def alternate(draft: Draft, sample: Sample, passes: int, penalty: float) -> Draf
     planes, inner, links = first.copy(), draft.inner, draft.children.ravel()
     live = Draft(planes, np.zeros(len(planes)), draft.children)
     leaves = None
-    for _ in range(passes):
+    for done in range(passes):
         descend = _router(live, x)
         rows, nodes = np.arange(len(x)), np.zeros(len(x), np.intp)
         leaves = descend(rows, nodes) if leaves is None else leaves
         labels = draft.count(sample, leaves).argmax(1)
         for _ in draft.levels()[:_DEEPEST]:
+            _progress.count("Refitting passes", done, passes)
             going = inner[nodes]
             rows, nodes = rows[going], nodes[going]
             own, y = leaves[rows], sample.y[rows]
@@ -48,6 +50,7 @@ def alternate(draft: Draft, sample: Sample, passes: int, penalty: float) -> Draf
                 [np.flatnonzero(~now_right), np.flatnonzero(now_right)]
             )
             rows, nodes = rows[order], links[2 * nodes + now_right][order]
+    _progress.count("Refitting passes", passes, passes)
     w, moved = planes[:, :-1], (planes != first).any(1)
     draft = dataclasses.replace(
         draft, w=w, b=np.where(moved, planes[:, -1] - w @ centre, draft.b)

@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxmargin import qp
+from jaxmargin import _progress, qp
 from jaxmargin._buckets import pad_rows
 from jaxmargin._containers import container
 from jaxmargin.errors import InputError
@@ -93,8 +93,11 @@ def fat(tree: Tree, x: Any, weight: Any = None, *, leaves: Any = None) -> FatRes
             gap[node] = max(1 - margin / upper, 0)
             support[node, : len(vectors)] = used[own[vectors]]
 
+    nodes = np.flatnonzero(draft.inner)
+    _progress.stage("FAT")
     with thread_pool() as pool:
-        list(pool.map(widen, np.flatnonzero(draft.inner)))
+        for done, _ in enumerate(pool.map(widen, nodes), 1):
+            _progress.count("Planes widened", done, len(nodes))
     widened = draft.tree(tree.counts, draft.margins(rows, members))
     return FatResult(tree=widened, old_margin=old_margin, gap=gap, support=support)
 
