@@ -109,8 +109,9 @@ def run(options: Options) -> dict[str, Any]:
     seeds = range(options.seed, options.seed + check_count("seeds", options.seeds))
     check_count("epochs", options.epochs)
     check_number("validation_fraction", options.validation_fraction, 0.01, 0.5)
+    kept = ["trials.json"]
     with run_folder(
-        options.out, "digits_study", FILES, overwrite=options.overwrite
+        options.out, "digits_study", FILES, overwrite=options.overwrite, in_place=kept
     ) as (scratch, out):
         raw = load_parts(
             read_split(options, "tvq", {}, validation_fraction=0, stream=False)
@@ -118,6 +119,7 @@ def run(options: Options) -> dict[str, Any]:
         small = _the_papers_images(raw, options.size)
         draws = {seed: _draw_rows(raw, options.train_rows, seed) for seed in seeds}
         chosen = _choose(_take(small, draws[options.seed]), options)
+        kept += [f"models/{method.name}.npz" for method in chosen]
         identity = _identity(raw, options)
         journal = Journal(out / "trials.json", identity, afresh=options.overwrite)
 

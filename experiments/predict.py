@@ -105,7 +105,7 @@ def run(options: Options) -> np.ndarray:
     blanks = [_fill_blank_rows(rows, model.scaling) for rows in parts]
     projects = isinstance(model, jaxmargin.Projector)
     work = _project if projects else _classify
-    results = []
+    results: list[np.ndarray] = []
     with _output(out) as file:
         writer = csv.writer(file, lineterminator="\n")
         for rows, blank in zip(parts, blanks, strict=True):
@@ -120,13 +120,13 @@ def run(options: Options) -> np.ndarray:
                 writer.writerows([map(report.as_text, columns)] * (not results))
                 writer.writerows(zip(*columns.values(), strict=True))
                 results.append(result)
-        if options.explain is not None:
+        if options.explain is not None and isinstance(model, jaxmargin.Classifier):
             _explain(model, parts, dataset.schema, options)
     found = np.concatenate(results)
     sources = " and ".join(rows.source for rows in parts)
     verb = "Projected" if projects else "Classified"
     log(f"{verb} {len(found)} row(s) of {sources}" + f" into {out}" * bool(out) + ".")
-    if projects:
+    if isinstance(model, jaxmargin.Projector):
         return found
     unanswered = any(blank.any() for blank in blanks)
     return spell_out(

@@ -5,8 +5,9 @@ A learner is two pure functions:
     init(key, data, config, hyper) -> state
     step(state, batch, config, hyper) -> (state, info)
 
-`config` is hashable and has a `batch_size`. `hyper` is a pytree of numbers. `state`
-is a dataclass pytree with a `key`. `info` is a pytree of weighted means over the batch.
+`config` is hashable, and may have a `batch_size`. `hyper` is a pytree of numbers.
+`state` is a dataclass pytree with a `key`. `info` is a pytree of weighted means over
+the batch.
 """
 
 import contextlib
@@ -125,6 +126,11 @@ def class_sizes(data: Batch) -> np.ndarray:
     return sizes
 
 
+def batch_size_of(config: Any) -> Any:
+    """The rows in a step; None, which stands for all of them, if it names no size."""
+    return getattr(config, "batch_size", None)
+
+
 def steps_per_epoch(n_rows: int, batch_size: int | None) -> int:
     """How many batches cover the data. A `batch_size` of None is the whole set."""
     return 1 if batch_size is None else -(-n_rows // batch_size)
@@ -169,8 +175,8 @@ def run(
         dataclass pytree with a `key`.
       data: The whole training set. If it comes from `parallel.shard`, the devices share
         the work of each batch.
-      config: The learner's static settings. They must be hashable, and have a
-        `batch_size`: the rows in a step, or None for all of them.
+      config: The learner's static settings. They must be hashable. Their `batch_size`
+        is the rows in a step; without one, or with None, a step gets all the rows.
       hyper: The learner's traced settings, which are passed on to `step`.
       epochs: How many passes to make. Each new value compiles the loop again.
 
@@ -178,16 +184,22 @@ def run(
       The last state, and the history. The history is `step`'s info with a leading axis
       of epochs, in which each entry is the weighted mean over that epoch's batches.
     """
-    n_batches = steps_per_epoch(data.n_rows, config.batch_size)
+    n_batches = steps_per_epoch(data.n_rows, batch_size_of(config))
+
+    def checked(state: AnyState, batch: Batch) -> tuple[AnyState, Info]:
+        result = step(state, batch, config, hyper)
+        if not (isinstance(result, tuple | list) and len(result) == 2):
+            raise InputError("step must return (state, info); the info may be {}")
+        return result
 
     def visit(state: AnyState, rows: Array) -> tuple[AnyState, Info]:
         batch = take(data, rows)
-        state, info = step(state, batch, config, hyper)
+        state, info = checked(state, batch)
         return state, jax.tree.map(lambda mean: mean * batch.weight.sum(), info)
 
     def epoch(state: Any, _: None) -> tuple[AnyState, Info]:
         if n_batches == 1:
-            return step(state, data, config, hyper)
+            return checked(state, data)
         key, shuffle_key = jax.random.split(state.key)
         grid = shuffled_grid(shuffle_key, n_batches, config.batch_size)
         state, sums = lax.scan(visit, dataclasses.replace(state, key=key), grid)

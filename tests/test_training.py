@@ -50,7 +50,7 @@ def test_a_run_can_be_continued(rng):
     half, _ = jaxmargin.run(count, start(50), data, config, None, 2)
     rest, _ = jaxmargin.run(count, half, data, config, None, 2)
     assert whole.key == rest.key and (whole.visits == rest.visits).all()
-    assert whole.trail == pytest.approx(rest.trail, abs=1e-5)  # They are two programs.
+    assert abs(whole.trail - rest.trail) < 1e-5  # They are two programs.
     assert abs(half.trail - whole.trail) > 1e-3
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from jaxmargin import Fitted
 from jaxmargin.experiments.reports import scores
 from jaxmargin.fitting import Split
-from jaxmargin.fitting.record import TIE_BREAK
+from jaxmargin.fitting.record import TIE_BREAK, score_names
 
 FIGURES = ("errors.png",)
 
@@ -22,6 +22,7 @@ def measure(fitted: Fitted, whole: Split) -> dict[str, Any]:
         if not name.endswith(TIE_BREAK)
     }
     return scores.measure(fitted, whole) | {
+        "scores": _own_scores(fitted),
         "epochs": fitted.training.epochs,
         "kept_epoch": fitted.progress.kept_epoch,
         "config": _plain(fitted.config),
@@ -29,6 +30,15 @@ def measure(fitted: Fitted, whole: Split) -> dict[str, Any]:
         "details": _plain(fitted.details),
         "history": history,
     }
+
+
+def _own_scores(fitted: Fitted) -> dict[str, dict[str, Any]]:
+    """What the learner's own `score` says of each part, if it has one."""
+    training, found = fitted.training, {}
+    for part in training.parts if training.learner.score else ():
+        given = training.score(fitted.state, part)
+        found[part] = _plain({name: given[name] for name in score_names(given)})
+    return found
 
 
 def _plain(fields: Any) -> dict[str, Any]:
@@ -49,13 +59,18 @@ def print_scores(metrics: dict[str, Any]) -> None:
     """Prints what `measure` found."""
     epochs = "epoch {kept_epoch} of {epochs}, " * bool(metrics["epochs"])
     print(f"{{learner}}: {epochs}{{train_seconds:.1f}} s\n".format(**metrics))
+    for part, named in metrics["scores"].items():
+        if own := [f"{n} {value:.4g}" for n, value in named.items() if n != "error"]:
+            print(f"{part.capitalize() + ' scores':<19}{', '.join(own)}")
     scores.print_scores(metrics)
 
 
 def draw(folder: Path, fitted: Fitted) -> None:
-    """Draws the error of each part by epoch, if the learner has such a score."""
+    """Draws the first score of each part by epoch, if the learner has steps."""
     history, progress = fitted.progress.history, fitted.progress
-    names = {part: f"{part}.error" for part in fitted.data.parts}
+    keys = (key.partition(".") for key in history)
+    name = next((n for part, _, n in keys if part == "train" and n != TIE_BREAK), "")
+    names = {part: f"{part}.{name}" for part in fitted.data.parts}
     if errors := {part: history[n] for part, n in names.items() if n in history}:
         from jaxmargin import plots
         from jaxmargin.plots.axes import saved_axes
@@ -63,3 +78,7 @@ def draw(folder: Path, fitted: Fitted) -> None:
         with saved_axes(folder / "errors.png") as ax:
             kept = None if progress.best is None else progress.best_epoch
             plots.plot_errors(errors, kept, ax)
+            if name != "error":  # It need not be a rate.
+                ax.yaxis.set_major_formatter("{x:g}")
+                ax.set_ylabel(name, parse_math=False)
+                ax.autoscale(axis="y")

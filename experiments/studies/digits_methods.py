@@ -250,7 +250,7 @@ def _tvqs(
             name=f"adam_{name}",
             title=f"{size}, Adam, {title}",
             groups=("losses",),
-            fit=functools.partial(_adam, **main, **settings),
+            fit=functools.partial(_adam, **main, **dict[str, Any](settings)),
             grid=grid,
         )
     yield Method(name="tvq_default", title="TVQ, default preset", fit=_adam)

@@ -17,8 +17,8 @@ class LearnerClassifier(MarginClassifier):
     """Makes a scikit-learn classifier of any learner that takes labels.
 
     The learner's settings are parameters like the others, so `set_params` and
-    `GridSearchCV` reach them by name. It has `predict_proba` once it is fitted, if the
-    model has probabilities.
+    `GridSearchCV` reach them by name. It has `predict_proba`, unless fitting shows that
+    the model has no probabilities.
 
     Args:
       learner: A record; a name in `jaxmargin.learners.LEARNERS`; or "module:OBJECT".
@@ -38,6 +38,8 @@ class LearnerClassifier(MarginClassifier):
     >>> LearnerClassifier("lvq", models_per_class=2).fit(x, y).score(x, y) > 0.9
     True
     """
+
+    _least_rows = 2
 
     def __init__(
         self,
@@ -124,4 +126,5 @@ class LearnerClassifier(MarginClassifier):
         return own | self._settings
 
     def _has_probabilities(self) -> bool:
-        return hasattr(self, "classifier_") and gives_probabilities(self.classifier_)
+        # Meta-estimators ask before fitting, and would quietly go on with bare labels.
+        return not hasattr(self, "classifier_") or gives_probabilities(self.classifier_)

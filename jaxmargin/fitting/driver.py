@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -16,10 +17,12 @@ from jaxmargin.fitting.feeds import Feed
 from jaxmargin.fitting.prepare import Prepared, load_parts
 from jaxmargin.fitting.progress import Progress, Training, advance, diverged, start
 from jaxmargin.fitting.record import DIVERGED, Learner, Needs
-from jaxmargin.fitting.settings import as_dict, resolve
-from jaxmargin.fitting.splits import Split, split_for
+from jaxmargin.fitting.settings import as_dict, fields_of, resolve
+from jaxmargin.fitting.splits import Split, split_for, suited
 
 Loop = Callable[[Training], Progress]
+
+_OF_A_SPLIT = {"test_fraction", "validation_fraction", "class_weight", "scaling"}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -87,14 +90,23 @@ def fit(
     ['setosa']
     """
     learner = record.find(learner)
+    for name in settings.keys() & _OF_A_SPLIT - fields_of(learner.settings).keys():
+        raise InputError(
+            f"{name} is an argument of fitting.split_for; call that, and give its "
+            "result to fit as the data"
+        )
     resolved = resolve(learner.settings, settings)
     if isinstance(data, Dataset):
         data = split_for(learner, data, settings, seed=seed)
-    elif not isinstance(data, Split | Prepared):
+    elif isinstance(data, Split):
+        data = suited(data, learner, settings)
+    elif not isinstance(data, Prepared):
         raise InputError(
             f"fit takes a Dataset, as from io.load_data, not a {type(data).__name__}; "
             "for arrays and data frames, use estimators.LearnerClassifier"
         )
+    if isinstance(checkpoint, str | os.PathLike):
+        raise InputError(f"checkpoint must be io.Checkpoint({str(checkpoint)!r})")
     if checkpoint is not None:
         checkpoint.expect(
             **data.identity, learner=learner, seed=seed, settings=resolved
@@ -113,7 +125,13 @@ def fit(
     with checkpoint or contextlib.nullcontext(), precision_of(data.train.x.dtype):
         if learner.recipe is None:
             return train_once(data)
-        return learner.recipe(train_once, data, resolved)
+        fitted = learner.recipe(train_once, data, resolved)
+    if not isinstance(fitted, Fitted):
+        raise InputError(
+            f"the recipe of {learner} must return a Fitted, as train_once does; got "
+            f"{type(fitted).__name__}"
+        )
+    return fitted
 
 
 @dataclasses.dataclass(kw_only=True)

@@ -16,7 +16,7 @@ from jaxmargin.data.dataset import Rows, Schema, gather_rows
 from jaxmargin.data.scaling import Scaling
 from jaxmargin.errors import InputError
 from jaxmargin.parallel import collect, shard_from
-from jaxmargin.training import Batch, run, steps_per_epoch
+from jaxmargin.training import Batch, batch_size_of, run, steps_per_epoch
 
 CHUNK_CELLS = 2**22
 CHUNK_ROWS = 2**16
@@ -167,7 +167,7 @@ class Feed:
         self, step: Callable[..., Any], state: Any, config: Any, hyper: Any
     ) -> tuple[Any, Any]:
         """`jaxmargin.run` for one epoch, chunk by chunk. Returns the mean info."""
-        if self._layout(config.batch_size)[0] == 1:
+        if self._layout(batch_size_of(config))[0] == 1:
             state, info = collect(run(step, state, self._whole, config, hyper, 1))
             return state, jax.tree.map(lambda means: np.asarray(means)[0], info)
         seed = np.asarray(jax.random.key_data(state.key))

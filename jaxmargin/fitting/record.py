@@ -3,7 +3,7 @@
 import dataclasses
 import inspect
 import pkgutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any, Self
 
 import jax
@@ -14,7 +14,7 @@ from numpy.typing import DTypeLike
 
 from jaxmargin._arrays import is_traced, weighted_mean
 from jaxmargin._containers import is_ours
-from jaxmargin.errors import InputError
+from jaxmargin.errors import InputError, check_choice
 from jaxmargin.fitting.settings import as_dict, fields_of, resolve, sort_settings
 from jaxmargin.training import Batch
 
@@ -66,7 +66,8 @@ class Learner:
       needs: `(settings) -> Needs`, or a dict of its fields. By default the rows have
         labels, and are scaled to float32.
       configure: `(train, **settings) -> (config, hyper)`, on the host. `config` is
-        hashable and fixes the compiled program; `hyper` is a pytree that is traced. By
+        hashable and fixes the compiled program; `hyper` is a pytree that is traced.
+        With steps, `config` has `epochs`, and may have a `batch_size`. By
         default each setting goes in one of them, by its `hyper`, and `config` also gets
         `n_rows`, `n_features` and `n_classes`. If it has an argument `class_names`,
         `fit` gives it the labels, for its messages.
@@ -190,7 +191,7 @@ def named_arguments(configure: Callable[..., Any]) -> tuple[list[str], bool]:
 def with_defaults(learner: Learner, given: Setting) -> dict[str, Any]:
     """A sweep's setting, as `configure` takes it."""
     # The library's own fill in their defaults, and take more than their `Settings`.
-    own = is_ours(learner.settings)
+    own = is_ours(learner.configure)
     return dict(given) if own else as_dict(resolve(learner.settings, given))
 
 
@@ -201,6 +202,8 @@ def configure(learner: Learner, train: Batch, settings: Setting) -> tuple[Any, A
             raise InputError(
                 f"{learner} declares no settings; got {', '.join(settings)}"
             )
+        for name in settings:
+            check_choice("each setting", name, fields_of(learner.settings))
         config, hyper = sort_settings(learner.settings, train, **settings)
     else:
         names, takes_any = named_arguments(learner.configure)
@@ -211,15 +214,33 @@ def configure(learner: Learner, train: Batch, settings: Setting) -> tuple[Any, A
                 known = ", ".join(sorted({*names, *unwanted}))
                 raise InputError(f"each setting must be one of {known}; got {name!r}")
         wanted = {n: value for n, value in settings.items() if n not in unwanted}
-        config, hyper = learner.configure(train, **wanted)
+        made = learner.configure(train, **wanted)
+        if not (isinstance(made, tuple | list) and len(made) == 2):
+            raise InputError(f"the configure of {learner} must return (config, hyper)")
+        config, hyper = made
+    if learner.traced and not isinstance(config, Hashable):
+        raise InputError(
+            f"the config of {learner} must be hashable, such as a frozen dataclass; "
+            f"got a {type(config).__name__}"
+        )
     if learner.step is not None and getattr(config, "epochs", None) is None:
-        raise InputError(f"{learner} trains in steps, so it needs a setting epochs")
+        raise InputError(
+            f"{learner} trains in steps, so it needs a setting epochs, and a config "
+            "that holds it"
+        )
     return config, hyper
 
 
 def begin(learner: Learner, key: Array, train: Batch, config: Any, hyper: Any) -> Any:
     """The first state of a learner with steps, or the only one of any other."""
-    state = (learner.init or learner.fit)(key, train, config, hyper)  # type: ignore[misc]
+    try:
+        state = (learner.init or learner.fit)(key, train, config, hyper)  # type: ignore[misc]
+    except jax.errors.JAXTypeError as error:
+        if learner.fit and learner.traced:
+            error.add_note(
+                f"If the fit of {learner} is not JAX code, set traced=False."
+            )
+        raise
     if learner.step and not (dataclasses.is_dataclass(state) and hasattr(state, "key")):
         raise InputError(
             f"the init of {learner} must return a dataclass with a key, such as "

@@ -98,6 +98,8 @@ def sort_settings(
 
 
 def _number(name: str, value: Any, field: dataclasses.Field[Any]) -> Any:
+    if isinstance(value, list | tuple) and isinstance(field.default, numbers.Real):
+        raise InputError(f"{name} takes one number; to try several, see sweep.grid")
     if isinstance(value, str) or callable(value):
         raise InputError(f"{name} is traced, so it must be a number; got {value!r}")
     # 1 and 1.0 would be two programs.
@@ -105,9 +107,17 @@ def _number(name: str, value: Any, field: dataclasses.Field[Any]) -> Any:
     return float(value) if is_float else value
 
 
+def _absent(config: Any, name: str) -> Any:
+    raise AttributeError(
+        f"config has no '{name}'; a setting that is marked hyper=True is in hyper"
+    )
+
+
 @functools.cache
 def _config_class(*names: str) -> Any:
-    kind = dataclasses.make_dataclass("Config", names, frozen=True, kw_only=True)
+    kind = dataclasses.make_dataclass(
+        "Config", names, namespace={"__getattr__": _absent}, frozen=True, kw_only=True
+    )
     return jax.tree_util.register_static(kind)
 
 

@@ -19,7 +19,7 @@ from jaxmargin.data.dataset import (
 )
 from jaxmargin.data.scaling import SCALINGS, Scaling, choose_scaling, fit_in_one_pass
 from jaxmargin.errors import InputError, check_choice, check_count, check_number
-from jaxmargin.fitting.record import Learner, find, needs_of
+from jaxmargin.fitting.record import Learner, Needs, find, needs_of
 
 ClassWeight = str | Mapping[Any, float] | None
 
@@ -43,6 +43,8 @@ class Split:
       unit: As in `Prepared`.
       streamed: Whether the training rows are read only as they are needed.
       choices: The arguments that shaped the weights and the scaling.
+      needs: What `split_for` made it for; None if it was made in another way.
+      request: That call's keywords, by which `fit` makes it again for other needs.
     """
 
     dataset: Dataset
@@ -55,6 +57,8 @@ class Split:
     unit: float = 1.0
     streamed: bool = False
     choices: dict[str, Any]
+    needs: Needs | None = None
+    request: dict[str, Any] = dataclasses.field(default_factory=dict)
 
     @property
     def sizes(self) -> dict[str, int]:
@@ -95,7 +99,8 @@ def split_for(
     Args:
       learner: A record, or its name.
       dataset: From `io.load_data`.
-      settings: The learner's settings, since what it needs may depend on them.
+      settings: The learner's settings, since what it needs may depend on them. If
+        `fit` is given others that need more, it prepares the same rows again.
       test_fraction: The share of each class to test on, if there are no test rows.
       validation_fraction: The share of each class's other rows to hold out. `fit` then
         keeps the epoch that does best on them.
@@ -111,6 +116,15 @@ def split_for(
     """
     needs = needs_of(find(learner), settings or {})
     check_choice("scaling", scaling, SCALINGS)
+    request = {
+        "test_fraction": test_fraction,
+        "validation_fraction": validation_fraction,
+        "class_weight": class_weight,
+        "scaling": scaling,
+        "seed": seed,
+        "stream": stream,
+        "impute": impute,
+    }
     scaling = needs.scaling if scaling == "auto" else scaling
     x, dtype = dataset.train.x, needs.dtype
     if dtype is None:
@@ -141,7 +155,17 @@ def split_for(
         raise InputError(f"{learner} takes no labels, so it has no classes for {given}")
     else:
         found = _without_labels(dataset, scaling, dtype, impute)
-    return dataclasses.replace(found, streamed=stream)
+    return dataclasses.replace(found, streamed=stream, needs=needs, request=request)
+
+
+def suited(split: Split, learner: Learner, settings: Mapping[str, Any]) -> Split:
+    """The split; made again if it was for settings or a learner with other needs."""
+    needs, made_for = needs_of(learner, settings), split.needs
+    if made_for is None or (
+        made_for == needs and (made_for.stream is None) == (needs.stream is None)
+    ):
+        return split
+    return split_for(learner, split.dataset, settings, **split.request)
 
 
 def standardises(scaling: str, schema: Schema) -> bool:

@@ -195,7 +195,9 @@ def _read(
     if path.is_dir() or is_picture(path):
         if like is not None and like.image_shape is not None:
             image_shape = (*like.image_shape, 1)[:3]
-        return read_pictures(path, image_shape)
+        return read_pictures(
+            path, image_shape, keep_unlabelled=like is not None or not options.labelled
+        )
     suffix = path.suffix.lower()
     if suffix == ".npz":
         return read_npz(path, options.weight)

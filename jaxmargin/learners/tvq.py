@@ -152,7 +152,7 @@ def configure(
     if (kind := given.pop("reweighting")) is not None:
         check_choice("reweighting", kind, ("counts", "forget", "off"))
         replicas, forget = float(kind != "off"), kind == "forget"
-    if not callable(given["schedule"]):
+    if given["schedule"] is not None and not callable(given["schedule"]):
         check_choice("schedule", given["schedule"], SCHEDULES)
         given["schedule"] = SCHEDULES[given["schedule"]]
     given["optimizer"] = optimizer_for(given["optimizer"])

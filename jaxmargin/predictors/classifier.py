@@ -180,9 +180,9 @@ class Classifier:
 
     def _probable(self, x: Any, reduce: Callable[[np.ndarray], Any]) -> np.ndarray:
         rows, schema = rows_like(x, self.schema)
-        found = map_rows(self, rows, schema, lambda x: reduce(probabilities(self, x)))[
-            1
-        ]
+        _, found = map_rows(
+            self, rows, schema, lambda x: reduce(probabilities(self, x))
+        )
         if np.isnan(found).any():
             raise InputError(f"this {type(self.model).__name__} gives no probabilities")
         return found

@@ -49,14 +49,17 @@ def test_an_estimator_spells_out_its_learners_settings(estimator, learner):
 
 @pytest.mark.parametrize(
     "model",
-    [*CLASSIFIERS, LearnerClassifier("neighbours", candidates=3)],
+    [*CLASSIFIERS, LearnerClassifier("qp")],
     ids=lambda m: type(m).__name__,
 )
 @pytest.mark.filterwarnings("ignore::jaxmargin.TrainingWarning")
 def test_scikit_learns_estimator_checks(model):
     expected = {}
     if not isinstance(model, MaxMarginClassifier | LearnerClassifier):
-        expected = {"check_sample_weight_equivalence_on_dense_data": RANDOM}
+        expected = {
+            f"check_sample_weight_equivalence_on_{kind}_data": RANDOM
+            for kind in ("dense", "sparse")
+        }
     results = check_estimator(
         model, expected_failed_checks=expected, on_skip=None, on_fail=None
     )

@@ -14,6 +14,7 @@ import optax
 import pytest
 from sklearn.base import clone
 from sklearn.datasets import load_iris
+from sklearn.ensemble import StackingClassifier
 from sklearn.model_selection import GridSearchCV
 
 import jaxmargin as jm
@@ -232,6 +233,71 @@ def test_a_grid_search_reaches_the_learners_settings(mylab):
         estimator.set_params(rate=1)
 
 
+@dataclasses.dataclass(frozen=True)
+class Plain:
+    epochs: int = 3
+    n_classes: int = 3
+    way: str = "up"
+    change: None = None
+
+
+def changed(**fields):
+    return jm.fit(dataclasses.replace(COUNTER, **fields), IRIS)
+
+
+def test_a_config_without_a_batch_size_takes_one_step_an_epoch():
+    def configure(train, *, start):
+        return Plain(), Counting(start=start, way=None)
+
+    assert changed(configure=configure).state.opt_state == 3
+
+
+def test_a_split_is_made_again_for_settings_that_need_another():
+    early = fitting.split_for("gha", IRIS)
+    fitted = jm.fit("gha", early, standardize=True, n_components=1, epochs=20)
+    expected = np.linalg.eigvalsh(np.corrcoef(X.T))[-1] / 4
+    assert fitted.predictor.shares[0] == pytest.approx(expected, abs=0.01)
+    held = fitting.split_for("tree", IRIS, validation_fraction=0.2, seed=5)
+    data = jm.fit(COUNTER, held).data
+    assert data.train.x.dtype == np.float32
+    np.testing.assert_array_equal(data.validation.y, Y[held.parts["validation"][1]])
+
+
+def test_a_sweep_fills_in_a_librarys_settings_for_the_default_configure():
+    def init(key, train, config, hyper):
+        model = class_means(key, train, config, hyper)
+        return jm.State(model=model, key=key, opt_state=hyper.learning_rate)
+
+    settings = jm.learners.LEARNERS["lvq"].settings
+    learner = jm.Learner(settings=settings, init=init, step=lambda s, *_: (s, {}))
+    results = sweep.run(learner, io.make_folds(X, Y, n_folds=2), [{"epochs": 1}])
+    assert results.validation["error"].max() < 0.25
+
+
+def test_a_sweep_of_numpy_code_says_what_to_set():
+    def fit(key, train, config, hyper):
+        return Means(parts={"means": np.asarray(train.x)[:3]})
+
+    with pytest.raises(TypeError, match="traced=False"):
+        sweep.run(jm.Learner(fit=fit), io.make_folds(X, Y, n_folds=2), [{}])
+
+
+def test_a_stack_takes_a_learners_probabilities(mylab):
+    stack = StackingClassifier([("a", LearnerClassifier(mylab.LINEAR, epochs=2))], cv=2)
+    assert stack.fit(X, Y).stack_method_ == ["predict_proba"]
+    assert not hasattr(LearnerClassifier(MEANS).fit(X, Y), "predict_proba")
+
+
+SCORED = dataclasses.replace(COUNTER, score=lambda s, *_: {"gap": 7 - s.opt_state})
+
+
+def test_train_reports_a_learners_own_score(command, monkeypatch):
+    monkeypatch.setitem(sys.modules, "lab", sys.modules[__name__])
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    shown = command("train", "--learner=lab:SCORED", "--data=iris", "--out=run")[1]
+    assert "gap 2" in shown and "errors.png" in shown
+
+
 @jm.container
 class Seeded:
     seed: int = 0
@@ -254,6 +320,14 @@ class Unmarked:
         (lambda: jm.fit(COUNTER, IRIS, epochs=-1), "epochs must be"),
         (lambda: jm.fit(COUNTER, IRIS, start="1"), "must be a number"),
         (lambda: jm.fit(MEANS, IRIS, speed=1), "no settings"),
+        (lambda: jm.fit(COUNTER, IRIS, start=[1, 2]), "sweep.grid"),
+        (lambda: jm.fit(COUNTER, IRIS, validation_fraction=0.2), "split_for"),
+        (lambda: jm.fit(COUNTER, IRIS, checkpoint="c.npz"), "io.Checkpoint"),
+        (lambda: changed(recipe=lambda once, data, _: once(data, strat=1)), "'strat'"),
+        (lambda: changed(recipe=lambda *_: None), "must return a Fitted"),
+        (lambda: changed(step=lambda state, *_: state), r"\(state, info\)"),
+        (lambda: changed(configure=lambda train: Plain()), r"\(config, hyper\)"),
+        (lambda: changed(configure=lambda train: ({"epochs": 1}, 0)), "hashable"),
         (
             lambda: jm.fit(COUNTER, IRIS, loop=lambda _: None),
             "must return the Progress",
