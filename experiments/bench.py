@@ -18,7 +18,16 @@ from typing import Any
 import jax
 
 from jaxmargin.errors import check_choice, check_count
-from jaxmargin.experiments.benchmarks import bounds, digits, gha, qp, sweeps, trees, tvq
+from jaxmargin.experiments.benchmarks import (
+    bounds,
+    digits,
+    gha,
+    qp,
+    reading,
+    sweeps,
+    trees,
+    tvq,
+)
 from jaxmargin.experiments.benchmarks.measure import Figures
 from jaxmargin.experiments.common import cli
 from jaxmargin.experiments.common.cli import OutputFlags, flag
@@ -51,6 +60,7 @@ BENCHMARKS: dict[str, Callable[[int], Figures]] = {
     "sweep_layouts": sweeps.layouts,
     "sweep_memory": sweeps.memory,
     "tvq_streaming": sweeps.streaming,
+    "reading": reading.growth,
 }
 
 

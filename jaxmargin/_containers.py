@@ -41,7 +41,7 @@ def static(default: T, *, derived: bool = False) -> T:
 
 
 def added_later(default: T) -> T:
-    """Marks a field that files hold only if it is set, so older releases read the rest."""
+    """Marks a field that files hold only if it is set, so older releases read them."""
     field: Any = dataclasses.field(default=default, metadata={"added_later": True})
     return field
 

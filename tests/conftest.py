@@ -17,7 +17,7 @@ from hypothesis import settings
 from sklearn.datasets import load_iris
 
 from jaxmargin.experiments import launcher
-from jaxmargin.io import Checkpoint, named
+from jaxmargin.io import Checkpoint, load_data, named
 
 # The tests compile hundreds of small programs, and run each briefly.
 jax.config.update("jax_disable_most_optimizations", True)
@@ -123,3 +123,15 @@ def refused(command):
         return err.splitlines()[-1]
 
     return run
+
+
+@pytest.fixture
+def read(tmp_path):
+    """`load_data` for a file that holds some text or bytes."""
+
+    def read(content, name="table.csv", **options):
+        path = tmp_path / name
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return load_data(path, **options)
+
+    return read

@@ -20,7 +20,8 @@ T = TypeVar("T")
 
 DATA_HELP = (
     f"A named data set ({', '.join(NAMED)}), a table (CSV, TSV, whitespace, xlsx, "
-    "Parquet, ARFF, Orange, LIBSVM or .ts), an .npz, an .npy, IDX files, or a folder of images."
+    "Parquet, ARFF, Orange, LIBSVM or .ts), an .npz, an .npy, IDX files, or a folder "
+    "of images."
 )
 
 
@@ -53,8 +54,8 @@ class TableFlags:
     )
     missing: str | None = flag(
         None,
-        "The marks of a missing value, with commas between, such as ?,-999. Among words "
-        "they replace the usual ones, so --missing= keeps a category called NA.",
+        "The marks of a missing value, with commas between, such as ?,-999. Among "
+        "words they replace the usual ones, so --missing= keeps a category called NA.",
     )
 
 

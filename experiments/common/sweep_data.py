@@ -92,7 +92,7 @@ def _groups(options: Any, dataset: Dataset) -> np.ndarray:
         groups = to_labels(words.tolist(), codes, gaps=["?"])
         if (missing := unlabelled(groups)).any():
             raise InputError(
-                f"{dataset.train.place(missing.argmax())}: the group is missing"
+                f"{dataset.train.place(int(missing.argmax()))}: the group is missing"
             )
     if groups.shape != (len(dataset.train.x),):
         raise InputError(f"'{name}' must have one value for each training row")

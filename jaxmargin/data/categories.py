@@ -50,8 +50,8 @@ def one_hot(
         levels[j] = known[j] if like else sorted(set(cells.words) - {""})
         if len(levels[j]) > limits.MOST_CATEGORIES:
             raise InputError(
-                f"{table.source}, {columns.column(j)}: {len(levels[j]):,} categories are "
-                f"over the limit of {limits.MOST_CATEGORIES:,}; "
+                f"{table.source}, {columns.column(j)}: {len(levels[j]):,} categories "
+                f"are over the limit of {limits.MOST_CATEGORIES:,}; "
                 + ("name it in `ignore`" if table.is_file else "drop the column")
             )
     sizes = list(map(len, levels))
@@ -67,7 +67,8 @@ def one_hot(
         if new := sorted(set(cells.words) - number.keys()):
             warnings.append(
                 f"{columns.column(j)} has categories that training did not see "
-                f"({', '.join(word[:40] for word in new[:5])}); they match none of the others"
+                f"({', '.join(word[:40] for word in new[:5])}); they match none of "
+                "the others"
             )
     schema = columns.take(owner.tolist())
     flat = tuple(level for own in levels for level in own)

@@ -40,10 +40,8 @@ class Finder:
 
     def __init__(self, names: Sequence[str] | None, width: int, source: str) -> None:
         self.names, self.width, self.source = names or (), width, source
-        self.exact, self.folded = (
-            collections.defaultdict(list),
-            collections.defaultdict(list),
-        )
+        self.exact = collections.defaultdict(list)
+        self.folded = collections.defaultdict(list)
         for j, name in enumerate(self.names):
             self.exact[name].append(j)
             self.folded[name.casefold()].append(j)
@@ -69,8 +67,8 @@ class Finder:
         more = f" and {len(self.names) - 12} more" * (len(self.names) > 12)
         listed = f"it has columns {shown}{more}" if self.names else "no header"
         raise InputError(
-            f"`{option}`: {self.source} has no column '{name}' ({listed}; positions run "
-            f"from 0 to {self.width - 1})"
+            f"`{option}`: {self.source} has no column '{name}' ({listed}; positions "
+            f"run from 0 to {self.width - 1})"
         )
 
 
@@ -93,7 +91,7 @@ def choose_columns(
     kept = [finder.find(name, "keep") for name in options.keep]
     aside = {find("ignore", name) for name in options.ignore} | {weight, *table.aside}
     free = [j for j in range(table.width) if j not in aside and j != label]
-    unnamed = bool(table.names) and table.describe([0])[8:-1] in UNNAMED and 0 in free
+    unnamed = 0 in free and any(name in UNNAMED for name in finder.names[:1])
     if like is not None:
         # Without a header, a column that is only kept may be one more than the model's.
         spare = {*kept, *[0] * unnamed}
@@ -154,15 +152,14 @@ def _match(
         return _match_names(table, finder, like, label)
     if len(free) == like.n_features:
         return free, label
-    if like.positions:
-        place = like.label_position
-        if table.width == like.n_columns and label in (None, place):
-            return list(like.positions), place
+    positions, place = like.positions, like.label_position
+    if positions and table.width == like.n_columns and label in (None, place):
+        return list(positions), place
     if len(rest := [j for j in free if j not in spare]) == like.n_features:
         return rest, label
-    if like.positions and table.width + 1 == like.n_columns and label is None:
-        if (place := like.label_position) is not None:
-            return [j - (j > place) for j in like.positions], None
+    lacks_label = table.width + 1 == like.n_columns and label is None
+    if positions and lacks_label and place is not None:
+        return [j - (j > place) for j in positions], None
     if not table.is_file:
         raise InputError(
             f"{table.source} has {len(free)} features, but the model takes "
@@ -202,7 +199,7 @@ def _match_names(
         # Repeated names are matched in the order that they come.
         queues = {name: iter(own) for name, own in found.items()}
         return [next(queues[name]) for name in names], label
-    if table.width == like.n_columns and like.positions:
-        if tuple(finder.names[j] for j in like.positions) == names:
-            return list(like.positions), like.label_position if label is None else label
+    positions = (like.positions or ()) if table.width == like.n_columns else ()
+    if tuple(finder.names[j] for j in positions) == names:
+        return list(positions), like.label_position if label is None else label
     raise InputError(f"{table.source} repeats the name of a training column")

@@ -31,8 +31,8 @@ class Schema:
       label_name: That column's name.
       levels: For each feature, the category that it marks, or None for a number. The
         features of one column share its name and position.
-      formats: For each feature, how its column wrote its numbers: a unit, a kind of date
-        or duration, or None for plain ones.
+      formats: For each feature, how its column wrote its numbers: a unit, a kind of
+        date or duration, or None for plain ones.
     """
 
     n_features: int

@@ -1,5 +1,6 @@
 """What a table's column holds, where that is not plainly numbers."""
 
+import itertools
 import re
 import unicodedata
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -63,11 +64,11 @@ def is_free_text(counts: Mapping[str, int]) -> bool:
 
 def are_row_names(cells: Sequence[str]) -> bool:
     """Whether the cells of a column with no name only tell the rows apart."""
-    whole = [whole_number(cell) for cell in cells]
-    if None in whole:
+    whole = [n for n in map(whole_number, cells) if n is not None]
+    if len(whole) < len(cells):
         return len(set(cells)) == len(cells) and not all(map(is_number, cells))
     # Row numbers repeat in a table that was resampled, or joined from several.
-    counting = np.count_nonzero(np.diff(np.array(whole)) == 1)
+    counting = sum(b - a == 1 for a, b in itertools.pairwise(whole))
     distinct = len(set(whole))
     return distinct == len(whole) or (
         distinct >= 10 and 2 * max(distinct, counting) > len(whole)

@@ -53,6 +53,10 @@ class Cells:
         """Where a word first stands."""
         return int(np.argmax(self.codes == self.words.index(word)))
 
+    def spelt_out(self) -> np.ndarray:
+        """Each row's text."""
+        return np.array(self.words, object)[self.codes]
+
     def counts(self) -> collections.Counter[str]:
         """How many rows hold each word."""
         found: collections.Counter[str] = collections.Counter()
@@ -98,8 +102,8 @@ class Table(abc.ABC):
     ) -> tuple[np.ndarray, np.ndarray | None, set[int]]:
         """The fast way through columns of plain numbers and gaps.
 
-        Returns the values, (rows, columns); each row's line, if rows have lines; and the
-        columns that hold anything else, whose values are of no use.
+        Returns the values, (rows, columns); each row's line, if rows have lines; and
+        the columns that hold anything else, whose values are of no use.
         """
 
     @abc.abstractmethod

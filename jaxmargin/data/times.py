@@ -34,6 +34,11 @@ def to_duration(cell: str) -> float | None:
     return _clock(cell) if cell else None
 
 
+def is_duration(cell: str) -> bool:
+    """Whether `to_duration` reads a cell."""
+    return to_duration(cell) is not None
+
+
 def _clock(text: str | None) -> float | None:
     if text is None:
         return 0.0
@@ -56,10 +61,8 @@ def to_date(cell: str, day_first: bool) -> float | None:
             if len(first) == 4:
                 year, month, day = first, second, third
             else:
-                year, day, month = (
-                    third,
-                    *((first, second) if day_first else (second, first)),
-                )
+                day, month = (first, second) if day_first else (second, first)
+                year = third
             if len(year) == 2:  # As C's strptime reads them.
                 year = ("19" if int(year) >= 69 else "20") + year
             if len(year) != 4:
@@ -81,8 +84,8 @@ def to_date(cell: str, day_first: bool) -> float | None:
 
 def is_time(cell: str) -> bool:
     """Whether a cell is a date, in either order, or a duration."""
-    readings = to_duration(cell), to_date(cell, True), to_date(cell, False)
-    return any(value is not None for value in readings)
+    dates = (to_date(cell, day_first) for day_first in (True, False))
+    return is_duration(cell) or any(date is not None for date in dates)
 
 
 def day_order(cells: Iterable[str]) -> tuple[bool | None, str | None]:

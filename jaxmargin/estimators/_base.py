@@ -44,17 +44,16 @@ class Estimator(BaseEstimator):
         defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
         super().__setstate__(defaults | state)
 
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
     def _numbers(self, X: Any, schema: Schema) -> np.ndarray:
         """New rows as an array. Columns that are named by numbers are put in order."""
-        names, wanted = column_names(X), schema.names
+        names, wanted = column_names(X) or (), schema.names or ()
         numbered = is_frame(X) and not hasattr(self, "feature_names_in_")
-        if (
-            numbered
-            and names
-            and wanted
-            and names != wanted
-            and sorted(names) == sorted(wanted)
-        ):
+        if numbered and names != wanted and sorted(names) == sorted(wanted):
             place = {name: j for j, name in enumerate(names)}
             X = X.iloc[:, [place[name] for name in wanted]]
         return validate_data(
@@ -148,7 +147,7 @@ class MarginClassifier(ClassifierMixin, Estimator):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        tags.input_tags.allow_nan = True
         return tags
 
     def _dataset(self, X: Any, y: Any, sample_weight: Any, image_shape: Any) -> Dataset:
@@ -177,7 +176,8 @@ class MarginClassifier(ClassifierMixin, Estimator):
         if not is_frame(X):
             if schema.levels or schema.formats:
                 raise InputError(
-                    "it was fitted on categories, units or dates, so X must be a data frame"
+                    "it was fitted on categories, units or dates, so X must be a "
+                    "data frame"
                 )
             return self._numbers(X, schema)[:, schema.positions]
         return validate_data(self, X, reset=False, skip_check_array=True)

@@ -13,10 +13,10 @@ from jaxmargin import gha
 from jaxmargin._arrays import precision_of
 from jaxmargin._buckets import bucket
 from jaxmargin._scatter import Scatter
-from jaxmargin.data.dataset import Dataset, Schema, make_rows
+from jaxmargin.data.dataset import Dataset, Schema, densely, make_rows
 from jaxmargin.data.scaling import in_unit
 from jaxmargin.errors import DivergedError, InputError, check_number
-from jaxmargin.estimators._base import Estimator, seed_from
+from jaxmargin.estimators._base import Estimator, column_names, seed_from
 from jaxmargin.fitting.driver import fit
 from jaxmargin.fitting.feeds import Feed, on_device, to_batch
 from jaxmargin.fitting.progress import Training, advance, start
@@ -165,8 +165,7 @@ class HebbianPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
           Their coordinates, (rows, components).
         """
         check_is_fitted(self, "projector_")
-        X = validate_data(self, X, ensure_all_finite=False, reset=False)
-        return self.projector_.transform(X)
+        return self.projector_.transform(self._numbers(X, self.projector_.schema))
 
     def inverse_transform(self, X: Any) -> np.ndarray:
         """Rebuilds rows from their coordinates.
@@ -181,11 +180,12 @@ class HebbianPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         return self.projector_.inverse_transform(X)
 
     def _split(self, X: Any, reset: bool) -> tuple[Split, dict[str, Any]]:
-        X = validate_data(self, X, ensure_all_finite=False, reset=reset)
-        names = getattr(self, "feature_names_in_", None)
-        schema = Schema(
-            n_features=X.shape[1], names=None if names is None else tuple(names)
-        )
+        names = column_names(X)
+        if reset:
+            X = validate_data(self, densely(X, "X"), ensure_all_finite=False)
+        else:
+            X = self._numbers(X, self.projector_.schema)
+        schema = Schema(n_features=X.shape[1], names=names)
         dataset = Dataset(train=make_rows(X, source="X"), schema=schema)
         settings = self._parameters()
         del settings["random_state"]

@@ -3,7 +3,7 @@
 import dataclasses
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +11,14 @@ import numpy as np
 from jaxmargin.data.columns import Finder
 from jaxmargin.data.dataset import Dataset, Rows, Schema, unlabelled, whole_if_all
 from jaxmargin.data.features import read_table
-from jaxmargin.data.tables import NUMBERS, Table, TableOptions, list_lines
+from jaxmargin.data.tables import (
+    NUMBERS,
+    Line,
+    RowTable,
+    Table,
+    TableOptions,
+    list_lines,
+)
 from jaxmargin.data.values import to_labels
 from jaxmargin.errors import InputError, check_choice
 from jaxmargin.io.files import read_bytes
@@ -154,9 +161,7 @@ def _without_unlabelled(dataset: Dataset) -> Dataset:
             where = list_lines(rows.lines[gone].tolist())
         warnings.append(f"left out {gone.sum()} row(s) that have no label: {where}")
         y = whole_if_all(rows.y[~gone])
-        if (
-            y.dtype.kind != "f" and dataset.schema.n_columns
-        ):  # They may all be whole now.
+        if y.dtype.kind != "f" and dataset.schema.n_columns:  # Maybe all whole now.
             words, codes = np.unique(y, return_inverse=True)
             y = to_labels(words.tolist(), codes)
         return dataclasses.replace(rows.take(~gone), y=y)
@@ -253,7 +258,7 @@ def _read_content(
             raise InputError(
                 f"{source} looks like {name}, which cannot be read; save it as CSV"
             )
-    if is_series(text):
+    if is_series(text) or path.suffix.lower() == ".ts":
         return _noted(read_series(text, source), notes)
     if is_arff(text) or ".arff" in path.name.lower():
         return _noted(read_table(read_arff(text, source), options, like), notes)
@@ -261,11 +266,20 @@ def _read_content(
         return _noted(read_libsvm(text, source, like), notes)
     cells = TextCells(text, source)
     del text
-    declared = None
-    if options.header is not False and cells.separator != " ":
-        declared = orange.with_three_lines(cells, source)
-    table = declared or orange.with_prefixes(find_layout(cells, source, options, like))
+    table = _layout(cells, source, options, like, cells.separator != " ")
     return _noted(read_table(table, options, like), notes + cells.notes)
+
+
+def _layout(
+    cells: Iterable[Line],
+    source: str,
+    options: TableOptions,
+    like: Schema | None,
+    may_be_orange: bool = True,
+) -> RowTable:
+    asked = may_be_orange and options.header is not False
+    declared = orange.with_three_lines(cells, source) if asked else None
+    return declared or orange.with_prefixes(find_layout(cells, source, options, like))
 
 
 def _workbook_table(
@@ -273,10 +287,10 @@ def _workbook_table(
 ) -> tuple[Table, list[str]]:
     """A cell's type declares it a number, whatever decimal mark any text has."""
     cells, last_text, notes = read_sheet(data, source, options.sheet)
-    table = find_layout(cells, source, options, like)
+    table = _layout(cells, source, options, like)
     first = next(iter(table.rows()), (0, []))[0]
     numbers = {j: NUMBERS for j in range(table.width) if last_text.get(j, 0) < first}
-    return dataclasses.replace(table, declared=numbers), notes
+    return dataclasses.replace(table, declared={**numbers, **table.declared}), notes
 
 
 def _noted(dataset: Dataset, notes: list[str]) -> Dataset:

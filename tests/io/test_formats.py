@@ -136,7 +136,7 @@ def test_libsvm_test_rows_keep_the_training_indices(zero_based):
     ("content", "message"),
     [
         (ARFF.replace("?,4,b,3", "?,4,b"), "line 10: the row does not have one"),
-        (ARFF.replace("?,4,b,3", "?,4,c%,3"), "line 10: a value is not one of"),
+        (ARFF.replace("?,4,b,3", "?,4,c,3"), "line 10: a value is not one of"),
         (ARFF.replace("?,4,", "?,x,"), "line 10"),
         (ARFF.partition("@data")[0], "not valid ARFF"),
         ("1 1:2\n\n1 1:2\n2 1:x\n1 1:2\n", "line 4: not LIBSVM"),

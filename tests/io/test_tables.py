@@ -23,16 +23,6 @@ def parse(text):
     return _read_content(text.encode(), Path("table"), TableOptions(), None)
 
 
-@pytest.fixture
-def read(tmp_path):
-    def read(content, **options):
-        path = tmp_path / "table.csv"
-        path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return load_data(path, **options)
-
-    return read
-
-
 @pytest.mark.parametrize(
     "content",
     [

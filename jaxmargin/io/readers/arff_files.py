@@ -24,7 +24,8 @@ _GAPS = "?", "<null>", ""
 _JAVA_TIMES = {
     "yyyy": "%Y", "yy": "%y", "MMMM": "%B", "MMM": "%b", "MM": "%m", "M": "%m",
     "dd": "%d", "d": "%d", "HH": "%H", "H": "%H", "hh": "%I", "h": "%I", "mm": "%M",
-    "ss": "%S", "SSS": "%f", "a": "%p", "EEEE": "%A", "EEE": "%a", "Z": "%z", "XXX": "%z",
+    "ss": "%S", "SSS": "%f", "a": "%p", "EEEE": "%A", "EEE": "%a", "Z": "%z",
+    "XXX": "%z",
 }  # fmt: skip
 
 
@@ -54,7 +55,7 @@ def read_arff(text: str, source: str) -> RowTable:
     attributes: list[_Attribute] = []
     roles: dict[str, list[str]] = {}
     for start, line in enumerate(lines, 1):
-        keyword, rest = re.match(r"(@[a-zA-Z]+|%|)\s*(.*)", line).groups()  # type: ignore[union-attr]
+        keyword, rest = re.findall(r"(@[a-zA-Z]+|%|)\s*(.*)", line)[0]
         keyword = keyword.lower().removesuffix("s")
         if keyword == "@data":
             break

@@ -7,6 +7,7 @@ import io
 import itertools
 import re
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 from jaxmargin.data.tables import Line
 from jaxmargin.data.values import is_number
@@ -43,9 +44,8 @@ class TextCells:
         sample, size = [], 0
         for line in itertools.islice(self._lines(), _SAMPLE_LINES):
             sample.append(line)
-            if (size := size + len(line)) > _SAMPLE_CHARACTERS and len(
-                sample
-            ) > _FEWEST_LINES:
+            size += len(line)
+            if size > _SAMPLE_CHARACTERS and len(sample) > _FEWEST_LINES:
                 break
         if "'" in text and _has_single_quotes(text):
             self._quote = "'"
@@ -66,7 +66,7 @@ class TextCells:
     def _lines(self) -> Iterator[str]:
         return io.TextIOWrapper(io.BytesIO(self._data), "utf-8", newline="")
 
-    def _reader(self, lines: Iterable[str], separator: str = "", **more: object):  # type: ignore[no-untyped-def]  # noqa: ANN202
+    def _reader(self, lines: Iterable[str], separator: str = "", **more: Any) -> Any:
         if (separator := separator or self.separator) == " ":
             lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
         return csv.reader(
@@ -95,8 +95,9 @@ class TextCells:
             )
         if stray:
             raise InputError(
-                f"{self._source}, line {start}: a quote is left open, and would take in "
-                f"the rows up to line {start + len(lines) - 1}; close it, or remove it"
+                f"{self._source}, line {start}: a quote is left open, and would take "
+                f"in the rows up to line {start + len(lines) - 1}; close it, or "
+                "remove it"
             )
 
     def _find_separator(self, sample: list[str]) -> str:
@@ -110,27 +111,21 @@ class TextCells:
         }
         fits = {mark: _fit(rows) for mark, rows in splits.items()}
 
-        def merit(mark: str) -> tuple[object, ...]:
+        def merit(mark: str) -> tuple[int, int, float]:
             evenness, rows = fits[mark]
+            if mark == " ":
+                rank = 0
+            elif len(fits[" "][1]) >= len(rows) and all(map(_has_lump, rows[-50:])):
+                rank = -1
+            else:
+                # A tab may only be padding after the true separator.
+                padded = all(row[0].endswith((",", ";", "|")) for row in rows)
+                rank = 2 if mark == "\t" and not padded else 1
+                # A few faulty rows do not hand the table to spaces.
+                evenness += mark != "\t" and evenness == 1 and len(rows) > 20
+            # Text that holds another separator was probably not cut at its own.
             cells = [cell.strip() for row in rows[-50:] for cell in row[:50]]
-            # A tab may only be padding after the true separator.
-            padded = all(row[0].endswith((",", ";", "|")) for row in rows)
-            lumped = len(fits[" "][1]) >= len(rows) and all(map(_has_lump, rows[-50:]))
-            rank = (
-                0
-                if mark == " "
-                else -1
-                if lumped
-                else 2
-                if mark == "\t" and not padded
-                else 1
-            )
-            # A cell of text that holds another separator was probably not cut at its own.
             marks = [is_number(c) or -bool(re.search("[\t;|,]", c)) for c in cells]
-            if mark != " " and not lumped and evenness == 1 and len(rows) > 20:
-                evenness += (
-                    mark != "\t"
-                )  # A few faulty rows do not hand the table to spaces.
             return evenness, rank, sum(marks) / max(1, len(cells))
 
         best = max(splits, key=merit)
@@ -138,7 +133,7 @@ class TextCells:
 
 
 def _fit(rows: list[list[str]]) -> tuple[int, list[list[str]]]:
-    """How even the rows are, from -1 for one column to 2; and those of the usual width."""
+    """How even the rows are, from -1 for one column to 2; and those of usual width."""
     # The last rows come first, so that a tie is not settled by a title.
     widths = collections.Counter(map(len, rows[::-1])).most_common(1)
     width = widths[0][0] if widths else 0
@@ -163,7 +158,7 @@ def _has_lump(row: list[str]) -> bool:
 
 
 def _has_single_quotes(text: str) -> bool:
-    """Whether each cell that opens with ' also closes with one, and none opens with "."""
+    """Whether each cell that opens with ' closes with one, and none has the other."""
     start, end = r"(?<![^\s;|,])", r"(?![^\s;|,])"
     rest, n = re.subn(rf"{start}'(?:[^'\r\n]|'')*+'{end}", "'", text)
     whole = re.findall(r"(?:^|[\t;|,]) *'(?= *(?:[\t;|,\r]|$))", rest, re.MULTILINE)

@@ -6,6 +6,7 @@ and its words do not come again below it.
 
 import functools
 import itertools
+from collections.abc import Iterator
 
 from jaxmargin.data.columns import as_position
 from jaxmargin.data.dataset import Schema
@@ -47,12 +48,9 @@ class Top:
         options: TableOptions,
         like: Schema | None,
     ) -> None:
-        self.rows, self.width, self.header, self.like = (
-            rows,
-            width,
-            options.header,
-            like,
-        )
+        self.rows, self.width = rows, width
+        self.header, self.like = options.header, like
+        self._below = functools.cache(self._rows_below)
         known = list(like.names or ()) if like else []
         if not known and options.label and as_position(options.label) is None:
             known = [options.label]
@@ -85,10 +83,8 @@ class Top:
     def names_at(self, i: int) -> list[str]:
         """A line as a header."""
         names = list(self.rows[i])
-        if (
-            len(names) == self.width + 1 and names[0] == "#"
-        ):  # As np.savetxt writes one.
-            names = names[1:]
+        if len(names) == self.width + 1 and names[0] == "#":
+            names = names[1:]  # As np.savetxt writes one.
         if names[0] != "#" and not is_value(names[0][1:]):
             names[0] = names[0].removeprefix("#").strip()
         if len(names) == self.width - 1 and not any(map(is_value, names)):
@@ -96,8 +92,8 @@ class Top:
         return names
 
     def is_units(self, i: int) -> bool:
-        """Whether a line gives units for the names above: they repeat, are bracketed, or
-        leave some columns out."""
+        """Whether a line gives units for the names above: they repeat, are bracketed,
+        or leave some columns out."""
         if i >= len(self.rows) - 1 or not self._is_names(i):
             return False
         units, above = self.rows[i][: self.width], self.names_at(i - 1)[: self.width]
@@ -145,11 +141,9 @@ class Top:
                 return False
             if self.known & {cell.casefold() for cell in first}:
                 return True
-            return (
-                False
-                if again or any(self._columns_of_values(i))
-                else self.known != set() or None
-            )
+            if again or any(self._columns_of_values(i)):
+                return False
+            return True if self.known else None
         if any(self._columns_of_values(i)):  # It has only gaps above those.
             gaps = (first[j] for j, has in enumerate(self._columns_of_values(i)) if has)
             return False if again or all(cell in ("", "?") for cell in gaps) else None
@@ -183,9 +177,8 @@ class Top:
         filled, values = list(filter(None, row)), sum(map(is_value, row))
         fits = len(row) >= width >= filled_width(row)
         if row[0].startswith("#") and not (fits and values):
-            is_names = len(self.names_at(i)) == width and not self.rows[i + 1][
-                0
-            ].startswith("#")
+            is_last = not self.rows[i + 1][0].startswith("#")
+            is_names = is_last and len(self.names_at(i)) == width
             return not is_names or len(filled) == 1 < width
         if values == len(filled) and not (len(filled) == 1 and self._is_names(i + 1)):
             return False
@@ -193,7 +186,7 @@ class Top:
             later = range(i + 1, min(i + _MOST_TITLES, len(self.rows)))
             header_follows = any(map(self._is_names, later))
             if len(row) == width - 1 > 1 and not values:  # It may be R's header.
-                return header_follows or not any(self._columns_of_values(i + 1, 0))
+                return header_follows or not any(self._columns_of_values(i))
             return header_follows or not values or self._is_sparse(row)
         if len(filled) > 1 or width == 1:
             return False
@@ -234,10 +227,8 @@ class Top:
         )
         return list(itertools.islice(words, most))
 
-    def _columns_of_values(self, i: int, skip: int = 1) -> "itertools.chain[bool]":
-        return itertools.chain(
-            self._holds_values(j, i - 1 + skip) for j in range(self.width)
-        )
+    def _columns_of_values(self, i: int) -> Iterator[bool]:
+        return (self._holds_values(j, i) for j in range(self.width))
 
     def _holds_values(self, j: int, i: int) -> bool:
         """Whether at least half of what a column has below line `i` are values."""
@@ -251,7 +242,6 @@ class Top:
             row[j] == cell for row in self._below(i)
         )
 
-    @functools.cache  # noqa: B019
-    def _below(self, i: int) -> list[list[str]]:
+    def _rows_below(self, i: int) -> list[list[str]]:
         own = self.rows[i] if i >= 0 else None
         return [r for r in self.rows[i + 1 :] if len(r) >= self.width and r != own]

@@ -10,38 +10,58 @@ from jaxmargin.io.readers.layout import Body
 
 _TYPES = {"c": "continuous", "d": "discrete", "s": "string", "t": "time"}
 _ROLES = {"c": "class", "m": "meta", "i": "ignore", "w": "weight"}
+_TOP = 12  # The lines that may hold titles and the header.
 _PREFIX = re.compile(r"([cmiw]?)([CDST]?)#(.+)")
 
 
 def with_three_lines(cells: Iterable[Line], source: str) -> RowTable | None:
-    """The table, if its lines of names, types and roles are Orange's."""
-    top = [[cell.strip() for cell in row] for _, row in itertools.islice(cells, 3)]
-    if len(top) < 3 or not (width := len(top[0])):
-        return None
-    names, types, roles = (row + [""] * (width - len(row)) for row in top)
+    """The table, if it opens with Orange's lines of names, types and roles."""
+    top = [(n, [*map(str.strip, row)]) for n, row in itertools.islice(cells, _TOP)]
+    filled = [i for i, (_, row) in enumerate(top[:-1]) if any(row)]
+    for above, i in itertools.pairwise(filled):
+        names, (line, roles) = top[above][1], top[i + 1]
+        if found := _types_and_roles(top[i][1], roles, len(names)):
+            body = Body(
+                cells=cells,
+                source=source,
+                width=len(names),
+                first_line=line + 1,
+                repeats=[names],
+            )
+            body.skipped["as a title"].update(top[k][0] for k in filled if k < above)
+            table = RowTable(
+                source=source,
+                width=len(names),
+                names=tuple(names),
+                rows=body,
+                notes=body.notes,
+            )
+            return _declare(table, *found)
+        if all(names) and len(names) == len(top[i][1]) > 1:  # That was no title.
+            break
+    return None
+
+
+def _types_and_roles(
+    given: list[str], roles: list[str], width: int
+) -> tuple[list[str], list[str]] | None:
+    """Their first letters, if two lines are those of the types and the roles."""
+    given, roles = (row + [""] * (width - len(row)) for row in (given, roles))
     # A type may also be the list of a column's values, and a role may have key=value.
-    types = [
-        "discrete" if " " in kind else kind.replace("text", "string") for kind in types
-    ]
+    types = ["discrete" if " " in t else t.replace("text", "string") for t in given]
     flags = [[word for word in role.split() if "=" not in word] for role in roles]
-    words = {*types, *itertools.chain(*flags)} - {""}
-    if not (
-        set(types) <= {"", *_TYPES, *_TYPES.values()}
-        and {*itertools.chain(*flags)} <= {*_ROLES, *_ROLES.values()}
-        and any(" " not in kind and kind for kind in top[1])
+    words = {*itertools.chain(*flags)}
+    spelt = any(len(word) > 1 for word in (*words, *{*types} & {*given}))
+    if (
+        len(given) == width
+        and {*types} <= {"", *_TYPES, *_TYPES.values()}
+        and words <= {*_ROLES, *_ROLES.values()}
+        and any(kind and " " not in kind for kind in given)
         # Rows of single letters could be data, as long as they have no gaps.
-        and (
-            any(len(word) > 1 for word in words & {*top[1], *top[2]}) or not all(roles)
-        )
+        and (spelt or not all(roles))
     ):
-        return None
-    body = Body(cells=cells, source=source, width=width, first_line=4, repeats=top[:1])
-    table = RowTable(
-        source=source, width=width, names=tuple(names), rows=body, notes=body.notes
-    )
-    return _declare(
-        table, [t[:1] for t in types], ["".join(f[0] for f in own) for own in flags]
-    )
+        return [t[:1] for t in types], ["".join(f[0] for f in own) for own in flags]
+    return None
 
 
 def with_prefixes(table: RowTable) -> RowTable:

@@ -34,7 +34,8 @@ def read_series(text: str, source: str) -> Dataset:
     if header.get("@timestamps"):
         raise InputError(f"{source}: a .ts file with time stamps cannot be read")
     labelled = header.get("@classlabel") or header.get("@targetlabel")
-    numbers, rows, labels, shape = [], [], [], None
+    numbers, labels, shape = [], [], None
+    rows: list[np.ndarray] = []
     for number, line in lines:
         parts = line.split(":")
         labels += [parts.pop().strip()] if labelled else []
@@ -47,14 +48,11 @@ def read_series(text: str, source: str) -> Dataset:
                 f"{source}, line {number}: a value of this .ts series is not a number"
             ) from None
         lengths = [len(channel) for channel in channels]
-        if (
-            not lengths
-            or len(set(lengths)) > 1
-            or lengths != (shape := shape or lengths)
-        ):
+        shape = shape or lengths
+        if len(set(lengths)) != 1 or lengths != shape:
             raise InputError(
-                f"{source}, line {number}: the series of a .ts file must all have the same "
-                "channels and length; cut or resample them"
+                f"{source}, line {number}: the series of a .ts file must all have the "
+                "same channels and length; cut or resample them"
             )
         limits.check_cells(len(rows) + 1, sum(lengths), source)
         rows.append(np.concatenate(channels))

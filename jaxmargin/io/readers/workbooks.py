@@ -4,6 +4,7 @@ import collections
 import contextlib
 import io
 import re
+import unicodedata
 import warnings
 import zipfile
 from collections.abc import Iterator
@@ -166,4 +167,5 @@ def _bare_formulas(data: bytes, source: str, name: str) -> dict[tuple[int, int],
 def _text(value: Any) -> str:
     if isinstance(value, float):
         return repr(value).removesuffix(".0")
-    return "" if value is None else str(value).removesuffix(" 00:00:00")
+    text = "" if value is None else str(value).removesuffix(" 00:00:00")
+    return unicodedata.normalize("NFC", text)

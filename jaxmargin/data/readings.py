@@ -1,0 +1,234 @@
+"""Reading one column of text as numbers, as categories or as labels."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Collection, Sequence
+
+import numpy as np
+
+from jaxmargin.data import kinds, times
+from jaxmargin.data.categories import as_categories
+from jaxmargin.data.tables import CATEGORIES, Cells, Table, TableOptions
+from jaxmargin.data.values import (
+    MISSING,
+    MISSING_WORDS,
+    decimal_mark,
+    split_quantity,
+    to_labels,
+    to_number,
+    whole_number,
+)
+from jaxmargin.errors import InputError
+
+# `Schema.formats` has one of these for a column of times, and else any unit.
+_DATES = {None: "<date>", True: "<date, day first>", False: "<date, month first>"}
+_DURATION = "<duration>"
+
+Convert = Callable[[str], float | None]
+
+
+def is_time_format(form: str | None) -> bool:
+    """Whether an entry of `Schema.formats` stands for dates or durations."""
+    return form == _DURATION or form in _DATES.values()
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Remarks:
+    """What the reading of a table has to tell the user."""
+
+    notes: list[str] = dataclasses.field(default_factory=list)
+    warnings: list[str] = dataclasses.field(default_factory=list)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Column:
+    """A column that does not hold just plain numbers.
+
+    Attributes:
+      table: Where it is from.
+      position: Its position there.
+      cells: Its text.
+      lines: Each row's line, if rows have lines.
+      options: How the user asked for the table to be read.
+      remarks: Where it notes down its guesses.
+    """
+
+    table: Table
+    position: int
+    cells: Cells
+    lines: np.ndarray | None
+    options: TableOptions
+    remarks: Remarks
+
+    @property
+    def name(self) -> str:
+        """How a message refers to it."""
+        return self.table.describe([self.position])
+
+    def numbers(
+        self, decimal: str | None, wanted: str | None, must: bool
+    ) -> tuple[np.ndarray, str | None] | None:
+        """Its values and their format; or None if it holds words.
+
+        Args:
+          decimal: The table's decimal mark, if it has shown one.
+          wanted: The format that the model was trained on, which outranks the cells.
+          must: Whether words are an error.
+        """
+        gaps = MISSING | (self._given_gaps or set())
+        words = [word for word in self.cells.words if word.lower() not in gaps]
+        if (reading := self._find_format(words, decimal, wanted, must)) is None:
+            return None
+        form, convert = reading
+        found = dict(zip(words, map(convert, words), strict=True))
+        for word in words:
+            if found[word] is None:
+                raise self._not_a_number(word, form, must)
+        if form is not None and form != wanted:
+            how = f"numbers, less '{form}'"
+            if is_time_format(form):
+                how = "days" if form == _DURATION else f"days since 1970 ({form[1:-1]})"
+            self.remarks.notes.append(f"read {self.name} as {how}")
+        values = [found.get(word, math.nan) for word in self.cells.words]
+        return np.array(values, float)[self.cells.codes], form
+
+    def categories(self, known: Collection[str]) -> Cells:
+        """A declared value is a value, and so is one that the model was trained on."""
+        if self._declared == CATEGORIES and not known:
+            return as_categories(self.cells, ())
+        gaps = self._given_gaps or MISSING_WORDS
+        lost = [w for w in self.cells.words if w.lower() in gaps and w not in known]
+        self._note_gaps([] if known else lost)
+        return as_categories(self.cells, lost)
+
+    def labels(self) -> np.ndarray:
+        """Among words, `NA` may be a class. Among whole numbers it is a gap."""
+        words, gaps = self.cells.words, self._given_gaps or {"", "?"}
+        rest = (word for word in words if word.lower() not in MISSING)
+        if self._declared == CATEGORIES:
+            gaps = {""}
+        elif self._given_gaps is None and None not in map(whole_number, rest):
+            gaps = MISSING_WORDS
+            self._note_gaps([word for word in words if word.lower() in gaps])
+            self.remarks.notes.extend(
+                f"took '{word}' as a class ({self._row(word)}); if it marks a missing "
+                "label, name it in `missing`"
+                for word in words
+                if word.lower() == "none"
+            )
+        self.warn_of_twins(words)
+        lost = {word for word in words if word.lower() in gaps}
+        return to_labels(words, self.cells.codes, lost)
+
+    def warn_of_twins(self, words: Sequence[str]) -> None:
+        """Warns of two words that were probably meant as one."""
+        if twins := kinds.near_twins(words):
+            self.remarks.warnings.append(
+                f"{self.name} has both '{twins[0]}' and '{twins[1]}', which count as "
+                "different"
+            )
+
+    def ask_for_mark(self, word: str) -> InputError:
+        """The error for a number such as 1,234."""
+        return self._error(
+            word,
+            f"the comma in '{word}' may mark decimals or thousands",
+            for_file="give the decimal mark with `decimal=','` or `decimal='.'`",
+            for_frame="convert the column to numbers",
+        )
+
+    def _find_format(
+        self, words: list[str], decimal: str | None, wanted: str | None, must: bool
+    ) -> tuple[str | None, Convert] | None:
+        """A few slips do not change a column's format."""
+        counts, timed = self.cells.counts(), is_time_format(wanted)
+        mark = "." if self._declared else decimal or "."
+        number = functools.partial(to_number, decimal=mark)
+        if not timed and all(number(word) is not None for word in words):
+            return None, number
+
+        def mostly(test: Callable[[str], bool]) -> bool:
+            return not must and kinds.mostly(test, words, counts)
+
+        if wanted == _DURATION or mostly(times.is_duration):
+            return _DURATION, times.to_duration
+        if timed or mostly(times.is_time):
+            first = self._day_first(words, wanted)
+            return _DATES[first], lambda word: times.to_date(word, bool(first))
+        if unit := kinds.find_unit(words):
+            return wanted or unit, self._without_unit(words, wanted or unit, decimal)
+        numeric = must or self._declared or kinds.are_numbers_with_slips(words, counts)
+        return (None, number) if numeric else None
+
+    def _without_unit(
+        self, words: list[str], unit: str, decimal: str | None
+    ) -> Convert:
+        parts = {w: p[0] for w in words if (p := split_quantity(w)) and p[1] == unit}
+        own, doubt = decimal_mark(parts.values())
+        if doubt and not decimal:
+            raise self.ask_for_mark(next(w for w in parts if parts[w] == doubt))
+        mark = self.options.decimal or own or decimal or "."
+        return lambda word: to_number(parts[word], mark) if word in parts else None
+
+    def _day_first(self, words: list[str], wanted: str | None) -> bool | None:
+        if self.options.day_first is not None:
+            return self.options.day_first
+        first, doubt = times.day_order(words)
+        if first is None:
+            first = next((key for key, form in _DATES.items() if form == wanted), None)
+        if first is None and doubt is not None:
+            raise self._error(
+                doubt,
+                f"'{doubt}' may have its day or its month first",
+                for_file="say which with `day_first=True` or `day_first=False`",
+                for_frame="convert the column with pandas.to_datetime",
+            )
+        return first
+
+    @property
+    def _declared(self) -> str | None:
+        return self.table.declared.get(self.position)
+
+    @functools.cached_property
+    def _given_gaps(self) -> frozenset[str] | None:
+        if self.options.missing is None:
+            return None
+        return frozenset({"", *(word.strip().lower() for word in self.options.missing)})
+
+    def _note_gaps(self, words: Sequence[str]) -> None:
+        """A word that might have been a value is reported, unless the user named it."""
+        word = next((word for word in words if word not in ("", "?")), None)
+        if word is None or self._given_gaps is not None:
+            return
+        told = f"took '{word}' in {self.name} as missing ({self._row(word)})"
+        if self.table.is_file:
+            advice = "list only the true marks in `missing`"
+            self.remarks.notes.append(f"{told}; to keep it, {advice}")
+        else:
+            advice = "make the column a pandas Categorical"
+            self.remarks.warnings.append(f"{told}; to keep it, {advice}")
+
+    def _not_a_number(self, word: str, form: str | None, must: bool) -> InputError:
+        noun = f"number in '{form}'" if form else "number"
+        if is_time_format(form):
+            noun = "duration" if form == _DURATION else "date"
+        or_else = ", or name the column in `label`, `ignore` or `categorical`"
+        or_drop = ", or drop the column, or make it a pandas Categorical"
+        return self._error(
+            word,
+            f"{word[:40]!r} is not a {noun}",
+            for_file="mend it, or list it in `missing`" + or_else * (not must),
+            for_frame="mend it" + or_drop * (not must),
+        )
+
+    def _error(
+        self, word: str, fault: str, *, for_file: str, for_frame: str
+    ) -> InputError:
+        place = f"{self.table.source}, {self._row(word)}, {self.name}"
+        advice = for_file if self.table.is_file else for_frame
+        return InputError(f"{place}: {fault}; {advice}")
+
+    def _row(self, word: str) -> str:
+        row = self.cells.first_row(word)
+        return f"row {row}" if self.lines is None else f"line {self.lines[row]}"
