@@ -1,15 +1,17 @@
 """How reading a table and `predict` grow with its rows, columns and classes."""
 
-import statistics
+import contextlib
+import io
 import tempfile
-import time
 import tracemalloc
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 
 import jaxmargin
-from jaxmargin.experiments.benchmarks.measure import Figures, in_new_process, race
+from jaxmargin.experiments import predict
+from jaxmargin.experiments.benchmarks.measure import Figures, race
 
 _BASE = {"rows": 20_000, "columns": 20, "classes": 20}
 
@@ -27,44 +29,44 @@ def growth(repeats: int) -> Figures:
 
 
 def _measure(repeats: int, rows: int, columns: int, classes: int) -> Figures:
+    """`predict`'s memory is taken on an .npy, so that it does not include the table."""
     import pandas as pd
 
     rng = np.random.default_rng(0)
     y = np.arange(rows) % classes
-    x = rng.normal(size=(classes, columns))[y] + rng.normal(size=(rows, columns))
+    x = 3 * rng.normal(size=(classes, columns))[y] + rng.normal(size=(rows, columns))
     frame = pd.DataFrame(x.round(4)).add_prefix("x").assign(label=y)
     with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        frame.to_csv(folder / "rows.csv", index=False)
-        frame[: 20 * classes].to_csv(folder / "train.csv", index=False)
-        dataset = jaxmargin.io.load_data(folder / "train.csv")
-        fitted = jaxmargin.fit("tvq", dataset, n_models=1, n_tangents=2, epochs=1)
-        jaxmargin.save(folder / "model.npz", fitted.predictor)
+        table, array = Path(name, "rows.csv"), Path(name, "rows.npy")
+        frame[: 20 * classes].to_csv(table, index=False)
+        dataset = jaxmargin.io.load_data(table)
+        fitted = jaxmargin.fit("tvq", dataset, models_per_class=1, n_tangents=2)
+        jaxmargin.save(Path(name, "model.npz"), fitted.predictor)
+        frame.to_csv(table, index=False)
+        np.save(array, x)
+
+        def label(data: Path) -> None:
+            out = f"{name}/labels.csv"
+            flags = predict.Options(model=name, data=str(data), out=out, overwrite=True)
+            with contextlib.redirect_stderr(io.StringIO()):
+                predict.run(flags)
+
         entrants = {
-            "read_seconds": lambda: jaxmargin.io.load_data(folder / "rows.csv"),
-            "pandas_seconds": lambda: pd.read_csv(folder / "rows.csv"),
+            "read_seconds": lambda: jaxmargin.io.load_data(table),
+            "pandas_seconds": lambda: pd.read_csv(table),
+            "predict_seconds": lambda: label(table),
         }
-        return race(entrants, repeats)[1] | in_new_process(_predict, folder, repeats)
+        return race(entrants, repeats)[1] | {
+            "file_megabytes": table.stat().st_size / 1e6,
+            "read_megabytes": _most_megabytes(entrants["read_seconds"]),
+            "predict_megabytes": _most_megabytes(lambda: label(array)),
+        }
 
 
-def _predict(folder: Path, repeats: int) -> Figures:
-    """Working memory is the most that is held beyond the table that has been read."""
-    from jaxmargin.experiments import launcher
-
-    flags = f"--model={folder}", f"--out={folder / 'labels.csv'}", "--overwrite"
-
-    def predict(name: str) -> float:
-        began = time.perf_counter()
-        if launcher.main(["predict", f"--data={folder / name}", *flags]):
-            raise RuntimeError("predict failed")
-        return time.perf_counter() - began
-
-    seconds = [predict("rows.csv") for _ in range(1 + repeats)]
-    table = jaxmargin.io.load_data(folder / "rows.csv").train.x.nbytes
+def _most_megabytes(f: Callable[[], object]) -> float:
     tracemalloc.start()
-    predict("rows.csv")
-    return {
-        "predict_seconds": statistics.median(seconds[1:]),
-        "table_megabytes": table / 1e6,
-        "working_megabytes": (tracemalloc.get_traced_memory()[1] - table) / 1e6,
-    }
+    try:
+        f()
+        return tracemalloc.get_traced_memory()[1] / 1e6
+    finally:
+        tracemalloc.stop()

@@ -111,7 +111,7 @@ def test_rare_and_weightless_classes_get_a_column_and_the_largest_wins(model, rn
     assert probabilities.shape == (355, 5) and not probabilities[:, 4].any()
     np.testing.assert_allclose(probabilities.sum(1), 1, rtol=1e-5)
     np.testing.assert_array_equal(probabilities.argmax(1), fitted.predict(rows))
-    rows[7, 2] = np.nan
+    rows[7, 2] = np.inf
     with pytest.raises(InputError, match="row 7, column 2"):
         fitted.predict(rows)
 

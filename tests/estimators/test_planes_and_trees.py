@@ -44,15 +44,14 @@ def test_each_class_has_a_column_and_the_largest_wins(model, iris, rng):
 
 
 @every
-def test_missing_values_are_imputed_or_named(model, iris):
+def test_missing_values_get_the_training_mean(model, iris):
     x, y = iris
     holed = x.copy()
     holed[120, 2] = np.nan
-    with pytest.raises(InputError, match="row 120, column 2"):
-        clone(model).fit(x, y).predict(holed)
-    model = clone(model).fit(holed, y)
-    filled = np.nan_to_num(holed, nan=np.nanmean(holed[:, 2]))
-    np.testing.assert_array_equal(model.predict(holed), model.predict(filled))
+    for rows in (x, holed):
+        fitted = clone(model).fit(rows, y)
+        filled = np.nan_to_num(holed, nan=np.nanmean(rows[:, 2]))
+        np.testing.assert_array_equal(fitted.predict(holed), fitted.predict(filled))
 
 
 def test_the_tree_describes_itself(iris):
