@@ -45,6 +45,9 @@ class TableFlags:
     header: bool | None = flag(
         None, "Whether a table has a header, if it does not show."
     )
+    separator: str | None = flag(
+        None, "The character between cells, or tab or space, if it is guessed wrongly."
+    )
     decimal: str | None = flag(None, "A table's decimal mark, if it does not show.")
     day_first: bool | None = flag(
         None, "Whether 01/02/2024 is the first of February, if it does not show."

@@ -14,7 +14,7 @@ from jaxmargin.errors import InputError
 
 UNNAMED = "", "Unnamed: 0"  # What pandas and R leave above their row numbers.
 
-_LABEL_NAMES = ("label", "class", "target")
+LABEL_NAMES = ("label", "class", "target")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -122,7 +122,7 @@ def _guess_label(
     table: Table, free: list[int], labelled: bool, first_is_unnamed: bool
 ) -> int | None:
     """The column named as a label, or else the last; see `load_data` for the rest."""
-    named = [j for j in free if table.names and table.names[j].lower() in _LABEL_NAMES]
+    named = [j for j in free if table.names and table.names[j].lower() in LABEL_NAMES]
     if len(named) == 1:
         return named[0]
     if not labelled:

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import mmap
+import numbers
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -33,6 +34,7 @@ class Schema:
         features of one column share its name and position.
       formats: For each feature, how its column wrote its numbers: a unit, a kind of
         date or duration, or None for plain ones.
+      decimal: "," if the table had decimal commas.
     """
 
     n_features: int
@@ -44,6 +46,7 @@ class Schema:
     label_name: str | None = None
     levels: tuple[str | None, ...] | None = None
     formats: tuple[str | None, ...] | None = added_later(None)
+    decimal: str | None = added_later(None)
 
     def __post_init__(self) -> None:
         if self.levels is not None and self.positions is None:
@@ -185,7 +188,20 @@ def densely(x: Any, source: str) -> Any:
         return x.toarray()
     if np.ma.is_masked(x) and x.dtype.kind in "biuf":
         return x.astype(np.result_type(x.dtype, np.float32)).filled(np.nan)
+    if isinstance(x, np.ndarray) and x.dtype == object:
+        return np.where(_are_gaps(x), np.nan, x)
     return x
+
+
+def _are_gaps(values: Any) -> np.ndarray:
+    """Marks None, NaN, and pandas' NA and NaT, among objects."""
+
+    def is_gap(value: Any) -> bool:
+        if isinstance(value, float):
+            return math.isnan(value)
+        return type(value).__name__ in ("NoneType", "NAType", "NaTType")
+
+    return np.vectorize(is_gap, [bool])(np.asarray(values, object))
 
 
 def per_row(values: Any, name: str, source: str) -> Any:
@@ -199,15 +215,20 @@ def per_row(values: Any, name: str, source: str) -> Any:
         and values.shape[1] == 1
     ):
         values = values.iloc[:, 0]
+    objects = str(getattr(values, "dtype", "")) == "object" and values.ndim == 1
     if hasattr(values, "isna") and values.ndim == 1:
         gaps = np.asarray(values.isna())
         own = getattr(values.dtype, "numpy_dtype", None)
         if own is not None and own.kind in "biuf" and not gaps.any():
             return values.to_numpy(own)
+    elif objects or (isinstance(values, list) and str in map(type, values)):
+        gaps = _are_gaps(values)
     else:
         gaps = np.ma.getmask(values)
     if np.any(gaps):
         raise InputError(f"{source}, row {np.argmax(gaps)}: the {name} is missing")
+    if objects and all(isinstance(v, numbers.Real | np.bool_) for v in values):
+        return np.array(list(values))
     return values
 
 

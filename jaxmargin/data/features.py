@@ -23,7 +23,9 @@ def read_table(
     features, label, names = roles.features, roles.label, table.names
     own_formats = (like and like.columns().formats) or ()
     wanted = dict(zip(features, own_formats, strict=False))
-    read = _Columns(table, options, roles, wanted, remarks)
+    read = _Columns(
+        table, options, roles, wanted, like.decimal if like else None, remarks
+    )
 
     levels = like.categories() if like else {}
     categories: dict[int, Cells] = {}
@@ -50,6 +52,7 @@ def read_table(
         label_position=label,
         label_name=names[label] if names and label is not None else None,
         formats=used_formats if any(used_formats) else None,
+        decimal="," if read.decimal == "," else None,
     )
     x = read.values[:, places] if gone else read.values[:, : len(features)]
     chosen = {place: categories[j] for place, j in enumerate(used) if j in categories}
@@ -92,6 +95,7 @@ class _Columns:
         options: TableOptions,
         roles: Roles,
         formats: Mapping[int, str | None],
+        trained_mark: str | None,
         remarks: Remarks,
     ) -> None:
         self.table, self.options = table, options
@@ -100,7 +104,7 @@ class _Columns:
         free = [
             j
             for j in self.positions
-            if j not in roles.categorical and j not in table.declared
+            if j not in roles.categorical and not table.has_points(j)
         ]
         self.decimal = options.decimal or _find_mark(map(table.head, free))[0]
         self.values, self.lines, other = table.numbers(
@@ -111,7 +115,11 @@ class _Columns:
         wordy = *self.other, *roles.categorical, *roles.kept, roles.label
         self.texts = self._texts({j for j in wordy if j is not None})
         if self.decimal is None:
-            self._settle_mark(free)
+            self._settle_mark(free, trained_mark)
+        if self.decimal == "," and not (options.decimal or trained_mark):
+            remarks.notes.append(
+                "took the comma for the decimal mark, and any point to group digits"
+            )
         marks = (to_number(w, self.decimal or ".") for w in options.missing or ())
         if numbers := [mark for mark in marks if mark is not None]:
             features = self.values[:, : len(roles.features)]
@@ -130,16 +138,18 @@ class _Columns:
             for j, cells in self.table.texts(positions).items()
         }
 
-    def _settle_mark(self, free: list[int]) -> None:
+    def _settle_mark(self, free: list[int], trained_mark: str | None) -> None:
         """Looks through whole columns, where the first rows did not tell."""
         unsure = [self.texts[j] for j in free if j in self.other]
         self.decimal, doubt = _find_mark(column.cells.words for column in unsure)
         for column in unsure:
-            if doubt is not None and doubt in column.cells.words:
+            if doubt is not None and doubt in column.cells.words and not trained_mark:
                 raise column.ask_for_mark(doubt)
-        if self.decimal == ",":  # Any points so far have marked thousands.
+        if (self.decimal or trained_mark) == ",":  # Points may have marked thousands.
             self.texts |= self._texts(set(free) - self.other)
             self.other |= set(free)
+            columns = (self.texts[j].cells.words for j in free)
+            self.decimal = self.decimal or _find_mark(columns)[0] or ","
 
     def of_no_use(
         self, categories: Mapping[int, Cells], formats: Mapping[int, str | None]

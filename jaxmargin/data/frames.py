@@ -1,9 +1,11 @@
 """pandas data frames, which go through the same column rules as files."""
 
 import dataclasses
+import math
 import unicodedata
 import warnings
 from collections.abc import Collection, Sequence
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -64,6 +66,10 @@ def _text(value: Any) -> str:
     return unicodedata.normalize("NFC", text.strip())
 
 
+def _is_float(value: Any) -> bool:
+    return isinstance(value, (float, np.floating, Decimal)) and not math.isnan(value)
+
+
 def is_frame(x: Any) -> bool:
     """Whether `x` is a pandas data frame."""
     return hasattr(x, "iloc") and x.ndim == 2
@@ -88,6 +94,11 @@ def frame_table(frame: Any, source: str, is_file: bool = False) -> FrameTable:
         width=frame.shape[1],
         names=tuple(map(_text, frame.columns)),
         declared={j: kind for j, kind in enumerate(kinds) if kind},
+        typed={
+            j
+            for j, dtype in enumerate(frame.dtypes)
+            if dtype.name == "object" and any(map(_is_float, frame.iloc[:, j].tolist()))
+        },
         frame=frame,
         is_file=is_file,
     )

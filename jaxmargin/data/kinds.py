@@ -1,5 +1,6 @@
 """What a table's column holds, where that is not plainly numbers."""
 
+import functools
 import itertools
 import re
 import unicodedata
@@ -21,6 +22,17 @@ _ID_NAME = re.compile(
 )
 _LEAST_ROWS = 20
 _ENOUGH_WORDS = 1000
+
+
+@functools.lru_cache(maxsize=4096)
+def _is_short_value(cell: str) -> bool:
+    has_digit = any(map(str.isdigit, cell))
+    return is_number(cell) or (has_digit and (is_quantity(cell) or is_time(cell)))
+
+
+def is_value(cell: str) -> bool:
+    """Whether a cell holds a number, a quantity or a time."""
+    return len(cell) < 100 and _is_short_value(cell)
 
 
 def mostly(
@@ -47,13 +59,16 @@ def are_numbers_with_slips(words: Sequence[str], counts: Mapping[str, int]) -> b
     # Many different numbers with a few units, as in 5kg and 300g, are no names.
     found = [split_quantity(word) for word in words[:_ENOUGH_WORDS]]
     units = [each[1] for each in found if each]
+    # But codes such as 1000A each have a whole number of the same length.
+    numbers = [each[0] for each in found if each]
+    if all(map(str.isdecimal, numbers)) and len({*map(len, numbers)}) == 1:
+        return False
     return len(units) > max(_LEAST_ROWS, 0.9 * len(found)) and len(set(units)) <= 3
 
 
 def are_words(cells: Sequence[str]) -> bool:
     """Whether a column has words, and no numbers, quantities or times."""
-    values = (is_number(cell) or is_quantity(cell) or is_time(cell) for cell in cells)
-    return any(map(is_word, cells)) and not any(values)
+    return any(map(is_word, cells)) and not any(map(is_value, cells))
 
 
 def is_free_text(counts: Mapping[str, int]) -> bool:
@@ -66,7 +81,9 @@ def are_row_names(cells: Sequence[str]) -> bool:
     """Whether the cells of a column with no name only tell the rows apart."""
     whole = [n for n in map(whole_number, cells) if n is not None]
     if len(whole) < len(cells):
-        return len(set(cells)) == len(cells) and not all(map(is_number, cells))
+        return len(set(cells)) == len(cells) and not all(
+            map(is_value, filter(None, cells))
+        )
     # Row numbers repeat in a table that was resampled, or joined from several.
     counting = sum(b - a == 1 for a, b in itertools.pairwise(whole))
     distinct = len(set(whole))

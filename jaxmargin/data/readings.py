@@ -9,11 +9,12 @@ import numpy as np
 
 from jaxmargin.data import kinds, times
 from jaxmargin.data.categories import as_categories
-from jaxmargin.data.tables import CATEGORIES, Cells, Table, TableOptions
+from jaxmargin.data.tables import CATEGORIES, NUMBERS, TEXT, Cells, Table, TableOptions
 from jaxmargin.data.values import (
     MISSING,
     MISSING_WORDS,
     decimal_mark,
+    spell_out,
     split_quantity,
     to_labels,
     to_number,
@@ -103,21 +104,24 @@ class Column:
         return as_categories(self.cells, lost)
 
     def labels(self) -> np.ndarray:
-        """Among words, `NA` may be a class. Among whole numbers it is a gap."""
+        """Among words, `NA` may be a class. Among numbers it is a gap."""
         words, gaps = self.cells.words, self._given_gaps or {"", "?"}
-        rest = (word for word in words if word.lower() not in MISSING)
         if self._declared == CATEGORIES:
             gaps = {""}
-        elif self._given_gaps is None and None not in map(whole_number, rest):
-            gaps = MISSING_WORDS
-            self._note_gaps([word for word in words if word.lower() in gaps])
+        elif self._given_gaps is None:
+            if all(to_number(word, ".") is not None for word in words):
+                gaps = MISSING_WORDS
+                self._note_gaps([word for word in words if word.lower() in gaps])
             self.remarks.notes.extend(
                 f"took '{word}' as a class ({self._row(word)}); if it marks a missing "
                 "label, name it in `missing`"
                 for word in words
-                if word.lower() == "none"
+                if word.lower() in MISSING and word.lower() not in gaps
             )
         self.warn_of_twins(words)
+        whole = [n for n in map(whole_number, words) if n is not None]
+        if self._declared == CATEGORIES and len(set(whole)) < len(whole):  # 1 and 1.0.
+            return spell_out(np.array(words), self.cells.codes)
         lost = {word for word in words if word.lower() in gaps}
         return to_labels(words, self.cells.codes, lost)
 
@@ -143,23 +147,25 @@ class Column:
     ) -> tuple[str | None, Convert] | None:
         """A few slips do not change a column's format."""
         counts, timed = self.cells.counts(), is_time_format(wanted)
-        mark = "." if self._declared else decimal or "."
+        mark = "." if self.table.has_points(self.position) else decimal or "."
         number = functools.partial(to_number, decimal=mark)
         if not timed and all(number(word) is not None for word in words):
             return None, number
 
         def mostly(test: Callable[[str], bool]) -> bool:
+            if self._declared == TEXT:
+                return not must and all(map(test, words))
             return not must and kinds.mostly(test, words, counts)
 
         if wanted == _DURATION or mostly(times.is_duration):
             return _DURATION, times.to_duration
-        if timed or mostly(times.is_time):
+        if timed or mostly(times.is_time) or (not must and times.are_months(words)):
             first = self._day_first(words, wanted)
             return _DATES[first], lambda word: times.to_date(word, bool(first))
         if unit := kinds.find_unit(words):
             return wanted or unit, self._without_unit(words, wanted or unit, decimal)
-        numeric = must or self._declared or kinds.are_numbers_with_slips(words, counts)
-        return (None, number) if numeric else None
+        slips = not self._declared and kinds.are_numbers_with_slips(words, counts)
+        return (None, number) if must or slips or self._declared == NUMBERS else None
 
     def _without_unit(
         self, words: list[str], unit: str, decimal: str | None
@@ -174,6 +180,13 @@ class Column:
     def _day_first(self, words: list[str], wanted: str | None) -> bool | None:
         if self.options.day_first is not None:
             return self.options.day_first
+        if wanted is None and times.may_have_year_first(words):
+            raise self._error(
+                words[0],
+                f"'{words[0]}' may have its year first",
+                for_file="write years with four digits, or else give `day_first=True`",
+                for_frame="convert the column with pandas.to_datetime",
+            )
         first, doubt = times.day_order(words)
         if first is None:
             first = next((key for key, form in _DATES.items() if form == wanted), None)

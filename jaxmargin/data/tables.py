@@ -16,7 +16,8 @@ from jaxmargin.errors import InputError
 
 Line = tuple[int, list[str]]  # A line number, from 1, and the cells on that line.
 
-NUMBERS, CATEGORIES = "numbers", "categories"  # What a column can be declared to hold.
+# What a column can be declared to hold. TEXT may still be numbers, if all of it is.
+NUMBERS, CATEGORIES, TEXT = "numbers", "categories", "text"
 SAMPLE_ROWS = 200
 
 _BLOCK_CELLS = 2**15
@@ -33,6 +34,7 @@ class TableOptions:
     keep: Sequence[str] = ()
     weight: str | None = None
     header: bool | None = None
+    separator: str | None = None
     decimal: str | None = None
     day_first: bool | None = None
     missing: Sequence[str] | None = None
@@ -75,6 +77,7 @@ class Table(abc.ABC):
       names: The header, if there is one.
       declared: What the file or the frame says that some columns hold. In a column of
         CATEGORIES, only '' is a missing value.
+      typed: The columns in which some cells were stored as floats, and not as text.
       label: The column that it declares to be the label.
       weight: The same for sample weights.
       aside: The columns that it declares not to be features.
@@ -85,6 +88,7 @@ class Table(abc.ABC):
     width: int
     names: tuple[str, ...] | None
     declared: Mapping[int, str] = dataclasses.field(default_factory=dict)
+    typed: Collection[int] = ()
     label: int | None = None
     weight: int | None = None
     aside: Collection[int] = ()
@@ -109,6 +113,10 @@ class Table(abc.ABC):
     @abc.abstractmethod
     def texts(self, columns: Collection[int]) -> dict[int, Cells]:
         """Whole columns as text, without the spaces around it."""
+
+    def has_points(self, column: int) -> bool:
+        """Whether a column's decimal mark is a point, whatever the others have."""
+        return column in self.typed or self.declared.get(column) == NUMBERS
 
     def describe(self, columns: Sequence[int]) -> str:
         """How a message refers to some columns."""
@@ -146,7 +154,7 @@ class RowTable(Table):
             block = np.zeros((len(own), len(columns)))
             for place, j in enumerate(columns):
                 if j not in other:
-                    mark = "." if j in self.declared else decimal
+                    mark = "." if self.has_points(j) else decimal
                     try:
                         block[:, place] = _plain_numbers(cells[j], mark)
                     except ValueError:

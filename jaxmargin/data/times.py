@@ -1,8 +1,10 @@
 """Dates and durations, which are read as numbers of days."""
 
 import datetime
+import functools
 import re
 from collections.abc import Iterable
+from typing import Any
 
 _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
 _DAY = datetime.timedelta(days=1)
@@ -13,11 +15,14 @@ _NUMERIC = re.compile(
     r"(?!\d{1,2}\.\d\.\d\d$|\d\.\d\d\.\d\d$)"
     r"(\d{4}|\d\d?)([-/.])(\d\d?)\2(\d{4}|\d\d?)(?:[ T,]+(\d.*))?"
 )
+_PERIOD = re.compile(r"([12]\d{3})(?:-(0[1-9]|1[0-2])|[- ]?Q([1-4]))")
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DAY_OF_MONTH = r"\d\d?(?:st|nd|rd|th|\.)?"
+_TIME = r"(?:,? +\d\d?:[\d:.]+(?: ?[ap]m)?(?: ?(?:utc|gmt|[-+]\d\d:?\d\d))?)?"
 _SPELT = re.compile(
     rf"(?:[a-z]{{3,9}},? )?(?:{_DAY_OF_MONTH}[- /]?{_MONTH}[- /,]*"
-    rf"|{_MONTH}[- /]{_DAY_OF_MONTH}[- /,]+)(?:\d{{4}}|\d\d)(?:,? +(\d.*))?",
+    rf"|{_MONTH}[- /]+{_DAY_OF_MONTH}{_TIME}[- /,]+)(?:\d{{4}}|\d\d){_TIME}"
+    rf"|{_MONTH}[- /][12]\d{{3}}|[12]\d{{3}}[- /]{_MONTH}(?:[- /]\d\d?)?",
     re.IGNORECASE,
 )
 _CLOCK = re.compile(
@@ -55,7 +60,7 @@ def to_date(cell: str, day_first: bool) -> float | None:
     clock = None
     try:
         if _ISO.match(cell) and not cell.lower().endswith("m") and cell[12:13] != ":":
-            moment = datetime.datetime.fromisoformat(cell.replace(" UTC", "Z"))
+            moment = datetime.datetime.fromisoformat(re.sub(" (UTC|GMT)", "Z", cell))
         elif found := _NUMERIC.fullmatch(cell):
             first, _, second, third, clock = found.groups()
             if len(first) == 4:
@@ -63,16 +68,14 @@ def to_date(cell: str, day_first: bool) -> float | None:
             else:
                 day, month = (first, second) if day_first else (second, first)
                 year = third
-            if len(year) == 2:  # As C's strptime reads them.
-                year = ("19" if int(year) >= 69 else "20") + year
-            if len(year) != 4:
+            if len(year) == 1:
                 return None
-            moment = datetime.datetime(int(year), int(month), int(day))
-        elif found := _SPELT.fullmatch(cell):
-            from dateutil import parser
-
-            clock, end = found[1], found.start(1) if found[1] else None
-            moment = parser.parse(cell[:end], dayfirst=True, default=_EPOCH)
+            moment = datetime.datetime(_full_year(int(year)), int(month), int(day))
+        elif found := _PERIOD.fullmatch(cell):
+            start = int(found[2] or 3 * int(found[3]) - 2)
+            moment = datetime.datetime(int(found[1]), start, 1)
+        elif _SPELT.fullmatch(cell):
+            moment = _parser().parse(cell, dayfirst=True, default=_EPOCH)
         else:
             return None
     except (ValueError, OverflowError):
@@ -82,10 +85,42 @@ def to_date(cell: str, day_first: bool) -> float | None:
     return None if later is None else (moment - _EPOCH) / _DAY + later
 
 
+def _full_year(year: int, century_specified: bool = False) -> int:
+    """As C's strptime reads two digits. dateutil's own rule moves with the calendar."""
+    return year if year > 99 else year + (1900 if year >= 69 else 2000)
+
+
+@functools.cache
+def _parser() -> Any:
+    from dateutil import parser
+
+    info: Any = parser.parserinfo()
+    info.convertyear = _full_year
+    return parser.parser(info)
+
+
+def are_months(cells: Iterable[str]) -> bool:
+    """Whether all are months or quarters. On its own, 2011-12 may be a season."""
+    return all(map(_PERIOD.fullmatch, cells))
+
+
+def may_have_year_first(cells: Iterable[str]) -> bool:
+    """Whether dates such as 21/03/01 vary less in their first part than their last."""
+    firsts, lasts = set(), set()
+    for cell in cells:
+        found = _NUMERIC.fullmatch(cell)
+        if not (found and 12 < int(found[1]) <= 31 and int(found[4]) <= 31):
+            return False
+        firsts.add(found[1])
+        lasts.add(found[4])
+    return len(firsts) < len(lasts)
+
+
 def is_time(cell: str) -> bool:
     """Whether a cell is a date, in either order, or a duration."""
     dates = (to_date(cell, day_first) for day_first in (True, False))
-    return is_duration(cell) or any(date is not None for date in dates)
+    dated = any(date is not None for date in dates) and not _PERIOD.fullmatch(cell)
+    return dated or is_duration(cell)
 
 
 def day_order(cells: Iterable[str]) -> tuple[bool | None, str | None]:

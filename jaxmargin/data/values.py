@@ -9,7 +9,7 @@ import numpy as np
 MISSING = frozenset({"", "?", "na", "n/a", "#n/a", "nan", "null", "none", "<na>"})
 MISSING_WORDS = MISSING - {"none"}  # Among words, "None" is often a real answer.
 
-_INTEGER = re.compile(r"([-+]?(?:0|[1-9]\d{0,17}))(?:[.,]0*)?")
+_INTEGER = re.compile(r"([-+]?(?:0|[1-9]\d{0,17}))(?:\.0*|,(?!000$)0*)?")
 _TRUTH = {"true": 1.0, "false": 0.0}
 _DIGIT = re.compile(r"\d|inf")
 _GROUPED = {
@@ -20,7 +20,7 @@ _MONEY = "[$€£¥₹]"
 _QUANTITY = re.compile(
     rf"(?P<sign>[-+−]?)(?P<before>{_MONEY}?)\s*(?P<open>\(?)"
     r"(?P<number>[-+]?[.,]?\d(?:[\d.,'’]|\s(?=\d))*)\)?"
-    rf"(?P<after>\s*(?:%|{_MONEY}|°[CF]?|[^\W\d][\w/]*)|)"
+    rf"(?P<after>\s*(?:%|{_MONEY}|°[CF]?|[^\W\d_]+\d?(?:/\w+)*)|)"
 )
 _MOST_TEXT_BYTES = 2**24
 

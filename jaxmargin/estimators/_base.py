@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+import warnings
 from typing import Any, Self
 
 import numpy as np
@@ -49,16 +50,45 @@ class Estimator(BaseEstimator):
         tags.input_tags.sparse = True
         return tags
 
-    def _numbers(self, X: Any, schema: Schema) -> np.ndarray:
-        """New rows as an array. Columns that are named by numbers are put in order."""
-        names, wanted = column_names(X) or (), schema.names or ()
-        numbered = is_frame(X) and not hasattr(self, "feature_names_in_")
-        if numbered and names != wanted and sorted(names) == sorted(wanted):
+    def _training_rows(self, X: Any) -> tuple[Any, Schema]:
+        """`X` as an array, and what its features are."""
+        if is_frame(X) and not is_plain(X):
+            validate_data(self, X, skip_check_array=True)
+            read = read_frame(X, "X")
+            return read.train.x, read.schema
+        names = column_names(X)
+        X = validate_data(self, densely(X, "X"), ensure_all_finite=False)
+        return X, Schema(n_features=X.shape[1], names=names)
+
+    def _new_rows(self, X: Any, schema: Schema) -> Any:
+        """`X` as an array of the model's features, or as a frame that has them."""
+        if not is_frame(X) and (schema.levels or schema.formats):
+            raise InputError(
+                "it was fitted on categories, units or dates, so X must be a data frame"
+            )
+        if not is_frame(X) or (schema.positions is None and is_plain(X)):
+            X = densely(self._in_order(X, schema), "X")
+            X = validate_data(self, X, reset=False, ensure_all_finite=False)
+            return X if schema.positions is None else X[:, schema.positions]
+        # It need not have the columns that training left out.
+        if not {*X.columns} < {*getattr(self, "feature_names_in_", ())}:
+            validate_data(self, X, reset=False, skip_check_array=True)
+        return X
+
+    def _in_order(self, X: Any, schema: Schema) -> Any:
+        """scikit-learn does not look at the names of columns if they are numbers."""
+        names = column_names(X)
+        if not is_frame(X) or not names or hasattr(self, "feature_names_in_"):
+            return X
+        wanted = schema.names or tuple(map(str, range(len(names))))
+        same = sorted(names) == sorted(wanted)
+        if names != wanted and same and schema.names:
             place = {name: j for j, name in enumerate(names)}
-            X = X.iloc[:, [place[name] for name in wanted]]
-        return validate_data(
-            self, densely(X, "X"), reset=False, ensure_all_finite=False
-        )
+            return X.iloc[:, [place[name] for name in wanted]]
+        if names != wanted and len(names) == len(wanted) and (same or schema.names):
+            message = "X's columns are not named as in training, and are taken in order"
+            warnings.warn(message, stacklevel=2)
+        return X
 
     def _parameters(self) -> dict[str, Any]:
         """Those of this class of the library's, whatever a subclass has added."""
@@ -151,16 +181,9 @@ class MarginClassifier(ClassifierMixin, Estimator):
         return tags
 
     def _dataset(self, X: Any, y: Any, sample_weight: Any, image_shape: Any) -> Dataset:
+        X, schema = self._training_rows(X)
         checks = {"ensure_all_finite": False, "ensure_min_samples": self._least_rows}
-        y = per_row(y, "label", "y")
-        if is_frame(X) and not is_plain(X):
-            validate_data(self, X, y, skip_check_array=True)
-            read = read_frame(X, "X")
-            (X, y), schema = check_X_y(read.train.x, y, **checks), read.schema
-        else:
-            names = column_names(X)
-            X, y = validate_data(self, densely(X, "X"), y, **checks)
-            schema = Schema(n_features=X.shape[1], names=names)
+        X, y = check_X_y(X, per_row(y, "label", "y"), estimator=self, **checks)
         check_classification_targets(y)
         shape = None if image_shape is None else tuple(image_shape)
         return Dataset(
@@ -170,14 +193,4 @@ class MarginClassifier(ClassifierMixin, Estimator):
 
     def _checked(self, X: Any) -> Any:
         check_is_fitted(self, "classifier_")
-        schema = self.classifier_.schema
-        if schema.positions is None and not (is_frame(X) and not is_plain(X)):
-            return self._numbers(X, schema)
-        if not is_frame(X):
-            if schema.levels or schema.formats:
-                raise InputError(
-                    "it was fitted on categories, units or dates, so X must be a "
-                    "data frame"
-                )
-            return self._numbers(X, schema)[:, schema.positions]
-        return validate_data(self, X, reset=False, skip_check_array=True)
+        return self._new_rows(X, self.classifier_.schema)

@@ -7,16 +7,17 @@ from typing import Any, Self
 import jax
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from jaxmargin import gha
 from jaxmargin._arrays import precision_of
 from jaxmargin._buckets import bucket
 from jaxmargin._scatter import Scatter
-from jaxmargin.data.dataset import Dataset, Schema, densely, make_rows
+from jaxmargin.data.dataset import Dataset, make_rows
+from jaxmargin.data.frames import rows_like
 from jaxmargin.data.scaling import in_unit
 from jaxmargin.errors import DivergedError, InputError, check_number
-from jaxmargin.estimators._base import Estimator, column_names, seed_from
+from jaxmargin.estimators._base import Estimator, seed_from
 from jaxmargin.fitting.driver import fit
 from jaxmargin.fitting.feeds import Feed, on_device, to_batch
 from jaxmargin.fitting.progress import Training, advance, start
@@ -165,7 +166,7 @@ class HebbianPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
           Their coordinates, (rows, components).
         """
         check_is_fitted(self, "projector_")
-        return self.projector_.transform(self._numbers(X, self.projector_.schema))
+        return self.projector_.transform(self._new_rows(X, self.projector_.schema))
 
     def inverse_transform(self, X: Any) -> np.ndarray:
         """Rebuilds rows from their coordinates.
@@ -180,12 +181,11 @@ class HebbianPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         return self.projector_.inverse_transform(X)
 
     def _split(self, X: Any, reset: bool) -> tuple[Split, dict[str, Any]]:
-        names = column_names(X)
         if reset:
-            X = validate_data(self, densely(X, "X"), ensure_all_finite=False)
+            X, schema = self._training_rows(X)
         else:
-            X = self._numbers(X, self.projector_.schema)
-        schema = Schema(n_features=X.shape[1], names=names)
+            schema = self.projector_.schema
+            X = rows_like(self._new_rows(X, schema), schema)[0].x
         dataset = Dataset(train=make_rows(X, source="X"), schema=schema)
         settings = self._parameters()
         del settings["random_state"]

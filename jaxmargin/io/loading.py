@@ -12,7 +12,6 @@ from jaxmargin.data.columns import Finder
 from jaxmargin.data.dataset import Dataset, Rows, Schema, unlabelled, whole_if_all
 from jaxmargin.data.features import read_table
 from jaxmargin.data.tables import (
-    NUMBERS,
     Line,
     RowTable,
     Table,
@@ -28,7 +27,7 @@ from jaxmargin.io.readers.arff_files import is_arff, read_arff
 from jaxmargin.io.readers.arrays import read_npy, read_npz
 from jaxmargin.io.readers.cells import TextCells, any_cell_length
 from jaxmargin.io.readers.idx import idx_files, is_idx, read_idx_file, read_idx_folder
-from jaxmargin.io.readers.layout import find_layout
+from jaxmargin.io.readers.layout import find_layout, keeps_blanks
 from jaxmargin.io.readers.libsvm import is_libsvm, read_libsvm
 from jaxmargin.io.readers.parquet import is_parquet, read_parquet
 from jaxmargin.io.readers.pictures import is_picture, read_pictures
@@ -38,7 +37,8 @@ from jaxmargin.io.text import decode
 
 # Text that has commas and lines, and so would otherwise pass for a table.
 _OTHER_FORMATS = {
-    "JSON or JSON lines": r'\s*(\[\s*)*\{\s*["}]|\s*\[\s*(\[|[-\d"][^\]\r\n]*,|[\r\n])',
+    "JSON or JSON lines": r'\s*(\[\s*)*\{\s*["}]|\s*\[\s*(\[|[\r\n])'
+    r'|\s*\[\s*([-\d"]|true|false|null)[^\]\r\n]*,',
     "XML or HTML": r"(?i)\s*<(\?xml|!doctype|html|table)\b",
     "a Matrix Market file": "%%MatrixMarket",
 }
@@ -62,6 +62,7 @@ def load_data(
     missing: Sequence[str] | None = None,
     keep: Sequence[str | int] = (),
     drop_unlabelled: bool = False,
+    separator: str | None = None,
 ) -> Dataset:
     """Reads a named data set, a table, an array or images, as docs/data.md lists.
 
@@ -89,6 +90,8 @@ def load_data(
       keep: Columns, such as IDs, whose text is wanted in `Rows.kept`. They are features
         only if `like` has them.
       drop_unlabelled: Whether to leave out rows that have no label, with a warning.
+      separator: The character between a text table's cells, or "tab" or "space"; None
+        works it out.
 
     Returns:
       The rows as they were read. Its `notes` and `warnings` say what was guessed or
@@ -102,7 +105,13 @@ def load_data(
     """
     if decimal is not None:
         check_choice("decimal", decimal, (".", ","))
+    separator = {"tab": "\t", "\\t": "\t", "space": " "}.get(str(separator), separator)
+    if separator is not None and (len(separator) != 1 or separator in "\r\n\"'"):
+        raise InputError(
+            f"`separator` must be one character, tab or space; got '{separator}'"
+        )
     options = TableOptions(
+        separator=separator,
         label=None if label is None else str(label),
         ignore=_as_names(ignore),
         categorical=_as_names(categorical),
@@ -262,12 +271,19 @@ def _read_content(
         return _noted(read_series(text, source), notes)
     if is_arff(text) or ".arff" in path.name.lower():
         return _noted(read_table(read_arff(text, source), options, like), notes)
-    if is_libsvm(text):
+    if options.separator is None and is_libsvm(text):
         return _noted(read_libsvm(text, source, like), notes)
-    cells = TextCells(text, source)
+    cells = TextCells(text, source, options.separator or _of_one_column(text, like))
     del text
     table = _layout(cells, source, options, like, cells.separator != " ")
-    return _noted(read_table(table, options, like), notes + cells.notes)
+    return _noted(read_table(table, options, like), notes + cells.notes())
+
+
+def _of_one_column(text: str, like: Schema | None) -> str | None:
+    """A separator that cuts nothing, if the first line is a model's only column."""
+    names = like and like.columns().names
+    alone = names and re.match(rf'"?{re.escape(names[0])}"? *[\r\n]', text)
+    return "\t" if alone and names and len(names) == 1 else None
 
 
 def _layout(
@@ -278,19 +294,17 @@ def _layout(
     may_be_orange: bool = True,
 ) -> RowTable:
     asked = may_be_orange and options.header is not False
-    declared = orange.with_three_lines(cells, source) if asked else None
+    blanks = keeps_blanks(options, like)
+    declared = orange.with_three_lines(cells, source, blanks) if asked else None
     return declared or orange.with_prefixes(find_layout(cells, source, options, like))
 
 
 def _workbook_table(
     data: bytes, source: str, options: TableOptions, like: Schema | None
 ) -> tuple[Table, list[str]]:
-    """A cell's type declares it a number, whatever decimal mark any text has."""
-    cells, last_text, notes = read_sheet(data, source, options.sheet)
+    cells, typed, notes = read_sheet(data, source, options.sheet)
     table = _layout(cells, source, options, like)
-    first = next(iter(table.rows()), (0, []))[0]
-    numbers = {j: NUMBERS for j in range(table.width) if last_text.get(j, 0) < first}
-    return dataclasses.replace(table, declared={**numbers, **table.declared}), notes
+    return dataclasses.replace(table, typed=typed), notes
 
 
 def _noted(dataset: Dataset, notes: list[str]) -> Dataset:

@@ -19,6 +19,8 @@ def decode(
         text, used = found.unicode_markup or "", found.original_encoding or "utf-8"
         if (marked := found.detector.sniffed_encoding) not in (None, used):
             _as_declared(data, str(marked), source)  # It raises, naming the line.
+        if found.contains_replacement_characters:
+            _as_declared(data, "utf-8", source)
         notes = [f"read the text as {used}; if that is wrong, give `encoding`"]
         notes *= used != "utf-8"
     if "\0" in text:
@@ -42,6 +44,6 @@ def _as_declared(data: bytes, encoding: str, source: str) -> str:
         before = data[: error.start].decode(encoding, "replace")
         line = 1 + len(re.findall(r"\r\n|\r|\n", before))
         raise InputError(
-            f"{source}, line {line}: the file is declared to be {encoding}, but this "
-            "line is not; mend it, or give another `encoding`"
+            f"{source}, line {line}: this line is not {encoding}, as the file is taken "
+            "to be; mend it, or give another `encoding`"
         ) from None

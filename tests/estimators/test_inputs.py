@@ -108,3 +108,24 @@ def test_weights_may_be_one_number_or_name_a_class_that_is_absent(iris):
     assert tree.score(x, y) == 1
     with pytest.raises(ValueError, match="class_weight"):
         MarginTreeClassifier(class_weight={0: 1, "one": 3}).fit(x, y)
+
+
+def test_objects_may_be_numbers_or_gaps(iris):
+    x, y = iris[0].astype(object), iris[1].astype(object)
+    x[0, 0] = pd.NA
+    assert fitted(x, y).predict(x).dtype.kind == "i"
+    with pytest.raises(InputError, match="row 0: the label is missing"):
+        fitted(x[:3], [np.nan, "a", "b"])
+    with pytest.raises(InputError, match="row 0, column 'a': the value is missing"):
+        HebbianPCA(2).fit(pd.DataFrame(x, columns=list("abcd")))
+
+
+def test_columns_that_training_left_out_are_not_needed(frame, iris):
+    with pytest.warns(UserWarning, match="left out"):
+        estimator = fitted(frame.assign(id=[f"id{i}" for i in range(150)]), iris[1])
+    assert len(estimator.predict(frame)) == 150
+
+
+def test_other_numbers_for_names_get_a_warning(iris):
+    with pytest.warns(UserWarning, match="not named as in training"):
+        fitted(*iris).predict(pd.DataFrame(iris[0])[[3, 2, 1, 0]])

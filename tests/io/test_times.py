@@ -21,6 +21,8 @@ def table(cells):
         "%Y-%m-%dT%H:%M:%SZ",
         "%d-%b-%Y",
         "%B %d, %Y",
+        "%a %b %d %H:%M:%S %Y",
+        "%a, %d %b %Y %H:%M:%S GMT",
     ],
 )
 def test_dates_are_days_since_1970_and_later_ones_can_be_read(form, read):
@@ -55,3 +57,10 @@ def test_zones_and_durations(read):
 def test_a_time_of_day_first_in_a_row_is_not_libsvm(read):
     rows = read("12:00,5.1,a\n18:00,4.9,b\n").train
     assert rows.x.tolist() == [[0.5, 5.1], [0.75, 4.9]]
+
+
+@pytest.mark.parametrize(
+    "cell", ["1970-04", "1970 Q2", "Apr 1970", "1970 Apr", "1-Apr-70"]
+)
+def test_a_month_or_a_quarter_is_its_first_day(cell, read):
+    assert read(table([cell] * 2)).train.x[0] == 90

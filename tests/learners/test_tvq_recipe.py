@@ -204,7 +204,7 @@ def test_the_accurate_preset_on_images_survives_a_file(tmp_path):
     assert estimator.score(X[409:], Y[409:]) > 0.95
     np.testing.assert_array_equal(loaded.predict(X[409:]), estimator.predict(X[409:]))
     with pytest.raises(InputError, match="row 0, column 63"):
-        loaded.predict(np.where(np.arange(64) == 63, np.nan, X[409:]))
+        loaded.predict(np.where(np.arange(64) == 63, np.inf, X[409:]))
     with pytest.raises(InputError, match="no probabilities"):
         loaded.predict_proba(X[409:])
 

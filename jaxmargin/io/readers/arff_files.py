@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 
 from jaxmargin.data import limits
-from jaxmargin.data.tables import CATEGORIES, NUMBERS, Line, RowTable
+from jaxmargin.data.tables import CATEGORIES, NUMBERS, TEXT, Line, RowTable, list_lines
 from jaxmargin.errors import InputError
 
 _START = re.compile(r"(?:\s|%[^\r\n]*+)*+@relation\b", re.IGNORECASE)
@@ -25,7 +25,7 @@ _JAVA_TIMES = {
     "yyyy": "%Y", "yy": "%y", "MMMM": "%B", "MMM": "%b", "MM": "%m", "M": "%m",
     "dd": "%d", "d": "%d", "HH": "%H", "H": "%H", "hh": "%I", "h": "%I", "mm": "%M",
     "ss": "%S", "SSS": "%f", "a": "%p", "EEEE": "%A", "EEE": "%a", "Z": "%z",
-    "XXX": "%z",
+    "X": "%z", "XX": "%z", "XXX": "%z", "z": "%z", "zzz": "%z",
 }  # fmt: skip
 
 
@@ -58,6 +58,7 @@ def read_arff(text: str, source: str) -> RowTable:
         keyword, rest = re.findall(r"(@[a-zA-Z]+|%|)\s*(.*)", line)[0]
         keyword = keyword.lower().removesuffix("s")
         if keyword == "@data":
+            lines[start - 1] = rest
             break
         if keyword == "@attribute":
             attributes.append(_attribute(rest, f"{source}, line {start}"))
@@ -71,9 +72,11 @@ def read_arff(text: str, source: str) -> RowTable:
         raise InputError(f"{source} is not valid ARFF: it needs @attribute and @data")
     body = [
         (number, line)
-        for number, line in enumerate(lines[start:], start + 1)
-        if line[:1] not in "%" and line.strip(", \t")
+        for number, line in enumerate(lines[start - 1 :], start)
+        if line[:1] not in "%"
     ]
+    blank = [number for number, line in body if not line.strip(", \t")]
+    body = [(number, line) for number, line in body if line.strip(", \t")]
     limits.check_cells(len(body), len(attributes), source)
     names = [attribute.name for attribute in attributes]
     for name in {name for own in roles.values() for name in own} - {*names}:
@@ -101,10 +104,9 @@ def read_arff(text: str, source: str) -> RowTable:
                 raise InputError(f"{source}, line {number}: {error}") from None
             yield number, cells + [weight or "1"] * weighted
 
-    kinds = {
-        j: a.kind for j, a in enumerate(attributes) if a.kind in (NUMBERS, CATEGORIES)
-    }
+    kinds = {j: a.kind for j, a in enumerate(attributes) if a.kind != "date"}
     notes = ["took the rows' weights from the file"] * weighted
+    notes += [f"passed over {list_lines(blank)}, with no values"] * bool(blank)
     notes += [f"left out {len(aside)} attribute(s) that are not @inputs"] * bool(aside)
     return RowTable(
         source=source,
@@ -140,7 +142,7 @@ def _attribute(text: str, place: str) -> _Attribute:
             name, kind, pattern=re.sub(r"'([^']*)'|([a-zA-Z])\2*", _strptime, java)
         )
     if kind in ("string", "date"):
-        return _Attribute(name, kind)
+        return _Attribute(name, TEXT if kind == "string" else kind)
     raise InputError(
         f"{place}: the attribute is not numeric, nominal, a string or a date"
     )
@@ -187,6 +189,8 @@ def _checked(cell: str, attribute: _Attribute) -> str:
             f"a value is not one of those that '{attribute.name}' lists: '{cell[:40]}'"
         )
     if cell and attribute.pattern:
+        if "%z" in attribute.pattern:
+            cell = re.sub("(UTC|GMT)(?![-+])", "+0000", cell).replace("GMT", "")
         try:
             return datetime.datetime.strptime(cell, attribute.pattern).isoformat()
         except (ValueError, re.error):

@@ -8,26 +8,17 @@ import functools
 import itertools
 from collections.abc import Iterator
 
-from jaxmargin.data.columns import as_position
+import numpy as np
+
+from jaxmargin.data.columns import LABEL_NAMES, as_position
 from jaxmargin.data.dataset import Schema
+from jaxmargin.data.kinds import is_value
 from jaxmargin.data.tables import TableOptions
-from jaxmargin.data.times import is_time
-from jaxmargin.data.values import MISSING, is_number, is_quantity
+from jaxmargin.data.values import MISSING, is_number, to_number
 from jaxmargin.errors import InputError
 
 _MOST_TITLES = 30
 _ENOUGH_ROWS = 40
-
-
-@functools.lru_cache(maxsize=4096)
-def _is_short_value(cell: str) -> bool:
-    has_digit = any(map(str.isdigit, cell))
-    return is_number(cell) or (has_digit and (is_quantity(cell) or is_time(cell)))
-
-
-def is_value(cell: str) -> bool:
-    """Whether a cell holds a number, a quantity or a time."""
-    return len(cell) < 100 and _is_short_value(cell)
 
 
 def filled_width(cells: list[str]) -> int:
@@ -50,6 +41,7 @@ class Top:
     ) -> None:
         self.rows, self.width = rows, width
         self.header, self.like = options.header, like
+        self.gaps = MISSING | {mark.strip().lower() for mark in options.missing or ()}
         self._below = functools.cache(self._rows_below)
         known = list(like.names or ()) if like else []
         if not known and options.label and as_position(options.label) is None:
@@ -65,6 +57,13 @@ class Top:
         start = 0
         while start + 1 < len(self.rows) and self._is_title(start):
             start += 1
+        for i in range(start + 1, last):  # A line of a long title may happen to fit.
+            above, row = self.rows[i - 1 : i + 1]
+            if self._fits(above) and any(map(is_value, above)):
+                break
+            names_follow = (self._is_names(k, 2) for k in range(i + 1, last))
+            if not self._fits(row) and any(names_follow):
+                start = i + 1
         # A title may fill the columns, or be padded to do so. Then a header follows it.
         for i in range(start + 1, last) if self.header is not False else ():
             above, names = self.rows[i - 1], self._words_over_values(i - 1)
@@ -109,8 +108,8 @@ class Top:
         return shorter or bracketed or len(set(units)) < len(units)
 
     def is_guess(self, i: int) -> bool:
-        """Whether only its words' not coming again says that a line is the header."""
-        return not (self._has_known_names(i) or any(self._columns_of_values(i)))
+        """Whether a header has neither known names nor words above values."""
+        return not (self._has_known_names(i) or self._words_over_values(i))
 
     def is_header(self, i: int, place: str) -> bool:
         """Compares a line with the columns below it; raises if they do not tell."""
@@ -118,6 +117,8 @@ class Top:
             return True
         first, words = self.names_at(i)[: self.width], self._words_over_values(i)
         numbers = [cell for cell in first if is_value(cell)]
+        if numbers and self._has_values_for_names(i, first):
+            return True
         if not numbers:
             verdict = True if words else self._is_header_of_words(i, first)
         elif i + 1 == len(self.rows):
@@ -131,6 +132,22 @@ class Top:
                 "`header=True` or `header=False`"
             )
         return verdict
+
+    def _has_values_for_names(self, i: int, first: list[str]) -> bool:
+        """As with years, wavelengths or doses, which a label's name may give away."""
+        if not (below := self._below(i)[:_ENOUGH_ROWS]):
+            return False
+        plain = (
+            all(is_number(row[j]) for row in below)
+            for j, cell in enumerate(first)
+            if is_value(cell) and not is_number(cell)
+        )
+        named = (
+            not self._comes_again(j, i)
+            for j, cell in enumerate(first)
+            if cell.lower() in LABEL_NAMES
+        )
+        return any(named) or sum(plain) > 1
 
     def _is_header_of_words(self, i: int, first: list[str]) -> bool | None:
         """For a line with no values, and no words above values either."""
@@ -162,20 +179,28 @@ class Top:
             and len({row[j] for row in rest}) <= len(rest) / 5
             for j, cell in enumerate(first)
         )
+        again = (
+            self._comes_again(j, i) for j, c in enumerate(first) if not is_value(c)
+        )
+        if counts_up and any(again) and not words:
+            return False
         if counts_up:  # pandas numbers its columns.
             fractional = any("." in c and is_number(c) for row in rest for c in row)
             if words or odd_word or fractional:
                 return True
+        steps = np.sign(np.diff([to_number(cell, ".") or 0 for cell in numbers]))
         whole = all(cell.isdecimal() for cell in numbers)
-        rising = whole and all(int(a) < int(b) for a, b in itertools.pairwise(numbers))
-        doubtful = words or (counts_up and len(numbers) > 4) or (odd_word and rising)
+        ordered = abs(steps.sum()) == len(steps) and (whole or len(numbers) > 2)
+        doubtful = words or (counts_up and len(numbers) > 4) or (odd_word and ordered)
         return None if doubtful else False
 
     def _is_title(self, i: int) -> bool:
         """Whether a line's own shape shows that it is neither the header nor data."""
         row, width = self.rows[i], self.width
         filled, values = list(filter(None, row)), sum(map(is_value, row))
-        fits = len(row) >= width >= filled_width(row)
+        fits = self._fits(row)
+        if row[0].startswith("# ") and values and self._is_names(i + 1):
+            return True
         if row[0].startswith("#") and not (fits and values):
             is_last = not self.rows[i + 1][0].startswith("#")
             is_names = is_last and len(self.names_at(i)) == width
@@ -196,12 +221,15 @@ class Top:
         guessed = all_text and self.like is None and self.header is not False
         return guessed and not self._comes_again(row.index(filled[0]), i)
 
+    def _fits(self, row: list[str]) -> bool:
+        return len(row) >= self.width >= filled_width(row)
+
     def _is_sparse(self, row: list[str]) -> bool:
         return sum(map(bool, row)) <= max(1, self.width / 2)
 
     def _has_known_names(self, i: int) -> bool:
         names = self.names_at(i)
-        fits = len(names) >= self.width >= filled_width(names)
+        fits = self._fits(names)
         if not (self.known and fits and self.known <= {n.casefold() for n in names}):
             return False
         return len(self.known) > 1 or sum(map(bool, names)) > 1 or self.width == 1
@@ -221,7 +249,7 @@ class Top:
         words = (
             cell
             for j, cell in enumerate(self.names_at(i)[: self.width])
-            if cell.lower() not in MISSING
+            if cell.lower() not in self.gaps
             and not is_value(cell)
             and self._holds_values(j, i)
         )
@@ -232,13 +260,13 @@ class Top:
 
     def _holds_values(self, j: int, i: int) -> bool:
         """Whether at least half of what a column has below line `i` are values."""
-        cells = [row[j] for row in self._below(i) if row[j].lower() not in MISSING]
+        cells = [row[j] for row in self._below(i) if row[j].lower() not in self.gaps]
         cells = cells[:_ENOUGH_ROWS]
         return 2 * sum(map(is_value, cells)) >= len(cells) > 0
 
     def _comes_again(self, j: int, i: int) -> bool:
         cell = self.rows[i][j] if j < len(self.rows[i]) else ""
-        return cell.lower() not in MISSING and any(
+        return cell.lower() not in self.gaps and any(
             row[j] == cell for row in self._below(i)
         )
 

@@ -3,13 +3,15 @@
 import collections
 import dataclasses
 import itertools
+import re
 from collections.abc import Iterable, Iterator
 
 from jaxmargin.data.dataset import Schema
+from jaxmargin.data.kinds import is_value
 from jaxmargin.data.tables import SAMPLE_ROWS, Line, RowTable, TableOptions, list_lines
-from jaxmargin.data.values import is_number
+from jaxmargin.data.values import MISSING, is_number
 from jaxmargin.errors import InputError
-from jaxmargin.io.readers.headers import Top, filled_width, is_value
+from jaxmargin.io.readers.headers import Top, filled_width
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -23,6 +25,8 @@ class Body:
       first_line: The line on which the data begins.
       repeats: The lines of the header, which come again where files were joined.
       keeps_blanks: Whether a row with no values is data, if other rows follow it.
+      has_hashes: Whether rows of data may start with #, as IDs and colours do.
+      pads: Whether a row may leave out its last cells.
       skipped: The lines that were passed over, by the reason.
     """
 
@@ -32,13 +36,15 @@ class Body:
     first_line: int
     repeats: list[list[str]] = dataclasses.field(default_factory=list)
     keeps_blanks: bool = False
+    has_hashes: bool = False
+    pads: bool = False
     skipped: dict[str, set[int]] = dataclasses.field(
         default_factory=lambda: collections.defaultdict(set)
     )
 
     def __call__(self) -> Iterator[Line]:
         """The data rows, each of at least `width` cells."""
-        width, blanks = self.width, list[int]()
+        width, blanks, last = self.width, list[int](), 0
         unusual = {"", *(row[0].strip()[:1] for row in self.repeats), "#"}
         for line, cells in self.cells:
             if line < self.first_line:
@@ -46,7 +52,10 @@ class Body:
             if len(cells) != width or cells[0].lstrip()[:1] in unusual:
                 if not "".join(cells).strip():
                     blanks += [line] * (len(cells) > 1 or width == 1)
+                    last = line if cells else last
                     continue
+                if self.pads and not cells[0].startswith("#"):
+                    cells.extend([""] * (width - len(cells)))
                 if not self._is_data(line, cells):
                     continue
             if blanks:
@@ -56,18 +65,21 @@ class Body:
                     self.skipped["with no values"].update(blanks)
                 blanks = []
             yield line, cells
-        self.skipped["with no values"].update(blanks * (width > 1))
+        self.skipped["with no values"].update(n for n in blanks if n <= last)
 
     def _is_data(self, line: int, cells: list[str]) -> bool:
         first = cells[0].lstrip()
-        if cells in self.repeats:
+        if [cell.strip() for cell in cells] in self.repeats:
             self.skipped["as the header again"].add(line)
             return False
         fits = len(cells) >= self.width >= filled_width(cells)
-        if first.startswith("#") and not fits:
-            return False
-        # An id such as #7 starts a row of data.
-        if first[:2] in ("#", "# ", "##") and not any(map(is_number, cells[1:])):
+        spaced = first[:2] in ("#", "# ", "##")  # Not so an ID such as #7.
+        if fits:
+            is_comment = spaced and not any(map(is_number, cells[1:]))
+        else:
+            is_cell = self.has_hashes or first.lower() in MISSING
+            is_comment = spaced or (first.startswith("#") and not is_cell)
+        if is_comment:
             self.skipped["as a comment"].add(line)
             return False
         if not fits:
@@ -84,6 +96,11 @@ class Body:
             for why, lines in self.skipped.items()
             if lines
         ]
+
+
+def keeps_blanks(options: TableOptions, like: Schema | None) -> bool:
+    """Whether the rows are to be answered, so that one with no values counts too."""
+    return like is not None and not options.drop_unlabelled
 
 
 def find_layout(
@@ -108,14 +125,17 @@ def find_layout(
             f"have {width} cells"
         )
     end = start + header + (header and top.is_units(start + 1))
-    above = [row for _, row in sample[start:end]]
+    above = top.rows[start:end]
     body = Body(
         cells=cells,
         source=source,
         width=width,
         first_line=sample[end - 1][0] + 1 if end else 1,
         repeats=[row for row in above if not all(map(is_value, filter(None, row)))],
-        keeps_blanks=like is not None and not options.drop_unlabelled,
+        keeps_blanks=keeps_blanks(options, like),
+        has_hashes=any(
+            re.match(r"#\w", row[0]) and len(row) == width for row in top.rows[end:]
+        ),
     )
     titles = (n for n, row in sample[:start] if not row[0].lstrip().startswith("#"))
     body.skipped["as a title"].update(titles)

@@ -11,9 +11,13 @@ from jaxmargin.data.dataset import Dataset, Rows, Schema, whole_if_all
 from jaxmargin.data.values import to_labels
 from jaxmargin.errors import InputError
 
+_QUOTED = "'[^']*'|\"[^\"]*\""
+_LABEL = re.compile(rf"{_QUOTED}|\S+")
 _ROW = re.compile(
-    r"([-+\d.,e]+\s+|[^\s:,;|]+\s+)?(qid:\d+\s+)?(\d+:[-+\w.]+\s*)++", re.IGNORECASE
+    rf"(([-+\d.,e]+|[^\s:,;|]+|{_QUOTED})\s+)?(qid:\d+\s+)?(\d+:[-+\w.]+\s*)++",
+    re.IGNORECASE,
 )
+_TIME_OF_DAY = re.compile(r"\S+\s+([01]?\d|2[0-3]):[0-5]\d")
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
 
 
@@ -25,15 +29,18 @@ def _lines(text: str) -> list[tuple[int, str]]:
 def is_libsvm(text: str) -> bool:
     """Whether most of the first lines that have more than a label are in this form."""
     lines = (line for _, line in _lines(text[: 2**18]) if re.search(r"[\s:,;|]", line))
-    found = [bool(_ROW.fullmatch(line)) for line in itertools.islice(lines, 20)]
-    return 2 * sum(found) > len(found)
+    first = list(itertools.islice(lines, 20))
+    hours = {found and found[1] for found in map(_TIME_OF_DAY.fullmatch, first)}
+    are_times = None not in hours and len(hours) > 1
+    rows = sum(bool(_ROW.fullmatch(line)) for line in first)
+    return 2 * rows > len(first) and not are_times
 
 
 def read_libsvm(text: str, source: str, like: Schema | None) -> Dataset:
     """Indices count from 1, unless the training file has an index 0."""
     numbers, lines = zip(*_lines(text), strict=True)
     labelled = ":" not in lines[0].split()[0]
-    words = [line.split(None, 1)[0] for line in lines] if labelled else []
+    words = [next(_LABEL.finditer(line))[0] for line in lines] if labelled else []
     # scikit-learn takes only numbers as labels, and says so of several in a row.
     named = not all(
         _NUMBER.fullmatch(word) or "," in word or ":" in word for word in set(words)
@@ -47,7 +54,11 @@ def read_libsvm(text: str, source: str, like: Schema | None) -> Dataset:
         numbers,
         source,
     )
-    y = to_labels(words, gaps=["?"]) if named else whole_if_all(y)
+    y = (
+        to_labels([word.strip("'\"") for word in words], gaps=["?"])
+        if named
+        else whole_if_all(y)
+    )
     first, end = int(0 not in sparse.indices), sparse.shape[1]
     warnings = []
     if like is not None:

@@ -5,69 +5,79 @@ import itertools
 import re
 from collections.abc import Iterable, Iterator
 
-from jaxmargin.data.tables import CATEGORIES, Line, RowTable
+from jaxmargin.data.tables import CATEGORIES, NUMBERS, Line, RowTable
+from jaxmargin.data.values import is_number, is_word
 from jaxmargin.io.readers.layout import Body
 
 _TYPES = {"c": "continuous", "d": "discrete", "s": "string", "t": "time"}
 _ROLES = {"c": "class", "m": "meta", "i": "ignore", "w": "weight"}
+_KINDS = {"c": NUMBERS, "d": CATEGORIES}
 _TOP = 12  # The lines that may hold titles and the header.
-_PREFIX = re.compile(r"([cmiw]?)([CDST]?)#(.+)")
+_PREFIX = re.compile(r"([cmiw]?)([CDST]?)#([^\W\d].*)")
 
 
-def with_three_lines(cells: Iterable[Line], source: str) -> RowTable | None:
+def with_three_lines(
+    cells: Iterable[Line], source: str, keeps_blanks: bool
+) -> RowTable | None:
     """The table, if it opens with Orange's lines of names, types and roles."""
     top = [(n, [*map(str.strip, row)]) for n, row in itertools.islice(cells, _TOP)]
-    filled = [i for i, (_, row) in enumerate(top[:-1]) if any(row)]
-    for above, i in itertools.pairwise(filled):
-        names, (line, roles) = top[above][1], top[i + 1]
-        if found := _types_and_roles(top[i][1], roles, len(names)):
-            body = Body(
-                cells=cells,
-                source=source,
-                width=len(names),
-                first_line=line + 1,
-                repeats=[names],
-            )
-            body.skipped["as a title"].update(top[k][0] for k in filled if k < above)
-            table = RowTable(
-                source=source,
-                width=len(names),
-                names=tuple(names),
-                rows=body,
-                notes=body.notes,
-            )
-            return _declare(table, *found)
-        if all(names) and len(names) == len(top[i][1]) > 1:  # That was no title.
+    filled = [i for i, (_, row) in enumerate(top) if any(row)]
+    for above, below in itertools.pairwise(filled):
+        names = top[above][1]
+        for i in range(above + 1, min(below, len(top) - 2) + 1):  # Types may be blank.
+            rest = [row + [""] * (len(names) - len(row)) for _, row in top[i:]]
+            if len(rest[0]) == len(names) and (found := _types_and_roles(*rest)):
+                body = Body(
+                    cells=cells,
+                    source=source,
+                    width=len(names),
+                    first_line=top[i + 1][0] + 1,
+                    repeats=[names],
+                    keeps_blanks=keeps_blanks,
+                    pads=True,
+                )
+                titles = (top[k][0] for k in filled if k < above)
+                body.skipped["as a title"].update(titles)
+                table = RowTable(
+                    source=source,
+                    width=len(names),
+                    names=tuple(names),
+                    rows=body,
+                    notes=body.notes,
+                )
+                return _declare(table, *found)
+        if all(names) and len(names) == len(top[below][1]) > 1:  # That was no title.
             break
     return None
 
 
 def _types_and_roles(
-    given: list[str], roles: list[str], width: int
+    given: list[str], roles: list[str], *rows: list[str]
 ) -> tuple[list[str], list[str]] | None:
     """Their first letters, if two lines are those of the types and the roles."""
-    given, roles = (row + [""] * (width - len(row)) for row in (given, roles))
     # A type may also be the list of a column's values, and a role may have key=value.
-    types = ["discrete" if " " in t else t.replace("text", "string") for t in given]
+    types = ["d" if " " in kind else kind.replace("text", "string") for kind in given]
     flags = [[word for word in role.split() if "=" not in word] for role in roles]
     words = {*itertools.chain(*flags)}
-    spelt = any(len(word) > 1 for word in (*words, *{*types} & {*given}))
-    if (
-        len(given) == width
-        and {*types} <= {"", *_TYPES, *_TYPES.values()}
+    if not (
+        {*types} <= {"", *_TYPES, *_TYPES.values()}
         and words <= {*_ROLES, *_ROLES.values()}
-        and any(kind and " " not in kind for kind in given)
-        # Rows of single letters could be data, as long as they have no gaps.
-        and (spelt or not all(roles))
     ):
-        return [t[:1] for t in types], ["".join(f[0] for f in own) for own in flags]
-    return None
+        return None
+    # Single letters could be data, unless they are true of the rows below.
+    numeric = [row[j] for row in rows for j, kind in enumerate(given) if kind == "c"]
+    borne_out = any(map(is_number, numeric)) and not any(map(is_word, numeric))
+    spelt = {*words, *given} & {*_ROLES.values(), "continuous", "discrete"}
+    if not (spelt or ((borne_out or {*given} == {"d"}) and not all(roles))):
+        return None
+    return [kind[:1] for kind in types], ["".join(f[0] for f in own) for own in flags]
 
 
 def with_prefixes(table: RowTable) -> RowTable:
     """The same table, with what names such as cD#species declare."""
     found = [_PREFIX.fullmatch(name) for name in table.names or ()]
-    if not any(each and each[1] for each in found):
+    marked = [each for each in found if each and (each[1] or each[2])]
+    if len(marked) < 2 and not any(each[1] for each in marked):
         return table
     names = [
         each[3] if each else name
@@ -96,10 +106,11 @@ def _declare(table: RowTable, types: list[str], roles: list[str]) -> RowTable:
     aside = {*having("mi"), *labels[1:], *(j for j, t in enumerate(types) if t == "s")}
     left = sorted(aside - {*labels[:1]})
     notes = [f"left out {table.describe(left)}, as the header asks"] * bool(left)
+    notes += [f"took {table.describe([j])} as weights" for j in having("w")[:1]]
     return dataclasses.replace(
         table,
         rows=rows,
-        declared={j: CATEGORIES for j, kind in enumerate(types) if kind == "d"},
+        declared={j: _KINDS[kind] for j, kind in enumerate(types) if kind in _KINDS},
         label=next(iter(labels), None),
         weight=next(iter(having("w")), None),
         aside=left,

@@ -13,9 +13,9 @@ from jaxmargin.errors import InputError
 
 _TRAIN, _VALIDATION, _TEST = range(3)
 _ROLES = {
-    _TRAIN: "train|training|trainval|trn",
+    _TRAIN: "train|training|trainval|trn|tr|learn|learning",
     _VALIDATION: "val|valid|validate|validation|dev|eval|evaluation|holdout|heldout",
-    _TEST: "test|testing|tst",
+    _TEST: "test|testing|tst|te",
 }
 _FILLER = "(?:data)?(?:set)?s?|images?|imgs?|split|dir|folder|files"
 
@@ -51,8 +51,19 @@ def find_split(
     """
     inside = _by_subfolder(path, pictures)
     parts = [part for item in inside.items() if (part := _as_part(*item))]
+    if len(inside) == 1 and not parts:  # An archive may unpack into one more folder.
+        ((only, own),) = inside.items()
+        roots, notes = find_split(only, own, keep_unlabelled)
+        if len(roots) > 1 and len(own) == len(pictures):
+            return roots, notes
     if not parts:
-        return [path], []
+        held = [{sub.name for sub in _by_subfolder(*item)} for item in inside.items()]
+        alike = len(held) > 1 and all(own == held[0] and len(own) > 1 for own in held)
+        doubt = (
+            f"took {_names(inside)} for classes, though they hold the same folders; if "
+            "they are parts of a split, give them as the data and the test data"
+        )
+        return [path], [doubt] * alike
     parts.sort(key=lambda part: (part.role, not part.classes, part.stem))
     first, alone = parts[0], len(parts) == len(inside)
     later = [part for part in parts if part.role > first.role]

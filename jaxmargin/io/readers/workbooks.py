@@ -22,9 +22,9 @@ def is_workbook(data: bytes) -> bool:
 
 def read_sheet(
     data: bytes, source: str, sheet: str | None
-) -> tuple[list[Line], dict[int, int], list[str]]:
-    """The rows of a sheet, by default the fullest; the last line on which each column
-    has text, and not a number; and notes."""
+) -> tuple[list[Line], set[int], list[str]]:
+    """The rows of a sheet, by default the fullest; the columns that have cells of
+    type float; and notes."""
     with _opened(data, source, values=True) as book:
         visible = [s.title for s in book.worksheets if s.sheet_state == "visible"]
         if sheet is not None and sheet not in book.sheetnames:
@@ -58,18 +58,18 @@ def read_sheet(
     # A row with no values is still a row, if it lies between others.
     blank = [""] * (width - left)
     lines += [(n, blank) for n in range(min(rows), max(rows)) if n not in rows]
-    texts = {
-        j - left: line
-        for line, row in sorted(rows.items())
+    typed = {
+        j - left
+        for row in rows.values()
         for j, value in enumerate(row)
-        if value is not None and not isinstance(value, int | float)
+        if isinstance(value, float)
     }
     notes = [f"read the sheet '{name}'; `sheet` picks another"]
     notes *= sheet is None and len(visible) > 1
     notes += [f"repeated the value of the merged cells {', '.join(merged[:5])}"] * bool(
         merged
     )
-    return sorted(lines), texts, notes
+    return sorted(lines), typed, notes
 
 
 def _fill_merged(
@@ -165,7 +165,7 @@ def _bare_formulas(data: bytes, source: str, name: str) -> dict[tuple[int, int],
 
 
 def _text(value: Any) -> str:
-    if isinstance(value, float):
+    if isinstance(value, float | int):
         return repr(value).removesuffix(".0")
     text = "" if value is None else str(value).removesuffix(" 00:00:00")
     return unicodedata.normalize("NFC", text)
