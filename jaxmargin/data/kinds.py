@@ -24,7 +24,7 @@ _LEAST_ROWS = 20
 _ENOUGH_WORDS = 1000
 
 
-@functools.lru_cache(maxsize=4096)
+@functools.lru_cache(maxsize=2**15)
 def _is_short_value(cell: str) -> bool:
     has_digit = any(map(str.isdigit, cell))
     return is_number(cell) or (has_digit and (is_quantity(cell) or is_time(cell)))

@@ -28,6 +28,7 @@ _SPELT = re.compile(
 _CLOCK = re.compile(
     r"(-?)(\d{1,4}):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?\s?(?:([ap])m)?", re.IGNORECASE
 )
+_MAY_BE_TIME = re.compile(r"[-/.: ]|\d[a-zA-Z]{3}")
 _DAYS = re.compile(r"(-?\d{1,9}) days?(?:,? \+?(\d.*))?")
 
 
@@ -75,7 +76,9 @@ def to_date(cell: str, day_first: bool) -> float | None:
             start = int(found[2] or 3 * int(found[3]) - 2)
             moment = datetime.datetime(int(found[1]), start, 1)
         elif _SPELT.fullmatch(cell):
-            moment = _parser().parse(cell, dayfirst=True, default=_EPOCH)
+            day, _, last = cell.rpartition(" ")
+            clock = last if _CLOCK.fullmatch(last) else None
+            moment = _parse_spelt(day if clock else cell)
         else:
             return None
     except (ValueError, OverflowError):
@@ -88,6 +91,11 @@ def to_date(cell: str, day_first: bool) -> float | None:
 def _full_year(year: int, century_specified: bool = False) -> int:
     """As C's strptime reads two digits. dateutil's own rule moves with the calendar."""
     return year if year > 99 else year + (1900 if year >= 69 else 2000)
+
+
+@functools.lru_cache(maxsize=4096)
+def _parse_spelt(text: str) -> datetime.datetime:
+    return _parser().parse(text, dayfirst=True, default=_EPOCH)
 
 
 @functools.cache
@@ -118,6 +126,8 @@ def may_have_year_first(cells: Iterable[str]) -> bool:
 
 def is_time(cell: str) -> bool:
     """Whether a cell is a date, in either order, or a duration."""
+    if not _MAY_BE_TIME.search(cell):
+        return False
     dates = (to_date(cell, day_first) for day_first in (True, False))
     dated = any(date is not None for date in dates) and not _PERIOD.fullmatch(cell)
     return dated or is_duration(cell)
@@ -126,7 +136,7 @@ def is_time(cell: str) -> bool:
 def day_order(cells: Iterable[str]) -> tuple[bool | None, str | None]:
     """Whether the day is before the month, by the first cell that has one reading; or
     None, and a cell that has two."""
-    doubt = None
+    doubt, parts = None, set()
     for cell in cells:
         if (found := _NUMERIC.fullmatch(cell)) and len(found[1]) < 4:
             first, second = int(found[1]), int(found[3])
@@ -134,5 +144,9 @@ def day_order(cells: Iterable[str]) -> tuple[bool | None, str | None]:
                 return first > 12, None
             if first != second:
                 doubt = doubt or cell
+            parts.add((first, second, found[4]))
+    firsts, seconds, years = ({part[i] for part in parts} for i in range(3))
+    if len(years) > 2 and {1} in (firsts, seconds) and len(firsts | seconds) > 3:
+        return firsts == {1}, None  # Months or quarters, each dated by its first day.
     # No country writes the month first with dots.
     return (True, None) if doubt and "." in doubt[:3] else (None, doubt)

@@ -64,3 +64,9 @@ def test_a_time_of_day_first_in_a_row_is_not_libsvm(read):
 )
 def test_a_month_or_a_quarter_is_its_first_day(cell, read):
     assert read(table([cell] * 2)).train.x[0] == 90
+
+
+@pytest.mark.parametrize("form", ["%d/%m/%Y", "%m/%d/%Y"])
+def test_monthly_dates_show_their_order(form, read):
+    months = pd.date_range("1970-01-01", periods=36, freq="MS")
+    assert read(table(months.strftime(form))).train.x[:3, 0].tolist() == [0, 31, 59]

@@ -57,7 +57,7 @@ def _types_and_roles(
     """Their first letters, if two lines are those of the types and the roles."""
     # A type may also be the list of a column's values, and a role may have key=value.
     types = ["d" if " " in kind else kind.replace("text", "string") for kind in given]
-    flags = [[word for word in role.split() if "=" not in word] for role in roles]
+    flags = [re.sub(r"\S*=(\\.|\S)*", "", role).split() for role in roles]
     words = {*itertools.chain(*flags)}
     if not (
         {*types} <= {"", *_TYPES, *_TYPES.values()}
@@ -67,7 +67,7 @@ def _types_and_roles(
     # Single letters could be data, unless they are true of the rows below.
     numeric = [row[j] for row in rows for j, kind in enumerate(given) if kind == "c"]
     borne_out = any(map(is_number, numeric)) and not any(map(is_word, numeric))
-    spelt = {*words, *given} & {*_ROLES.values(), "continuous", "discrete"}
+    spelt = {*words, *given} & {*_ROLES.values(), *_TYPES.values()}
     if not (spelt or ((borne_out or {*given} == {"d"}) and not all(roles))):
         return None
     return [kind[:1] for kind in types], ["".join(f[0] for f in own) for own in flags]
