@@ -2,7 +2,8 @@
 
 Its columns are label, confidence, certified_radius and rejected. A cell is empty where
 the model has no such figure. Image files also get a column, file. A model from the gha
-script gives each row's coordinates instead.
+script gives each row's coordinates instead. If the rows have labels, the model's scores
+on them are printed too.
 
 Examples:
   jaxmargin predict --model=runs/flowers/model.npz --data=new.csv --out=labels.csv
@@ -38,6 +39,7 @@ from jaxmargin.experiments.common.data_flags import DATA_HELP, TableFlags, read
 from jaxmargin.experiments.common.learner_flags import find_here
 from jaxmargin.experiments.common.runs import run_folder
 from jaxmargin.experiments.reports import scores as report
+from jaxmargin.experiments.reports.tally import Tally, label_numbers
 from jaxmargin.io.files import write_atomically
 from jaxmargin.predictors.classifier import (
     Explanation,
@@ -104,7 +106,9 @@ def run(options: Options) -> np.ndarray:
         parts = {"train": both[:1], "test": both[1:], "all": both}[options.split]
     blanks = [_fill_blank_rows(rows, model.scaling) for rows in parts]
     projects = isinstance(model, jaxmargin.Projector)
-    work = _project if projects else _classify
+    n_classes = 0 if isinstance(model, jaxmargin.Projector) else len(model.classes)
+    tally = Tally(n_classes, n_classes + 1)
+    work: Any = _project if projects else functools.partial(_classify, tally=tally)
     results: list[np.ndarray] = []
     with _output(out) as file:
         writer = csv.writer(file, lineterminator="\n")
@@ -128,6 +132,11 @@ def run(options: Options) -> np.ndarray:
     log(f"{verb} {len(found)} row(s) of {sources}" + f" into {out}" * bool(out) + ".")
     if isinstance(model, jaxmargin.Projector):
         return found
+    if tally.matrix[:n_classes].any():  # Otherwise those are another task's labels.
+        scored = tally.scores()
+        # Standard output may be the CSV.
+        (print if out else log)(report.score_line("Error", scored))
+        report.warn_if_no_better("labelled rows", scored)
     unanswered = any(blank.any() for blank in blanks)
     return spell_out(
         np.append(model.classes.astype(str), "") if unanswered else model.classes, found
@@ -176,9 +185,10 @@ def _with_sources(columns: Columns, rows: Rows, block: slice) -> Columns:
 
 
 def _classify(
-    classifier: Any, rows: Rows, schema: Schema, options: Options
+    classifier: Any, rows: Rows, schema: Schema, options: Options, tally: Tally
 ) -> Iterator[tuple[np.ndarray, Columns]]:
-    """Yields blocks of class numbers, with their cells."""
+    """Yields blocks of class numbers, with their cells; and tallies labelled rows."""
+    truth = None if rows.y is None else label_numbers(rows.y, classifier.classes)
     level, classes = classifier.min_confidence, classifier.classes.tolist()
     if options.min_confidence is not None:
         level = check_number("min_confidence", options.min_confidence, 0, 1)
@@ -189,6 +199,9 @@ def _classify(
     for numbers, chances, radius in map_blocks_of_rows(
         classifier, rows, schema, *functions
     ):
+        if truth is not None:
+            y, truth = np.split(truth, [len(numbers)])
+            tally.add(y[y >= 0], numbers[y >= 0], chances[y >= 0])
         confidence = chances.max(1)
         asked = "probabilities" if options.probabilities else "min_confidence"
         if np.isnan(confidence).any() and (

@@ -129,6 +129,7 @@ def run(options: SweepFlags) -> dict[str, Any]:
         best = results.best
         log(f"Refitting the best on all the training rows: {words(best)}.")
         data = split_rows(options, learner, data.dataset, best)
+        best = job.checkpoint.earlier_settings(learner) | best
         fitted = jaxmargin.fit(learner, data, seed=options.seed, **best)
         script, flags = _repeat(with_full_paths(options), data, best)
         metrics = scores.measure(fitted, data) | measure(results)

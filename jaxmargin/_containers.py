@@ -52,7 +52,9 @@ def own_fields(value: Any) -> list[dataclasses.Field[Any]]:
     unset = [
         f
         for f in fields
-        if f.metadata.get("added_later") and getattr(value, f.name) == f.default
+        if f.metadata.get("added_later")
+        and not hasattr(held := getattr(value, f.name), "shape")
+        and held == f.default
     ]
     return [
         f for f in fields if f.init and not f.metadata.get("derived") and f not in unset

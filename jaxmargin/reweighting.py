@@ -117,6 +117,7 @@ def add_replicas(
     amount: ArrayLike = 1.0,
     *,
     forget: bool = False,
+    max_replicas: ArrayLike | None = None,
 ) -> Replicas:
     """Visits a batch, adding `amount` replicas of each row whose margin is below θ.
 
@@ -132,6 +133,9 @@ def add_replicas(
       forget: Shrink the old counts to their first total before adding. This is the
         renormalisation in the paper's second figure; old mistakes fade under it, and
         the convergence proof does not cover it.
+      max_replicas: A cap on each count, as a multiple of the row's sample weight. It
+        keeps rows that can never be right from gathering all the weight. With 1, the
+        counts never change; None is no cap.
 
     Returns:
       The new counts, still in the same round.
@@ -139,12 +143,17 @@ def add_replicas(
     old = _counts_of(replicas, batch)
     kept = old * divide(replicas.first_total, replicas.total) if forget else old
     added = (batch.weight * amount * (margins < theta)).astype(old.dtype)
+    counts = kept + added
+    if (
+        max_replicas is not None
+    ):  # Padding's cap may be 0 · inf, which fmin passes over.
+        counts = jnp.fmin(counts, batch.weight * max_replicas).astype(old.dtype)
     # Padding may repeat a real row's index, so its write is sent out of range.
     place = jnp.where(batch.weight > 0, batch.index, len(replicas.counts))
     return dataclasses.replace(
         replicas,
-        counts=replicas.counts.at[place].set(kept + added, mode="drop"),
-        next_total=replicas.next_total + jnp.sum(kept + added),
+        counts=replicas.counts.at[place].set(counts, mode="drop"),
+        next_total=replicas.next_total + jnp.sum(counts),
     )
 
 
@@ -196,6 +205,7 @@ def reweight(
     rounds: int,
     schedule: Schedule = constant,
     forget: bool = False,
+    max_replicas: ArrayLike | None = None,
 ) -> Result:
     """Trains a weighted learner so that its margins reach θ, by re-weighting its rows.
 
@@ -212,6 +222,7 @@ def reweight(
       rounds: How many rounds to run.
       schedule: f(t), for t from 0. Any optax schedule will do.
       forget: See `add_replicas`.
+      max_replicas: See `add_replicas`.
 
     Returns:
       The last hypothesis and γ, and the θ-loss after each round.
@@ -224,7 +235,9 @@ def reweight(
         hypothesis = improve(hypothesis, weighted)
         mu = margins(hypothesis, data)
         amount = schedule(replicas.round)
-        replicas = add_replicas(replicas, rows, mu, theta, amount, forget=forget)
+        replicas = add_replicas(
+            replicas, rows, mu, theta, amount, forget=forget, max_replicas=max_replicas
+        )
         return (hypothesis, end_round(replicas)), theta_loss(mu, theta, data.weight)
 
     start = (hypothesis, init(data.weight))

@@ -1,5 +1,6 @@
 """A trained model's scores and files, as any training script reports them."""
 
+import functools
 import json
 from collections.abc import Iterable
 from pathlib import Path
@@ -8,17 +9,31 @@ from typing import Any
 import numpy as np
 
 from jaxmargin import Classifier, Fitted, save
+from jaxmargin._arrays import precision_of
 from jaxmargin.data.dataset import Rows, blocks, copy_rows
 from jaxmargin.data.values import is_number
 from jaxmargin.experiments.common import cli
 from jaxmargin.experiments.common.data_flags import with_full_paths
+from jaxmargin.experiments.reports.tally import Tally
 from jaxmargin.fitting import Split
 from jaxmargin.io import Prepared
-from jaxmargin.predictors.classifier import class_numbers, map_rows
+from jaxmargin.predictors.classifier import (
+    class_numbers,
+    dtype_of,
+    map_rows,
+    probabilities,
+)
 
 FILES = ("metrics.json", "model.npz", "flags.txt")
 
 _MOST_PRINTED_CLASSES = 30
+_PARTS = {"train": "training", "validation": "validation", "test": "test"}
+_BESIDE_THE_ERROR = {
+    "majority_error": ("majority-class error", "6.2%"),
+    "balanced_accuracy": ("balanced accuracy", "7.2%"),
+    "log_loss": ("log loss", ".3f"),
+    "auc": ("AUC", ".3f"),
+}
 
 
 def measure(fitted: Fitted, whole: Split) -> dict[str, Any]:
@@ -31,45 +46,80 @@ def measure(fitted: Fitted, whole: Split) -> dict[str, Any]:
         )
     if not whole.streamed:
         return score(fitted.data, predictor)
-    matrices = {name: _blank_matrix(fitted.data) for name in whole.parts}
+    tallies = {name: _blank_tally(fitted.data) for name in whole.parts}
+    chances = functools.partial(probabilities, predictor)
     for name, (rows, mask) in whole.parts.items():
         assert rows.y is not None
-        for block in blocks(rows.x):
+        for block in blocks(rows.x, len(predictor.classes)):
             if mask[block].any():
                 some = Rows(x=copy_rows(rows.x, block)[mask[block]], source=rows.source)
-                guess = map_rows(predictor, some, predictor.schema)[0]
-                np.add.at(matrices[name], (rows.y[block][mask[block]], guess), 1)
-    return _summarise(fitted.data, matrices)
+                answers = map_rows(predictor, some, predictor.schema, chances)
+                tallies[name].add(rows.y[block][mask[block]], *answers)
+    return _summarise(fitted.data, tallies)
 
 
 def score(data: Prepared, classifier: Classifier) -> dict[str, Any]:
-    """Error, balanced accuracy and confusion matrix, with every row counted once.
+    """Each part's `Tally`, and a confusion matrix, with every row counted once.
 
     The matrix is of the test rows, or without them of the training rows.
     """
-    matrices = {name: _blank_matrix(data) for name in data.parts}
+    tallies = {name: _blank_tally(data) for name in data.parts}
     for name, rows in data.parts.items():
+        x, y = np.asarray(rows.x), np.asarray(rows.y)
         guess = class_numbers(classifier, rows.x)
-        np.add.at(matrices[name], (np.asarray(rows.y), guess), 1)
-    return _summarise(data, matrices)
+        for block in blocks(y[:, None], len(data.classes)):
+            with precision_of(dtype_of(classifier.model)):
+                chances = probabilities(classifier, x[block])
+            tallies[name].add(y[block], guess[block], chances)
+    return _summarise(data, tallies)
 
 
-def _blank_matrix(data: Prepared) -> np.ndarray:
-    return np.zeros((len(data.classes) + len(data.test_only),) * 2, int)
+def _blank_tally(data: Prepared) -> Tally:
+    return Tally(len(data.classes), len(data.classes) + len(data.test_only))
 
 
-def _summarise(data: Prepared, matrices: dict[str, np.ndarray]) -> dict[str, Any]:
-    """`score`, from each part's confusion matrix."""
+def _summarise(data: Prepared, tallies: dict[str, Tally]) -> dict[str, Any]:
+    """`score`, from each part's tally. The majority is that of the training rows."""
     labels = data.classes.tolist() + data.test_only.tolist()
+    majority = int(tallies["train"].matrix.sum(1).argmax())
     metrics: dict[str, Any] = {"train_error": None, "test_error": None}
-    for name, matrix in matrices.items():
-        right, sizes = matrix.diagonal(), matrix.sum(1)
-        metrics[f"{name}_error"] = float((sizes - right).sum() / sizes.sum())
-        recall = right[sizes > 0] / sizes[sizes > 0]
-        metrics[f"{name}_balanced_accuracy"] = float(recall.mean())
-        metrics[f"{name}_rows"] = int(sizes.sum())
-    shown = matrices.get("test", matrices["train"])
+    for part, tally in tallies.items():
+        metrics |= {f"{part}_{n}": value for n, value in tally.scores(majority).items()}
+    shown = tallies.get("test", tallies["train"]).matrix
     return metrics | {"classes": labels, "confusion_matrix": shown.tolist()}
+
+
+def score_line(title: str, found: dict[str, Any]) -> str:
+    """Puts a tally's scores on one line.
+
+    Args:
+      title: What to call the error.
+      found: From `Tally.scores`.
+
+    Returns:
+      The line, without the scores that do not apply.
+    """
+    cells = [f"{title:<17}{found['error']:7.2%}"] + [
+        f"{words} {found[name]:{form}}"
+        for name, (words, form) in _BESIDE_THE_ERROR.items()
+        if found[name] is not None
+    ]
+    return "   ".join(cells)
+
+
+def warn_if_no_better(rows: str, found: dict[str, Any]) -> None:
+    """Warns of a model that does no better than always answering the majority class.
+
+    Args:
+      rows: What to call the rows.
+      found: From `Tally.scores`. If the rows are all of that class, nothing can beat it.
+    """
+    if found["error"] >= found["majority_error"] > 0:
+        cli.log(
+            f"warning: the model does no better than the majority class: it errs on "
+            f"{found['error']:.2%} of the {rows}, and always answering that class on "
+            f"{found['majority_error']:.2%}"
+        )
 
 
 def print_scores(metrics: dict[str, Any]) -> None:
@@ -78,12 +128,14 @@ def print_scores(metrics: dict[str, Any]) -> None:
         print(f"The axes capture {metrics['captured_variance']:.2%} of the variance.")
     if "confusion_matrix" not in metrics:
         return
-    for name in ("train", "validation", "test"):
-        if f"{name}_balanced_accuracy" in metrics:
-            print(
-                f"{name.capitalize() + ' error':<17}{metrics[f'{name}_error']:7.2%}    "
-                f"balanced accuracy {metrics[f'{name}_balanced_accuracy']:7.2%}"
-            )
+    parts = {
+        part: {n: metrics[f"{part}_{n}"] for n in ("error", *_BESIDE_THE_ERROR)}
+        for part in _PARTS
+        if f"{part}_rows" in metrics
+    }
+    for part, found in parts.items():
+        print(score_line(f"{part.capitalize()} error", found))
+    warn_if_no_better(f"{_PARTS[part]} rows", found)
     labels = [str(label) for label in metrics["classes"]]
     if len(labels) > _MOST_PRINTED_CLASSES:
         print(f"\nThe confusion matrix of {len(labels)} classes is in metrics.json.")

@@ -27,6 +27,8 @@ class MarginTreeClassifier(MarginClassifier):
         the same rows by the widest margin.
       prune_fraction: For OC1, the share of rows held out for pruning.
       rounds: For "accurate", how often to prune, grow again and refit.
+      shrinkage: How far a leaf's probabilities move toward its ancestors', as a number
+        of rows; see `jaxmargin.trees.shrink`. By default it goes by the features.
 
     Attributes:
       classes_: The labels, sorted.
@@ -56,6 +58,7 @@ class MarginTreeClassifier(MarginClassifier):
         fat: bool = False,
         prune_fraction: float | None = None,
         rounds: int | None = None,
+        shrinkage: float | None = None,
     ) -> None:
         self.preset = preset
         self.random_state = random_state
@@ -69,6 +72,7 @@ class MarginTreeClassifier(MarginClassifier):
         self.fat = fat
         self.prune_fraction = prune_fraction
         self.rounds = rounds
+        self.shrinkage = shrinkage
 
     def get_n_leaves(self) -> int:
         """The tree's size.

@@ -38,6 +38,12 @@ class TVQClassifier(MarginClassifier):
         function of the epoch.
       warps: The strength of random warps of images.
       scaling: "per_feature", "shared", "none", or "auto" to go by `image_shape`.
+      max_replicas: A cap on each row's replicas: 1 or more, or inf for none. Giving it,
+        `loss` or `reweighting` stops the default preset choosing on held-out rows.
+      class_biases: Whether calibration makes the mean probabilities match the classes'
+        frequencies.
+      full_search: Makes "accurate" train each of a table's sizes for longer, and on
+        every fold.
 
     Attributes:
       classes_: The labels, sorted.
@@ -77,6 +83,9 @@ class TVQClassifier(MarginClassifier):
         schedule: str | Callable[..., Any] = "constant",
         warps: float | None = None,
         scaling: str = "auto",
+        max_replicas: float | None = None,
+        class_biases: bool = True,
+        full_search: bool = False,
     ) -> None:
         self.models_per_class = models_per_class
         self.n_tangents = n_tangents
@@ -99,6 +108,9 @@ class TVQClassifier(MarginClassifier):
         self.schedule = schedule
         self.warps = warps
         self.scaling = scaling
+        self.max_replicas = max_replicas
+        self.class_biases = class_biases
+        self.full_search = full_search
 
     def rejected(self, X: Any) -> np.ndarray:
         """Marks the rows that are too doubtful to meet `target_error`.

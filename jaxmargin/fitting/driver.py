@@ -111,6 +111,8 @@ def fit(
         checkpoint.expect(
             **data.identity, learner=learner, seed=seed, settings=resolved
         )
+        settings |= checkpoint.earlier_settings(learner)
+        resolved = resolve(learner.settings, settings)
     if isinstance(data, Split):
         data = load_parts(data, seed)
     train_once = Trainer(
@@ -165,6 +167,7 @@ class Trainer:
         *,
         trial: bool = False,
         configured: tuple[Any, Any] | None = None,
+        state: Any = None,
         **more: Any,
     ) -> Fitted:
         """Calls `configure`, `start`, `advance` for each epoch, and `finish`.
@@ -176,6 +179,7 @@ class Trainer:
             neither shown nor saved, and of a streamed file it uses only the sample.
           configured: A `(config, hyper)` to use in place of calling `configure`, so
             that runs on different rows can have the same sizes.
+          state: What `init` gives for these rows and `configured`, if it is at hand.
           **more: Arguments for `configure`, which overrule the settings.
 
         Returns:
@@ -187,7 +191,7 @@ class Trainer:
             if own is not None and "class_names" in record.named_arguments(own)[0]:
                 given["class_names"] = data.classes.tolist()
             configured = record.configure(self.learner, data.train, given)
-        training = self._training(data, *configured, trial)
+        training = self._training(data, *configured, trial, state)
         loop: Loop = _quietly
         if not trial:
             training = dataclasses.replace(training, checkpoint=self.checkpoint)
@@ -209,16 +213,17 @@ class Trainer:
         )
 
     def _training(
-        self, data: Prepared, config: Any, hyper: Any, trial: bool
+        self, data: Prepared, config: Any, hyper: Any, trial: bool, state: Any
     ) -> Training:
-        learner, key, state = self.learner, jax.random.key(self.seed), None
+        learner, key = self.learner, jax.random.key(self.seed)
         feed = Feed(rows=data.train, mesh=None if trial else self.mesh)
         if data.file is not None and not trial:
             if self.needs.stream is None:
                 raise InputError(f"these rows are streamed, and {learner} cannot be")
             file = data.file.less_the_weightless(data.train)
             feed = dataclasses.replace(feed, file=file)
-            state = record.begin(learner, key, data.train, config, hyper)
+            if state is None:
+                state = record.begin(learner, key, data.train, config, hyper)
             state, config = self.needs.stream(state, feed, config)
         return Training(
             learner=learner,

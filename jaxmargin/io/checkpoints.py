@@ -18,10 +18,12 @@ import numpy as np
 from jax.experimental import multihost_utils
 
 from jaxmargin._arrays import is_key
+from jaxmargin._containers import is_ours
 from jaxmargin.errors import InputError, check_number
+from jaxmargin.fitting.record import Learner
 from jaxmargin.io.files import write_atomically
 from jaxmargin.io.fingerprints import describe, differences, kind_of, to_host
-from jaxmargin.io.migrations import from_version_1
+from jaxmargin.io.migrations import BEGAN, EARLIER_SETTINGS, from_version_1
 from jaxmargin.io.readers.arrays import read_versioned
 
 T = TypeVar("T")
@@ -79,6 +81,19 @@ class Checkpoint:
           InputError: The file is damaged, or is of a run with other inputs.
         """
         self._read(inputs, complete=False)
+
+    def earlier_settings(self, learner: Learner) -> dict[str, Any]:
+        """What a run from an earlier release needs, to end as it began.
+
+        Args:
+          learner: The record that is being trained.
+
+        Returns:
+          For each setting that the release lacked, the value that trains as it did. It
+          is empty for any other run. Call `expect` or `restore` first.
+        """
+        old = BEGAN in self._inputs and is_ours(learner.configure)
+        return dict(EARLIER_SETTINGS.get(learner.name, {})) if old else {}
 
     def restore(self, state: T, /, **inputs: Any) -> T:
         """Takes up the saved run, if there is one.
@@ -159,6 +174,8 @@ class Checkpoint:
             raise InputError(f"{self.path} is damaged: its header has no inputs")
         if int(header["version"]) == 1:
             saved, arrays = from_version_1(saved, arrays, self._inputs)
+        if BEGAN in saved:
+            self._inputs[BEGAN] = saved[BEGAN]
         if not complete:
             saved = {name: saved[name] for name in saved.keys() & self._inputs}
         if changes := differences(saved, self._inputs, self._defaults):

@@ -4,6 +4,7 @@ In version 1, the tvq and gha scripts each saved a structure of their own, and r
 only their flags and their data. A sweep recorded its learner by its functions' names.
 """
 
+import math
 import re
 from typing import Any
 
@@ -35,6 +36,14 @@ _FUNCTIONS = {
 }
 _WERE_LAMBDAS = "inverse_sqrt", "harmonic"
 
+# An input of every run that began in version 1, so that it stays one when saved again.
+BEGAN = "the version it began in"
+# The values of later settings that train as version 1 did.
+EARLIER_SETTINGS: dict[str | None, dict[str, Any]] = {
+    "tvq": {"max_replicas": math.inf, "class_biases": False, "full_search": True},
+    "tree": {"shrinkage": 0.0},
+}
+
 # Groups of inputs that follow from others, and so need not be in both versions.
 _FROM_A_SWEEPS_SETTINGS = "learner", "configured"
 _FROM_A_SCRIPTS_FLAGS = "learner", "seed", "settings", "split", "config", "hyper"
@@ -56,6 +65,7 @@ def from_version_1(
             saved[name] = now[name] if _may_be(value, now.get(name)) else value
     if now.get("learner") and inputs.get("learner.score") in _FUNCTIONS:
         saved["learner"] = _FUNCTIONS[inputs["learner.score"]]
+    saved[BEGAN] = 1
     return saved, _as_progress(arrays) if by_script and not by_sweep else arrays
 
 

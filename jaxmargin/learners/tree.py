@@ -8,12 +8,17 @@ import numpy as np
 from jax import Array
 
 from jaxmargin import trees
+from jaxmargin.errors import check_number
 from jaxmargin.fitting.driver import Fitted, Trainer
 from jaxmargin.fitting.prepare import Prepared
 from jaxmargin.fitting.record import Learner, Needs, error
 from jaxmargin.fitting.settings import resolve, setting
 from jaxmargin.training import Batch
 from jaxmargin.trees.impurities import IMPURITIES
+
+# A plane with more coefficients sorts more rows by chance.
+_ROWS_A_FEATURE = 2.0
+_MOST_SHRINKAGE = 100.0
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -41,6 +46,11 @@ class TreeSettings:
     rounds: int | None = setting(
         None, "accurate: how often to prune, grow again and refit; 3 by default."
     )
+    shrinkage: float | None = setting(
+        None,
+        "How far a leaf's probabilities move toward its ancestors', as a number of rows. "
+        "By default 2 for each feature, up to 100; 0 gives the leaf's own frequencies.",
+    )
 
 
 def needs(settings: TreeSettings) -> Needs:
@@ -54,11 +64,15 @@ def configure(train: Batch, **settings: Any) -> tuple[TreeSettings, None]:
 
 
 def fit(key: Array, train: Batch, config: TreeSettings, hyper: None) -> trees.Tree:
-    """Grows the tree that `trees.fit` does with the key's seed."""
+    """Grows the tree that `trees.fit` does with the key's seed, and shrinks it."""
+    rows = min(_ROWS_A_FEATURE * train.x.shape[1], _MOST_SHRINKAGE)
+    if config.shrinkage is not None:
+        rows = check_number("shrinkage", config.shrinkage)
     x, y, weight = map(np.asarray, (train.x, train.y, train.weight))
     *_, high, low = np.asarray(jax.random.key_data(key)).tolist()
-    given: dict[str, Any] = vars(_without_fat(config)) | {"fat": None}
+    given = vars(_without_fat(config)) | {"fat": None, "shrinkage": None}
     grown = trees.fit(x, y, weight, seed=high << 32 | low, **given).tree
+    grown = trees.shrink(grown, rows * weight[weight > 0].mean())
     return _result(grown, train, config).tree
 
 

@@ -36,6 +36,8 @@ SCHEDULES: dict[str, reweighting.Schedule] = {
     "harmonic": harmonic,
 }
 
+_OF_THE_RECIPE = "warps", "target_error", "calibrate", "class_biases", "full_search"
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TVQSettings:
@@ -83,6 +85,13 @@ class TVQSettings:
         "counts, forget (old mistakes fade), or off (weights stay as given). By "
         "default counts for the margin loss, and otherwise off.",
     )
+    max_replicas: float | None = setting(
+        None,
+        "A cap on a row's replicas: 1 or more, or inf for none. Where classes overlap, "
+        "the default preset picks the cap, the loss and the sizes on held-out rows, "
+        "unless this, the loss or the reweighting is given.",
+        hyper=True,
+    )
     optimizer: str | None = setting(
         None, "The name of any optax optimiser, such as adamw."
     )
@@ -109,6 +118,16 @@ class TVQSettings:
     )
     calibrate: bool = setting(
         True, "Fit probabilities, which takes held-out rows or further runs."
+    )
+    class_biases: bool = setting(
+        True,
+        "Let calibration make the mean probabilities match the classes' frequencies.",
+    )
+    full_search: bool = setting(
+        False,
+        "accurate, on a table: train each size for longer and on every fold, in a "
+        "program of its own. It takes several times as long.",
+        recipe=True,
     )
 
 
@@ -147,7 +166,7 @@ def configure(
 ) -> tuple[tvq.Config, tvq.Hyper]:
     """`tangent.configure`, which here also takes names for its functions."""
     given = dict(vars(resolve(TVQSettings, settings)))
-    for name in ("warps", "target_error", "calibrate"):  # These are the recipe's.
+    for name in _OF_THE_RECIPE:
         del given[name]
     if (kind := given.pop("reweighting")) is not None:
         check_choice("reweighting", kind, ("counts", "forget", "off"))

@@ -1,11 +1,11 @@
-"""The work around a TVQ run: preprocessing images, trying sizes, and calibrating."""
+"""The work around a TVQ run: preprocessing images, comparing settings, and calibrating."""
 
 import dataclasses
 import logging
 import warnings
-from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -15,7 +15,6 @@ from jaxmargin._holdout import deal
 from jaxmargin.data.dataset import Schema
 from jaxmargin.data.scaling import Scaling
 from jaxmargin.errors import (
-    DivergedError,
     InputError,
     TrainingWarning,
     check_choice,
@@ -31,8 +30,11 @@ from jaxmargin.fitting.preprocess import (
     preprocess_best,
     principal_basis,
 )
+from jaxmargin.learners import tvq_candidates
+from jaxmargin.learners.tvq_candidates import Candidate
+from jaxmargin.learners.tvq_judging import Judged, race
 from jaxmargin.margins import rejection_threshold
-from jaxmargin.tangent import calibration, presets, tvq
+from jaxmargin.tangent import presets, tvq
 from jaxmargin.tangent.models import TangentModel
 from jaxmargin.tangent.warps import Warps
 from jaxmargin.training import Batch
@@ -41,89 +43,78 @@ _log = logging.getLogger(__name__)
 
 _FOLDS = 5
 _ENOUGH_HELD_OUT = 1000
+_ROWS_TO_MATCH = 20_000
 _SPARE_ROWS = 2000
 _ROWS_TO_SPARE_THEM = 40_000
 _COMPONENTS = 128
 _WARPS = {"accurate": 0.6, "robust": 0.4}
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class _HeldOut:
-    """Class distances of rows, each from a model that was trained without it."""
-
-    z: np.ndarray
-    y: np.ndarray
-    weight: np.ndarray
-
-    def calibrate(self) -> tuple[Array, Array]:
-        return calibration.calibrate(self.z, self.y, self.weight)
-
-    def probabilities(self) -> np.ndarray:
-        return np.asarray(calibration.probabilities(self.z, *self.calibrate()))
-
-    def brier_score(self) -> float:
-        if not len(self.y):
-            return 0
-        truth = self.y[:, None] == np.arange(self.z.shape[1])
-        squares = np.sum((self.probabilities() - truth) ** 2, axis=1)
-        return float(
-            np.nan_to_num(np.average(squares, weights=self.weight), nan=np.inf)
-        )
-
-    def correct(self) -> np.ndarray:
-        return self.z.argmin(1) == self.y
-
-
 def recipe(train_once: Trainer, data: Prepared, settings: Any) -> Fitted:
-    """Preprocesses, picks sizes, trains and calibrates, as the preset asks.
+    """Preprocesses, compares settings, trains and calibrates, as the preset asks.
 
-    The details are the run's `status`; and, if it is calibrated, the number of rows
-    that this used, `calibration_rows`, and their error, `calibration_rows_error`.
+    The details are the run's `status`, `loss` and `max_replicas`; and, if it is
+    calibrated, the number of rows that this used, `calibration_rows`, and their error,
+    `calibration_rows_error`.
     """
     _check(data, settings)
     rng, images = np.random.default_rng(train_once.seed), has_images(data)
     data, basis, warps = _choose_space(data, settings, rng)
-    small = data if basis is None else _in_basis(data, basis)
+    whole = data if basis is None else _in_basis(data, basis)
     gain = data.scaling.gain.max()
-    configs, hyper = _sizes(train_once.learner, small, settings, gain, images)
-    hyper = dataclasses.replace(hyper, warps=warps)
+    candidates = _candidates(train_once.learner, whole, settings, gain, images, warps)
 
-    def lift(fitted: Fitted) -> TangentModel:
-        model = fitted.predictor.model
+    def lift(model: TangentModel) -> TangentModel:
         if basis is None:
             return model
         return dataclasses.replace(model, vectors=matmul(model.vectors, basis))
 
-    def judge(config: tvq.Config) -> _HeldOut:
-        size = f"{config.models_per_class} x {config.n_tangents}"
-        _log.info(f"Training {size} without some rows, to judge it on them.")
-        rests = (_without(small, fold) for fold in folds)
-        runs = (train_once(r, trial=True, configured=(config, hyper)) for r in rests)
-        return _score([*map(lift, runs)], data, folds)
+    def judge(candidate: Candidate, fold: np.ndarray | None) -> Judged:
+        if fold is folds[0]:
+            _log.info(f"Training {candidate} without some rows, to judge it on them.")
+        run = train_once(_without(whole, fold), trial=True, configured=candidate)
+        return _score(lift(run.predictor.model), data, fold)
 
-    # A model that leaves no rows out needs a twin that does, to be judged.
     folds, spare = _folds(data, rng)
-    twin = folds[0] is not None and not spare
-    config, held = configs[0], None
-    if len(configs) > 1 or (settings.calibrate and twin):
-        config, held = _best_size(configs, judge)
-    elif spare and settings.calibrate:
-        small = _without(small, folds[0])
+    rows = _without(whole, folds[0]) if spare and settings.calibrate else whole
+    chosen, first, held = candidates[0], None, None
+    if settings.preset == "default" and len(candidates) > 1:
+        first = record.begin(
+            train_once.learner, jax.random.key(train_once.seed), rows.train, *chosen
+        )
+        if not tvq_candidates.overlap(first.first, rows.train):
+            candidates = [chosen]
+    if len(candidates) > 1:
+        (chosen, held), rows, first = (
+            race(candidates, folds, judge, settings),
+            whole,
+            None,
+        )
+        _log.info(f"Chose {chosen}.")
+    elif settings.calibrate and folds[0] is not None and not spare:
+        # A model that leaves no rows out needs a twin that does, to be judged.
+        _, held = race(candidates, folds, judge, settings)
 
-    fitted = train_once(small, configured=(config, hyper))
-    result = fitted.progress.state.result(small.train)
+    fitted = train_once(rows, configured=chosen, state=first)
+    result = fitted.progress.state.result(rows.train)
     tvq.check(result)
-    model = lift(fitted)
+    padded, (q, k) = fitted.predictor.model, chosen.size
     fitted = dataclasses.replace(
         fitted,
-        predictor=data.classifier(model),
+        predictor=data.classifier(lift(chosen.trimmed(padded))),
+        config=dataclasses.replace(fitted.config, models_per_class=q, n_tangents=k),
         data=data,
-        details={"status": tvq.Status(int(result.status)).name.lower()},
+        details={"status": tvq.Status(int(result.status)).name.lower()}
+        | chosen.details,
     )
     if not settings.calibrate:
         return fitted
-    held = held or _score([model], data, folds)
-    return _calibrated(fitted, held, settings.target_error)
+    held, trained_on = held or _score(lift(padded), data, folds[0]), None
+    if settings.class_biases:
+        some = np.asarray(rows.train.weight) > 0
+        some &= rng.random(len(some)) < _ROWS_TO_MATCH / some.sum()
+        trained_on = _score(lift(padded), data, some)
+    return _calibrated(fitted, held, trained_on, settings.target_error)
 
 
 def _check(data: Prepared, settings: Any) -> None:
@@ -173,10 +164,15 @@ def _in_basis(data: Prepared, basis: Array) -> Prepared:
     )
 
 
-def _sizes(
-    learner: record.Learner, data: Prepared, settings: Any, gain: float, images: bool
-) -> tuple[list[tvq.Config], tvq.Hyper]:
-    """The sizes to choose from. `gain` takes a radius from the user's units."""
+def _candidates(
+    learner: record.Learner,
+    data: Prepared,
+    settings: Any,
+    gain: float,
+    images: bool,
+    warps: Warps | None,
+) -> list[Candidate]:
+    """The settings to choose from. `gain` takes a radius from the user's units."""
     given = vars(settings) | {"radius": None, "class_names": data.classes.tolist()}
     if settings.radius is not None and settings.preset == "robust":
         given["radius"] = settings.radius * gain
@@ -184,24 +180,10 @@ def _sizes(
     if tries_sizes and settings.loss is None:
         given["loss"] = "sigmoid"  # It lets go of rows that lie in another class.
     config, hyper = record.configure(learner, data.train, given)
-    if not tries_sizes:
-        return [config], hyper
-    fixed = settings.models_per_class, settings.n_tangents
-    return presets.sizes_to_try(data.train, config, *fixed), hyper
-
-
-def _best_size(
-    configs: list[tvq.Config], judge: Callable[[tvq.Config], _HeldOut]
-) -> tuple[tvq.Config, _HeldOut]:
-    """The size with the best Brier score. One that diverges is out of the running."""
-    trials = []
-    for config in configs:
-        try:
-            trials.append((config, judge(config)))
-        except DivergedError:
-            if not trials and config is configs[-1]:
-                raise
-    return min(trials, key=lambda trial: trial[1].brier_score())
+    usual = Candidate(config, dataclasses.replace(hyper, warps=warps))
+    if tries_sizes:
+        return tvq_candidates.of_each_size(usual, data.train, settings)
+    return tvq_candidates.for_overlap(usual, settings)
 
 
 def _folds(
@@ -231,30 +213,27 @@ def _without(data: Prepared, held: np.ndarray | None) -> Prepared:
     return dataclasses.replace(data, train=train)
 
 
-def _score(
-    models: list[TangentModel], data: Prepared, folds: list[np.ndarray | None]
-) -> _HeldOut:
-    parts = []
-    for model, held in zip(models, folds, strict=True):
-        rows: Batch | None = data.validation if held is None else data.train
-        assert rows is not None
-        z = calibration.class_distances(model, rows.x, len(data.classes))
-        pick = np.asarray(rows.weight) > 0 if held is None else held
-        parts.append([np.asarray(a)[pick] for a in (z, rows.y, rows.weight)])
-    z, y, weight = map(np.concatenate, zip(*parts, strict=True))
-    return _HeldOut(z=z, y=y, weight=weight)
+def _score(model: TangentModel, data: Prepared, held: np.ndarray | None) -> Judged:
+    rows: Batch | None = data.validation if held is None else data.train
+    assert rows is not None
+    pick = np.asarray(rows.weight) > 0 if held is None else held
+    return Judged.of(model, rows, pick, len(data.classes))
 
 
-def _calibrated(fitted: Fitted, held: _HeldOut, target_error: float | None) -> Fitted:
-    """Gives the classifier its probabilities and its level of rejection."""
-    sharpness, floor, error, level = jnp.ones(()), None, None, 0.0
-    if len(held.y):
-        sharpness, floor = held.calibrate()
-        error = float(np.average(~held.correct(), weights=held.weight))
+def _calibrated(
+    fitted: Fitted, held: Judged, trained_on: Judged | None, target_error: float | None
+) -> Fitted:
+    """Gives the classifier its probabilities and its level of rejection.
+
+    Without the rows that it was `trained_on`, the classes get no biases.
+    """
+    found, level = held.calibrate(biased=trained_on is not None), 0.0
+    if trained_on is not None and len(held.y):
+        found = held.match(found, trained_on)
     if target_error is not None:
         if not len(held.y):  # Every class has one row.
             raise InputError("target_error needs rows to hold out, and there are none")
-        confidence = held.probabilities().max(1)
+        confidence = held.probabilities(found).max(1).astype(held.z.dtype)
         level = float(
             rejection_threshold(confidence, held.correct(), target_error, held.weight)
         )
@@ -266,12 +245,13 @@ def _calibrated(fitted: Fitted, held: _HeldOut, target_error: float | None) -> F
             stacklevel=3,
         )
     classifier = fitted.predictor
-    model = dataclasses.replace(classifier.model, sharpness=sharpness, floor=floor)
-    found = {"calibration_rows": len(held.y), "calibration_rows_error": error}
+    numbers = jax.tree.map(lambda a: np.asarray(a, held.z.dtype), found._asdict())
+    model = dataclasses.replace(classifier.model, **jax.device_put(numbers))
+    details = {"calibration_rows": len(held.y), "calibration_rows_error": held.error}
     return dataclasses.replace(
         fitted,
         predictor=dataclasses.replace(
             classifier, model=model, min_confidence=min(max(level, 0), 2)
         ),
-        details=fitted.details | found,
+        details=fitted.details | details,
     )

@@ -90,7 +90,7 @@ def rescaled(classifier: Classifier, scaling: Scaling, x: Any) -> trees.Tree:
     # A row exactly on a plane goes right, and must still do so after rounding.
     size = np.abs(x).max(0) + np.abs(scaling.offset * scaling.gain)
     draft.b += 4 * (x.shape[1] + 2) * np.finfo(float).eps * (np.abs(draft.w) @ size)
-    return draft.tree(tree.counts, draft.margins(x, draft.members(draft.descend(x))))
+    return draft.in_place_of(tree, draft.margins(x, draft.members(draft.descend(x))))
 
 
 def fatten(

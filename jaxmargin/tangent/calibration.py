@@ -1,29 +1,41 @@
-"""Class probabilities from distances, with two numbers fitted on held-out rows.
+"""Class probabilities from distances, with a few numbers fitted on held-out rows.
 
 With z the distance to a class's nearest model and z₀ the winner's, the class has a
 probability in proportion to
 
-    exp(-sharpness · (z - z₀) / (z + z₀ + floor))
+    exp(bias - sharpness · (z - z₀) / (z + z₀ + floor))
 
 A floor of 0 gives the relative margin, which suits rows of varied quality such as
-handwriting. A large one gives the posterior of Gaussian noise around the models. Either
-way, the order of the classes is that of their distances.
+handwriting. A large one gives the posterior of Gaussian noise around the models. Each
+class's bias makes up for how common it is, but never lifts it past the winner.
 """
 
 import functools
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+import numpy as np
+from jax import Array
 from jax.typing import ArrayLike
 
-from jaxmargin._arrays import as_float, divide, map_blocks, weighted_mean
+from jaxmargin._arrays import as_float, map_blocks
 from jaxmargin.tangent.distance import project
 from jaxmargin.tangent.subspaces import UNUSED, Subspaces
 
 _FLOORS = 0.0, 0.5, 1.5, 5.0, 15.0, 100.0  # In units of the winners' mean distance.
-_LOG_SHARPNESS = -2.0, 14.0
-_BISECTIONS = 24
+_SHARPNESS = np.exp([-2.0, 14.0])
+_MOST_STEPS = 50
+_CLOSE = 0.005  # Of a mean probability to its class's frequency.
+_BIAS_PENALTY = 0.25  # In rows. It keeps the bias of a class with none finite.
+
+
+class Calibration(NamedTuple):
+    """The numbers that `probabilities` takes. The bias is (classes,), or None for 0."""
+
+    sharpness: Any
+    floor: Any
+    bias: Any = None
 
 
 @functools.partial(jax.jit, static_argnames="n_classes")
@@ -43,49 +55,132 @@ def class_distances(model: Subspaces, x: ArrayLike, n_classes: int) -> Array:
     return map_blocks(one_block, as_float(x))
 
 
-@jax.jit
-def probabilities(z: Array, sharpness: ArrayLike, floor: ArrayLike) -> Array:
-    """From `class_distances`. Rounding never ties a class with the predicted one."""
-    odds = jnp.exp(-_gaps(z, floor) * sharpness)
-    odds = jnp.minimum(odds, 1 - 4 * jnp.finfo(z.dtype).eps) * ~jnp.isinf(z)
-    odds = jnp.where(z == z.min(1, keepdims=True), 1, odds)
+def probabilities(z: Any, sharpness: Any, floor: Any, bias: Any = None) -> Any:
+    """From `class_distances`, in JAX or NumPy. No class ties with the predicted one."""
+    xp = z.__array_namespace__()
+    logits = -_gaps(z, floor) * sharpness
+    if bias is not None:
+        logits = xp.minimum(logits + bias - bias[z.argmin(1), None], 0)
+    odds = xp.minimum(xp.exp(logits), 1 - 4 * xp.finfo(z.dtype).eps) * ~xp.isinf(z)
+    odds = xp.where(z == z.min(1, keepdims=True), 1, odds)
     return odds / odds.sum(1, keepdims=True)
 
 
-@jax.jit
-def calibrate(z: Array, y: Array, weight: Array) -> tuple[Array, Array]:
-    """The sharpness and floor of least log loss, on rows that were not trained on.
+def calibrate(z: Any, y: Any, weight: Any, biased: bool = True) -> Calibration:
+    """The numbers of least log loss, on rows that were not trained on. It is host code.
 
     As in Platt scaling, the targets are softened by one row in n + 2, so that a few
     rows without an error do not promise certainty. Here that doubt goes to the rival.
+
+    Args:
+      z: From `class_distances`, (rows, classes).
+      y: The rows' class numbers, (rows,).
+      weight: Their weights, (rows,).
+      biased: Whether to fit biases, if without them some class's mean probability would
+        miss its frequency.
+
+    Returns:
+      The sharpness, the floor and any biases, in float64.
     """
-    rows, least = jnp.arange(len(y)), z.min(1, keepdims=True)
-    rival = jnp.where(z > least, z, jnp.inf).argmin(1)
-    weight = jnp.where(jnp.isfinite(z[rows, y]), weight, 0)
-    doubt = 1 / (jnp.count_nonzero(weight) + 2)
+    z, y, share = _usable(z, y, weight)
+    if not len(y):
+        return Calibration(1.0, 0.0)
+    least, doubt = z.min(1, keepdims=True), 1 / (len(y) + 2)
+    rival = np.where(z > least, z, np.inf).argmin(1)
+    classes = np.arange(z.shape[1])
+    target = (1 - doubt) * (y[:, None] == classes) + doubt * (rival[:, None] == classes)
 
-    def fit(floor: Array) -> tuple[Array, Array]:
-        gaps = _gaps(z, floor)
-        observed = (1 - doubt) * gaps[rows, y] + doubt * gaps[rows, rival]
+    def best(n_biases: int) -> Calibration:
+        floors = (share @ least[:, 0]) * np.array(_FLOORS)
+        fits = [_least_loss(z, target, share, floor, n_biases) for floor in floors]
+        return min(fits, key=lambda fit: fit[0])[1]
 
-        def loss(log_sharpness: Array) -> Array:
-            s = jnp.exp(log_sharpness)
-            total = jax.nn.logsumexp(-s * gaps, axis=1, where=jnp.isfinite(z))
-            return weighted_mean(s * observed + total, weight)
-
-        def bisect(_: Array, span: Array) -> Array:  # The loss has one minimum.
-            middle = span.mean()
-            return span.at[(jax.grad(loss)(middle) >= 0).astype(int)].set(middle)
-
-        span = jnp.array(_LOG_SHARPNESS, z.dtype)
-        best = lax.fori_loop(0, _BISECTIONS, bisect, span).mean()
-        return jnp.exp(best), loss(best)
-
-    floors = weighted_mean(least[:, 0], weight) * jnp.array(_FLOORS, z.dtype)
-    sharpness, losses = lax.map(fit, floors)
-    return sharpness[losses.argmin()], floors[losses.argmin()]
+    found = best(0)
+    if biased and np.abs(share @ (probabilities(z, *found) - target)).max() > _CLOSE:
+        return best(len(classes))
+    return found
 
 
-def _gaps(z: Array, floor: ArrayLike) -> Array:
-    least = z.min(1, keepdims=True)
-    return jnp.where(jnp.isinf(z), 0, divide(z - least, z + least + floor))
+def match(found: Calibration, z: Any, y: Any, weight: Any) -> Calibration:
+    """Moves the biases until the mean probabilities are the classes' frequencies.
+
+    That also gives back to each class what it loses by never passing the winner.
+
+    Args:
+      found: From `calibrate`.
+      z: From `class_distances`, (rows, classes).
+      y: The rows' class numbers, (rows,).
+      weight: Their weights, (rows,).
+
+    Returns:
+      The same sharpness and floor. There are no biases if none were or are needed.
+    """
+    z, y, share = _usable(z, y, weight)
+    frequencies = np.bincount(y, share, z.shape[1])
+    for _ in range(_MOST_STEPS if len(y) else 0):
+        p = probabilities(z, *found)
+        bias = np.zeros(z.shape[1]) if found.bias is None else found.bias
+        excess = share @ p - frequencies + _BIAS_PENALTY / len(z) * bias
+        if np.abs(excess).max() < (_CLOSE if found.bias is None else _CLOSE / 10):
+            break
+        move = np.linalg.solve(_curvature(p, share), excess)
+        found = found._replace(bias=bias - move / max(1, np.abs(move).max()))
+    return found
+
+
+def _usable(z: Any, y: Any, weight: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The rows whose class has a model, with their shares of the weight."""
+    z, y, weight = np.asarray(z, float), np.asarray(y), np.asarray(weight, float)
+    usable = np.isfinite(z[np.arange(len(y)), y]) & (weight > 0)
+    return z[usable], y[usable], weight[usable] / weight[usable].sum()
+
+
+def _least_loss(
+    z: np.ndarray, target: np.ndarray, share: np.ndarray, floor: float, n_biases: int
+) -> tuple[float, Calibration]:
+    """Newton's method on the sharpness and the biases, in which the loss is convex."""
+    gaps, penalty = _gaps(z, floor), _BIAS_PENALTY / len(z)
+
+    def judge(point: np.ndarray) -> tuple[float, np.ndarray]:
+        logits = (point[1:] if n_biases else 0) - point[0] * gaps
+        logits = logits - np.max(logits, 1, where=z < np.inf, initial=-np.inf)[:, None]
+        odds = np.exp(logits, out=np.zeros(z.shape), where=z < np.inf)
+        total = odds.sum(1)
+        loss = share @ (np.log(total) - np.sum(target * logits, 1))
+        return loss + penalty * point[1:] @ point[1:] / 2, odds / total[:, None]
+
+    point = np.append(1.0, np.zeros(n_biases))
+    loss, p = judge(point)
+    for _ in range(_MOST_STEPS):
+        spread = np.sum(p * gaps, 1, keepdims=True) - gaps
+        slope = share @ np.sum((target - p) * gaps, 1)
+        curve = share @ np.sum(p * spread**2, 1)
+        # For any step in the sharpness, the best in the biases is own - tied * step.
+        own = tied = np.zeros(0)
+        if n_biases:
+            cross, pull = (
+                share @ (p * spread),
+                share @ (p - target) + penalty * point[1:],
+            )
+            own, tied = np.linalg.solve(_curvature(p, share), np.c_[pull, cross]).T
+            slope, curve = slope - cross @ own, curve - cross @ tied
+        step = point[0] - np.clip(point[0] - slope / max(curve, 1e-30), *_SHARPNESS)
+        move = np.append(step, own - tied * step)
+        while (new := judge(point - move))[0] > loss and np.abs(move).max() > 1e-9:
+            move /= 2
+        point, gain, (loss, p) = point - move, loss - new[0], new
+        if gain < 1e-9 * loss:
+            break
+    return loss, Calibration(point[0], floor, point[1:] if n_biases else None)
+
+
+def _curvature(p: np.ndarray, share: np.ndarray) -> np.ndarray:
+    """The Hessian of the penalised loss in the biases."""
+    return np.diag(share @ p + _BIAS_PENALTY / len(p)) - (share * p.T) @ p
+
+
+def _gaps(z: Any, floor: Any) -> Any:
+    xp, least = z.__array_namespace__(), z.min(1, keepdims=True)
+    z = xp.where(xp.isinf(z), least, z)
+    total = z + least + floor
+    return (z - least) / xp.where(total == 0, 1, total)

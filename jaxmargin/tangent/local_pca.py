@@ -9,6 +9,7 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.typing import ArrayLike
 
 from jaxmargin._arrays import divide, map_blocks, matmul
 
@@ -66,8 +67,17 @@ def local_pca(key: Array, x: Array, weight: Array, k: int) -> Array:
     return jnp.concatenate([mean[None], jnp.where(real[:, None], axes, 0)])
 
 
-def cluster(key: Array, x: Array, weight: Array, n_clusters: int) -> Array:
-    """Each row's cluster, from k-means++ on a sample drawn in proportion to weight."""
+def cluster(
+    key: Array,
+    x: Array,
+    weight: Array,
+    n_clusters: int,
+    in_use: ArrayLike | None = None,
+) -> Array:
+    """Each row's cluster, from k-means++ on a sample drawn in proportion to weight.
+
+    Clusters past the first `in_use` stay empty.
+    """
     sample_key, seed_key = jax.random.split(key)
     rows, count = _support(weight)
     chance = jnp.where(jnp.arange(len(rows)) < count, weight[rows], 0)
@@ -83,6 +93,9 @@ def cluster(key: Array, x: Array, weight: Array, n_clusters: int) -> Array:
 
     def assign(points: Array, centres: Array) -> Array:
         half_norms = jnp.sum(centres * centres, axis=1, keepdims=True) / 2
+        if in_use is not None:
+            idle = jnp.arange(n_clusters)[:, None] >= in_use
+            half_norms = jnp.where(idle, jnp.inf, half_norms)
         return jnp.argmin(half_norms - matmul(centres, points.T), axis=0)
 
     def lloyd(_: Array, centres: Array) -> Array:

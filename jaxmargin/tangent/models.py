@@ -1,5 +1,6 @@
 """A set of tangent models: labelled centroids, each with orthonormal tangents."""
 
+import functools
 from typing import Any
 
 import chex
@@ -10,7 +11,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxmargin._arrays import as_float, is_traced
-from jaxmargin._containers import container, static, stored
+from jaxmargin._containers import added_later, container, static, stored
 from jaxmargin.errors import InputError, check_number
 from jaxmargin.tangent import calibration, certificates, distance
 from jaxmargin.tangent.subspaces import Subspaces, orthonormalize
@@ -33,6 +34,8 @@ class TangentModel(Subspaces):
         until the model has been calibrated.
       floor: The other calibrated number, a squared distance. Classes whose squared
         distances differ by much less than it get more nearly equal probabilities.
+      bias: A term in each class's log odds, (classes,), by which the mean probabilities
+        match the classes' frequencies. It is None where they do so without.
       n_columns: How many columns `probabilities` has under `jit`, which cannot read the
         labels. A calibrated model fills it in for itself.
     """
@@ -41,6 +44,7 @@ class TangentModel(Subspaces):
     labels: Array
     sharpness: Array | None = None
     floor: Array | None = None
+    bias: Array | None = added_later(None)
     n_columns: int | None = static(None, derived=True)
 
     def __post_init__(self) -> None:
@@ -88,9 +92,7 @@ class TangentModel(Subspaces):
                 "a model that gets its sharpness under jit also needs n_columns, the "
                 "number of classes"
             )
-        z = calibration.class_distances(self, x, n_classes)
-        floor = 0.0 if self.floor is None else self.floor
-        return calibration.probabilities(z, self.sharpness, floor)
+        return _probabilities(self, x, n_classes)
 
     def certified_radius(self, x: ArrayLike, gain: ArrayLike = 1.0) -> Any:
         """How far each row can move and keep its label; see `tangent.certified_radius`.
@@ -140,6 +142,19 @@ class TangentModel(Subspaces):
         for name, value in (("sharpness", self.sharpness), ("floor", self.floor)):
             if value is not None:
                 check_number(name, np.asarray(value).tolist())
+        if self.bias is not None:
+            shape, finite = np.shape(self.bias), np.isfinite(self.bias).all()
+            if len(shape) != 1 or shape[0] <= labels.max() or not finite:
+                raise InputError("the bias is not one finite number for each class")
+
+
+@functools.partial(jax.jit, static_argnames="n_classes")
+def _probabilities(model: TangentModel, x: ArrayLike, n_classes: int) -> Array:
+    z, bias = calibration.class_distances(model, x, n_classes), model.bias
+    if bias is not None:  # A column past the last class has no model.
+        bias = bias.at[jnp.arange(n_classes)].get(mode="fill", fill_value=0)
+    floor = 0.0 if model.floor is None else model.floor
+    return calibration.probabilities(z, model.sharpness, floor, bias)
 
 
 class OnSubspaces:

@@ -3,6 +3,7 @@
 | Loss | h(μ) |
 |---|---|
 | margin | μ. Re-weighting turns this into the θ-loss, as in the paper. |
+| margin, with a focus f | tanh(k μ) / k, where k = f / 2θ. It is a sigmoid of slope 1. |
 | theta | -max(0, θ - μ), the θ-loss itself. |
 | sigmoid | 1 / (1 + exp(-μ/θ)), as in GTLVQ with a steepness of 1/θ. |
 
@@ -15,8 +16,9 @@ import functools
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.typing import ArrayLike
 
-from jaxmargin._arrays import map_blocks, matmul, scan_blocks
+from jaxmargin._arrays import divide, map_blocks, matmul, scan_blocks
 from jaxmargin.margins import relative_margin, split_by_class
 from jaxmargin.tangent.certificates import quadratic_bound
 from jaxmargin.tangent.distance import project, residual
@@ -33,13 +35,16 @@ _TYPICAL_CURVATURE = 0.3
 _TILE_ROWS = 32
 
 
-def gain(loss: str, mu: Array, theta: Array) -> Array:
+def gain(loss: str, mu: Array, theta: Array, focus: ArrayLike | None = None) -> Array:
     """h(μ)."""
     if loss == "theta":
         return jnp.where(mu < theta, mu - theta, 0)
     if loss == "sigmoid":
         return jax.nn.sigmoid(mu / jnp.maximum(theta, 1e-6))
-    return mu
+    if focus is None:
+        return mu
+    k = jnp.asarray(focus, mu.dtype) / jnp.maximum(2 * theta, 1e-6)
+    return jnp.where(k > 0, divide(jnp.tanh(k * mu), k), mu)
 
 
 @functools.partial(jax.jit, static_argnames="margin")
@@ -64,10 +69,16 @@ def measure(
 
 
 def gradient(
-    model: TangentModel, batch: Batch, loss: str, margin: str, theta: Array, unit: Array
+    model: TangentModel,
+    batch: Batch,
+    loss: str,
+    margin: str,
+    theta: Array,
+    unit: Array,
+    focus: ArrayLike | None = None,
 ) -> tuple[Array, Array]:
     """The gradient of Σ weightᵢ h(μᵢ), shaped like `model.vectors`, and the margins."""
-    slope = jax.grad(lambda mu: gain(loss, mu, theta).sum())
+    slope = jax.grad(lambda mu: gain(loss, mu, theta, focus).sum())
     if margin == "relative" and loss != "theta":
         return gain_gradient(model, batch, slope)
 

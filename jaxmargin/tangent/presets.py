@@ -75,6 +75,7 @@ def configure(
     replicas: float | None = None,
     schedule: reweighting.Schedule = reweighting.constant,
     forget: bool = False,
+    max_replicas: float | None = None,
     class_names: Sequence[object] | None = None,
 ) -> tuple[Config, Hyper]:
     """Picks TVQ's settings to suit a data set, and checks those that are given.
@@ -105,6 +106,7 @@ def configure(
         default it is 1 for the "margin" loss, and 0 for the others.
       schedule: f(t), the replicas added in epoch t for a row whose margin is below θ.
       forget: Whether old replicas fade; see `reweighting.add_replicas`.
+      max_replicas: A cap on each row's replicas, of 1 or more. None and inf are no cap.
       class_names: What to call each class in error messages.
 
     Returns:
@@ -185,6 +187,10 @@ def configure(
         theta=None if theta is None else check_number("theta", theta, 0, 1),
         replicas=check_number("replicas", replicas),
     )
+    if max_replicas is not None:
+        if max_replicas != math.inf:
+            check_number("max_replicas", max_replicas, 1)
+        hyper = dataclasses.replace(hyper, max_replicas=float(max_replicas))
     if radius is not None:
         if preset != "robust" or theta is not None:
             raise InputError(

@@ -5,6 +5,7 @@ import functools
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.typing import ArrayLike
 
 from jaxmargin._arrays import map_blocks, weighted_mean
 from jaxmargin.errors import check_choice
@@ -31,8 +32,12 @@ def initial_model(
     models_per_class: int,
     n_tangents: int,
     start: str,
+    models_in_use: ArrayLike | None = None,
+    tangents_in_use: ArrayLike | None = None,
 ) -> TangentModel:
     """Builds `models_per_class` models for each class; those with no rows are unused.
+
+    So are those past `models_in_use`, and tangents past `tangents_in_use` are zero.
 
     `start` is one of:
       kmeans: Cluster each class, and take each cluster's mean and principal axes.
@@ -66,11 +71,16 @@ def initial_model(
         cluster_key, model_key = jax.random.split(jax.random.fold_in(key, label))
         weight = jnp.where(data.y == label, data.weight, 0)
         split = start == "kmeans" and models_per_class > 1
-        group = cluster(cluster_key, x, weight, models_per_class) if split else None
+        sizes = models_per_class, models_in_use
+        group = cluster(cluster_key, x, weight, *sizes) if split else None
 
         def one_group(q: Array) -> tuple[Array, Array]:
             own = weight if group is None else jnp.where(group == q, weight, 0)
+            if models_in_use is not None:
+                own = jnp.where(q < models_in_use, own, 0)
             vectors = one_model(jax.random.fold_in(model_key, q), own)
+            if tangents_in_use is not None:
+                vectors *= jnp.arange(1 + n_tangents)[:, None] <= tangents_in_use
             used = jnp.any(own > 0)
             return jnp.where(used, vectors, 0), jnp.where(used, label, UNUSED)
 

@@ -117,6 +117,12 @@ class Hyper:
       replicas: A factor on f(t); 0 turns re-weighting off.
       least_theta: A floor for a θ that is taken from the initial margins.
       warps: Distorts each image afresh whenever it is visited.
+      max_replicas: A cap on each row's replicas; see `reweighting.add_replicas`.
+      focus: Above 0, it turns the "margin" loss into sigmoid(focus · μ / θ), which lets
+        go of rows far from the boundary. One program can thus train by either loss.
+      models_in_use: Leaves all but so many of each class's models unused. With the
+        next, it lets one program train any size up to the `Config`'s.
+      tangents_in_use: Leaves all but so many of each model's tangents zero.
     """
 
     learning_rate: ArrayLike
@@ -124,6 +130,10 @@ class Hyper:
     replicas: ArrayLike = 1.0
     least_theta: ArrayLike = 0.02
     warps: Warps | None = None
+    max_replicas: ArrayLike | None = None
+    focus: ArrayLike | None = None
+    models_in_use: ArrayLike | None = None
+    tangents_in_use: ArrayLike | None = None
 
 
 @functools.partial(jax.jit, static_argnames="config")
@@ -146,13 +156,14 @@ def init(key: Array, data: Batch, config: Config, hyper: Hyper) -> State:
     chex.assert_shape(data.x, (config.n_rows, None))
     key, model_key = jax.random.split(key)
     sizes = config.n_classes, config.models_per_class, config.n_tangents
-    model = initial_model(model_key, data, *sizes, config.start)
+    in_use = hyper.models_in_use, hyper.tangents_in_use
+    model = initial_model(model_key, data, *sizes, config.start, *in_use)
     theta, radius = hyper.theta, centre_and_radius(data)[1]
     if theta is None:
         # Random tangents say nothing of the margins within reach; fitted ones do.
         guide = model
         if config.start in ("mean", "random"):
-            guide = initial_model(model_key, data, *sizes, "kmeans")
+            guide = initial_model(model_key, data, *sizes, "kmeans", *in_use)
         mu = objectives.measure(guide, data, config.margin, radius)[0]
         typical = weighted_median(jnp.abs(mu), data.weight)
         most = _WIDEST_SIGMOID if config.loss == "sigmoid" else 1
@@ -200,11 +211,17 @@ def step(
     if config.decay:
         decay = optax.cosine_decay_schedule(1.0, max(1, config.epochs * n_steps))
         rate *= decay(state.step).astype(dtype)
-    model, opt_state, mu = _ascend(state, weighted, config, theta, rate)
+    model, opt_state, mu = _ascend(state, weighted, config, theta, rate, hyper.focus)
 
     amount = hyper.replicas * jnp.asarray(config.schedule(state.replicas.round))
     replicas = reweighting.add_replicas(
-        state.replicas, batch, mu, theta, amount, forget=config.forget
+        state.replicas,
+        batch,
+        mu,
+        theta,
+        amount,
+        forget=config.forget,
+        max_replicas=hyper.max_replicas,
     )
     state = dataclasses.replace(
         state,
@@ -218,7 +235,12 @@ def step(
 
 
 def _ascend(
-    state: State, batch: Batch, config: Config, theta: Array, rate: Array
+    state: State,
+    batch: Batch,
+    config: Config,
+    theta: Array,
+    rate: Array,
+    focus: ArrayLike | None,
 ) -> tuple[TangentModel, optax.OptState, Array]:
     """One optimiser step on Σ weightᵢ (1 - h(μᵢ)), over parameters with no units."""
     vectors = state.model.vectors
@@ -228,14 +250,15 @@ def _ascend(
         return dataclasses.replace(state.model, vectors=retract(vectors))
 
     def value(mu: Array) -> Array:
-        return jnp.sum(batch.weight * (1 - objectives.gain(config.loss, mu, theta)))
+        gain = objectives.gain(config.loss, mu, theta, focus)
+        return jnp.sum(batch.weight * (1 - gain))
 
     def objective(params: Array) -> Array:  # Traced only by a line search.
         model = to_model(params * unit)
         return value(objectives.measure(model, batch, config.margin, state.radius)[0])
 
     gradient, mu = objectives.gradient(
-        state.model, batch, config.loss, config.margin, theta, state.radius
+        state.model, batch, config.loss, config.margin, theta, state.radius, focus
     )
     downhill = -gradient * unit
     updates, opt_state = optax.with_extra_args_support(config.optimizer(rate)).update(

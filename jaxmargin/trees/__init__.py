@@ -11,6 +11,7 @@ from jaxmargin.trees.bounds import (
 from jaxmargin.trees.oblique import oc1
 from jaxmargin.trees.presets import Result, fit
 from jaxmargin.trees.refinement import accurate
+from jaxmargin.trees.shrinkage import shrink
 from jaxmargin.trees.tree import Tree
 from jaxmargin.trees.widening import FatResult, fat
 
@@ -27,5 +28,6 @@ __all__ = [
     "holdout_bound",
     "oc1",
     "plane_bound",
+    "shrink",
     "tree_bound",
 ]

@@ -189,6 +189,10 @@ class Draft:
         }
         return Tree(**arrays)
 
+    def in_place_of(self, old: Tree, margin: np.ndarray) -> Tree:
+        """A tree with these planes, and the leaves of an old one of the same shape."""
+        return dataclasses.replace(self.tree(old.counts, margin), shares=old.shares)
+
     def measured(self, sample: Sample) -> Tree:
         """The finished tree, with the counts and margins of a sample."""
         leaves = self.descend(sample.x)

@@ -1,7 +1,5 @@
 """A perceptron decision tree as arrays, and its jitted prediction."""
 
-import dataclasses
-
 import chex
 import jax
 import jax.numpy as jnp
@@ -11,7 +9,7 @@ from jax.typing import ArrayLike
 
 from jaxmargin._arrays import as_float, call_in_precision, divide, is_traced, map_blocks
 from jaxmargin._buckets import bucket
-from jaxmargin._containers import container, stored
+from jaxmargin._containers import added_later, container, stored
 from jaxmargin._planes import clearance
 from jaxmargin.errors import InputError
 
@@ -35,6 +33,8 @@ class Tree:
         A leaf predicts its heaviest class, and the lowest of a tie.
       margin: The distance from the plane to the nearest training row that reached it,
         (nodes,). It is NaN at a leaf, and where the rows are not known.
+      shares: The probabilities of a row that ends at the node, (nodes, classes), as from
+        `shrink`. Without them, they are the frequencies in `counts`.
     """
 
     w: Array
@@ -42,6 +42,7 @@ class Tree:
     children: Array
     counts: Array
     margin: Array
+    shares: Array | None = added_later(None)
 
     @property
     def n_features(self) -> int:
@@ -99,15 +100,16 @@ class Tree:
         return self._follow(x, None).label
 
     def probabilities(self, x: ArrayLike) -> Array:
-        """Gives each row the class frequencies of the training rows in its leaf.
+        """Gives each row the probabilities of its leaf.
 
         Args:
           x: Rows in the units that the tree was grown in, (rows, features).
 
         Returns:
-          Each class's share of the leaf's training weight, (rows, classes).
+          The leaf's `shares`, or else each class's share of its training weight:
+          (rows, classes).
         """
-        return self._follow(x, None).frequencies
+        return self._follow(x, None).shares
 
     def certified_radius(self, x: ArrayLike, gain: ArrayLike = 1.0) -> Array:
         """Finds how far each row can move and stay in its leaf.
@@ -136,8 +138,8 @@ class Tree:
 
     def validate(self) -> None:
         """Raises `InputError` unless the arrays are one finite tree in pre-order."""
-        w, b, children, counts, margin = (
-            np.asarray(getattr(self, f.name)) for f in dataclasses.fields(self)
+        w, b, children, counts, margin = map(
+            np.asarray, (self.w, self.b, self.children, self.counts, self.margin)
         )
         n = b.size
         shapes = w.shape[:-1], b.shape, counts.shape[:-1], margin.shape
@@ -147,6 +149,10 @@ class Tree:
             raise InputError("the tree's planes or counts are not finite")
         if counts.min() < 0:
             raise InputError("the tree has negative counts")
+        if self.shares is not None:
+            shares = np.asarray(self.shares)
+            if shares.shape != counts.shape or not np.all((shares >= 0) & (shares < 2)):
+                raise InputError("the tree's shares are not probabilities")
         due = [0]
         for node, pair in enumerate(children.tolist()):
             if children.dtype.kind != "i" or not due or due.pop() != node:
@@ -164,7 +170,7 @@ def _padded(a: np.ndarray, extra: int) -> np.ndarray:
 class _Path:
     leaf: Array
     label: Array
-    frequencies: Array
+    shares: Array
     radius: Array
 
 
@@ -195,10 +201,11 @@ def _follow(tree: Tree, x: Array, gain: Array | None) -> _Path:
             (*root, jnp.isfinite(x).all(1)),
         )
         counts = tree.counts[leaf]
+        shares = counts if tree.shares is None else tree.shares[leaf]
         return _Path(
             leaf=leaf,
             label=jnp.where(sound, counts.argmax(1), -1),
-            frequencies=divide(counts, counts.sum(1, keepdims=True)),
+            shares=divide(shares, shares.sum(1, keepdims=True)),
             radius=jnp.where(sound, radius, jnp.nan),
         )
 

@@ -98,7 +98,7 @@ def fat(tree: Tree, x: Any, weight: Any = None, *, leaves: Any = None) -> FatRes
     with thread_pool() as pool:
         for done, _ in enumerate(pool.map(widen, nodes), 1):
             _progress.count("Planes widened", done, len(nodes))
-    widened = draft.tree(tree.counts, draft.margins(rows, members))
+    widened = draft.in_place_of(tree, draft.margins(rows, members))
     return FatResult(tree=widened, old_margin=old_margin, gap=gap, support=support)
 
 

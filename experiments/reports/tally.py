@@ -1,0 +1,89 @@
+"""A classifier's scores on labelled rows, beside those of the majority class."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxmargin.data.dataset import unlabelled, whole_if_all
+
+
+class Tally:
+    """Adds up a classifier's answers a block at a time. Every row counts once.
+
+    Args:
+      n_classes: How many classes the model knows.
+      n_labels: How many the rows may have; those that it does not know come last.
+    """
+
+    def __init__(self, n_classes: int, n_labels: int) -> None:
+        self.matrix = np.zeros((n_labels, n_labels), int)
+        self._n_classes = n_classes
+        self._surprise = 0.0
+        self._chances: tuple[list[np.ndarray], list[np.ndarray]] = [], []
+
+    def add(self, y: np.ndarray, guess: np.ndarray, chances: np.ndarray) -> None:
+        """Counts some rows.
+
+        Args:
+          y: Their true class numbers, (rows,).
+          guess: The predicted ones, (rows,).
+          chances: Probabilities, (rows, n_classes); NaN if the model has none.
+        """
+        np.add.at(self.matrix, (y, guess), 1)
+        known = y < self._n_classes
+        own = chances[np.arange(len(y)), y * known] * known
+        # As in scikit-learn, one confident mistake does not make the loss infinite.
+        least = np.finfo(np.result_type(own, np.float32)).eps
+        self._surprise -= np.log(np.maximum(own, least), dtype=float).sum()
+        if self._n_classes == 2:
+            for label, seen in enumerate(self._chances):
+                seen.append(chances[y == label, 1])
+
+    def scores(self, majority: int | None = None) -> dict[str, Any]:
+        """The scores of the rows so far, of which there must be some.
+
+        Args:
+          majority: The class to compare with always answering; by default the commonest
+            among these rows.
+
+        Returns:
+          The scores by name. The log loss and the AUC are None where they do not apply.
+        """
+        right, sizes = self.matrix.diagonal(), self.matrix.sum(1)
+        n, graded = int(sizes.sum()), np.isfinite(self._surprise)
+        commonest = sizes.max() if majority is None else sizes[majority]
+        ranked = graded and self._n_classes == 2 and sizes[:2].all()
+        return {
+            "error": int(n - right.sum()) / n,
+            "majority_error": int(n - commonest) / n,
+            "balanced_accuracy": float(np.mean(right[sizes > 0] / sizes[sizes > 0])),
+            "log_loss": float(self._surprise / n) if graded else None,
+            "auc": _auc(*map(np.concatenate, self._chances)) if ranked else None,
+            "rows": n,
+        }
+
+
+def _auc(first: np.ndarray, second: np.ndarray) -> float:
+    """The share of pairs in which the second class's row is higher; a tie is half."""
+    first = np.sort(first)
+    below, up_to = (np.searchsorted(first, second, side) for side in ("left", "right"))
+    return float(np.mean(below + up_to) / (2 * len(first)))
+
+
+def label_numbers(labels: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """Finds labels among a model's classes by their text, since a file may give either.
+
+    Args:
+      labels: As they were read, (rows,).
+      classes: The model's labels.
+
+    Returns:
+      Class numbers, (rows,). A missing label gets -1, and any that the model does not
+      know gets `len(classes)`.
+    """
+    given, numbers = ~unlabelled(labels), np.full(len(labels), -1)
+    distinct, place = np.unique(labels[given], return_inverse=True)
+    number = {str(c): i for i, c in enumerate(whole_if_all(classes).tolist())}
+    texts = map(str, whole_if_all(distinct).tolist())
+    numbers[given] = np.array([number.get(t, len(classes)) for t in texts], int)[place]
+    return numbers
