@@ -112,7 +112,7 @@ def warn_if_no_better(rows: str, found: dict[str, Any]) -> None:
 
     Args:
       rows: What to call the rows.
-      found: From `Tally.scores`. If the rows are all of that class, nothing can beat it.
+      found: From `Tally.scores`. Rows that are all of that class give no warning.
     """
     if found["error"] >= found["majority_error"] > 0:
         cli.log(

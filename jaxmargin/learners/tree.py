@@ -48,8 +48,8 @@ class TreeSettings:
     )
     shrinkage: float | None = setting(
         None,
-        "How far a leaf's probabilities move toward its ancestors', as a number of rows. "
-        "By default 2 for each feature, up to 100; 0 gives the leaf's own frequencies.",
+        "How far a leaf's probabilities move toward its ancestors', as a number of "
+        "rows. By default 2 for each feature, up to 100; 0 keeps its own frequencies.",
     )
 
 

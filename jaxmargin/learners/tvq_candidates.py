@@ -69,7 +69,7 @@ class Candidate(NamedTuple):
 
 
 def for_overlap(usual: Candidate, settings: Any) -> list[Candidate]:
-    """Plain re-weighting, then the ways that suit overlapping classes.
+    """Plain re-weighting, and then the ways that replace it where classes `overlap`.
 
     Args:
       usual: What `configure` picked.
@@ -83,14 +83,13 @@ def for_overlap(usual: Candidate, settings: Any) -> list[Candidate]:
         return [usual]
     size, rate = usual.size, float(np.asarray(usual.hyper.learning_rate))
     least = settings.models_per_class or 1, settings.n_tangents or 0
-    # Few rows lie near the boundary, so a sigmoid has further to go on noisier steps.
     faster = rate * (2 if settings.learning_rate is None else 1)
-    plain = usual.varied(size, max_replicas=math.inf, focus=0.0)
     return [
-        plain,
-        plain.varied(size, max_replicas=2.0),
-        plain.varied(size, replicas=0.0, focus=3.0, learning_rate=faster),
-        plain.varied(least, replicas=0.0, focus=2.0),
+        usual.varied(size, max_replicas=math.inf, focus=0.0),
+        usual.varied(size, max_replicas=3.0, focus=3.0, learning_rate=faster),
+        usual.varied(size, max_replicas=1.0, focus=3.0),
+        usual.varied(size, max_replicas=2.0, focus=0.0),
+        usual.varied(least, max_replicas=1.0, focus=2.0),
     ]
 
 
@@ -133,4 +132,8 @@ def of_each_size(usual: Candidate, rows: Batch, settings: Any) -> list[Candidate
         steps = steps_per_epoch(config.n_rows, config.batch_size)
         enough = max(math.ceil(_STEPS_ON_A_TABLE / steps), _EPOCHS_ON_A_TABLE)
         config = dataclasses.replace(config, epochs=min(config.epochs, enough))
-    return [usual._replace(config=config).varied(size) for size in sizes]
+    rate = float(np.asarray(usual.hyper.learning_rate))
+    if settings.learning_rate is None and config.epochs:  # Go as far in fewer steps.
+        rate *= usual.config.epochs / config.epochs
+    shared = usual._replace(config=config)
+    return [shared.varied(size, learning_rate=rate) for size in sizes]

@@ -1,4 +1,4 @@
-"""Judging tangent models by held-out rows, to calibrate them and to choose among them."""
+"""Judging tangent models by held-out rows, to calibrate and to compare them."""
 
 import dataclasses
 from collections.abc import Callable
@@ -28,7 +28,7 @@ class Judged:
     def of(
         cls, model: TangentModel, rows: Batch, pick: np.ndarray, n_classes: int
     ) -> "Judged":
-        """The rows that a mask picks. All are measured, so that masks share a program."""
+        """The rows that a mask picks. All are measured, to share one program."""
         z = calibration.class_distances(model, rows.x, n_classes)
         z, y, weight = (np.asarray(a)[pick] for a in (z, rows.y, rows.weight))
         return cls(z=z, y=y, weight=weight)
@@ -59,8 +59,8 @@ class Judged:
     def match(self, found: Calibration, trained_on: "Judged") -> Calibration:
         """`calibration.match`, on these held-out rows and those of the final model.
 
-        Its own rows are more, and are measured by the very model that will be used. They
-        count for less only as it learns them by heart.
+        Its own rows are more, and are measured by the very model that will be used.
+        They count for less only as it learns them by heart.
         """
         own, new = trained_on.error or 0, self.error or 0
         trust = 1 if 2 * own >= new else 2 * own / new

@@ -1,4 +1,4 @@
-"""The work around a TVQ run: preprocessing images, comparing settings, and calibrating."""
+"""The work around a TVQ run: preprocessing, comparing settings, and calibrating."""
 
 import dataclasses
 import logging
@@ -82,8 +82,8 @@ def recipe(train_once: Trainer, data: Prepared, settings: Any) -> Fitted:
         first = record.begin(
             train_once.learner, jax.random.key(train_once.seed), rows.train, *chosen
         )
-        if not tvq_candidates.overlap(first.first, rows.train):
-            candidates = [chosen]
+        mixed = tvq_candidates.overlap(first.first, rows.train)
+        candidates = candidates[1:] if mixed else [chosen]
     if len(candidates) > 1:
         (chosen, held), rows, first = (
             race(candidates, folds, judge, settings),

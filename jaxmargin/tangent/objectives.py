@@ -3,7 +3,7 @@
 | Loss | h(μ) |
 |---|---|
 | margin | μ. Re-weighting turns this into the θ-loss, as in the paper. |
-| margin, with a focus f | tanh(k μ) / k, where k = f / 2θ. It is a sigmoid of slope 1. |
+| margin, with a focus f | tanh(k μ) / k, where k = f / 2θ. A sigmoid of slope 1. |
 | theta | -max(0, θ - μ), the θ-loss itself. |
 | sigmoid | 1 / (1 + exp(-μ/θ)), as in GTLVQ with a steepness of 1/θ. |
 

@@ -33,8 +33,8 @@ class Tree:
         A leaf predicts its heaviest class, and the lowest of a tie.
       margin: The distance from the plane to the nearest training row that reached it,
         (nodes,). It is NaN at a leaf, and where the rows are not known.
-      shares: The probabilities of a row that ends at the node, (nodes, classes), as from
-        `shrink`. Without them, they are the frequencies in `counts`.
+      shares: The probabilities of a row that ends at the node, (nodes, classes), as
+        from `shrink`. Without them, they are the frequencies in `counts`.
     """
 
     w: Array
