@@ -39,6 +39,7 @@ BENCHMARKS: dict[str, Callable[[int], Figures]] = {
     "tvq_predict": tvq.predict_speed,
     "tvq_full_batch": tvq.full_batch_rate,
     "tvq_usps": tvq.usps_accuracy,
+    "tvq_noisy": tvq.noisy_table,
     "tvq_mnist": tvq.mnist,
     "accurate_mnist": digits.mnist,
     "accurate_mnist_time": digits.mnist_time,

@@ -26,6 +26,13 @@ def test_counts_follow_the_rule():
     np.testing.assert_allclose(result.loss, [0.4 + 2 * 0.3] * 3, rtol=1e-6)
 
 
+@pytest.mark.parametrize(("cap", "most"), [(1, 1), (2.5, 2.5), (np.inf, 6)])
+def test_a_cap_is_a_multiple_of_the_sample_weight(cap, most):
+    result = with_fixed_margins([0, 0, 1, 0], [1, 2, 1, 0], rounds=5, max_replicas=cap)
+    counts = np.array([most, 2 * most, 1, 0])
+    np.testing.assert_allclose(result.distribution, counts / counts.sum(), rtol=1e-6)
+
+
 def test_forgetting_renormalises_in_place():
     gamma = np.full(4, 1 / 4)
     for _ in range(5):

@@ -1,5 +1,6 @@
 """TVQ's accuracy, speed and memory on USPS and MNIST."""
 
+import collections
 import contextlib
 import functools
 import importlib.util
@@ -63,6 +64,26 @@ def usps_accuracy(repeats: int) -> Figures:
         for preset in ("default", "paper")
         for on in (1.0, 0.0)
     }
+
+
+def noisy_table(repeats: int) -> Figures:
+    """Default TVQ on five draws of a table that is mostly noise, and with no cap."""
+    from jaxmargin.estimators import TVQClassifier
+
+    ways: dict[str, Any] = {"default": {}, "no cap": {"max_replicas": np.inf}}
+    found: dict[str, list[float]] = collections.defaultdict(list)
+    for seed in range(5):
+        rng = np.random.default_rng(seed)
+        x = rng.normal(size=(23_000, 10))
+        y = 0.6 * (x[:, 0] + x[:, 1]) + rng.logistic(size=len(x)) > 2.4
+        (x, new), (y, truth) = np.split(x, [3000]), np.split(y, [3000])
+        found["majority_error"].append(float(truth.mean()))
+        for name, settings in ways.items():
+            model = TVQClassifier(random_state=seed, **settings).fit(x, y)
+            found[f"{name}, error"].append(_error(model.predict(new), truth))
+            chance = float(model.predict_proba(new)[:, 1].mean())
+            found[f"{name}, mean probability"].append(chance)
+    return {name: statistics.mean(values) for name, values in found.items()}
 
 
 def mnist(repeats: int) -> Figures:

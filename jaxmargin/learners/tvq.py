@@ -85,13 +85,6 @@ class TVQSettings:
         "counts, forget (old mistakes fade), or off (weights stay as given). By "
         "default counts for the margin loss, and otherwise off.",
     )
-    max_replicas: float | None = setting(
-        None,
-        "A cap on a row's replicas: 1 or more, or inf for none. Where classes overlap, "
-        "the default preset picks the cap, the loss and the sizes on held-out rows, "
-        "unless this, the loss or the reweighting is given.",
-        hyper=True,
-    )
     optimizer: str | None = setting(
         None, "The name of any optax optimiser, such as adamw."
     )
@@ -118,6 +111,13 @@ class TVQSettings:
     )
     calibrate: bool = setting(
         True, "Fit probabilities, which takes held-out rows or further runs."
+    )
+    max_replicas: float | None = setting(
+        None,
+        "A cap on a row's replicas: 1 or more, or inf for none. Where classes overlap, "
+        "the default preset picks the cap, the loss and the sizes on held-out rows, "
+        "unless this, the loss or the reweighting is given.",
+        hyper=True,
     )
     class_biases: bool = setting(
         True,

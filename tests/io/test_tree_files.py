@@ -112,7 +112,11 @@ def test_a_worked_file(encoding, tmp_path):
 def test_a_weighted_tree_has_whole_counts_and_the_same_classes(unit, tmp_path):
     x = np.repeat(np.arange(4.0), 2)[:, None]
     weight = unit * np.array([2.1, 2.2, 2.4, 2.3, 0.2, 0.3, 39.99999999999999, 1])
-    tree = MarginTreeClassifier(prune=False).fit(x, [1, 2] * 4, weight).classifier_
+    tree = (
+        MarginTreeClassifier(prune=False, shrinkage=0)
+        .fit(x, [1, 2] * 4, weight)
+        .classifier_
+    )
     write_dt(tmp_path / "a.dt", tree)
     counts = ",".join(re.findall(r"= \[(.*?)\]", (tmp_path / "a.dt").read_text()))
     assert all(count.isdecimal() and int(count) < 2**31 for count in counts.split(","))

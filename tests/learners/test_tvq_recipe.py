@@ -80,9 +80,10 @@ def test_calibration_never_sees_a_row_that_its_model_trained_on(
     monkeypatch.setattr(tvq_recipe, "_SPARE_ROWS", 1000)
     monkeypatch.setattr(tvq_recipe.tvq, "init", note_rows)
     monkeypatch.setattr(
-        tvq_recipe, "_score", lambda *a: judged.extend(a[2]) or score(*a)
+        tvq_recipe, "_score", lambda *a: judged.append(a[2]) or score(*a)
     )
     doubtful(*overlapping(0))
+    assert (judged.pop() == weights[-1]).all()  # These only match the frequencies.
     assert np.sum(judged) >= 1000
     for weight, held in zip(weights, judged, strict=False):
         np.testing.assert_array_equal(weight == 0, held)

@@ -26,6 +26,7 @@ from sklearn.decomposition import PCA
 import jaxmargin
 from jaxmargin import estimators, io, sweep
 from jaxmargin.experiments import launcher
+from jaxmargin.io.migrations import EARLIER_SETTINGS
 
 FOLDER = Path(__file__).resolve().parent / "88d596b"
 X, Y = load_iris(return_X_y=True)
@@ -176,7 +177,8 @@ def test_a_seed_picks_the_same_rows():
 def test_a_pickled_estimator_answers_and_fits_as_it_did(name):
     estimator = pickle.loads((FOLDER / f"{name}.pickle").read_bytes())
     assert estimator.get_params() == ESTIMATORS[name]().get_params()
-    again = clone(estimator).fit(X if name == "pca" else FRAME, Y)
+    earlier = EARLIER_SETTINGS.get(getattr(estimator, "_learner", None), {})
+    again = clone(estimator).set_params(**earlier).fit(X if name == "pca" else FRAME, Y)
     expected = np.array(released(name))
     tolerance = np.full(expected.shape, 2e-3)
     if (
@@ -198,10 +200,13 @@ def test_an_interrupted_run_ends_as_it_would_have(name, command, refused, monkey
     shutil.copy(FOLDER / f"{name}.checkpoint.npz", "run/checkpoint.npz")
     again = *RUNS[name].split(), "--out=run", "--resume", "--checkpoint_seconds=0"
     assert "--seed was 0 and is now 1" in refused(*again, "--seed=1")
+    if name == "tvq":  # Today's format must remember where the run began.
+        with counting_saves(1):
+            assert command(*again)[0] == 130
     with counting_saves() as saves:
         assert command(*again)[0] == 0
     if not name.startswith("sweep"):  # A sweep's saves depend on the number of cores.
-        assert len(saves) == released(f"{name} metrics")["epochs"] - 3
+        assert len(saves) == released(f"{name} metrics")["epochs"] - 3 - (name == "tvq")
 
     ends = jaxmargin.load("run/model.npz"), jaxmargin.load(FOLDER / f"{name}.npz")
     for found, expected in zip(*(jax.tree.leaves(e.model) for e in ends), strict=True):

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from scipy.optimize import minimize_scalar
 from scipy.special import expit, softmax
+from sklearn.linear_model import LogisticRegression
 
 import jaxmargin
 from jaxmargin import tangent
@@ -65,8 +66,43 @@ def test_calibration_recovers_the_law_of_the_labels(floor, rng):
         lambda s: -weight @ np.log(softmax(-s * gaps, axis=1)[rows, y]), bounds=(1, 100)
     )
     assert best.x == pytest.approx(12, rel=0.1)
-    found = np.array(calibration.calibrate(z, y, weight))
+    found = np.array(calibration.calibrate(z, y, weight, biased=False)[:2])
     np.testing.assert_allclose(found, [best.x, floor * least.mean()], rtol=0.02)
+
+
+def test_biases_agree_with_logistic_regression(rng):
+    lead = rng.normal(size=5000)
+    z, y = 1000 + np.c_[lead, -lead], rng.random(5000) < expit(lead - 1.5)
+    found = calibration.calibrate(z, y.astype(int), np.ones(5000))
+    peer = LogisticRegression(C=1e6).fit(lead[:, None], y)
+    slope = 2 * found.sharpness / (2000 + found.floor)
+    assert slope == pytest.approx(peer.coef_.item(), rel=0.01)
+    assert np.diff(found.bias) == pytest.approx(peer.intercept_, rel=0.01)
+    # Here the nearer class is often the less likely, and must stay the most probable.
+    found = calibration.match(found, z, y.astype(int), np.ones(5000))
+    chances = calibration.probabilities(z, *found)
+    np.testing.assert_array_equal(chances.argmax(1), z.argmin(1))
+
+
+def test_matching_makes_up_for_never_passing_the_winner(rng):
+    z = rng.exponential(size=(3000, 4)) + np.array([0, 1, 1, np.inf])
+    y = rng.choice(3, 3000, p=[0.5, 0.35, 0.15])
+    found = calibration.match(calibration.Calibration(1, 0), z, y, np.ones(3000))
+    chances = calibration.probabilities(z, *found)
+    np.testing.assert_allclose(
+        chances.mean(0), np.bincount(y, None, 4) / 3000, atol=2e-3
+    )
+    np.testing.assert_array_equal(chances.argmax(1), z.argmin(1))
+
+
+def test_a_focus_turns_the_margin_loss_into_a_sigmoid():
+    mu = np.linspace(-1, 1, 9, dtype=np.float32)
+    slope = jax.jit(jax.grad(lambda *a: objectives.gain("margin", *a).sum()))
+    sigmoid = expit(3 * mu / THETA)
+    np.testing.assert_allclose(
+        slope(mu, THETA, 3.0), 4 * sigmoid * (1 - sigmoid), atol=1e-5
+    )
+    np.testing.assert_array_equal(slope(mu, THETA, 0.0), 1)
 
 
 def test_rows_without_an_error_do_not_promise_certainty():

@@ -27,6 +27,17 @@ def test_axes_past_the_rank_are_zero(rows, rng):
     np.testing.assert_allclose(lengths, np.arange(4) < rows - 1, atol=1e-5)
 
 
+def test_a_start_can_leave_models_and_tangents_unused(rng):
+    centres = np.repeat([[0, 0, 0], [50, 0, 0], [0, 50, 0], [0, 0, 50]], 50, axis=0)
+    x = centres + rng.normal(size=(200, 3)) * [3, 1, 0.3]
+    data = jaxmargin.make_batch(x, np.arange(200) // 100)
+    model = initial_model(KEY, data, 2, 3, 2, "kmeans", 2, 1)
+    assert model.labels.tolist() == [0, 0, -1, 1, 1, -1]
+    used, means = np.asarray(model.vectors)[[0, 1, 3, 4]], x.reshape(4, 50, 3).mean(1)
+    np.testing.assert_allclose(np.sort(used[:, 0], 0), np.sort(means, 0), atol=1e-4)
+    assert (np.abs(used[:, 1, 0]) > 0.95).all() and not used[:, 2].any()
+
+
 def test_clusters_find_blobs_and_ignore_rows_of_no_weight(rng):
     blob = np.repeat(np.arange(4), 30)
     x = np.array([[0, 0], [9, 0], [0, 9], [900, 900]])[blob] + rng.normal(size=(120, 2))
