@@ -70,7 +70,10 @@ def fit(key: Array, train: Batch, config: TreeSettings, hyper: None) -> trees.Tr
         rows = check_number("shrinkage", config.shrinkage)
     x, y, weight = map(np.asarray, (train.x, train.y, train.weight))
     *_, high, low = np.asarray(jax.random.key_data(key)).tolist()
-    given = vars(_without_fat(config)) | {"fat": None, "shrinkage": None}
+    given: dict[str, Any] = vars(_without_fat(config)) | {
+        "fat": None,
+        "shrinkage": None,
+    }
     grown = trees.fit(x, y, weight, seed=high << 32 | low, **given).tree
     grown = trees.shrink(grown, rows * weight[weight > 0].mean())
     return _result(grown, train, config).tree

@@ -52,7 +52,7 @@ class Candidate(NamedTuple):
         words = "{} x {} by the {loss} loss".format(*self.size, **found)
         return words + (f" with a cap of {cap:g}" if cap else "")
 
-    def varied(self, size: tuple[int, int], **changes: float) -> "Candidate":
+    def varied(self, size: tuple[int, int], **changes: Any) -> "Candidate":
         """One that shares its program, with another size and other traced settings."""
         fields: dict[str, Any] = {"models_in_use": size[0], "tangents_in_use": size[1]}
         return self._replace(hyper=dataclasses.replace(self.hyper, **fields, **changes))
