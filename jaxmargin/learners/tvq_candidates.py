@@ -18,8 +18,8 @@ from jaxmargin.training import Batch, steps_per_epoch
 # Classes overlap if the first models make over this share of the majority's errors.
 _OVERLAP = 0.1
 _ROWS_A_FEATURE = 5  # With fewer, the first models fit their rows whatever the labels.
-_STEPS_ON_A_TABLE = 1000
-_EPOCHS_ON_A_TABLE = 30
+_BRIEF_STEPS = 800
+_BRIEF_EPOCHS = 12
 
 
 class Candidate(NamedTuple):
@@ -128,12 +128,20 @@ def of_each_size(usual: Candidate, rows: Batch, settings: Any) -> list[Candidate
     sizes = [(each.models_per_class, each.n_tangents) for each in configs]
     q, k = map(max, zip(*sizes, strict=True))
     config = dataclasses.replace(config, models_per_class=q, n_tangents=k)
-    if settings.epochs is None:
-        steps = steps_per_epoch(config.n_rows, config.batch_size)
-        enough = max(math.ceil(_STEPS_ON_A_TABLE / steps), _EPOCHS_ON_A_TABLE)
-        config = dataclasses.replace(config, epochs=min(config.epochs, enough))
-    rate = float(np.asarray(usual.hyper.learning_rate))
-    if settings.learning_rate is None and config.epochs:  # Go as far in fewer steps.
-        rate *= usual.config.epochs / config.epochs
-    shared = usual._replace(config=config)
-    return [shared.varied(size, learning_rate=rate) for size in sizes]
+    return [usual._replace(config=config).varied(size) for size in sizes]
+
+
+def in_brief(candidate: Candidate) -> Candidate:
+    """A candidate with as many epochs as it takes to rank sizes.
+
+    Args:
+      candidate: One of the accurate preset's.
+
+    Returns:
+      The same, with fewer epochs if the rows are few.
+    """
+    config = candidate.config
+    steps = steps_per_epoch(config.n_rows, config.batch_size)
+    enough = max(math.ceil(_BRIEF_STEPS / steps), _BRIEF_EPOCHS)
+    epochs = min(config.epochs, enough)
+    return candidate._replace(config=dataclasses.replace(config, epochs=epochs))

@@ -75,28 +75,36 @@ def recipe(train_once: Trainer, data: Prepared, settings: Any) -> Fitted:
         run = train_once(_without(whole, fold), trial=True, configured=candidate)
         return _score(lift(run.predictor.model), data, fold)
 
+    def begin(candidate: Candidate, rows: Prepared) -> Any:
+        key = jax.random.key(train_once.seed)
+        return record.begin(train_once.learner, key, rows.train, *candidate)
+
     folds, spare = _folds(data, rng)
     rows = _without(whole, folds[0]) if spare and settings.calibrate else whole
-    chosen, first, held = candidates[0], None, None
+    chosen, first, held, mixed = candidates[0], None, None, False
     if settings.preset == "default" and len(candidates) > 1:
-        first = record.begin(
-            train_once.learner, jax.random.key(train_once.seed), rows.train, *chosen
-        )
+        first = begin(chosen, rows)
         mixed = tvq_candidates.overlap(first.first, rows.train)
         candidates = candidates[1:] if mixed else [chosen]
     if len(candidates) > 1:
-        (chosen, held), rows, first = (
-            race(candidates, folds, judge, settings),
-            whole,
-            None,
+        brief = not (mixed or settings.full_search) and settings.epochs is None
+        entrants = [*map(tvq_candidates.in_brief, candidates)] if brief else candidates
+        winner, held = race(entrants, folds, judge, settings)
+        _log.info(f"Chose {winner}.")
+        chosen = (
+            next(c for c in candidates if c.size == winner.size) if brief else winner
         )
-        _log.info(f"Chose {chosen}.")
+        # The start does not depend on the epochs, and the winner's is compiled.
+        rows, first = whole, begin(winner, whole)
     elif settings.calibrate and folds[0] is not None and not spare:
         # A model that leaves no rows out needs a twin that does, to be judged.
         _, held = race(candidates, folds, judge, settings)
 
     fitted = train_once(rows, configured=chosen, state=first)
     result = fitted.progress.state.result(rows.train)
+    if mixed and settings.learning_rate is None and settings.optimizer is None:
+        # Letting go of noise rightly costs margins on the training rows.
+        result = dataclasses.replace(result, first=result.last)
     tvq.check(result)
     padded, (q, k) = fitted.predictor.model, chosen.size
     fitted = dataclasses.replace(

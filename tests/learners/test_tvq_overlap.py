@@ -11,6 +11,7 @@ from jaxmargin import InputError, io, tangent
 from jaxmargin.errors import DivergedError
 from jaxmargin.experiments.benchmarks.measure import compilations
 from jaxmargin.fitting import Trainer
+from jaxmargin.learners import LEARNERS, tvq, tvq_recipe
 from jaxmargin.learners.tvq_judging import Judged, race
 
 
@@ -68,6 +69,22 @@ def test_classes_that_lie_apart_get_one_run_of_plain_reweighting(runs):
     assert len(runs) == 1
     assert (fitted.details["loss"], fitted.details["max_replicas"]) == ("margin", None)
     assert np.asarray(fitted.state.replicas.counts).max() > 3
+
+
+def test_a_winner_that_gives_up_margins_has_not_diverged(monkeypatch):
+    init = tvq.LEARNER.init
+
+    def with_a_perfect_start(*arguments):
+        state = init(*arguments)
+        first = dataclasses.replace(state.first, loss=0 * state.first.loss)
+        return dataclasses.replace(state, first=first)
+
+    learner = dataclasses.replace(tvq.LEARNER, init=with_a_perfect_start)
+    monkeypatch.setitem(LEARNERS, "tvq", learner)
+    monkeypatch.setattr(tvq_recipe, "_ENOUGH_HELD_OUT", 1)
+    assert fit(*noisy(0)).details["status"] == "ok"
+    with pytest.raises(DivergedError):
+        fit(*noisy(0), learning_rate=0.02)
 
 
 def test_a_given_cap_is_kept_and_checked(runs):
