@@ -24,7 +24,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxmargin._arrays import as_float, divide
-from jaxmargin._containers import container
+from jaxmargin._containers import container, static
 from jaxmargin.errors import InputError
 
 AnyState = TypeVar("AnyState")
@@ -40,12 +40,15 @@ class Batch:
       y: Targets, (rows,). A multi-class learner takes class numbers from 0.
       weight: Sample weights, (rows,). A row of weight 0 is padding.
       index: Each row's place in per-row state, such as replica counts.
+      groups: The number of each feature's column, if the learner needs `columns`. The
+        features of a column of categories share one. It is not traced.
     """
 
     x: Array
     y: Array
     weight: Array
     index: Array
+    groups: tuple[int, ...] | None = static(None, derived=True)
 
     @property
     def n_rows(self) -> int:

@@ -14,6 +14,7 @@ from jaxmargin.learners import LEARNERS
 
 ROOT = Path(__file__).parent.parent
 METHODS = "margins", "reweighting", "gha", "qp", "tangent", "trees", "visual_search"
+METHODS += ("prototypes",)
 # Every other file at the top of the package is ground, at level 0.
 LEVELS = {
     "methods": 1,

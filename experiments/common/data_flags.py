@@ -179,7 +179,7 @@ def announce(options: DataFlags, data: Split) -> None:
         raise InputError(f"class_weight names '{label}', which is none of the classes")
     describe = _describe if len(data.classes) else _describe_without_labels
     log(f"Read {options.data}: {describe(data)}.")
-    if data.scaling.impute:
+    if data.scaling.impute and not data.scaling.keeps_gaps:
         log("Missing values get their feature's training mean.")
     if len(data.test_only):
         labels = ", ".join(map(str, data.test_only[:10]))

@@ -56,6 +56,7 @@ def read_folds(
         weight=rows.weight,
         seed=options.seed,
         dtype=needs.dtype or np.float32,
+        columns=needs.columns,
         **own,
     )
     return whole, folds

@@ -96,6 +96,11 @@ class Schema:
                 found.setdefault(owner, []).append(level)
         return found
 
+    @property
+    def groups(self) -> tuple[int, ...]:
+        """The number of each feature's column, as `columns` counts them."""
+        return tuple(self._owners())
+
     def _owners(self) -> Sequence[int]:
         if not (self.levels and self.positions):
             return range(self.n_features)

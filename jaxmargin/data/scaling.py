@@ -5,11 +5,13 @@ import dataclasses
 import numpy as np
 from numpy.typing import DTypeLike
 
-from jaxmargin._containers import stored
+from jaxmargin._containers import added_later, stored
 from jaxmargin.data.dataset import Rows, Schema, blocks, copy_rows, refuse_values
 from jaxmargin.errors import InputError, check_choice
 
 SCALINGS = ("auto", "per_feature", "shared", "none")
+
+_MEDIAN_CELLS = 2**20
 
 
 @stored("Scaling")
@@ -18,15 +20,18 @@ class Scaling:
     """The map x -> (x - offset) * gain.
 
     Attributes:
-      offset: The training mean of each feature.
+      offset: The training mean of each feature; with `keeps_gaps`, its median.
       gain: One over a standard deviation. When features are scaled one by one, it is 0
         for those that were constant, which gave no unit to measure them in.
       impute: Whether a missing value stands for the mean. If not, it is an error.
+      keeps_gaps: Whether a missing value stays NaN, for a model that reads gaps itself.
+        It is still an error without `impute`.
     """
 
     offset: np.ndarray
     gain: np.ndarray
     impute: bool = False
+    keeps_gaps: bool = added_later(False)
 
     def __post_init__(self) -> None:
         if self.offset.ndim != 1 or self.offset.shape != self.gain.shape:
@@ -48,7 +53,7 @@ class Scaling:
         with np.errstate(over="ignore", invalid="ignore"):
             for block in blocks(x):
                 np.multiply(x[block] - self.offset, self.gain, out=out[block])
-                if self.impute:
+                if self.impute and not self.keeps_gaps:
                     out[block][np.isnan(x[block])] = 0
         return out
 
@@ -79,7 +84,13 @@ def check_width(rows: Rows, scaling: Scaling) -> None:
 
 
 def choose_scaling(
-    x: np.ndarray, weight: np.ndarray, schema: Schema, kind: str, *, impute: bool
+    x: np.ndarray,
+    weight: np.ndarray,
+    schema: Schema,
+    kind: str,
+    *,
+    impute: bool,
+    keep_gaps: bool = False,
 ) -> Scaling:
     """The scaling of that `kind`, one of `SCALINGS`, for the rows that have weight."""
     check_choice("scaling", kind, SCALINGS)
@@ -91,7 +102,20 @@ def choose_scaling(
     elif schema.levels and not shared:
         # Standardised, a rare category would lie far from all the other rows.
         gain = np.where([c is None for c in schema.levels], gain, gain > 0)
-    return dataclasses.replace(scaling, gain=gain)
+    offset = _medians(x, weight > 0, scaling.offset) if keep_gaps else scaling.offset
+    return Scaling(offset=offset, gain=gain, impute=impute, keeps_gaps=keep_gaps)
+
+
+def _medians(x: np.ndarray, used: np.ndarray, otherwise: np.ndarray) -> np.ndarray:
+    """A middle value of each feature, among evenly spaced rows.
+
+    One huge value moves the mean so far that float32 could not tell the rest apart.
+    """
+    rows = np.flatnonzero(used)
+    rows = rows[:: -(-len(rows) // max(1, _MEDIAN_CELLS // x.shape[1]))]
+    ordered = np.sort(x[rows].astype(float), axis=0)  # NaN goes last.
+    present = np.count_nonzero(~np.isnan(ordered), axis=0)
+    return np.where(present, ordered[present // 2, np.arange(x.shape[1])], otherwise)
 
 
 def fit_scaling(

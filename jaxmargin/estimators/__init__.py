@@ -3,6 +3,7 @@
 from jaxmargin.estimators.gha import HebbianPCA
 from jaxmargin.estimators.learner import LearnerClassifier
 from jaxmargin.estimators.max_margin import MaxMarginClassifier
+from jaxmargin.estimators.prototypes import PrototypeClassifier
 from jaxmargin.estimators.tree import MarginTreeClassifier
 from jaxmargin.estimators.tvq import TVQClassifier
 
@@ -11,5 +12,6 @@ __all__ = [
     "LearnerClassifier",
     "MarginTreeClassifier",
     "MaxMarginClassifier",
+    "PrototypeClassifier",
     "TVQClassifier",
 ]

@@ -1,11 +1,14 @@
 """A perceptron decision tree as a scikit-learn classifier."""
 
+from typing import Any
+
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from jaxmargin.estimators._base import MarginClassifier
 from jaxmargin.fitting.driver import Fitted
 from jaxmargin.fitting.splits import ClassWeight
+from jaxmargin.predictors.explanations import Paths
 from jaxmargin.predictors.rules import to_rules
 
 
@@ -99,6 +102,18 @@ class MarginTreeClassifier(MarginClassifier):
         """
         check_is_fitted(self, "classifier_")
         return to_rules(self.classifier_, digits)
+
+    def explain(self, X: Any) -> Paths:
+        """Shows why rows got their labels.
+
+        Args:
+          X: As for `predict`.
+
+        Returns:
+          Each row's path through the tree, with the conditions that it met.
+        """
+        X = self._checked(X)
+        return self.classifier_.explain(X)
 
     def _describe(self, fitted: Fitted) -> None:
         tree = fitted.predictor.model

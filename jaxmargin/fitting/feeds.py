@@ -47,6 +47,8 @@ def to_batch(
         index, real = pad_rows(np.arange(n), size)
         x, y, weight = x[index], y[index], weight[index] * real
     fields: dict[str, Any] = {"x": x, "y": y, "weight": weight}
+    if schema is not None and scaling.keeps_gaps:
+        fields["groups"] = schema.groups
     return Batch(**fields, index=np.arange(len(x), dtype=np.int32))  # type: ignore[arg-type]
 
 
@@ -66,7 +68,10 @@ def _check_range(scaled: np.ndarray, rows: Rows, schema: Schema) -> None:
     limit = np.sqrt(np.finfo(scaled.dtype).max) / 1e4
     if max(-scaled.min(), scaled.max()) < limit:
         return
-    row, feature = np.argwhere(~(np.abs(scaled) < limit))[0]
+    far = ~(np.abs(scaled) < limit) & ~np.isnan(rows.x)
+    if not far.any():
+        return
+    row, feature = np.argwhere(far)[0]
     raise InputError(
         f"{rows.source}, {schema.column(feature)}: {rows.x[row, feature]:g} is too far "
         "from the training data to measure a distance"

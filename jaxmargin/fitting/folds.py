@@ -35,6 +35,7 @@ def make_folds(
     schema: Schema | None = None,
     seed: int = 0,
     dtype: DTypeLike = np.float32,
+    columns: bool = False,
 ) -> list[tuple[Batch, Batch]]:
     """Pairs of training and held-out rows for `sweep.run`, stratified by `y`.
 
@@ -53,6 +54,8 @@ def make_folds(
       schema: From `load_data`; it says which features are pixels or categories.
       seed: Picks the rows.
       dtype: float32, or float64 for trees and the QP.
+      columns: Whether to keep gaps as NaN and to give the batches their `groups`, for
+        a learner whose `Needs` asks for that, such as `prototypes`.
 
     Returns:
       A pair of scaled batches for each fold: its training rows, and its held-out rows.
@@ -77,7 +80,9 @@ def make_folds(
         if not own[train].any():
             raise InputError("every training row of a fold has a weight of zero")
         counted = np.where(train & (own > 0), weight, 0)
-        scaler = choose_scaling(rows.x, counted, schema, scaling, impute=True)
+        scaler = choose_scaling(
+            rows.x, counted, schema, scaling, impute=True, keep_gaps=columns
+        )
         if np.dtype(dtype) == np.float32:
             own /= own[train].max()
 

@@ -39,6 +39,7 @@ class Prepared:
       unit: Rows without labels are also divided by this, so that any scale of data
         suits float32.
       file: All the training rows, if they are streamed. The batches are then a sample.
+      train_numbers: Each row of `train`'s position among the data set's training rows.
     """
 
     train: Batch
@@ -51,6 +52,7 @@ class Prepared:
     preprocessing: Preprocessing | None = None
     unit: float = 1.0
     file: File | None = None
+    train_numbers: np.ndarray | None = None
 
     @property
     def image_shape(self) -> tuple[int, ...] | None:
@@ -190,6 +192,9 @@ def load_parts(decided: Split, seed: int = 0) -> Prepared:
         schema=decided.schema,
         unit=decided.unit,
         file=file,
+        train_numbers=file.sampled
+        if file
+        else np.flatnonzero(decided.parts["train"][1]),
     )
 
 

@@ -39,6 +39,8 @@ class Needs:
         itself, which shares one factor among pixels and standardises anything else.
         Rows without labels are always rescaled, so for them "none" is "shared".
       allow_constant: Whether it takes data in which no feature varies.
+      columns: Whether it reads a table's columns itself. Missing values then reach it
+        as NaN, and `train.groups` says which features came from one column.
       stream: Lets it train from a file that is larger than memory. `configure` and
         `init` then see only a sample, and this adapts what they made to the whole file:
         `(state, feed, config) -> (state, config)`.
@@ -48,6 +50,7 @@ class Needs:
     dtype: DTypeLike | None = np.float32
     scaling: str = "auto"
     allow_constant: bool = False
+    columns: bool = False
     stream: Callable[[Any, Any, Any], tuple[Any, Any]] | None = dataclasses.field(
         default=None, compare=False
     )

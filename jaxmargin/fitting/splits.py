@@ -149,6 +149,7 @@ def split_for(
             seed=seed,
             dtype=dtype,
             allow_constant=needs.allow_constant,
+            columns=needs.columns,
         )
     elif class_weight is not None or validation_fraction:
         given = "validation_fraction" if validation_fraction else "class_weight"
@@ -209,6 +210,7 @@ def split(
     seed: int,
     dtype: DTypeLike,
     allow_constant: bool,
+    columns: bool = False,
 ) -> Split:
     """The first half of `prepare`. It reads the features a block at a time."""
     check_number("test_fraction", test_fraction, 0, 0.99)
@@ -236,7 +238,9 @@ def split(
         schema = schema.take(seen)
         train = dataclasses.replace(train, x=train.x[:, seen])
         test = test and dataclasses.replace(test, x=test.x[:, seen])
-    scaler = choose_scaling(train.x, counted, schema, scaling, impute=any(missing))
+    scaler = choose_scaling(
+        train.x, counted, schema, scaling, impute=any(missing), keep_gaps=columns
+    )
     if not (allow_constant or scaler.gain.any()):
         raise InputError(f"{train.source}: every feature is constant")
     weight *= factors[y]

@@ -8,15 +8,23 @@ from jaxmargin.fitting.preprocess import preprocess
 from jaxmargin.io.checkpoints import Checkpoint
 from jaxmargin.io.dt_files import read_dt, write_dt
 from jaxmargin.io.loading import load_data
-from jaxmargin.predictors.classifier import Explanation
+from jaxmargin.predictors.explanations import (
+    Contributions,
+    Explanation,
+    Paths,
+    Prototypes,
+)
 from jaxmargin.predictors.foreign_trees import fatten, from_sklearn
 from jaxmargin.predictors.rules import to_graphviz, to_rules
 
 __all__ = [
     "Checkpoint",
+    "Contributions",
     "Dataset",
     "Explanation",
+    "Paths",
     "Prepared",
+    "Prototypes",
     "Rows",
     "Scaling",
     "Schema",

@@ -1,5 +1,6 @@
 """The library's learners, each as a record that `jaxmargin.fit` and sweeps take."""
 
+from jaxmargin.data.dataset import Schema
 from jaxmargin.fitting.record import LEARNERS
 from jaxmargin.learners import (
     detector,
@@ -7,18 +8,54 @@ from jaxmargin.learners import (
     hss,
     lvq,
     neighbours,
+    prototypes,
     qp,
     td_neuron,
     tree,
     tvq,
 )
 from jaxmargin.learners.gha import GHASettings
+from jaxmargin.learners.prototypes import PrototypeSettings
 from jaxmargin.learners.tree import TreeSettings
 from jaxmargin.learners.tvq import TVQSettings
 
-__all__ = ["LEARNERS", "GHASettings", "TVQSettings", "TreeSettings"]
+__all__ = [
+    "DEFAULTS",
+    "LEARNERS",
+    "GHASettings",
+    "PrototypeSettings",
+    "TVQSettings",
+    "TreeSettings",
+    "kind_of_data",
+]
 
 LEARNERS.update(
     (str(module.LEARNER.name), module.LEARNER)
-    for module in (tvq, lvq, td_neuron, gha, detector, qp, tree, hss, neighbours)
+    for module in (
+        prototypes,
+        tvq,
+        lvq,
+        td_neuron,
+        gha,
+        detector,
+        qp,
+        tree,
+        hss,
+        neighbours,
+    )
 )
+
+DEFAULTS = {"tables": "prototypes", "images": "tvq"}
+"""The learner that suits each kind of data, if the user names none."""
+
+
+def kind_of_data(schema: Schema) -> str:
+    """Says which of `DEFAULTS` applies.
+
+    Args:
+      schema: From `io.load_data`.
+
+    Returns:
+      "images" if the rows have an image's shape, and otherwise "tables".
+    """
+    return "tables" if schema.image_shape is None else "images"

@@ -24,7 +24,16 @@ from jaxmargin.data.dataset import (
 from jaxmargin.data.frames import rows_like
 from jaxmargin.data.scaling import Scaling, check_width
 from jaxmargin.data.values import spell_out
-from jaxmargin.errors import InputError, check_number
+from jaxmargin.errors import InputError, check_count, check_number
+from jaxmargin.predictors.explanations import (
+    Contributions,
+    Explanation,
+    Prototypes,
+    list_prototypes,
+    summary_of,
+    trace_paths,
+)
+from jaxmargin.predictors.spelling import column_names, sum_by_column
 from jaxmargin.tangent.images import Preprocessing
 
 _LEAST_OUTPUTS = 64  # It caps the rows of a block, however few their features.
@@ -48,27 +57,6 @@ def dtype_of(model: Any) -> np.dtype:
     return np.dtype(np.float64 if wide else np.float32)
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Explanation:
-    """Why rows got their labels. An axis of length 2 is the winner, then its rival.
-
-    Rows have the user's units and shape; after preprocessing, they are its pictures.
-
-    Attributes:
-      input: The rows as the models saw them, (rows, ...).
-      models: The nearest model, and the nearest of another class: (rows, 2).
-      labels: Their labels, (rows, 2). The first is the prediction.
-      reconstructions: The point of each that is nearest the row, (rows, 2, ...).
-      distances: From the row to those points, in the scaled space: (rows, 2).
-    """
-
-    input: np.ndarray
-    models: np.ndarray
-    labels: np.ndarray
-    reconstructions: np.ndarray
-    distances: np.ndarray
-
-
 @stored("Classifier")
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Classifier:
@@ -86,6 +74,7 @@ class Classifier:
     | `probabilities(x)` | (rows, classes) | `predict_proba`, `rejected` |
     | `certified_radius(x, gain)` | (rows,), in units before `gain` | the same name |
     | `nearest_points(x)` | As `TangentModel`'s does | `explain` |
+    | `contributions(x)` | As `prototypes.Model`'s does | `explain` |
 
     Attributes:
       model: The core model, which works on scaled rows and class numbers.
@@ -167,16 +156,54 @@ class Classifier:
         confidence = self._probable(x, lambda found: found.max(1))
         return confidence.astype(float) < self.min_confidence
 
-    def explain(self, x: Any) -> Explanation:
+    def explain(self, x: Any) -> Any:
         """Shows why rows got their labels. It raises if the model cannot say.
 
         Args:
           x: As for `predict`.
 
         Returns:
-          Each row beside what its nearest tangent model and its rival make of it.
+          For a prototype model, `io.Contributions`: what each column adds. For a tree,
+          `io.Paths`. For a tangent model, an `io.Explanation`: each row beside what its
+          nearest model and its rival make of it.
         """
         return explain_rows(self, *rows_like(x, self.schema))
+
+    def relevance(self) -> dict[str, float]:
+        """How much each column decides. It raises unless this is a prototype model.
+
+        Returns:
+          By name, in the table's order: each column's share of the mean size of the
+          contributions to the training rows. The shares add up to 1.
+        """
+        model, schema = self.model, _plain_schema(self)
+        shares = np.asarray(summary_of(model).relevance, float)
+        if len(shares) == schema.n_features:  # It was trained without their groups.
+            shares = sum_by_column(shares, schema)
+        return dict(zip(column_names(schema), shares.tolist(), strict=True))
+
+    def prototypes(self) -> Prototypes:
+        """Describes the prototypes. It raises unless this is a prototype model.
+
+        Returns:
+          Each prototype's label, support and nearest training rows.
+        """
+        return list_prototypes(
+            self.model, self.classes, self.scaling, _plain_schema(self)
+        )
+
+    def map(self, x: Any, member: int = 0) -> np.ndarray:
+        """Places rows on a plane. It raises unless this is a prototype model.
+
+        Args:
+          x: As for `predict`.
+          member: Whose space to show. Each member of the ensemble has its own.
+
+        Returns:
+          Coordinates along the training rows' two principal axes in that space,
+          (rows, 2). The `places` of that member's `prototypes` are in the same plane.
+        """
+        return place_rows(self, *rows_like(x, self.schema), member)
 
     def _probable(self, x: Any, reduce: Callable[[np.ndarray], Any]) -> np.ndarray:
         rows, schema = rows_like(x, self.schema)
@@ -231,16 +258,62 @@ def certify_inputs(classifier: Classifier, x: Any) -> Any:
     return classifier.model.certified_radius(x, gain)
 
 
-def explain_rows(classifier: Classifier, rows: Rows, schema: Schema) -> Explanation:
+def explain_rows(classifier: Classifier, rows: Rows, schema: Schema) -> Any:
     """`Classifier.explain`, with messages that point into the rows' own file."""
     model = classifier.model
-    if not hasattr(model, "nearest_points"):
-        raise InputError(
-            "only tangent models, and others with nearest_points, explain a "
-            f"prediction; this is a {type(model).__name__}"
-        )
-    return explain_inputs(
-        classifier, map_rows(classifier, rows, schema, lambda x: x)[1]
+    if hasattr(model, "nearest_points"):
+        x = map_rows(classifier, rows, schema, lambda x: x)[1]
+        return explain_inputs(classifier, x)
+    if hasattr(model, "contributions"):
+        return _contributions(classifier, rows, schema)
+    if hasattr(model, "apply") and hasattr(model, "children"):
+        own = _plain_schema(classifier)
+        numbers, leaves = map_rows(classifier, rows, schema, model.apply)
+        labels = classifier.classes[numbers]
+        return trace_paths(model, leaves, labels, classifier.scaling, own)
+    raise InputError(
+        "only prototype models, trees and tangent models, or others with contributions "
+        f"or nearest_points, explain a prediction; this is a {type(model).__name__}"
+    )
+
+
+def place_rows(
+    classifier: Classifier, rows: Rows, schema: Schema, member: int = 0
+) -> np.ndarray:
+    """`Classifier.map`, with messages that point into the rows' own file."""
+    model = classifier.model
+    axes = np.asarray(summary_of(model).axes)
+    if check_count("member", member, 0) >= len(axes):
+        raise InputError(f"member must be from 0 to {len(axes) - 1}; got {member}")
+
+    def place(x: np.ndarray) -> np.ndarray:
+        return np.asarray(model.embed(x))[:, member] @ axes[member]
+
+    return map_rows(classifier, rows, schema, place)[1]
+
+
+def _plain_schema(classifier: Classifier) -> Schema:
+    """The schema, if its columns are what the model sees."""
+    if classifier.preprocessing is not None:
+        raise InputError("this model sees preprocessed images, which have no columns")
+    return classifier.schema
+
+
+def _contributions(classifier: Classifier, rows: Rows, schema: Schema) -> Contributions:
+    own = _plain_schema(classifier)
+
+    def side_by_side(x: np.ndarray) -> np.ndarray:
+        pair, margin, parts = map(np.asarray, classifier.model.contributions(x))
+        return np.column_stack([pair, margin, sum_by_column(parts.astype(float), own)])
+
+    found = map_rows(classifier, rows, schema, side_by_side)[1]
+    return Contributions(
+        input=np.array(rows.x, float),
+        labels=classifier.classes[found[:, :2].astype(int)],
+        margins=found[:, 2],
+        contributions=found[:, 3:],
+        baselines=found[:, 2] - found[:, 3:].sum(1),
+        schema=own,
     )
 
 
@@ -249,13 +322,18 @@ def explain_inputs(classifier: Classifier, x: np.ndarray) -> Explanation:
     model = classifier.model
     with precision_of(dtype_of(model)):
         pair, numbers, nearest = map(np.asarray, model.nearest_points(x))
-    distance = np.linalg.norm(x[:, None] - nearest, axis=-1)
+    squares = np.square(x[:, None] - nearest)
+    total, shares = squares.sum(-1, keepdims=True), None
+    if classifier.schema.image_shape is None:
+        shares = sum_by_column(squares, classifier.schema) / np.where(total, total, 1)
     return Explanation(
         input=restore(classifier, x),
         models=pair,
         labels=classifier.classes[numbers],
         reconstructions=restore(classifier, nearest),
-        distances=distance,
+        distances=np.sqrt(total[..., 0]),
+        shares=shares,
+        schema=classifier.schema,
     )
 
 
@@ -299,6 +377,8 @@ def map_blocks_of_rows(
     for block in blocks(rows.x, max(_LEAST_OUTPUTS, len(classifier.classes))):
         x = scaling.apply(copy_rows(rows.x, block) if mapped else rows.x[block], dtype)
         n, finite = len(x), np.isfinite(x)
+        if scaling.keeps_gaps and scaling.impute:
+            finite |= np.isnan(rows.x[block])
         padding = bucket(n) - n
         x = np.pad(x, ((0, padding), (0, 0))) if padding else x
         with precision_of(dtype):
@@ -315,7 +395,8 @@ def map_blocks_of_rows(
 
 def _refuse(rows: Rows, schema: Schema, scaling: Scaling, row: int) -> None:
     check_values(rows, schema, allow_missing=scaling.impute)
-    feature = int(np.abs(scaling.apply(rows.x[row : row + 1], float)).argmax())
+    scaled = scaling.apply(rows.x[row : row + 1], float)
+    feature = int(np.abs(np.nan_to_num(scaled)).argmax())
     raise InputError(
         f"{rows.place(row)}, {schema.column(feature)}: {rows.x[row, feature]:g} is too "
         "far from the training data to measure a distance"

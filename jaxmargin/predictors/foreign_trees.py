@@ -11,6 +11,7 @@ from jaxmargin.data.frames import rows_like
 from jaxmargin.data.scaling import Scaling, choose_scaling
 from jaxmargin.errors import InputError, check_choice
 from jaxmargin.predictors.classifier import Classifier, map_rows
+from jaxmargin.predictors.conditions import unscaled_planes
 from jaxmargin.trees.structure import Draft, make_sample
 from jaxmargin.trees.tree import LEAF
 
@@ -69,15 +70,9 @@ def _first_on_the_right(threshold: np.ndarray) -> np.ndarray:
 
 
 def in_user_units(classifier: Classifier) -> Draft:
-    """A classifier's planes for rows that are not scaled.
-
-    A plane on one feature gets a coefficient of ±1, so that it reads as a threshold.
-    """
-    draft, scaling = Draft.of(tree_of(classifier)), classifier.scaling
-    w = draft.w * scaling.gain
-    size = np.where(np.count_nonzero(w, axis=1) == 1, np.abs(w).max(1), 1)
-    w = w / size[:, None]
-    return Draft(w, draft.b / size - w @ scaling.offset, draft.children)
+    """A classifier's planes for rows that are not scaled."""
+    draft = Draft.of(tree_of(classifier))
+    return Draft(*unscaled_planes(draft.w, draft.b, classifier.scaling), draft.children)
 
 
 def rescaled(classifier: Classifier, scaling: Scaling, x: Any) -> trees.Tree:

@@ -4,6 +4,7 @@ import numpy as np
 
 from jaxmargin.errors import check_count
 from jaxmargin.predictors.classifier import Classifier
+from jaxmargin.predictors.conditions import condition_text, term_names
 from jaxmargin.predictors.foreign_trees import in_user_units, tree_of
 
 _DEEPEST_INDENT = 30
@@ -17,43 +18,15 @@ def node_texts(
 ) -> list[str]:
     """Each inner node's condition for going left, and each leaf's label and weight.
 
-    Numbers get `digits` significant digits, or all with None. A threshold gets more
-    where the data lies far from 0 compared with its spread. Past the `most_terms`
-    weightiest terms, the others are only counted.
+    `condition_text` describes the arguments.
     """
     tree, draft = tree_of(classifier), in_user_units(classifier)
-    scaling, names = classifier.scaling, classifier.schema.feature_names
-    levels = classifier.schema.levels or [None] * len(names)
-    names = tuple(
-        n if c is None else f"({n})" for n, c in zip(names, levels, strict=True)
-    )
+    scaling, names = classifier.scaling, term_names(classifier.schema)
     if digits is not None:
         digits = check_count("digits", digits)
-    spread = 1 / np.where(scaling.gain > 0, scaling.gain, np.inf)
 
     def condition(w: np.ndarray, b: float) -> str:
-        far = np.abs(w) @ np.abs(scaling.offset) / (np.abs(w) @ spread or 1)
-        more = int(np.log10(max(far, 1)))
-
-        def number(value: float) -> str:
-            exact = digits is None or digits + more > 15
-            return repr(float(value)) if exact else f"{value:.{(digits or 0) + more}g}"
-
-        if digits is not None:  # A term far below the last digit shown is clutter.
-            effect = np.abs(w) * spread
-            slight = (effect > 0) & (effect < effect.max() * 0.01 * 0.1**digits)
-            w, b = w * ~slight, b + (w * slight) @ scaling.offset
-        used = np.flatnonzero(w)
-        if len(used) == 1:
-            name, factor = names[used[0]], w[used[0]]
-            return f"{name} {'<' if factor > 0 else '>'} {number(-b / factor + 0)}"
-        shown = np.sort(used[np.argsort(-(np.abs(w) * spread)[used])[:most_terms]])
-        terms = [
-            f"{'-+'[int(w[i] > 0)]} {number(abs(w[i]))} * {names[i]}" for i in shown
-        ]
-        terms += [f"+ {len(used) - len(shown)} more"] * (len(shown) < len(used))
-        total = joint.join(terms).replace(" ", "", 1).removeprefix("+") or "0"
-        return f"{total}{joint}< {number(-b + 0)}"
+        return condition_text(w, b, scaling, names, digits, joint, most_terms)
 
     def verdict(counts: np.ndarray) -> str:
         label = classifier.classes[counts.argmax()]

@@ -1,0 +1,121 @@
+"""Prototypes behind a learned metric, as a scikit-learn classifier."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxmargin.estimators._base import MarginClassifier
+from jaxmargin.fitting.driver import Fitted
+from jaxmargin.fitting.splits import ClassWeight
+from jaxmargin.predictors.explanations import Contributions
+from jaxmargin.prototypes.presets import LEARNING_RATE, MEMBERS
+
+
+class PrototypeClassifier(MarginClassifier):
+    """A small ensemble of prototype models for tables, which explains itself.
+
+    It takes categories, dates and missing values as they are: that a value is missing
+    is evidence of its own. Settings left as None fit the data.
+
+    Args:
+      random_state: Seeds the start, the shuffles and the validation split.
+      members: The models in the ensemble.
+      prototypes_per_class: In each member.
+      dimensions: Of the space in which a member's prototypes lie.
+      ramps: The straight pieces of a number's curve.
+      epochs: Passes over the data.
+      batch_size: Rows a step.
+      learning_rate: Adam's highest rate.
+      penalty: How strongly the metric is kept small and sparse.
+      locality: From 0, for classes that overlap, to 1, for fine detail or repeated rows.
+      examples: How many training rows the model keeps to show each prototype.
+      class_weight: "balanced", or a factor for each of some labels.
+      validation_fraction: The share of rows held out to pick the best epoch.
+
+    Attributes:
+      classes_: The labels, sorted.
+      classifier_: The fitted `jaxmargin.Classifier`, which `jaxmargin.save` takes.
+      feature_importances_: Each column's relevance, (columns of X,). They add up to 1.
+        A column that was left out, such as an ID, has 0.
+      prototypes_: An `io.Prototypes`: each prototype as its nearest training rows.
+      locality_: The locality that was used.
+
+    >>> from sklearn.datasets import load_iris
+    >>> x, y = load_iris(return_X_y=True)
+    >>> model = PrototypeClassifier(random_state=0).fit(x, y)
+    >>> model.score(x, y) > 0.95, bool(model.feature_importances_[2:].sum() > 0.8)
+    (True, True)
+    """
+
+    _learner = "prototypes"
+    _least_rows = 2
+
+    def __init__(
+        self,
+        *,
+        random_state: int | np.random.RandomState | None = 0,
+        members: int = MEMBERS,
+        prototypes_per_class: int | None = None,
+        dimensions: int | None = None,
+        ramps: int | None = None,
+        epochs: int | None = None,
+        batch_size: int | None = None,
+        learning_rate: float = LEARNING_RATE,
+        penalty: float | None = None,
+        locality: float | None = None,
+        examples: int = 3,
+        class_weight: ClassWeight = None,
+        validation_fraction: float = 0.0,
+    ) -> None:
+        self.random_state = random_state
+        self.members = members
+        self.prototypes_per_class = prototypes_per_class
+        self.dimensions = dimensions
+        self.ramps = ramps
+        self.epochs = epochs
+        self.batch_size = batch_size
+        self.learning_rate = learning_rate
+        self.penalty = penalty
+        self.locality = locality
+        self.examples = examples
+        self.class_weight = class_weight
+        self.validation_fraction = validation_fraction
+
+    def explain(self, X: Any) -> Contributions:
+        """Shows why rows got their labels.
+
+        Args:
+          X: As for `predict`.
+
+        Returns:
+          What each column adds for each row's winning class against its rival.
+        """
+        X = self._checked(X)
+        return self.classifier_.explain(X)
+
+    def map(self, X: Any, member: int = 0) -> np.ndarray:
+        """Places rows on the plane in which `prototypes_.places` lie.
+
+        Args:
+          X: As for `predict`.
+          member: Whose space to show.
+
+        Returns:
+          Coordinates along the training rows' two principal axes there, (rows, 2).
+        """
+        X = self._checked(X)
+        return self.classifier_.map(X, member)
+
+    @property
+    def prototypes_(self) -> Any:
+        """Each prototype as its nearest training rows."""
+        return self.classifier_.prototypes()
+
+    def _describe(self, fitted: Fitted) -> None:
+        columns = self.classifier_.schema.columns()
+        self.feature_importances_ = np.zeros(self.n_features_in_)
+        places = columns.positions or range(columns.n_features)
+        self.feature_importances_[list(places)] = [
+            *self.classifier_.relevance().values()
+        ]
+        self.locality_ = fitted.details["locality"]

@@ -1,0 +1,121 @@
+"""The record of the prototypes behind a learned metric."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxmargin import prototypes
+from jaxmargin._arrays import weighted_mean
+from jaxmargin.errors import check_count
+from jaxmargin.fitting.driver import Fitted, Trainer
+from jaxmargin.fitting.prepare import Prepared
+from jaxmargin.fitting.record import Learner, Needs
+from jaxmargin.fitting.settings import resolve, setting
+from jaxmargin.prototypes import presets
+from jaxmargin.training import Batch
+
+_LEAST_LOG = -36.0  # So that a class without training rows does not swamp the score.
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class PrototypeSettings:
+    """The prototype learner's settings. Those left as None are fitted to the data."""
+
+    members: int = setting(presets.MEMBERS, "The models in the ensemble.")
+    prototypes_per_class: int | None = setting(
+        None, "In each member; by default 2 to 64, by the rows and the classes."
+    )
+    dimensions: int | None = setting(
+        None, "Of the space in which the prototypes lie; by default 16 or 32."
+    )
+    ramps: int | None = setting(
+        None, "The straight pieces of a number's curve; by default up to 16."
+    )
+    epochs: int | None = setting(
+        None, "By default 40 to 100, by the locality; fewer on a large table."
+    )
+    batch_size: int | None = setting(None, "By default 128 to 512, by the rows.")
+    learning_rate: float = setting(
+        presets.LEARNING_RATE, "Adam's highest rate.", hyper=True
+    )
+    penalty: float | None = setting(
+        None,
+        "How strongly the metric is kept small and sparse; by default 15 down to 3, by "
+        "the locality.",
+        hyper=True,
+        grid=(1.0, 3.0, 10.0, 30.0),
+    )
+    locality: float | None = setting(
+        None,
+        "From 0, for classes that overlap, to 1, for fine detail or repeated rows. By "
+        "default it is measured on the training rows.",
+        hyper=True,
+        grid=(0.0, 0.5, 1.0),
+    )
+    examples: int = setting(
+        3,
+        "How many of its nearest training rows the model keeps to show each prototype. "
+        "With 0, a model file holds no row.",
+    )
+
+
+def needs(settings: PrototypeSettings) -> Needs:
+    """A gap is evidence, and a column of categories has one relevance."""
+    return Needs(columns=True)
+
+
+def configure(
+    train: Batch, **settings: Any
+) -> tuple[prototypes.Config, prototypes.Hyper]:
+    """`prototypes.configure`, with the record's defaults."""
+    given = dict(vars(resolve(PrototypeSettings, settings)))
+    check_count("examples", given.pop("examples"), 0)
+    return prototypes.configure(train, **given)
+
+
+def score(state: prototypes.State, rows: Batch, *_: Any) -> dict[str, Any]:
+    """The error, and the log loss to break ties."""
+    logits = state.model.logits(rows.x)
+    own = jnp.take_along_axis(
+        jax.nn.log_softmax(logits),
+        rows.y[:, None],
+        1,
+        mode="fill",
+        fill_value=_LEAST_LOG,
+    )
+    return {
+        "error": weighted_mean(logits.argmax(1) != rows.y, rows.weight),
+        "log_loss": weighted_mean(-jnp.maximum(own[:, 0], _LEAST_LOG), rows.weight),
+    }
+
+
+def finish(state: prototypes.State, *_: Any) -> prototypes.Model:
+    """The model as it is. Without this, `fit` would score all the rows once more."""
+    return state.model
+
+
+def recipe(train_once: Trainer, data: Prepared, settings: PrototypeSettings) -> Fitted:
+    """Adds the summary that the explanations read."""
+    fitted = train_once(data)
+    model = prototypes.summarise(
+        fitted.predictor.model, data.train, settings.examples, data.train_numbers
+    )
+    details = {"locality": fitted.hyper.locality}
+    return dataclasses.replace(
+        fitted, predictor=data.classifier(model), details=details
+    )
+
+
+LEARNER = Learner(
+    name="prototypes",
+    settings=PrototypeSettings,
+    needs=needs,
+    configure=configure,
+    init=prototypes.init,
+    step=prototypes.step,
+    score=score,
+    finish=finish,
+    recipe=recipe,
+)

@@ -1,0 +1,246 @@
+"""What a classifier says about itself, in the user's columns and units."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from jaxmargin.data.dataset import Schema
+from jaxmargin.data.scaling import Scaling
+from jaxmargin.errors import InputError, check_count
+from jaxmargin.predictors import spelling
+from jaxmargin.predictors.conditions import condition_text, term_names, unscaled_planes
+
+_PATH_DIGITS = 4
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Explanation:
+    """Why a tangent model gave rows their labels.
+
+    An axis of length 2 is the winner, then its rival. Rows have the user's units and
+    shape; after preprocessing, they are its pictures.
+
+    Attributes:
+      input: The rows as the models saw them, (rows, ...).
+      models: The nearest model, and the nearest of another class: (rows, 2).
+      labels: Their labels, (rows, 2). The first is the prediction.
+      reconstructions: The point of each that is nearest the row, (rows, 2, ...).
+      distances: From the row to those points, in the scaled space: (rows, 2).
+      shares: For a table, each column's share of those distances squared:
+        (rows, 2, columns). They do not depend on the columns' units. None for images.
+      schema: What the features are.
+    """
+
+    input: np.ndarray
+    models: np.ndarray
+    labels: np.ndarray
+    reconstructions: np.ndarray
+    distances: np.ndarray
+    shares: np.ndarray | None = None
+    schema: Schema | None = None
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Contributions:
+    """What each column adds for a row's winning class against its rival.
+
+    For each row, `baseline + contributions.sum()` is its `margin`. All three are
+    natural logs of odds.
+
+    Attributes:
+      input: The rows' features in the user's units, (rows, features).
+      labels: The most probable label and the next, (rows, 2).
+      margins: The log of the ratio of their probabilities, (rows,).
+      contributions: What each column's value adds, against an average value of that
+        column: (rows, columns). A negative one speaks for the rival.
+      baselines: The rest of each margin, which comes from the classes' frequencies and
+        from which prototypes are near the row: (rows,).
+      schema: What the features are.
+    """
+
+    input: np.ndarray
+    labels: np.ndarray
+    margins: np.ndarray
+    contributions: np.ndarray
+    baselines: np.ndarray
+    schema: Schema
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The columns' names."""
+        return spelling.column_names(self.schema)
+
+    def text(self, row: int, most: int = 3) -> str:
+        """The weightiest columns of one row, with their values and contributions.
+
+        Args:
+          row: The row's position.
+          most: How many columns to name.
+
+        Returns:
+          Such as "income = 120 (+1.31); home = rent (-0.42)".
+        """
+        cells, own = (
+            spelling.describe_row(self.input[row], self.schema),
+            self.contributions[row],
+        )
+        order = np.argsort(-np.abs(own), kind="stable")[: check_count("most", most)]
+        return "; ".join(f"{cells[j]} ({own[j]:+.2f})" for j in order)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Paths:
+    """The way that each row takes through a tree.
+
+    Attributes:
+      labels: The predictions, (rows,).
+      leaves: The node at which each row ends, (rows,).
+      nodes: The nodes that it passes from the root on, then -1: (rows, longest path).
+      went_left: Whether it went left at each of them, of the same shape.
+      conditions: What is true of a row that reaches each node from its parent, in the
+        user's units: (nodes of the tree,). The root's is empty.
+      children: Each node's left and right child, (nodes of the tree, 2).
+    """
+
+    labels: np.ndarray
+    leaves: np.ndarray
+    nodes: np.ndarray
+    went_left: np.ndarray
+    conditions: np.ndarray
+    children: np.ndarray
+
+    def steps(self, row: int) -> list[str]:
+        """The conditions that one row met, from the root to its leaf.
+
+        Args:
+          row: The row's position.
+
+        Returns:
+          A text for each plane on its path, such as "age >= 40.5".
+        """
+        passed = self.nodes[row] >= 0
+        sides = 1 - self.went_left[row, passed]
+        return self.conditions[self.children[self.nodes[row, passed], sides]].tolist()
+
+    def text(self, row: int) -> str:
+        """One row's `steps`, joined by "and".
+
+        Args:
+          row: The row's position.
+
+        Returns:
+          The text; "always" if the tree is one leaf.
+        """
+        return " and ".join(self.steps(row)) or "always"
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Prototypes:
+    """A model's prototypes, each shown by the nearest training rows of its class.
+
+    They are in the order of their members, and within a member by falling support.
+
+    Attributes:
+      members: The member of the ensemble that each belongs to, (prototypes,).
+      labels: Its label, (prototypes,).
+      support: The share of the training weight for which it is the nearest prototype of
+        the right class, (prototypes,). A member's shares add up to 1.
+      rows: The nearest rows' features in the user's units, the nearest first:
+        (prototypes, examples, features). Where a class has too few, they are NaN.
+      row_numbers: Those rows' positions in the data that training was given, from 0; or
+        -1: (prototypes, examples).
+      places: Its place on its member's map, (prototypes, 2).
+      schema: What the features are.
+    """
+
+    members: np.ndarray
+    labels: np.ndarray
+    support: np.ndarray
+    rows: np.ndarray
+    row_numbers: np.ndarray
+    places: np.ndarray
+    schema: Schema
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The columns' names."""
+        return spelling.column_names(self.schema)
+
+    def cells(self, prototype: int, example: int = 0) -> list[str]:
+        """One of a prototype's rows as text, with its categories, dates and units.
+
+        Args:
+          prototype: The prototype's position.
+          example: Which of its rows; 0 is the nearest.
+
+        Returns:
+          A text for each of `columns`. A missing value is empty.
+        """
+        return spelling.spell_row(self.rows[prototype, example], self.schema)
+
+
+def trace_paths(
+    tree: Any, leaves: np.ndarray, labels: np.ndarray, scaling: Scaling, schema: Schema
+) -> Paths:
+    """The paths that end at these leaves. Children must come after their parents."""
+    children = np.asarray(tree.children)
+    w, b = unscaled_planes(np.asarray(tree.w), np.asarray(tree.b), scaling)
+    names, conditions = term_names(schema), [""] * len(children)
+    parent, depth = np.zeros((2, len(children)), int)
+    for node in np.flatnonzero(children[:, 0] > 0):
+        for child, left in zip(children[node], (True, False), strict=True):
+            parent[child], depth[child] = node, depth[node] + 1
+            conditions[child] = condition_text(
+                w[node], b[node], scaling, names, _PATH_DIGITS, left=left
+            )
+    nodes = np.full((len(leaves), depth.max()), -1, np.int32)
+    went_left, rows, at = np.zeros(nodes.shape, bool), np.arange(len(leaves)), leaves
+    while (below := at > 0).any():
+        rows, at = rows[below], at[below]
+        nodes[rows, depth[at] - 1] = parent[at]
+        went_left[rows, depth[at] - 1] = children[parent[at], 0] == at
+        at = parent[at]
+    return Paths(
+        labels=labels,
+        leaves=leaves,
+        nodes=nodes,
+        went_left=went_left,
+        conditions=np.array(conditions),
+        children=children,
+    )
+
+
+def summary_of(model: Any) -> Any:
+    """What a prototype model knows of its training rows."""
+    if getattr(model, "summary", None) is None:
+        raise InputError(
+            "only a prototype model with a summary has relevances, prototypes and a "
+            f"map; this {type(model).__name__} has none"
+        )
+    return model.summary
+
+
+def list_prototypes(
+    model: Any, classes: np.ndarray, scaling: Scaling, schema: Schema
+) -> Prototypes:
+    """A prototype model's summary, in the user's terms."""
+    found = {name: np.asarray(a) for name, a in vars(summary_of(model)).items()}
+    support = found["support"]
+    label, member, number = np.indices(support.shape).reshape(3, -1)
+    order = np.lexsort((-support.ravel(), member))
+    order = order[support.sum((1, 2))[label[order]] > 0]  # A class may have no rows.
+    own = label[order], member[order], number[order]
+    # Place -1 picks a last row that stands for none.
+    rows = spelling.undo_tidily(found["rows"], scaling)
+    rows = np.pad(rows, ((0, 1), (0, 0)), constant_values=np.nan)
+    points = np.asarray(model.members.prototypes)[own]
+    return Prototypes(
+        members=own[1],
+        labels=classes[own[0]],
+        support=support[own],
+        rows=rows[found["nearest"][own]],
+        row_numbers=np.append(found["numbers"], -1)[found["nearest"][own]],
+        places=np.einsum("pz,pza->pa", points, found["axes"][own[1]]),
+        schema=schema,
+    )

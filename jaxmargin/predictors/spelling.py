@@ -1,0 +1,77 @@
+"""Rows of features, written back as the cells of the user's columns."""
+
+import collections
+import datetime
+
+import numpy as np
+
+from jaxmargin.data.dataset import Schema
+from jaxmargin.data.scaling import Scaling
+
+_EPOCH = datetime.datetime(1970, 1, 1)
+_UNSEEN = "(other)"
+
+
+def column_names(schema: Schema) -> tuple[str, ...]:
+    """What explanations call the table's own columns. Twins get their numbers."""
+    names = schema.columns().feature_names
+    counts = collections.Counter(names)
+    return tuple(n if counts[n] == 1 else f"{n} [{j}]" for j, n in enumerate(names))
+
+
+def sum_by_column(values: np.ndarray, schema: Schema) -> np.ndarray:
+    """Adds up the last axis, which has the features, within each column."""
+    firsts = np.flatnonzero(np.diff(schema.groups, prepend=-1))
+    return np.add.reduceat(values, firsts, axis=-1)
+
+
+def undo_tidily(scaled: np.ndarray, scaling: Scaling) -> np.ndarray:
+    """`Scaling.undo`, without the digits that are only the rounding of scaled rows."""
+    values = scaling.undo(scaled)
+    blur = np.finfo(scaled.dtype).eps * np.abs(values - scaling.offset)
+    with np.errstate(all="ignore"):
+        unit = 10 ** -np.ceil(np.log10(blur))
+        rounded = np.round(values * unit) / unit + 0
+    return np.where(np.isfinite(rounded), rounded, values)
+
+
+def spell_row(row: np.ndarray, schema: Schema, digits: int = 12) -> list[str]:
+    """A row's text in each column: a category, a date, or a number with its unit.
+
+    A missing value is empty.
+    """
+    firsts = np.flatnonzero(np.diff(schema.groups, prepend=-1)).tolist()
+    cells = []
+    for first, end in zip(firsts, [*firsts[1:], len(row)], strict=True):
+        own, form = row[first:end], schema.formats and schema.formats[first]
+        if np.isnan(own).any():
+            cells.append("")
+        elif schema.levels and schema.levels[first] is not None:
+            level = str(schema.levels[first + int(own.argmax())])
+            # Shares between 0 and 1 are the means that stand for a missing category.
+            cells.append(
+                level if own.max() > 0.999 else _UNSEEN * bool(own.max() < 0.001)
+            )
+        else:
+            cells.append(_spell_number(float(own[0]), form or "", digits))
+    return cells
+
+
+def describe_row(row: np.ndarray, schema: Schema) -> list[str]:
+    """Each column's name and short value, such as "age = 41"."""
+    pairs = zip(column_names(schema), spell_row(row, schema, 6), strict=True)
+    return [
+        f"{name} = {cell}" if cell else f"{name} is missing" for name, cell in pairs
+    ]
+
+
+def _spell_number(value: float, form: str, digits: int) -> str:
+    if form.startswith("<date"):
+        try:
+            moment = _EPOCH + datetime.timedelta(seconds=round(86400 * value))
+        except OverflowError:
+            form = "days since 1970"
+        else:
+            return moment.isoformat(" ").removesuffix(" 00:00:00")
+    unit = "days" if form == "<duration>" else form
+    return f"{value:.{digits}g} {unit}".rstrip()

@@ -1,0 +1,229 @@
+"""Training: `init` and `step`, with the ensemble's members under one `vmap`."""
+
+import dataclasses
+import functools
+
+import chex
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array, lax
+
+from jaxmargin._arrays import divide, weighted_mean
+from jaxmargin._containers import container
+from jaxmargin.prototypes.encoding import Encoding
+from jaxmargin.prototypes.model import Members, Model, closeness, points
+from jaxmargin.training import Batch
+
+_ADAM = optax.scale_by_adam(b2=0.99)
+_WARM_UP = 0.05  # The share of the steps in which the rate rises.
+_METRIC_RATE = 0.3  # Many units move a row at once, so each takes shorter steps.
+_ROWS_A_START = 3
+_PENALTY_SPREAD = 4.0  # The members' penalties lie within this factor of the given one.
+_ABSENT = -1e4  # A log weight that gives a probability of exactly 0.
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Config:
+    """The sizes, which fix the compiled program.
+
+    Attributes:
+      n_classes: How many classes there are.
+      n_columns: How many columns the features come from.
+      members: The models in the ensemble.
+      prototypes_per_class: In each member.
+      dimensions: Of the space in which a member's prototypes lie.
+      epochs: Passes over the rows.
+      batch_size: Rows a step.
+    """
+
+    n_classes: int
+    n_columns: int
+    members: int
+    prototypes_per_class: int
+    dimensions: int
+    epochs: int
+    batch_size: int
+
+
+@container
+class Hyper:
+    """The traced settings, and what `configure` measured of the training rows.
+
+    Attributes:
+      encoding: How rows become units.
+      learning_rate: Adam's highest rate. It rises to this, then falls to 0 by a cosine.
+      penalty: The weight of the penalty on the parameters, counted in rows of loss.
+      locality: From 0, which suits noisy classes, to 1, which suits fine detail. It
+        sets how many prototypes a step drops, the smoothing of the labels, and the
+        model's `sharpness`.
+      noise: The standard deviation of what a step adds to each coordinate of z.
+      steps: How many steps the run has.
+      step_weight: The mean total weight of a batch.
+      n_rows: How many rows of equal weight the training rows are worth.
+      variance: The sum of the variances of the features' ranks.
+    """
+
+    encoding: Encoding
+    learning_rate: float
+    penalty: float
+    locality: float
+    noise: float
+    steps: float
+    step_weight: float
+    n_rows: float
+    variance: float
+
+
+@container
+class State:
+    """All that changes in training.
+
+    Attributes:
+      model: The ensemble so far.
+      opt_state: Adam's moments of `model.members`.
+      key: The source of the shuffles, the noise and the dropped prototypes.
+      step: How many steps are done.
+    """
+
+    model: Model
+    opt_state: optax.OptState
+    key: Array
+    step: Array
+
+
+@container
+class Info:
+    """What a step saw.
+
+    Attributes:
+      loss: The members' mean cross-entropy on the batch, without the penalty.
+    """
+
+    loss: Array
+
+
+@functools.partial(jax.jit, static_argnames="config")
+def init(key: Array, data: Batch, config: Config, hyper: Hyper) -> State:
+    """Starts each member with a random map of the ranks, and prototypes among the rows.
+
+    Args:
+      key: A random key.
+      data: The training rows, scaled, with class numbers. NaN is a missing value.
+      config: From `configure`.
+      hyper: The same.
+
+    Returns:
+      The state before any step. Each prototype is the mean of three rows of its class.
+    """
+    chex.assert_rank(data.x, 2)
+    key, for_map, for_rows = jax.random.split(key, 3)
+    encoding, dtype = hyper.encoding, data.x.dtype
+    space = config.members, config.dimensions
+    ranks = jax.random.normal(for_map, (data.x.shape[1], *space), dtype)
+    members = Members(
+        ranks=divide(ranks, jnp.sqrt(hyper.variance)).astype(dtype),
+        units=jnp.zeros((len(encoding.feature), *space), dtype),
+        scales=jnp.ones((config.n_columns, config.members), dtype),
+        prototypes=jnp.zeros(()),
+    )
+    projection = members.projection(encoding)
+    shape = config.members, config.prototypes_per_class, _ROWS_A_START
+
+    def start(label: Array) -> tuple[Array, Array]:
+        weight = jnp.where(data.y == label, data.weight, 0)
+        own_key = jax.random.fold_in(for_rows, label)
+        rows = jax.random.choice(own_key, len(weight), shape, p=weight)
+        units = encoding.apply(data.x[rows.ravel()]).reshape(-1, *shape).mean(-1)
+        return jnp.einsum("umk,umz->mkz", units, projection), weight.sum()
+
+    prototypes, totals = lax.map(start, jnp.arange(config.n_classes))
+    members = dataclasses.replace(members, prototypes=prototypes)
+    model = Model(
+        encoding=encoding,
+        members=members,
+        log_prior=jnp.maximum(jnp.log(totals / totals.sum()), _ABSENT),
+        sharpness=jnp.asarray(0.9 - 0.25 * hyper.locality, dtype),
+    )
+    return State(
+        model=model, opt_state=_ADAM.init(members), key=key, step=jnp.zeros((), "int32")
+    )
+
+
+def step(
+    state: State, batch: Batch, config: Config, hyper: Hyper
+) -> tuple[State, Info]:
+    """One step of Adam for every member, on its own cross-entropy and penalty.
+
+    The members see the same rows. They differ in their start and in their penalty.
+
+    Args:
+      state: From `init`, or the last step.
+      batch: Some training rows, scaled, with class numbers.
+      config: From `configure`.
+      hyper: The same.
+
+    Returns:
+      The next state, and the batch's loss before the step.
+    """
+    model, dtype = state.model, batch.x.dtype
+    key, for_step = jax.random.split(state.key)
+    units = model.encoding.apply(batch.x)
+    noise, dropped = _disturbances(for_step, batch, config, hyper)
+    smoothing = 0.03 * hyper.locality
+    targets = jax.nn.one_hot(batch.y, config.n_classes, axis=0, dtype=dtype)
+    targets += smoothing * (jnp.exp(model.log_prior)[:, None] - targets)
+
+    def cross_entropy(prototypes: Array, z: Array) -> Array:
+        near = closeness(prototypes, z + noise) + dropped[..., None]
+        logits = model.log_prior[:, None] + jax.nn.logsumexp(near, axis=1)
+        return -jnp.sum(targets * jax.nn.log_softmax(logits, axis=0), axis=0)
+
+    def objective(members: Members) -> tuple[Array, Array]:
+        z = points(members.projection(model.encoding), units)
+        losses = jax.vmap(cross_entropy, (1, 0))(members.prototypes, z).sum(0)
+        total = jnp.sum(losses * batch.weight) / hyper.step_weight
+        return total + hyper.penalty / hyper.n_rows * _size(members), losses
+
+    gradient, losses = jax.grad(objective, has_aux=True)(model.members)
+    direction, opt_state = _ADAM.update(gradient, state.opt_state)
+    done = jnp.minimum((state.step + 0.5) / hyper.steps, 1)
+    shape = jnp.minimum(done / _WARM_UP, 1) * (1 + jnp.cos(jnp.pi * done)) / 2
+    rate = (hyper.learning_rate * shape).astype(dtype)
+    slow = _METRIC_RATE * rate
+    rates = Members(ranks=slow, units=slow, scales=rate, prototypes=rate)
+    members = jax.tree.map(lambda a, r, d: a - r * d, model.members, rates, direction)
+    state = State(
+        model=dataclasses.replace(model, members=members),
+        opt_state=opt_state,
+        key=key,
+        step=state.step + 1,
+    )
+    return state, Info(loss=weighted_mean(losses, batch.weight) / config.members)
+
+
+def _disturbances(
+    key: Array, batch: Batch, config: Config, hyper: Hyper
+) -> tuple[Array, Array]:
+    """Uniform noise for z, and a log weight that leaves some prototypes out."""
+    shape = config.n_classes, config.prototypes_per_class
+    count = shape[0] * shape[1]
+    # One draw serves both. Rows come last, so padding them changes no other's noise.
+    size = count + len(batch.x) * config.dimensions
+    draws = jax.random.uniform(key, (size,), batch.x.dtype)
+    noise = hyper.noise * 12**0.5 * (draws[count:] - 0.5)
+    lots = draws[:count].reshape(shape)
+    out = lots < 0.3 - 0.25 * hyper.locality
+    out &= ~out.all(1, keepdims=True)
+    return noise.reshape(-1, config.dimensions).T, _ABSENT * out.astype(draws.dtype)
+
+
+def _size(members: Members) -> Array:
+    """The sum of the members' penalties. The first has the middle weight."""
+    n = members.scales.shape[1]
+    places = (2 * ((jnp.arange(n) + n // 2) % n) + 1) / n - 1
+    squares = sum(jnp.sum(a * a, (0, 2)) for a in (members.ranks, members.units))
+    reach = jnp.sum(members.prototypes**2, 3).mean((0, 2))
+    sizes = squares + jnp.abs(members.scales).sum(0) / 3 + reach / 8
+    return jnp.sum(_PENALTY_SPREAD**places * sizes)

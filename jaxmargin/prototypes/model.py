@@ -1,0 +1,295 @@
+"""The model: a few learned metrics, each with its own prototypes of every class."""
+
+from typing import Any
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxmargin._arrays import as_float, map_blocks
+from jaxmargin._containers import container, stored
+from jaxmargin.errors import InputError
+from jaxmargin.prototypes.encoding import Encoding
+
+
+@stored("prototypes.Members")
+@container
+class Members:
+    """What is trained. Each array has the members along its second axis.
+
+    Attributes:
+      ranks: Where each feature's rank moves a row, (features, members, dimensions).
+      units: Where each unit moves it besides, (units, members, dimensions).
+      scales: A factor on all the moves of a column, (columns, members).
+      prototypes: (classes, members, prototypes a class, dimensions).
+    """
+
+    ranks: Array
+    units: Array
+    scales: Array
+    prototypes: Array
+
+    def projection(self, encoding: Encoding) -> Array:
+        """The linear map from units to the members' spaces.
+
+        Args:
+          encoding: The model's.
+
+        Returns:
+          (units, members, dimensions).
+        """
+        by_rank = encoding.rank[:, None, None] * self.ranks[encoding.feature]
+        return self.scales[encoding.column][..., None] * (self.units + by_rank)
+
+
+@stored("prototypes.Summary")
+@container
+class Summary:
+    """What the training rows say about a model. Prediction does not use it.
+
+    Attributes:
+      relevance: Each column's share of the contributions' sizes, (columns,).
+      support: The share of the training weight that each prototype is nearest to among
+        those of its class and member: (classes, members, prototypes a class).
+      nearest: Each prototype's nearest rows of its own class, as places in `rows`, the
+        nearest first: (classes, members, prototypes a class, examples). It is -1 where
+        the class has too few rows.
+      rows: Those rows, scaled: (kept rows, features).
+      numbers: Their numbers among the rows that training was given, (kept rows,).
+      axes: Two principal axes of the rows in each member's space, for a map:
+        (members, dimensions, 2).
+    """
+
+    relevance: Array
+    support: Array
+    nearest: Array
+    rows: Array
+    numbers: Array
+    axes: Array
+
+
+@stored("prototypes.Model")
+@container
+class Model:
+    """Prototypes behind learned metrics.
+
+    Each member maps a row to a point z, which is a sum over the row's columns. Its
+    evidence for a class is the logsumexp of c·z - |c|²/2 over the class's prototypes c.
+    That is -|z - c|²/2, less a term that all classes share. A class's logit is its log
+    prior, plus `sharpness` times the members' mean evidence.
+
+    Attributes:
+      encoding: How rows become units.
+      members: The trained arrays.
+      log_prior: The log of each class's share of the training weight, (classes,).
+      sharpness: A number from 0 to 1 that tempers the evidence.
+      summary: From `summarise`; None until then.
+    """
+
+    encoding: Encoding
+    members: Members
+    log_prior: Array
+    sharpness: Array
+    summary: Summary | None = None
+
+    @property
+    def n_features(self) -> int:
+        """The length of a row."""
+        return len(self.members.ranks)
+
+    @property
+    def n_classes(self) -> int:
+        """How many classes there are."""
+        return len(self.log_prior)
+
+    def logits(self, x: ArrayLike) -> Array:
+        """Scores every class.
+
+        Args:
+          x: Scaled rows, (rows, features). NaN is a missing value.
+
+        Returns:
+          Log probabilities, up to a constant for each row: (rows, classes).
+        """
+        return _classify(self._bare, x)[0]
+
+    def predict(self, x: ArrayLike) -> Array:
+        """Gives each row its most probable class.
+
+        Args:
+          x: As for `logits`.
+
+        Returns:
+          Class numbers, (rows,).
+        """
+        return _classify(self._bare, x)[2]
+
+    def probabilities(self, x: ArrayLike) -> Array:
+        """The softmax of the logits.
+
+        Args:
+          x: As for `logits`.
+
+        Returns:
+          (rows, classes).
+        """
+        return _classify(self._bare, x)[1]
+
+    def contributions(self, x: ArrayLike) -> tuple[Array, Array, Array]:
+        """Splits each row's winning margin among its features.
+
+        With each prototype's weight within its class held at its value for the row, a
+        logit is linear in z, and so a sum over the features. What that sum leaves of
+        the margin comes from the prior, and from which prototypes are near.
+
+        Args:
+          x: As for `logits`.
+
+        Returns:
+          The class numbers of the winner and its rival, (rows, 2); the log of the ratio
+          of their probabilities, (rows,); and what each feature adds to that, against a
+          feature of average units: (rows, features).
+        """
+        return _contributions(self._bare, x)
+
+    def embed(self, x: ArrayLike) -> Array:
+        """Maps rows to the spaces in which the prototypes lie.
+
+        Args:
+          x: As for `logits`.
+
+        Returns:
+          Each member's point z, (rows, members, dimensions).
+        """
+        return _embed(self._bare, x)
+
+    def validate(self) -> None:
+        """Raises `InputError` unless the arrays fit together, and are finite."""
+        own, units = self.members, vars(self.encoding)
+        n_classes, n_members, _, width = own.prototypes.shape
+        n_units, n_columns = len(own.units), len(own.scales)
+        shapes = [
+            (own.ranks.shape[1:], (n_members, width)),
+            (own.units.shape[1:], (n_members, width)),
+            (own.scales.shape[1:], (n_members,)),
+            (self.log_prior.shape, (n_classes,)),
+            *((each.shape, (n_units,)) for each in units.values()),
+        ]
+        places = [
+            (units["feature"], 0, self.n_features),
+            (units["column"], 0, n_columns),
+        ]
+        if (summary := self.summary) is not None:
+            shapes += [
+                (summary.relevance.shape, (n_columns,)),
+                (summary.support.shape, own.prototypes.shape[:3]),
+                (summary.nearest.shape[:-1], own.prototypes.shape[:3]),
+                (summary.rows.shape, (len(summary.numbers), self.n_features)),
+                (summary.axes.shape, (n_members, width, 2)),
+            ]
+            places.append((summary.nearest, -1, len(summary.rows)))
+        if any(found != wanted for found, wanted in shapes):
+            raise InputError("the prototype model's arrays do not fit together")
+        for index, low, high in places:
+            if ((np.asarray(index) < low) | (np.asarray(index) >= high)).any():
+                raise InputError("the prototype model points outside its own arrays")
+        if not all(np.isfinite(a).all() for a in jax.tree.leaves(self._bare)):
+            raise InputError("the prototype model has numbers that are not finite")
+
+    @property
+    def _bare(self) -> "Model":
+        """The summary's size varies from fit to fit, and would compile anew."""
+        return Model(**vars(self) | {"summary": None})
+
+
+# These take `xp`, which is `jax.numpy` or `numpy`, so that `summarise` can run them on
+# the host and a fit compiles nothing for it. Rows go last, where a CPU sums fastest.
+
+
+def points(projection: Any, units: Any) -> Any:
+    """Each member's z, (members, dimensions, rows), for units of (units, rows)."""
+    flat = projection.reshape(len(units), -1).T @ units
+    return flat.reshape(*projection.shape[1:], -1)
+
+
+def closeness(prototypes: Any, z: Any) -> Any:
+    """c·z - |c|²/2 in one member: (classes, prototypes a class, rows)."""
+    flat = prototypes.reshape(-1, len(z))
+    found = flat @ z - (flat * flat).sum(1, keepdims=True) / 2
+    return found.reshape(*prototypes.shape[:2], -1)
+
+
+def _evidence(model: Model, z: Any, xp: Any) -> tuple[Any, Any]:
+    """The logits, (classes, rows); and each prototype's weight within its class."""
+    prototypes = model.members.prototypes
+    if xp is np:
+        near = np.stack([*map(closeness, prototypes.swapaxes(0, 1), z)])
+    else:
+        near = jax.vmap(closeness, (1, 0))(prototypes, z)
+    top = near.max(2, keepdims=True)
+    weights = xp.exp(near - top)
+    total = weights.sum(2, keepdims=True)
+    evidence = (top + xp.log(total))[:, :, 0].mean(0)
+    return model.log_prior[:, None] + model.sharpness * evidence, weights / total
+
+
+def split_margin(model: Model, x: Any, xp: Any = jnp) -> tuple[Any, Any, Any]:
+    """`Model.contributions`, but for each unit: the last result is (units, rows)."""
+    units, projection = (
+        model.encoding.apply(x, xp),
+        model.members.projection(model.encoding),
+    )
+    logits, weights = _evidence(model, points(projection, units), xp)
+    classes = xp.arange(model.n_classes)[:, None]
+    winner = logits.argmax(0)
+    rival = xp.where(classes == winner, -xp.inf, logits).argmax(0)
+    sign = (classes == winner).astype(logits.dtype) - (classes == rival)
+    n_members, width = projection.shape[1:]
+    flat = model.members.prototypes.transpose(1, 3, 0, 2).reshape(n_members, width, -1)
+    pull = flat @ (weights * sign[:, None]).reshape(n_members, -1, len(x))
+    along = projection.reshape(len(units), -1) @ pull.reshape(-1, len(x))
+    parts = units * along * (model.sharpness / n_members)
+    return xp.stack([winner, rival], axis=1), (sign * logits).sum(0), parts
+
+
+def _in_blocks(f: Any, model: Model, x: ArrayLike) -> Any:
+    x = as_float(x)
+    chex.assert_shape(x, (None, model.n_features))
+    with jax.default_matmul_precision("highest"):
+        return map_blocks(f, x)
+
+
+@jax.jit
+def _classify(model: Model, x: ArrayLike) -> tuple[Array, Array, Array]:
+    projection = model.members.projection(model.encoding)
+
+    def one_block(x: Array) -> tuple[Array, Array, Array]:
+        z = points(projection, model.encoding.apply(x))
+        logits = _evidence(model, z, jnp)[0].T
+        chances = jax.nn.softmax(logits)
+        return logits, chances, chances.argmax(1)
+
+    return _in_blocks(one_block, model, x)
+
+
+@jax.jit
+def _contributions(model: Model, x: ArrayLike) -> tuple[Array, Array, Array]:
+    def one_block(x: Array) -> tuple[Array, Array, Array]:
+        pair, margin, parts = split_margin(model, x)
+        summed = jax.ops.segment_sum(parts, model.encoding.feature, model.n_features)
+        return pair, margin, summed.T
+
+    return _in_blocks(one_block, model, x)
+
+
+@jax.jit
+def _embed(model: Model, x: ArrayLike) -> Array:
+    projection = model.members.projection(model.encoding)
+    return _in_blocks(
+        lambda x: points(projection, model.encoding.apply(x)).transpose(2, 0, 1),
+        model,
+        x,
+    )

@@ -1,0 +1,161 @@
+"""The default sizes and settings, from the data's shape and from how local it is."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from jaxmargin._holdout import draw
+from jaxmargin.errors import InputError, check_count, check_number
+from jaxmargin.prototypes.encoding import Encoding, fit_encoding
+from jaxmargin.prototypes.learner import Config, Hyper
+from jaxmargin.training import Batch, class_sizes, steps_per_epoch
+
+MEMBERS = 8
+LEARNING_RATE = 0.03
+
+_SAMPLE_ROWS = 2**14
+_SAMPLE_CELLS = 2**22
+_LEAST_OF_A_CLASS = 16
+_PROBES = 2048
+_VOTERS = 15
+_BLOCK_ROWS = 256
+_LEAST_STEPS = 100
+
+
+def configure(
+    data: Batch,
+    *,
+    members: int = MEMBERS,
+    prototypes_per_class: int | None = None,
+    dimensions: int | None = None,
+    ramps: int | None = None,
+    epochs: int | None = None,
+    batch_size: int | None = None,
+    learning_rate: float = LEARNING_RATE,
+    penalty: float | None = None,
+    locality: float | None = None,
+) -> tuple[Config, Hyper]:
+    """Fits the encoding, and picks each setting that is None. It runs on the host.
+
+    Args:
+      data: The training rows, scaled, with class numbers. NaN is a missing value.
+        Without `groups`, each feature is a column of its own.
+      members: The models in the ensemble.
+      prototypes_per_class: In each member. By default a member has about 64 in all, and
+        at least 8 a class; fewer on small tables, and up to 128 on large ones.
+      dimensions: Of a member's space. By default 16, or 32 for more than 12 classes.
+      ramps: The most ramps between a number's quantiles. By default 16, and fewer for
+        more than 256 features.
+      epochs: By default from 40 to 100, by `locality`. Small tables get at least 100
+        steps, and large ones fewer epochs.
+      batch_size: By default 128, and up to 512 on large tables.
+      learning_rate: Adam's highest rate.
+      penalty: By default from 15 down to 3, by `locality`.
+      locality: From 0 for noisy classes to 1 for fine detail. By default it is measured
+        by how well a row's nearest neighbour predicts it, beside a vote of 15.
+
+    Returns:
+      The arguments of `init` and `step`.
+    """
+    counts = class_sizes(data)
+    x, y, weight = (np.asarray(a) for a in (data.x, data.y, data.weight))
+    n, n_classes, d = int(counts.sum()), np.count_nonzero(counts), x.shape[1]
+    groups = np.array(data.groups or range(d))
+    if len(groups) != d:
+        raise InputError(f"there are {len(groups)} groups for {d} features")
+    whole = x if n == len(x) else x[weight > 0]
+    if np.isinf(whole).any():
+        raise InputError("features must be finite, or NaN where they are missing")
+    rows = sample_rows(data)
+    ramps = _count("ramps", ramps, min(max(4096 // d, 2), 16))
+    encoding = fit_encoding(x[rows], y[rows], groups, ramps, whole=whole)
+    ranks = _ranks(encoding, x[rows])
+    if locality is None:
+        locality = measure_locality(ranks, y[rows])
+    locality = check_number("locality", locality, 0, 1)
+    if penalty is None:
+        penalty = 15 * 0.2**locality
+
+    large = math.sqrt(max(n / _SAMPLE_ROWS, 1))
+    in_all = 64 if n <= _SAMPLE_ROWS // 2 else 128
+    usual = min(
+        max(8, in_all // n_classes),
+        max(2, 2 ** int(math.log2(max(1, n / n_classes / 2)))),
+    )
+    batch_size = _count(
+        "batch_size", batch_size, min(128 * 2 ** int(math.log2(large)), 512)
+    )
+    steps = steps_per_epoch(data.n_rows, batch_size)
+    passes = (40 + 20 * round(3 * locality)) / large
+    config = Config(
+        n_classes=len(counts),
+        n_columns=int(groups.max()) + 1,
+        members=check_count("members", members),
+        prototypes_per_class=_count(
+            "prototypes_per_class", prototypes_per_class, usual
+        ),
+        dimensions=_count("dimensions", dimensions, 16 if n_classes <= 12 else 32),
+        epochs=_count(
+            "epochs", epochs, math.ceil(max(passes, _LEAST_STEPS / steps)), 0
+        ),
+        batch_size=batch_size,
+    )
+    weight = weight.astype(float)
+    shares = weight / weight.sum()
+    return config, Hyper(
+        encoding=encoding,
+        learning_rate=check_number("learning_rate", learning_rate),
+        penalty=check_number("penalty", penalty),
+        locality=locality,
+        noise=0.4,
+        steps=float(max(1, steps * config.epochs)),
+        step_weight=float(weight.sum() / steps),
+        n_rows=float(1 / (shares @ shares)),
+        variance=float(ranks.var(0).sum()),
+    )
+
+
+def _count(name: str, given: Any, usual: int, least: int = 1) -> int:
+    return check_count(name, usual if given is None else given, least)
+
+
+def sample_rows(data: Batch) -> np.ndarray:
+    """The rows that have weight; of a large table, a fixed draw with every class."""
+    size = min(_SAMPLE_ROWS, max(_PROBES, _SAMPLE_CELLS // data.x.shape[1]))
+    y, used = np.asarray(data.y), np.asarray(data.weight) > 0
+    return draw(y, used, size, _LEAST_OF_A_CLASS, np.random.default_rng(0))
+
+
+def _ranks(encoding: Encoding, x: np.ndarray) -> np.ndarray:
+    """Each feature's centred rank, (rows, features)."""
+    found, used = np.zeros(x.shape, np.float32), np.asarray(encoding.rank) != 0
+    ramps = Encoding(**{name: a[used] for name, a in vars(encoding).items()})
+    features, firsts = np.unique(ramps.feature, return_index=True)
+    for start in range(0, len(x) * used.any(), _BLOCK_ROWS):
+        block = slice(start, start + _BLOCK_ROWS)
+        parts = ramps.rank[:, None] * ramps.apply(x[block], np)
+        found[block, features] = np.add.reduceat(parts, firsts).T
+    return found
+
+
+def measure_locality(x: np.ndarray, y: np.ndarray) -> float:
+    """How much of a row's class shows only in its very nearest neighbour, from 0 to 1.
+
+    Where classes overlap, a vote of 15 neighbours errs less than the nearest alone.
+    Where the boundary is intricate, or rows are repeated, it errs more.
+    """
+    n, n_classes = len(y), int(y.max()) + 1
+    voters, halves = min(_VOTERS, max(1, n // 4)), (x * x).sum(1) / 2
+    probes = np.linspace(0, n - 1, min(n, _PROBES)).astype(int)
+    errors = np.full(2, 10)  # A few errors either way are no evidence.
+    for rows in np.array_split(probes, -(-len(probes) // _BLOCK_ROWS)):
+        far, own = halves - x[rows] @ x.T, np.arange(len(rows))
+        far[own, rows] = np.inf
+        near = np.argpartition(far, voters - 1, axis=1)[:, :voters]
+        nearest = near[own, far[own[:, None], near].argmin(1)]
+        votes = np.zeros((len(rows), n_classes))
+        np.add.at(votes, (own[:, None], y[near]), 1)
+        errors += [(guess != y[rows]).sum() for guess in (votes.argmax(1), y[nearest])]
+    # Steps of a tenth keep another machine's rounding from changing the settings.
+    return round(float(np.clip((errors[0] / errors[1] - 0.85) / 0.4, 0, 1)), 1)
