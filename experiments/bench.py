@@ -25,6 +25,7 @@ from jaxmargin.experiments.benchmarks import (
     qp,
     reading,
     sweeps,
+    tables,
     trees,
     tvq,
 )
@@ -35,6 +36,11 @@ from jaxmargin.experiments.common.runs import run_folder
 from jaxmargin.experiments.reports import scores as report
 
 BENCHMARKS: dict[str, Callable[[int], Figures]] = {
+    "tables": tables.prototypes,
+    "tables_tvq": tables.tvq,
+    "tables_tree": tables.tree,
+    "tables_letter": tables.letter,
+    "tables_growth": tables.growth,
     "tvq_epoch": tvq.epoch_speed,
     "tvq_predict": tvq.predict_speed,
     "tvq_full_batch": tvq.full_batch_rate,

@@ -37,12 +37,11 @@ from jaxmargin.experiments.common.cli import flag, log
 from jaxmargin.experiments.common.data_flags import DATA_HELP, TableFlags, read
 from jaxmargin.experiments.common.learner_flags import find_here
 from jaxmargin.experiments.common.runs import run_folder
+from jaxmargin.experiments.reports import explanations
 from jaxmargin.experiments.reports import scores as report
 from jaxmargin.io.files import write_atomically
 from jaxmargin.predictors.classifier import (
-    Explanation,
     certify_inputs,
-    explain_rows,
     map_blocks_of_rows,
     probabilities,
 )
@@ -71,8 +70,8 @@ class Options(TableFlags):
     )
     explain: str | None = flag(
         None,
-        "A folder for each row's nearest tangent model, its rival and their "
-        "reconstructions of the row: as arrays, and for the closest calls as a figure.",
+        "A folder in which to say why each row got its label, as a CSV, arrays and "
+        "figures: what each column adds, a tree's path, or a tangent model's misses.",
     )
     overwrite: bool = flag(False, "Replace --out and the explanations if they exist.")
 
@@ -121,7 +120,7 @@ def run(options: Options) -> np.ndarray:
                 writer.writerows(zip(*columns.values(), strict=True))
                 results.append(result)
         if options.explain is not None and isinstance(model, jaxmargin.Classifier):
-            _explain(model, parts, dataset.schema, options)
+            _explain(model, parts, dataset.schema, np.concatenate(blanks), options)
     found = np.concatenate(results)
     sources = " and ".join(rows.source for rows in parts)
     verb = "Projected" if projects else "Classified"
@@ -226,21 +225,19 @@ def _explain(
     classifier: jaxmargin.Classifier,
     parts: list[Rows],
     schema: Schema,
+    blank: np.ndarray,
     options: Options,
 ) -> None:
-    from jaxmargin.plots.axes import saved_axes
-    from jaxmargin.plots.explanations import plot_explanation
-
-    each = [vars(explain_rows(classifier, rows, schema)) for rows in parts]
-    arrays: dict[str, Any] = {n: np.concatenate([e[n] for e in each]) for n in each[0]}
-    files = "explanations.npz", "explanations.png"
-    with run_folder(options.explain, "predict", files, overwrite=options.overwrite) as (
-        scratch,
-        _,
-    ):
-        np.savez(scratch / files[0], **arrays)
-        with saved_axes(scratch / files[1], (9, 5)) as ax:
-            plot_explanation(Explanation(**arrays), names=schema.feature_names, ax=ax)
+    found = explanations.explain_parts(classifier, parts, schema)
+    with run_folder(
+        options.explain, "predict", explanations.FILES, overwrite=options.overwrite
+    ) as (scratch, out):
+        explanations.write_explanation(scratch, found, blank)
+        if explanations.has_summary(classifier):
+            explanations.write_model_tables(scratch, classifier)
+            explanations.draw_model(scratch, classifier, parts[-1], schema)
+        written = sorted(path.name for path in scratch.iterdir())
+    log(f"Explained them in {out}: {', '.join(written)}.")
 
 
 def _numbers(values: np.ndarray) -> list[Any]:

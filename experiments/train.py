@@ -1,9 +1,11 @@
 """Trains any learner, the library's or your own, and writes the model and its scores.
 
-The learner's settings are flags too; put --help after --learner to see them. A module
-of your own may lie in the current folder.
+Without --learner, a table gets prototypes and images get tvq. The learner's settings
+are flags too; put --help after --learner to see them. A module of your own may lie in
+the current folder.
 
 Examples:
+  jaxmargin train --data=flowers.csv --label=species
   jaxmargin train --learner=lvq --data=flowers.csv --label=species
   jaxmargin train --learner=hss --data=usps --models_per_class=3
   jaxmargin train --learner=mylab:LINEAR --learning_rate=0.1 --out=runs/linear
@@ -17,31 +19,47 @@ from typing import Any
 
 import jaxmargin
 from jaxmargin.experiments.common import cli
-from jaxmargin.experiments.common.data_flags import TrainingFlags, read_split
+from jaxmargin.experiments.common.data_flags import (
+    TrainingFlags,
+    read_parts,
+    read_split,
+)
 from jaxmargin.experiments.common.jobs import JobFlags, launch
 from jaxmargin.experiments.common.learner_flags import (
     LEARNER_HELP,
     find_here,
+    for_default_learner,
     settings_of,
+    with_default_settings,
     with_settings,
 )
 from jaxmargin.experiments.common.loop import step_through
 from jaxmargin.experiments.reports import scores
-from jaxmargin.experiments.reports.train import FIGURES, measure, print_scores
+from jaxmargin.experiments.reports.train import (
+    FIGURES,
+    TABLES,
+    measure,
+    print_scores,
+    write_tables,
+)
 from jaxmargin.experiments.reports.train import draw as _draw
 
-FILES = (*scores.FILES, *FIGURES)
+FILES = (*scores.FILES, *FIGURES, *TABLES)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Options(JobFlags, TrainingFlags):
     """The script's flags, besides the learner's settings; `options_for` adds those."""
 
-    learner: str = cli.flag("tvq", LEARNER_HELP)
+    learner: str | None = cli.flag(
+        None, f"{LEARNER_HELP} By default it goes by the data."
+    )
 
 
-def options_for(learner: str) -> Any:
-    """The class of options that also has this learner's settings."""
+def options_for(learner: str | None) -> Any:
+    """The class of options that also has this learner's settings, or the defaults'."""
+    if learner is None:
+        return with_default_settings(Options)
     return with_settings(Options, find_here(learner).settings, learner)
 
 
@@ -50,10 +68,14 @@ def run(options: Options) -> dict[str, Any]:
 
     Of several processes, only the first writes or returns anything.
     """
-    learner = find_here(options.learner)
+    dataset = None
+    if options.learner is None:
+        dataset = read_parts(options)
+        options = for_default_learner(options, Options, dataset.schema)
+    learner = find_here(str(options.learner))
     settings = settings_of(options, learner)
     with launch(options, "train", FILES) as job:
-        data = read_split(options, learner, settings)
+        data = read_split(options, learner, settings, dataset)
         began = time.perf_counter()
         fitted = jaxmargin.fit(
             learner,
@@ -72,9 +94,12 @@ def run(options: Options) -> dict[str, Any]:
         metrics = {"learner": options.learner, "train_seconds": seconds}
         metrics |= measure(fitted, data)
         scores.write_run(job.scratch, options, fitted.predictor, metrics)
-        _draw(job.scratch, fitted)
+        write_tables(job.scratch, fitted)
+        _draw(job.scratch, fitted, data)
     print_scores(metrics)
     scores.print_files(job.out, FIGURES)
+    if "relevance" in metrics:
+        print(f"Tables:  {', '.join(TABLES)} in {job.out}")
     return metrics
 
 

@@ -143,7 +143,7 @@ def main(
     argv: Sequence[str] | None,
     *,
     cache_compilations: bool = True,
-    options_for: Callable[[str], type[T]] | None = None,
+    options_for: Callable[[Any], type[T]] | None = None,
 ) -> int:
     """Parses the flags, calls `run` with them, and returns the exit status.
 
@@ -262,7 +262,7 @@ def _define_flags(options_type: Any) -> flags.FlagValues:
     return values
 
 
-def _learner_flag(options_type: Any, argv: Sequence[str]) -> str:
+def _learner_flag(options_type: Any, argv: Sequence[str]) -> str | None:
     """The value of --learner."""
     values = flags.FlagValues()
     flags.DEFINE_string("learner", options_type.learner, "", flag_values=values)

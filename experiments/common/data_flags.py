@@ -148,13 +148,18 @@ def read_parts(
 
 
 def read_split(
-    options: DataFlags, learner: str | Learner, settings: dict[str, Any], **more: Any
+    options: DataFlags,
+    learner: str | Learner,
+    settings: dict[str, Any],
+    dataset: Dataset | None = None,
+    **more: Any,
 ) -> Split:
     """Reads the data and splits it for a learner, saying in one line what it found.
 
-    `more` goes to `split_for`.
+    A `dataset` from `read_parts` saves reading it again. `more` goes to `split_for`.
     """
-    dataset = read_parts(options, labelled=needs_of(find(learner), settings).labelled)
+    labelled = needs_of(find(learner), settings).labelled
+    dataset = dataset or read_parts(options, labelled=labelled)
     data = split_for(learner, dataset, settings, **split_settings(options) | more)
     announce(options, data)
     return data

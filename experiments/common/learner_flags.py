@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from jaxmargin import InputError, Learner
-from jaxmargin.experiments.common.cli import flag
+from jaxmargin.experiments.common.cli import flag, log
 from jaxmargin.fitting import Training, find
 from jaxmargin.fitting.record import model_of
 from jaxmargin.fitting.settings import fields_of
+from jaxmargin.io import Schema
 from jaxmargin.io.model_files import check_storable
-from jaxmargin.learners import LEARNERS
+from jaxmargin.learners import DEFAULTS, LEARNERS, kind_of_data
 
 LEARNER_HELP = (
     f"One of {', '.join(LEARNERS)}; or MODULE:OBJECT, such as mylab:LINEAR for the "
@@ -48,6 +49,45 @@ def with_settings(options: type, settings: type | None, learner: str) -> type:
     return dataclasses.make_dataclass(
         "Options", fields, bases=(options,), frozen=True, kw_only=True
     )
+
+
+def with_default_settings(options: type) -> type:
+    """A script's class of options while the data has yet to pick one of `DEFAULTS`.
+
+    It has the settings of all of them, which are None unless they are given.
+    """
+    helps: dict[str, list[str]] = {}
+    hints: dict[str, Any] = {}
+    for learner in DEFAULTS.values():
+        kind = LEARNERS[learner].settings
+        hints |= typing.get_type_hints(kind)
+        for name, field in fields_of(kind).items():
+            helps.setdefault(name, []).append(f"{learner}: {field.metadata['help']}")
+    fields: list[Any] = [
+        (name, hints[name] | None, flag(None, " ".join(texts)))
+        for name, texts in helps.items()
+    ]
+    return dataclasses.make_dataclass(
+        "Options", fields, bases=(options,), frozen=True, kw_only=True
+    )
+
+
+def for_default_learner(options: Any, base: type, schema: Schema) -> Any:
+    """Options without a learner, as those of the one that suits the data."""
+    kind = kind_of_data(schema)
+    learner = DEFAULTS[kind]
+    chosen = with_settings(base, LEARNERS[learner].settings, learner)
+    given = {name: value for name, value in vars(options).items() if value is not None}
+    for name in sorted(given.keys() - fields_of(chosen).keys()):
+        owner = next(
+            n for n in DEFAULTS.values() if name in fields_of(LEARNERS[n].settings)
+        )
+        raise InputError(
+            f"{kind} get the learner {learner}, which has no --{name}; to use that "
+            f"setting, add --learner={owner}"
+        )
+    log(f"Using {learner}, the default learner for {kind}; --learner picks another.")
+    return chosen(**given)
 
 
 def settings_of(options: Any, learner: str | Learner) -> dict[str, Any]:

@@ -7,11 +7,14 @@ from typing import Any
 import numpy as np
 
 from jaxmargin import Fitted
-from jaxmargin.experiments.reports import scores
+from jaxmargin.experiments.reports import explanations, scores
 from jaxmargin.fitting import Split
 from jaxmargin.fitting.record import TIE_BREAK, score_names
 
-FIGURES = ("errors.png",)
+FIGURES = ("errors.png", *explanations.FIGURES)
+TABLES = explanations.OF_A_MODEL
+
+_NAMED_COLUMNS = 5
 
 
 def measure(fitted: Fitted, whole: Split) -> dict[str, Any]:
@@ -21,7 +24,10 @@ def measure(fitted: Fitted, whole: Split) -> dict[str, Any]:
         for name, curve in sorted(fitted.progress.history.items())
         if not name.endswith(TIE_BREAK)
     }
-    return scores.measure(fitted, whole) | {
+    found = scores.measure(fitted, whole)
+    if explanations.has_summary(fitted.predictor):
+        found["relevance"] = fitted.predictor.relevance()
+    return found | {
         "scores": _own_scores(fitted),
         "epochs": fitted.training.epochs,
         "kept_epoch": fitted.progress.kept_epoch,
@@ -63,9 +69,29 @@ def print_scores(metrics: dict[str, Any]) -> None:
         if own := [f"{n} {value:.4g}" for n, value in named.items() if n != "error"]:
             print(f"{part.capitalize() + ' scores':<19}{', '.join(own)}")
     scores.print_scores(metrics)
+    if relevance := metrics.get("relevance"):
+        names = sorted(relevance, key=relevance.get, reverse=True)[:_NAMED_COLUMNS]
+        listed = ", ".join(f"{name} {relevance[name]:.0%}" for name in names)
+        print(f"\nThe most relevant columns: {listed}")
 
 
-def draw(folder: Path, fitted: Fitted) -> None:
+def write_tables(folder: Path, fitted: Fitted) -> None:
+    """Writes the `TABLES`, if the model can describe itself."""
+    if explanations.has_summary(fitted.predictor):
+        explanations.write_model_tables(folder, fitted.predictor)
+
+
+def draw(folder: Path, fitted: Fitted, whole: Split) -> None:
+    """Draws those of the `FIGURES` that apply."""
+    _draw_scores(folder, fitted)
+    if explanations.has_summary(fitted.predictor):
+        rows, used = whole.parts["train"]
+        rows = rows.take(used)
+        labels = whole.classes[rows.y]
+        explanations.draw_model(folder, fitted.predictor, rows, whole.schema, labels)
+
+
+def _draw_scores(folder: Path, fitted: Fitted) -> None:
     """Draws the first score of each part by epoch, if the learner has steps."""
     history, progress = fitted.progress.history, fitted.progress
     keys = (key.partition(".") for key in history)

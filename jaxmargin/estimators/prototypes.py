@@ -8,7 +8,7 @@ from jaxmargin.estimators._base import MarginClassifier
 from jaxmargin.fitting.driver import Fitted
 from jaxmargin.fitting.splits import ClassWeight
 from jaxmargin.predictors.explanations import Contributions
-from jaxmargin.prototypes.presets import LEARNING_RATE, MEMBERS
+from jaxmargin.prototypes.presets import MEMBERS
 
 
 class PrototypeClassifier(MarginClassifier):
@@ -27,7 +27,7 @@ class PrototypeClassifier(MarginClassifier):
       batch_size: Rows a step.
       learning_rate: Adam's highest rate.
       penalty: How strongly the metric is kept small and sparse.
-      locality: From 0, for classes that overlap, to 1, for fine detail or repeated rows.
+      locality: From 0, for classes that overlap, to 1, for fine detail or repeats.
       examples: How many training rows the model keeps to show each prototype.
       class_weight: "balanced", or a factor for each of some labels.
       validation_fraction: The share of rows held out to pick the best epoch.
@@ -60,7 +60,7 @@ class PrototypeClassifier(MarginClassifier):
         ramps: int | None = None,
         epochs: int | None = None,
         batch_size: int | None = None,
-        learning_rate: float = LEARNING_RATE,
+        learning_rate: float | None = None,
         penalty: float | None = None,
         locality: float | None = None,
         examples: int = 3,

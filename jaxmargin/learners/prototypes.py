@@ -37,8 +37,10 @@ class PrototypeSettings:
         None, "By default 40 to 100, by the locality; fewer on a large table."
     )
     batch_size: int | None = setting(None, "By default 128 to 512, by the rows.")
-    learning_rate: float = setting(
-        presets.LEARNING_RATE, "Adam's highest rate.", hyper=True
+    learning_rate: float | None = setting(
+        None,
+        "Adam's highest rate; by default 0.03, and more for larger batches.",
+        hyper=True,
     )
     penalty: float | None = setting(
         None,

@@ -8,6 +8,7 @@ from jaxmargin.plots.curves import (
     plot_rejection,
 )
 from jaxmargin.plots.explanations import plot_explanation
+from jaxmargin.plots.prototypes import plot_map, plot_prototypes, plot_relevance
 from jaxmargin.plots.search import plot_display
 from jaxmargin.plots.sweeps import plot_sweep, plot_sweep_map
 from jaxmargin.plots.trees import plot_regions, plot_tree
@@ -20,9 +21,12 @@ __all__ = [
     "plot_display",
     "plot_errors",
     "plot_explanation",
+    "plot_map",
     "plot_margins",
+    "plot_prototypes",
     "plot_regions",
     "plot_rejection",
+    "plot_relevance",
     "plot_spectra",
     "plot_sweep",
     "plot_sweep_map",

@@ -18,6 +18,12 @@ def given_or_new(ax: Axes | None) -> Axes:
     return pyplot.subplots(layout="constrained")[1]
 
 
+def shorten(text: str, most: int = 40) -> str:
+    """A user's text on one line, cut to fit."""
+    text = " ".join(text.split())
+    return text if len(text) <= most else text[: most - 1] + "…"
+
+
 @contextlib.contextmanager
 def saved_axes(path: Path, size: tuple[float, float] = (6.4, 4.4)) -> Iterator[Axes]:
     """Yields axes that are then written to a file. This needs no display."""

@@ -1,4 +1,4 @@
-"""A table's columns as ramps and gap marks, which a linear map can bend to any shape."""
+"""A table's columns as ramps and gap marks, of which a linear map makes any curve."""
 
 import itertools
 from typing import Any
@@ -128,7 +128,7 @@ def _ramps(
 
 
 def _entropy_cuts(values: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """Places in sorted `values` at which a split of the classes is worth its BIC price."""
+    """Places in sorted `values` where a split of the classes pays its BIC price."""
     n, n_classes = len(y), int(y.max()) + 1
     places = np.flatnonzero(np.diff(values)) + 1
     # The best cut lies beside a change of class, or beside a run of equal values.

@@ -209,9 +209,12 @@ def _disturbances(
     """Uniform noise for z, and a log weight that leaves some prototypes out."""
     shape = config.n_classes, config.prototypes_per_class
     count = shape[0] * shape[1]
-    # One draw serves both. Rows come last, so padding them changes no other's noise.
+    # One draw serves both, and a byte is fine enough. Rows come last, so that padding
+    # them for a mesh changes no other row's noise.
     size = count + len(batch.x) * config.dimensions
-    draws = jax.random.uniform(key, (size,), batch.x.dtype)
+    words = jax.random.bits(key, (-(-size // 4),), jnp.uint32)
+    draws = lax.bitcast_convert_type(words, jnp.uint8).ravel()[:size]
+    draws = (draws.astype(batch.x.dtype) + 0.5) / 256
     noise = hyper.noise * 12**0.5 * (draws[count:] - 0.5)
     lots = draws[:count].reshape(shape)
     out = lots < 0.3 - 0.25 * hyper.locality

@@ -12,7 +12,6 @@ from jaxmargin.prototypes.learner import Config, Hyper
 from jaxmargin.training import Batch, class_sizes, steps_per_epoch
 
 MEMBERS = 8
-LEARNING_RATE = 0.03
 
 _SAMPLE_ROWS = 2**14
 _SAMPLE_CELLS = 2**22
@@ -32,7 +31,7 @@ def configure(
     ramps: int | None = None,
     epochs: int | None = None,
     batch_size: int | None = None,
-    learning_rate: float = LEARNING_RATE,
+    learning_rate: float | None = None,
     penalty: float | None = None,
     locality: float | None = None,
 ) -> tuple[Config, Hyper]:
@@ -50,7 +49,8 @@ def configure(
       epochs: By default from 40 to 100, by `locality`. Small tables get at least 100
         steps, and large ones fewer epochs.
       batch_size: By default 128, and up to 512 on large tables.
-      learning_rate: Adam's highest rate.
+      learning_rate: Adam's highest rate. By default 0.03 for batches of 128, and up to
+        0.06 for larger ones.
       penalty: By default from 15 down to 3, by `locality`.
       locality: From 0 for noisy classes to 1 for fine detail. By default it is measured
         by how well a row's nearest neighbour predicts it, beside a vote of 15.
@@ -87,6 +87,8 @@ def configure(
         "batch_size", batch_size, min(128 * 2 ** int(math.log2(large)), 512)
     )
     steps = steps_per_epoch(data.n_rows, batch_size)
+    if learning_rate is None:
+        learning_rate = 0.03 * math.sqrt(np.clip(batch_size / 128, 1, 4))
     passes = (40 + 20 * round(3 * locality)) / large
     config = Config(
         n_classes=len(counts),

@@ -1,0 +1,193 @@
+"""A prototype model's columns, prototypes and map."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+
+from jaxmargin.errors import InputError
+from jaxmargin.plots.axes import given_or_new, shorten
+from jaxmargin.predictors.classifier import Classifier
+from jaxmargin.predictors.explanations import Prototypes
+from jaxmargin.predictors.spelling import spell_row
+
+_MOST_BARS = 20
+_MOST_PROTOTYPES = 14
+_MOST_COLUMNS = 6
+_MOST_DOTS = 4000
+_MOST_IN_LEGEND = 26
+
+
+def plot_relevance(relevance: Mapping[str, float], ax: Axes | None = None) -> Axes:
+    """Draws the 20 most relevant columns as bars.
+
+    Args:
+      relevance: From `Classifier.relevance`.
+      ax: Where to draw; by default a new figure.
+
+    Returns:
+      The axes that were drawn on.
+    """
+    ax = given_or_new(ax)
+    names = sorted(relevance, key=lambda name: -relevance[name])
+    shown, rest = names[:_MOST_BARS], names[_MOST_BARS:]
+    ax.barh(range(len(shown)), [relevance[name] for name in shown])
+    ax.set_yticks(range(len(shown)), map(shorten, shown), parse_math=False)
+    ax.invert_yaxis()
+    ax.xaxis.set_major_formatter(lambda share, _: f"{100 * share:g}%")
+    left = sum(relevance[name] for name in rest)
+    others = f"; the other {len(rest)} columns have {left:.0%}" * bool(rest)
+    ax.set_xlabel(f"Share of the contributions{others}")
+    ax.set_title("How much each column decides")
+    return ax
+
+
+def plot_prototypes(
+    classifier: Classifier, member: int = 0, ax: Axes | None = None
+) -> Axes:
+    """Lists each class's main prototypes as their nearest training rows.
+
+    It shows up to 14 prototypes, in the 6 most relevant columns. The bars are their
+    support, and their numbers are those on `plot_map`.
+
+    Args:
+      classifier: One that holds a prototype model.
+      member: Whose prototypes to show.
+      ax: Where to draw; by default a new figure.
+
+    Returns:
+      The axes that were drawn on.
+    """
+    found, relevance = classifier.prototypes(), classifier.relevance()
+    shown = _main_prototypes(found, member)
+    if not found.rows.shape[1]:
+        raise InputError("the model keeps no training rows, since `examples` was 0")
+    ax = given_or_new(ax)
+    columns = np.argsort([-share for share in relevance.values()])[:_MOST_COLUMNS]
+    colours, support = _colours(classifier), found.support[shown]
+    ax.barh(
+        range(len(shown)),
+        0.6 * support / support.max(),
+        color=[colours[label] for label in found.labels[shown].tolist()],
+    )
+    for line, number in enumerate(shown):
+        ax.text(
+            0.95,
+            line,
+            f"{support[line]:.1%}",
+            ha="right",
+            va="center",
+            fontsize="small",
+        )
+        cells = spell_row(found.rows[number, 0], found.schema, 5)
+        for place, j in enumerate(columns):
+            text = shorten(cells[j] or "(missing)", 16)
+            ax.text(
+                1.5 + place,
+                line,
+                text,
+                ha="center",
+                va="center",
+                fontsize="small",
+                parse_math=False,
+            )
+    heads = ["Support", *(shorten(found.columns[j], 16) for j in columns)]
+    ax.set_xticks(
+        0.5 + np.arange(len(heads)), heads, parse_math=False, fontsize="small"
+    )
+    names = [f"{shorten(str(found.labels[i]), 20)}, #{i}" for i in shown]
+    ax.set_yticks(range(len(shown)), names, parse_math=False)
+    ax.set(xlim=(0, len(heads)), ylim=(len(shown) - 0.5, -0.5))
+    ax.tick_params(length=0, labeltop=True, labelbottom=False)
+    ax.set_title("The main prototypes, each as its nearest training row")
+    return ax
+
+
+def plot_map(
+    classifier: Classifier,
+    places: np.ndarray,
+    labels: Any,
+    member: int = 0,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draws rows as dots and prototypes as stars, coloured by their labels.
+
+    A star's size shows its support. Prototypes that no training row is nearest to are
+    left out, and of many rows an even selection is drawn.
+
+    Args:
+      classifier: One that holds a prototype model.
+      places: From `classifier.map(x, member)`, (rows, 2).
+      labels: The rows' true or predicted labels, (rows,).
+      member: Whose space that is.
+      ax: Where to draw; by default a new figure.
+
+    Returns:
+      The axes that were drawn on.
+    """
+    found, colours = classifier.prototypes(), _colours(classifier)
+    main, labels = _main_prototypes(found, member), np.asarray(labels)
+    if np.shape(places) != (len(labels), 2):
+        raise InputError(
+            f"places must be from Classifier.map, with a row for each of the "
+            f"{len(labels)} labels; got the shape {np.shape(places)}"
+        )
+    ax, some = given_or_new(ax), slice(None, None, 1 + len(labels) // _MOST_DOTS)
+    dots = [colours.get(label, (0.5, 0.5, 0.5, 1)) for label in labels[some].tolist()]
+    ax.scatter(*places[some].T, s=8, c=dots, alpha=0.45, linewidths=0)
+    own = (found.members == member) & (found.support > 0)
+    ax.scatter(
+        *found.places[own].T,
+        s=50 + 400 * np.sqrt(found.support[own] / found.support[own].max()) ** 1.5,
+        c=[colours[label] for label in found.labels[own].tolist()],
+        marker="*",
+        edgecolors="black",
+        linewidths=0.6,
+    )
+    for number in main:
+        ax.annotate(
+            f"#{number}",
+            found.places[number],
+            (7, 5),
+            textcoords="offset points",
+            fontsize="small",
+        )
+    named = list(colours)[:_MOST_IN_LEGEND]
+    legend = ax.legend(
+        [Line2D([], [], marker="o", linestyle="", color=colours[c]) for c in named],
+        [shorten(str(label), 20) for label in named],
+        loc="upper left",
+        bbox_to_anchor=(1, 1),
+        ncols=1 + len(named) // 15,
+    )
+    for text in legend.get_texts():
+        text.set_parse_math(False)
+    ax.set(xlabel="First axis of the learned space", ylabel="Second axis")
+    ax.set_title("Rows (dots) and prototypes (stars)")
+    return ax
+
+
+def _main_prototypes(found: Prototypes, member: int) -> np.ndarray:
+    """Each class's best supported prototype, then each one's second, and so on."""
+    own = np.flatnonzero((found.members == member) & (found.support > 0))
+    if not len(own):
+        raise InputError(
+            f"member must be from 0 to {found.members.max()}; got {member}"
+        )
+    classes = np.unique(found.labels[own], return_inverse=True)[1]
+    turn = np.tril(classes[:, None] == classes).sum(1)
+    picked = np.argsort(turn, kind="stable")[:_MOST_PROTOTYPES]
+    return own[picked[np.argsort(classes[picked], kind="stable")]]
+
+
+def _colours(classifier: Classifier) -> dict[Any, Any]:
+    labels = classifier.classes.tolist()
+    palette = (
+        colormaps["tab10"]
+        if len(labels) <= 10
+        else colormaps["turbo"].resampled(len(labels))
+    )
+    return {label: palette(i) for i, label in enumerate(labels)}
