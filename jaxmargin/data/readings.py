@@ -23,14 +23,14 @@ from jaxmargin.errors import InputError
 
 # `Schema.formats` has one of these for a column of times, and else any unit.
 _DATES = {None: "<date>", True: "<date, day first>", False: "<date, month first>"}
-_DURATION = "<duration>"
+DURATION = "<duration>"
 
 Convert = Callable[[str], float | None]
 
 
 def is_time_format(form: str | None) -> bool:
     """Whether an entry of `Schema.formats` stands for dates or durations."""
-    return form == _DURATION or form in _DATES.values()
+    return form == DURATION or form in _DATES.values()
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -88,7 +88,7 @@ class Column:
         if form is not None and form != wanted:
             how = f"numbers, less '{form}'"
             if is_time_format(form):
-                how = "days" if form == _DURATION else f"days since 1970 ({form[1:-1]})"
+                how = "days" if form == DURATION else f"days since 1970 ({form[1:-1]})"
             self.remarks.notes.append(f"read {self.name} as {how}")
         values = [found.get(word, math.nan) for word in self.cells.words]
         return np.array(values, float)[self.cells.codes], form
@@ -151,8 +151,8 @@ class Column:
         def mostly(test: Callable[[str], bool]) -> bool:
             return not must and kinds.mostly(test, words, counts)
 
-        if wanted == _DURATION or mostly(times.is_duration):
-            return _DURATION, times.to_duration
+        if wanted == DURATION or mostly(times.is_duration):
+            return DURATION, times.to_duration
         if timed or mostly(times.is_time):
             first = self._day_first(words, wanted)
             return _DATES[first], lambda word: times.to_date(word, bool(first))
@@ -212,7 +212,7 @@ class Column:
     def _not_a_number(self, word: str, form: str | None, must: bool) -> InputError:
         noun = f"number in '{form}'" if form else "number"
         if is_time_format(form):
-            noun = "duration" if form == _DURATION else "date"
+            noun = "duration" if form == DURATION else "date"
         or_else = ", or name the column in `label`, `ignore` or `categorical`"
         or_drop = ", or drop the column, or make it a pandas Categorical"
         return self._error(

@@ -147,14 +147,7 @@ def plot_map(
         edgecolors="black",
         linewidths=0.6,
     )
-    for number in main:
-        ax.annotate(
-            f"#{number}",
-            found.places[number],
-            (7, 5),
-            textcoords="offset points",
-            fontsize="small",
-        )
+    _number_stars(ax, found.places, main[np.argsort(-found.support[main])])
     named = list(colours)[:_MOST_IN_LEGEND]
     legend = ax.legend(
         [Line2D([], [], marker="o", linestyle="", color=colours[c]) for c in named],
@@ -168,6 +161,24 @@ def plot_map(
     ax.set(xlabel="First axis of the learned space", ylabel="Second axis")
     ax.set_title("Rows (dots) and prototypes (stars)")
     return ax
+
+
+def _number_stars(ax: Axes, places: np.ndarray, numbers: np.ndarray) -> None:
+    """Writes each number that would not run into an earlier one."""
+    room = [0.07, 0.04] * np.ptp([ax.get_xlim(), ax.get_ylim()], axis=1)
+    box = {"boxstyle": "round,pad=0.1", "color": "white", "alpha": 0.8}
+    written: list[int] = []
+    for number in numbers:
+        if (np.abs(places[written] - places[number]) > room).any(1).all():
+            written.append(number)
+            ax.annotate(
+                f"#{number}",
+                places[number],
+                (8, 6),
+                textcoords="offset points",
+                fontsize="small",
+                bbox=box,
+            )
 
 
 def _main_prototypes(found: Prototypes, member: int) -> np.ndarray:

@@ -6,6 +6,7 @@ import datetime
 import numpy as np
 
 from jaxmargin.data.dataset import Schema
+from jaxmargin.data.readings import DURATION, is_time_format
 from jaxmargin.data.scaling import Scaling
 
 _EPOCH = datetime.datetime(1970, 1, 1)
@@ -66,12 +67,12 @@ def describe_row(row: np.ndarray, schema: Schema) -> list[str]:
 
 
 def _spell_number(value: float, form: str, digits: int) -> str:
-    if form.startswith("<date"):
+    if is_time_format(form) and form != DURATION:
         try:
             moment = _EPOCH + datetime.timedelta(seconds=round(86400 * value))
         except OverflowError:
             form = "days since 1970"
         else:
             return moment.isoformat(" ").removesuffix(" 00:00:00")
-    unit = "days" if form == "<duration>" else form
+    unit = "days" if form == DURATION else form
     return f"{value:.{digits}g} {unit}".rstrip()

@@ -18,6 +18,7 @@ from jaxmargin.estimators import (
     LearnerClassifier,
     MarginTreeClassifier,
     MaxMarginClassifier,
+    PrototypeClassifier,
     TVQClassifier,
 )
 from jaxmargin.learners import LEARNERS
@@ -25,12 +26,14 @@ from jaxmargin.learners import LEARNERS
 X, Y = load_iris(return_X_y=True)
 RANDOM = "its random batches or folds differ between a weight of 2 and two copies"
 CLASSIFIERS = [TVQClassifier(epochs=100), MarginTreeClassifier(), MaxMarginClassifier()]
+CLASSIFIERS += [PrototypeClassifier(members=1, epochs=30)]
 each = pytest.mark.parametrize("model", CLASSIFIERS, ids=lambda m: type(m).__name__)
 
 
 @pytest.mark.parametrize(
     ("estimator", "learner"),
     [
+        (PrototypeClassifier, "prototypes"),
         (TVQClassifier, "tvq"),
         (MarginTreeClassifier, "tree"),
         (MaxMarginClassifier, "qp"),
@@ -83,7 +86,10 @@ def test_a_frame_with_categories_gaps_and_weights(model, rng):
     np.testing.assert_array_equal(
         copy.predict_proba(frame), fitted.predict_proba(frame)
     )
-    assert (copy.certified_radius(frame) >= 0).all()
+    radii = copy.certified_radius(frame)
+    assert (
+        np.isnan(radii) if isinstance(model, PrototypeClassifier) else radii >= 0
+    ).all()
     with pytest.warns(UserWarning, match=r"did not see \(peat\)"):
         copy.predict(frame.assign(soil="peat"))
 

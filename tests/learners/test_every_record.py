@@ -21,6 +21,7 @@ X, Y = (a[:100] for a in load_iris(return_X_y=True))
 LABELS = np.array(["setosa", "versicolor"])[Y]
 # Enough to learn these rows, and no more.
 QUICK = {
+    "prototypes": {"epochs": 20, "members": 2},
     "tvq": {"epochs": 4, "calibrate": False},
     "lvq": {"epochs": 4, "models_per_class": 1},
     "td_neuron": {"epochs": 4},
@@ -144,5 +145,5 @@ def test_it_cross_validates_in_scikit_learn(case):
     copy = pickle.loads(pickle.dumps(estimator.fit(X[13:88], LABELS[13:88])))
     assert copy.learner == case.learner and copy.score(X, LABELS) > 0.95
     assert hasattr(copy, "predict_proba") == (
-        case.name in ("qp", "tree", "mylab:LINEAR")
+        case.name in ("prototypes", "qp", "tree", "mylab:LINEAR")
     )

@@ -1,0 +1,181 @@
+"""One awkward table, from a file or a frame to each learner's explanations."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib.figure import Figure
+
+import jaxmargin
+from jaxmargin import InputError, io, plots
+from jaxmargin.estimators import MarginTreeClassifier, PrototypeClassifier
+from jaxmargin.experiments.benchmarks import tables
+
+WORDS, YES = r"$\oops$", r"=$\yes$"
+RNG = np.random.default_rng(0)
+FRAME = pd.DataFrame(
+    {
+        "income": RNG.normal(5e4, 1e4, 256).round(2),
+        WORDS: RNG.choice(["clay", "=1+1", r"$\sand$"], 256),
+        "since": pd.Timestamp("2020-01-01")
+        + pd.to_timedelta(RNG.integers(900, size=256), "D"),
+        "score": np.where(RNG.random(256) < 0.2, np.nan, RNG.normal(size=256).round(3)),
+        "noise": RNG.normal(size=256).round(3),
+    }
+)
+FRAME.loc[0, "income"] = 1e15  # Beside it, float32 cannot tell the others apart.
+# Only its absence tells anything of `score`.
+Y = np.where(
+    ((FRAME.income > 5e4) & (FRAME[WORDS] != "clay")) | FRAME.score.isna(), YES, "no"
+)
+
+
+@pytest.fixture
+def table(command):
+    FRAME.assign(label=Y).to_csv("t.csv", index=False)
+
+
+@pytest.fixture(scope="module")
+def model():
+    return PrototypeClassifier(members=2, epochs=60).fit(FRAME[:192], Y[:192])
+
+
+def test_gaps_words_and_a_wild_value_are_learned_from(model):
+    assert model.score(FRAME[192:], Y[192:]) > 0.9
+    assert set(np.argsort(model.feature_importances_)[2:]) == {0, 1, 3}
+    assert model.feature_importances_.sum() == pytest.approx(1)
+    assert (
+        model.predict(FRAME[:3].assign(income=np.nan, score=np.nan)).tolist()
+        == [YES] * 3
+    )
+
+
+def test_contributions_add_up_to_the_log_odds(model):
+    why, chances = model.explain(FRAME[192:]), np.sort(model.predict_proba(FRAME[192:]))
+    assert why.columns == tuple(FRAME)
+    np.testing.assert_array_equal(why.labels[:, 0], model.predict(FRAME[192:]))
+    total = why.baselines + why.contributions.sum(1)
+    np.testing.assert_allclose(total, np.log(chances[:, 1] / chances[:, 0]), atol=1e-4)
+    gaps = np.flatnonzero(FRAME.score[192:].isna())
+    assert all(why.text(row).startswith("score is missing (+") for row in gaps)
+
+
+def test_prototypes_are_rows_of_the_frame_in_its_own_words(model):
+    found = model.prototypes_
+    np.testing.assert_allclose(np.bincount(found.members, found.support), 1, 1e-5)
+    np.testing.assert_array_equal(Y[found.row_numbers[:, 0]], found.labels)
+    for i, number in enumerate(found.row_numbers[:, 0]):
+        row, cells = FRAME.iloc[number], found.cells(i)
+        assert cells[1:3] == [row[WORDS], f"{row.since:%Y-%m-%d}"]
+        numbers = [float(cells[j] or "nan") for j in (0, 3, 4)]
+        np.testing.assert_allclose(numbers, row.iloc[[0, 3, 4]].tolist(), 1e-6)
+
+
+def test_the_map_has_each_row_beside_prototypes_of_its_class(model):
+    found, places = model.prototypes_, model.map(FRAME[192:], member=1)
+    own = found.members == 1
+    nearest = np.linalg.norm(places[:, None] - found.places[own], axis=2).argmin(1)
+    assert np.mean(found.labels[own][nearest] == Y[192:]) > 0.8
+    with pytest.raises(InputError, match="member must be from 0 to 1"):
+        model.map(FRAME, member=2)
+
+
+def test_weights_move_the_odds_and_no_rows_need_be_kept(model):
+    weighted = PrototypeClassifier(**model.get_params() | {"examples": 0})
+    weighted.fit(FRAME[:192], Y[:192], np.where(Y[:192] == YES, 20, 1))
+    shares = (m.predict_proba(FRAME[192:])[:, 0].mean() for m in (model, weighted))
+    assert np.diff([*shares])[0] > 0.05
+    assert not weighted.classifier_.model.summary.rows.size
+
+
+def test_train_picks_prototypes_for_a_table_and_predict_explains_it(table, command):
+    status, out, err = command(
+        "train", "--data=t.csv", "--members=2", "--epochs=60", "--out=run"
+    )
+    assert status == 0 and "Using prototypes, the default learner for tables" in err
+    assert "--learner=prototypes\n" in Path("run/flags.txt").read_text()
+    relevance = json.loads(Path("run/metrics.json").read_bytes())["relevance"]
+    assert f"score {relevance['score']:.0%}" in out
+
+    flags = "--model=run", "--data=t.csv", "--explain=why", "--out=p.csv"
+    assert command("predict", *flags)[0] == 0
+    why, answers = pd.read_csv("why/explanations.csv"), pd.read_csv("p.csv")
+    assert why.label.equals(answers.label) and set(why.label) == {"no", f"'{YES}"}
+    adds = why[[f"adds_{name}" for name in FRAME]].sum(axis=1) + why.baseline
+    np.testing.assert_allclose(1 / (1 + np.exp(-adds)), answers.confidence, atol=1e-5)
+    # The test rows were held out, and the numbers still point into the file.
+    rows = pd.read_csv("why/prototypes.csv")
+    np.testing.assert_allclose(rows.noise, FRAME.noise[rows.training_row], atol=1e-6)
+    assert "'=1+1" in set(rows[WORDS])
+    figures = {path.stem for path in Path("why").glob("*.png")}
+    assert figures == {"explanations", "relevance", "prototypes", "map"}
+
+
+def test_images_get_tvq_and_another_learners_setting_is_refused(table, refused):
+    cause = refused("train", "--data=digits", "--members=2")
+    assert "images get the learner tvq, which has no --members" in cause
+    assert "add --learner=tvq" in refused("train", "--data=t.csv", "--theta=0.2")
+
+
+def test_a_trees_path_is_true_of_the_row_and_ends_at_its_leaf(command):
+    frame = pd.DataFrame(RNG.normal(size=(200, 2)) * [1, 1000], columns=["a", "b"])
+    y = np.where(frame.a > 0.5, 2, frame.a + frame.b / 1000 > 0)
+    tree = MarginTreeClassifier().fit(frame, y)
+    paths = tree.explain(frame)
+    assert paths.nodes.shape[1] == tree.get_depth() > 1
+    for leaf in set(paths.leaves):
+        met = frame.eval(paths.text(int(np.argmax(paths.leaves == leaf))))
+        np.testing.assert_array_equal(met, paths.leaves == leaf)
+    jaxmargin.save("tree.npz", tree.classifier_)
+    frame.to_csv("new.csv", index=False)
+    assert (
+        command("predict", "--model=tree.npz", "--data=new.csv", "--explain=why")[0]
+        == 0
+    )
+    written = pd.read_csv("why/explanations.csv")
+    assert written.path.tolist() == [paths.text(row) for row in range(200)]
+    np.testing.assert_array_equal(written.label, tree.predict(frame))
+    with pytest.raises(InputError, match="only a prototype model"):
+        tree.classifier_.relevance()
+
+
+def test_a_tangent_models_bars_are_shares_whatever_the_units(table):
+    schema = io.load_data("t.csv").schema
+    centroids = np.float32([[1, 0, 0, 0, 0, 0, 0], [0, 0, 1, 1, 0, 0, 2]])
+    classifier = jaxmargin.Classifier(
+        model=jaxmargin.tangent.make_model(centroids, np.zeros((2, 0, 7)), [0, 1]),
+        classes=np.array([YES, "no"]),
+        scaling=io.Scaling(offset=np.zeros(7), gain=np.array([1e-4, 1, 1, 1, 1, 1, 1])),
+        schema=schema,
+    )
+    why = classifier.explain([[2e4, 0, 0, 1, 0, 0, 0]])
+    expected = [[1 / 2, 1 / 2, 0, 0, 0], [4 / 9, 1 / 9, 0, 0, 4 / 9]]
+    np.testing.assert_allclose(why.shares[0], expected, atol=1e-6)
+    ax = plots.plot_explanation(why, ax=Figure().subplots())
+    widths = [bar.get_width() for bar in ax.containers[1]]
+    np.testing.assert_allclose(widths[:3], [4 / 9, 1 / 9, 4 / 9], atol=1e-6)
+    assert ax.get_yticklabels()[1].get_text() == f"{WORDS} = clay"
+    ax.figure.draw_without_rendering()
+
+
+def test_the_benchmark_follows_its_protocol(tmp_path, monkeypatch):
+    from sklearn.model_selection import train_test_split
+    from sklearn.tree import DecisionTreeClassifier
+
+    monkeypatch.setenv("JAXMARGIN_DATA", str(tmp_path))
+    with pytest.raises(InputError, match="set JAXMARGIN_DATA"):
+        tables.prototypes(1)
+    (tmp_path / "tables").mkdir()
+    x = FRAME[["income", "noise"]]
+    x.assign(label=Y).to_csv(tmp_path / "tables/t.csv.gz", index=False)
+    found = tables._compare({"forest": DecisionTreeClassifier}, 2)["forest"]
+    x, new_x, y, new_y = train_test_split(
+        x, Y, test_size=0.3, stratify=Y, random_state=0
+    )
+    scores = [
+        DecisionTreeClassifier(random_state=s).fit(x, y).score(new_x, new_y)
+        for s in (0, 1)
+    ]
+    assert found["mean_accuracy"] == pytest.approx(np.mean(scores))
