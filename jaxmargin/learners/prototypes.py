@@ -34,17 +34,17 @@ class PrototypeSettings:
         None, "The straight pieces of a number's curve; by default up to 16."
     )
     epochs: int | None = setting(
-        None, "By default 40 to 100, by the locality; fewer on a large table."
+        None, "By default 30 to 100, by the locality; fewer on a large table."
     )
     batch_size: int | None = setting(None, "By default 128 to 512, by the rows.")
     learning_rate: float | None = setting(
         None,
-        "Adam's highest rate; by default 0.03, and more for larger batches.",
+        "Adam's highest rate; by default 0.04, and more for larger batches.",
         hyper=True,
     )
     penalty: float | None = setting(
         None,
-        "How strongly the metric is kept small and sparse; by default 15 down to 3, by "
+        "How strongly the metric is kept small and sparse; by default 12 down to 3, by "
         "the locality.",
         hyper=True,
         grid=(1.0, 3.0, 10.0, 30.0),

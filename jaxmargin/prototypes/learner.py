@@ -17,7 +17,8 @@ from jaxmargin.training import Batch
 
 _ADAM = optax.scale_by_adam(b2=0.99)
 _WARM_UP = 0.05  # The share of the steps in which the rate rises.
-_METRIC_RATE = 0.3  # Many units move a row at once, so each takes shorter steps.
+# Many units move a row at once, so each takes shorter steps than a prototype does.
+_RANK_RATE, _UNIT_RATE = 0.25, 0.35
 _ROWS_A_START = 3
 _PENALTY_SPREAD = 4.0  # The members' penalties lie within this factor of the given one.
 _ABSENT = -1e4  # A log weight that gives a probability of exactly 0.
@@ -191,8 +192,12 @@ def step(
     done = jnp.minimum((state.step + 0.5) / hyper.steps, 1)
     shape = jnp.minimum(done / _WARM_UP, 1) * (1 + jnp.cos(jnp.pi * done)) / 2
     rate = (hyper.learning_rate * shape).astype(dtype)
-    slow = _METRIC_RATE * rate
-    rates = Members(ranks=slow, units=slow, scales=rate, prototypes=rate)
+    rates = Members(
+        ranks=_RANK_RATE * rate,
+        units=_UNIT_RATE * rate,
+        scales=1.5 * rate,
+        prototypes=rate,
+    )
     members = jax.tree.map(lambda a, r, d: a - r * d, model.members, rates, direction)
     state = State(
         model=dataclasses.replace(model, members=members),
@@ -226,7 +231,7 @@ def _size(members: Members) -> Array:
     """The sum of the members' penalties. The first has the middle weight."""
     n = members.scales.shape[1]
     places = (2 * ((jnp.arange(n) + n // 2) % n) + 1) / n - 1
-    squares = sum(jnp.sum(a * a, (0, 2)) for a in (members.ranks, members.units))
+    squares = jnp.sum(members.ranks**2, (0, 2)) + jnp.sum(members.units**2, (0, 2)) / 2
     reach = jnp.sum(members.prototypes**2, 3).mean((0, 2))
-    sizes = squares + jnp.abs(members.scales).sum(0) / 3 + reach / 8
+    sizes = squares + jnp.abs(members.scales).sum(0) / 4 + reach / 8
     return jnp.sum(_PENALTY_SPREAD**places * sizes)

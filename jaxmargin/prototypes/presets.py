@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxmargin._holdout import draw
@@ -16,7 +17,7 @@ MEMBERS = 8
 _SAMPLE_ROWS = 2**14
 _SAMPLE_CELLS = 2**22
 _LEAST_OF_A_CLASS = 16
-_PROBES = 2048
+_PROBES = 1536
 _VOTERS = 15
 _BLOCK_ROWS = 256
 _LEAST_STEPS = 100
@@ -46,12 +47,12 @@ def configure(
       dimensions: Of a member's space. By default 16, or 32 for more than 12 classes.
       ramps: The most ramps between a number's quantiles. By default 16, and fewer for
         more than 256 features.
-      epochs: By default from 40 to 100, by `locality`. Small tables get at least 100
+      epochs: By default from 30 to 100, by `locality`. Small tables get at least 100
         steps, and large ones fewer epochs.
       batch_size: By default 128, and up to 512 on large tables.
-      learning_rate: Adam's highest rate. By default 0.03 for batches of 128, and up to
-        0.06 for larger ones.
-      penalty: By default from 15 down to 3, by `locality`.
+      learning_rate: Adam's highest rate. By default 0.04 for batches of 128, and up to
+        0.08 for larger ones.
+      penalty: By default from 12 down to 3, by `locality`.
       locality: From 0 for noisy classes to 1 for fine detail. By default it is measured
         by how well a row's nearest neighbour predicts it, beside a vote of 15.
 
@@ -75,7 +76,7 @@ def configure(
         locality = measure_locality(ranks, y[rows])
     locality = check_number("locality", locality, 0, 1)
     if penalty is None:
-        penalty = 15 * 0.2**locality
+        penalty = 12 * 0.25**locality
 
     large = math.sqrt(max(n / _SAMPLE_ROWS, 1))
     in_all = 64 if n <= _SAMPLE_ROWS // 2 else 128
@@ -88,8 +89,8 @@ def configure(
     )
     steps = steps_per_epoch(data.n_rows, batch_size)
     if learning_rate is None:
-        learning_rate = 0.03 * math.sqrt(np.clip(batch_size / 128, 1, 4))
-    passes = (40 + 20 * round(3 * locality)) / large
+        learning_rate = 0.04 * math.sqrt(np.clip(batch_size / 128, 1, 4))
+    passes = (30 + 10 * round(7 * locality**1.5)) / large
     config = Config(
         n_classes=len(counts),
         n_columns=int(groups.max()) + 1,
@@ -131,14 +132,16 @@ def sample_rows(data: Batch) -> np.ndarray:
 
 def _ranks(encoding: Encoding, x: np.ndarray) -> np.ndarray:
     """Each feature's centred rank, (rows, features)."""
-    found, used = np.zeros(x.shape, np.float32), np.asarray(encoding.rank) != 0
-    ramps = Encoding(**{name: a[used] for name, a in vars(encoding).items()})
-    features, firsts = np.unique(ramps.feature, return_index=True)
-    for start in range(0, len(x) * used.any(), _BLOCK_ROWS):
-        block = slice(start, start + _BLOCK_ROWS)
-        parts = ramps.rank[:, None] * ramps.apply(x[block], np)
-        found[block, features] = np.add.reduceat(parts, firsts).T
-    return found
+    found, e = np.zeros(x.shape, np.float32), jax.device_get(encoding)
+    for j in np.unique(e.feature[e.rank != 0]):
+        # These ramps lie end to end, so their sum is one piecewise-linear curve.
+        own = np.flatnonzero((e.feature == j) & (e.rank != 0))
+        knots, heights = (
+            np.r_[e.low[own[0]], e.high[own]],
+            np.r_[0, e.rank[own].cumsum()],
+        )
+        found[:, j] = np.interp(x[:, j], knots, heights) - e.rank[own] @ e.mean[own]
+    return np.nan_to_num(found, copy=False)
 
 
 def measure_locality(x: np.ndarray, y: np.ndarray) -> float:

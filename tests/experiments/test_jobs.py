@@ -131,6 +131,7 @@ def test_four_devices_agree_with_one(start, command):
         (*GHA, "--epochs=9"),
         (*SWEEP, "--epochs=4", "--halving=2"),
         ("train", *DATA, "--learner=hss", "--models_per_class=2", "--epochs=2"),
+        ("train", *DATA, "--members=2", "--batch_size=30", "--epochs=2"),
     ]
     text = " && ".join(f"{' '.join(job)} --out=many{i}" for i, job in enumerate(jobs))
     process = start(*text.split(), devices=4)
