@@ -151,13 +151,18 @@ def read_parts(
 
 
 def read_split(
-    options: DataFlags, learner: str | Learner, settings: dict[str, Any], **more: Any
+    options: DataFlags,
+    learner: str | Learner,
+    settings: dict[str, Any],
+    dataset: Dataset | None = None,
+    **more: Any,
 ) -> Split:
     """Reads the data and splits it for a learner, saying in one line what it found.
 
-    `more` goes to `split_for`.
+    A `dataset` from `read_parts` saves reading it again. `more` goes to `split_for`.
     """
-    dataset = read_parts(options, labelled=needs_of(find(learner), settings).labelled)
+    labelled = needs_of(find(learner), settings).labelled
+    dataset = dataset or read_parts(options, labelled=labelled)
     data = split_for(learner, dataset, settings, **split_settings(options) | more)
     announce(options, data)
     return data
@@ -183,7 +188,7 @@ def announce(options: DataFlags, data: Split) -> None:
         raise InputError(f"class_weight names '{label}', which is none of the classes")
     describe = _describe if len(data.classes) else _describe_without_labels
     log(f"Read {options.data}: {describe(data)}.")
-    if data.scaling.impute:
+    if data.scaling.impute and not data.scaling.keeps_gaps:
         log("Missing values get their feature's training mean.")
     if len(data.test_only):
         labels = ", ".join(map(str, data.test_only[:10]))
