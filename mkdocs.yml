@@ -41,6 +41,7 @@ nav:
       - Sweeps: sweeps.md
       - Scale: scale.md
   - Methods:
+      - Prototypes for tables: prototypes.md
       - Re-weighting and TVQ: tvq.md
       - Accuracy, certificates and confidence: certificates.md
       - Baselines: baselines.md
@@ -72,6 +73,7 @@ nav:
       - jaxmargin.tangent.lvq: reference/lvq.md
       - jaxmargin.tangent.td_neuron: reference/td_neuron.md
       - jaxmargin.tangent.neighbours: reference/neighbours.md
+      - jaxmargin.prototypes: reference/prototypes.md
       - jaxmargin.qp: reference/qp.md
       - jaxmargin.trees: reference/trees.md
       - jaxmargin.gha: reference/gha.md

@@ -48,7 +48,8 @@ def _measure(repeats: int, rows: int, columns: int, classes: int) -> Figures:
         def label(data: Path) -> None:
             out = f"{name}/labels.csv"
             flags = predict.Options(model=name, data=str(data), out=out, overwrite=True)
-            with contextlib.redirect_stderr(io.StringIO()):
+            sink = io.StringIO()
+            with contextlib.redirect_stdout(sink), contextlib.redirect_stderr(sink):
                 predict.run(flags)
 
         entrants = {
