@@ -21,6 +21,7 @@ _ID_NAME = re.compile(
     r"(?i:(^|[\W_])(id|uid|uuid|idx|no|nr)\.?$|^(id|index|key|row|#)$)|[a-z]I[dD]$"
 )
 _LEAST_ROWS = 20
+_LEAST_REPEATS = 5
 _ENOUGH_WORDS = 1000
 
 
@@ -54,6 +55,12 @@ def find_unit(words: Sequence[str]) -> str | None:
 
 def are_numbers_with_slips(words: Sequence[str], counts: Mapping[str, int]) -> bool:
     """Whether the words among these are more likely slips than categories or names."""
+    # A short scale may have words for its ends, as in 0, 1, 2 and 3+. Slips are rare.
+    common = max(_LEAST_REPEATS, sum(counts.values()) / 100)
+    if len(words) <= _LEAST_ROWS and all(
+        counts[word] >= common for word in words if not is_number(word)
+    ):
+        return False
     if mostly(lambda word: is_number(word) or is_quantity(word), words, counts):
         return True
     # Many different numbers with a few units, as in 5kg and 300g, are no names.

@@ -129,3 +129,15 @@ def test_the_encoding_is_that_of_pandas(read, rows):
     found = read(frame.assign(y=1).to_csv(index=False)).train.x
     expected = pd.get_dummies(pd.read_csv(streams.StringIO(frame.to_csv(index=False))))
     np.testing.assert_array_equal(found, expected.astype(float))
+
+
+@pytest.mark.parametrize(
+    "scale", [["2", "3", "4", "5more"], ["0", "1", "2", "3+"], ["<1", "1", "2", "many"]]
+)
+def test_a_short_scale_with_words_is_categories_and_a_rare_word_a_slip(read, scale):
+    lines = [f"{scale[i % 4]},{'ab'[i % 3 > 0]}\n" for i in range(40)]
+    found = read("size,y\n" + "".join(lines))
+    assert sorted(found.schema.levels) == sorted(scale)
+    assert found.train.x.sum(0).tolist() == [10] * 4
+    with pytest.raises(InputError, match=r"line 42.*'2x' is not a number"):
+        read("size,y\n" + "1,a\n2,b\n" * 20 + "2x,a\n")
