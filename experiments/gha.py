@@ -22,7 +22,13 @@ from jaxmargin.experiments.common.jobs import JobFlags, launch
 from jaxmargin.experiments.common.learner_flags import settings_of
 from jaxmargin.experiments.common.loop import step_through
 from jaxmargin.experiments.reports import scores
-from jaxmargin.experiments.reports.gha import FIGURES, TABLES, measure, print_scores
+from jaxmargin.experiments.reports.gha import (
+    FIGURES,
+    TABLES,
+    measure,
+    print_files,
+    print_scores,
+)
 from jaxmargin.experiments.reports.gha import draw as _draw
 from jaxmargin.learners import GHASettings
 
@@ -64,9 +70,10 @@ def run(options: Options) -> dict[str, Any]:
         metrics = measure(job.scratch, fitted, data.dataset)
         metrics["train_seconds"] = seconds
         scores.write_run(job.scratch, options, fitted.predictor, metrics)
+        print_scores(metrics)
         rows, captured = data.dataset.train, metrics["captured_by_epoch"]
         _draw(job.scratch, fitted.predictor, rows, captured)
-    print_scores(metrics, job.out)
+    print_files(job.out)
     return metrics
 
 

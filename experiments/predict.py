@@ -151,7 +151,7 @@ def _output(out: Path | None) -> Iterator[TextIO]:
         text.flush()
         if out is None:
             if isinstance(sys.stdout, io.TextIOWrapper):
-                sys.stdout.reconfigure(encoding="utf-8")
+                sys.stdout.reconfigure(encoding="utf-8", line_buffering=False)
             text.seek(0)
             shutil.copyfileobj(text, sys.stdout)
         text.detach()

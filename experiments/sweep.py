@@ -139,9 +139,9 @@ def run(options: SweepFlags) -> dict[str, Any]:
         scores.write_run(scratch, options, fitted.predictor, metrics)
         pd.DataFrame(results.table()).to_csv(scratch / "sweep.csv", index=False)
         (scratch / "best_flags.txt").write_text(cli.flag_lines(flags), encoding="utf-8")
+        print_scores(results, metrics)
         _draw(scratch, results)
 
-    print_scores(results, metrics)
     scores.print_files(out, FIGURES)
     print(f"Lanes:   {out / 'sweep.csv'}")
     print(f"Repeat:  jaxmargin {script} --flagfile={out / 'best_flags.txt'}")

@@ -95,8 +95,8 @@ def run(options: Options) -> dict[str, Any]:
         metrics |= measure(fitted, data)
         scores.write_run(job.scratch, options, fitted.predictor, metrics)
         write_tables(job.scratch, fitted)
+        print_scores(metrics)
         _draw(job.scratch, fitted, data)
-    print_scores(metrics)
     scores.print_files(job.out, FIGURES)
     if "relevance" in metrics:
         print(f"Tables:  {', '.join(TABLES)} in {job.out}")

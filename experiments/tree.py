@@ -75,8 +75,8 @@ def run(options: Options) -> dict[str, Any]:
         rules, graph = io.to_rules(classifier, None), io.to_graphviz(classifier)
         (scratch / "rules.txt").write_text(rules + "\n", encoding="utf-8")
         (scratch / "tree.dot").write_text(graph, encoding="utf-8")
+        print_scores(metrics, io.to_rules(classifier))
         _draw(scratch, fitted.details["result"], fitted.data)
-    print_scores(metrics, io.to_rules(classifier))
     scores.print_files(out, (*EXPORTS, *FIGURES), "Also")
     return metrics
 

@@ -66,8 +66,8 @@ def run(options: Options) -> dict[str, Any]:
         metrics, radii = measure(fitted, data, options)
         metrics["train_seconds"] = seconds
         scores.write_run(job.scratch, options, fitted.predictor, metrics)
+        print_scores(metrics)
         _draw(job.scratch, fitted, radii, options.radius)
-    print_scores(metrics)
     scores.print_files(job.out, FIGURES)
     return metrics
 

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
@@ -47,6 +48,14 @@ def is_key(leaf: Any) -> bool:
 def is_traced(*trees: Any) -> bool:
     """Whether a transformation such as `jit` is tracing any of these values."""
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+
+
+def where_to_compute(tree: T) -> tuple[Any, T]:
+    """`jax.numpy` and the tree, if it is traced; or else `numpy` and the tree's arrays.
+
+    Outside `jit`, each operation on a JAX array would compile a program of its own.
+    """
+    return (jnp, tree) if is_traced(tree) else (np, jax.device_get(tree))
 
 
 def matmul(a: Array, b: Array) -> Array:

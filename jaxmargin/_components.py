@@ -3,12 +3,11 @@
 import dataclasses
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxmargin._arrays import as_float, matmul
+from jaxmargin._arrays import as_float, matmul, where_to_compute
 from jaxmargin._containers import container, stored
 from jaxmargin.errors import InputError
 
@@ -76,13 +75,13 @@ class Components:
             raise InputError("the components are not finite")
 
 
-@jax.jit
 def ordered(model: Components) -> Components:
     """Sorts the axes by falling variance, each with its largest entry positive."""
-    order = jnp.argsort(-model.eigenvalues)
+    xp, model = where_to_compute(model)
+    order = xp.argsort(-model.eigenvalues, stable=True)
     vectors = model.vectors[order]
     flip = vectors.max(1, keepdims=True) < -vectors.min(1, keepdims=True)
-    vectors = jnp.where(flip, -vectors, vectors)
+    vectors = xp.where(flip, -vectors, vectors)
     return dataclasses.replace(
         model, vectors=vectors, eigenvalues=model.eigenvalues[order]
     )

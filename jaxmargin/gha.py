@@ -287,7 +287,7 @@ def _decay(t: ArrayLike, config: Config) -> Array:
     if config.n_rows is None:
         return (1 + jnp.asarray(t) / 16) ** -0.5
     n_steps = config.epochs * steps_per_epoch(config.n_rows, config.batch_size)
-    return jnp.maximum(1 - t / float(max(1, n_steps)), 0)
+    return jnp.maximum(1 - t / jnp.maximum(n_steps, 1), 0)
 
 
 def _adapt(

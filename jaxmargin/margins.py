@@ -5,13 +5,15 @@ Aiolli and Sperduti, "A Simple Additive Re-weighting Strategy for Improving Marg
 IJCAI 2001.
 """
 
+from typing import Any
+
 import chex
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxmargin._arrays import as_float, divide, matmul
+from jaxmargin._arrays import as_float, divide, is_traced, matmul, where_to_compute
 from jaxmargin._containers import container
 
 __all__ = [
@@ -143,7 +145,8 @@ def cumulative_margins(
     margins = as_float(margins)
     chex.assert_rank(margins, 1)
     order = jnp.argsort(margins)
-    below = _running_total(jnp.broadcast_to(as_float(weight), margins.shape)[order])
+    weight = jnp.broadcast_to(as_float(weight), margins.shape)[order]
+    below = jnp.cumulative_sum(weight, include_initial=True)
     reached = jnp.searchsorted(margins[order], as_float(levels), side="right")
     return divide(below[reached], below[-1])
 
@@ -183,24 +186,36 @@ def rejection_curve(
     >>> curve.rejected.tolist(), curve.error.tolist()
     ([0.0, 0.25, 0.5, 0.75], [0.25, 0.0, 0.0, 0.0])
     """
-    confidence, correct = as_float(confidence), jnp.asarray(correct, bool)
+    return jax.device_put(_rejection_curve(confidence, correct, weight)[1])
+
+
+def _rejection_curve(*arguments: ArrayLike) -> tuple[Any, RejectionCurve]:
+    """In NumPy unless it is traced, since XLA is slow to compile and run a sort."""
+    xp, arrays = where_to_compute(arguments)
+    confidence, correct, weight = map(xp.asarray, arrays)
     chex.assert_rank(confidence, 1)
     chex.assert_equal_shape([confidence, correct])
-    order = jnp.argsort(confidence)
+    dtype = jax.dtypes.canonicalize_dtype(
+        jnp.promote_types(confidence.dtype, "float32")
+    )
+    confidence = confidence.astype(dtype)
+    order = xp.argsort(confidence, stable=True)
     threshold = confidence[order]
-    n_accepted = len(order) - jnp.searchsorted(threshold, threshold, side="left")
+    n_accepted = len(order) - xp.searchsorted(threshold, threshold, side="left")
     # Summing from the confident end keeps the smallest totals accurate.
-    weight = jnp.broadcast_to(as_float(weight), confidence.shape)[order[::-1]]
-    accepted = _running_total(weight)
-    mistaken = _running_total(weight * ~correct[order[::-1]])
-    return RejectionCurve(
+    weight = xp.broadcast_to(weight * 1.0, confidence.shape)[order[::-1]]
+    accepted, mistaken = (
+        xp.cumulative_sum(each, include_initial=True)
+        for each in (weight, weight * (correct == 0)[order[::-1]])
+    )
+    total, kept = accepted[-1], accepted[n_accepted]
+    return xp, RejectionCurve(
         threshold=threshold,
-        rejected=divide(accepted[-1] - accepted[n_accepted], accepted[-1]),
-        error=divide(mistaken[n_accepted], accepted[n_accepted]),
+        rejected=(total - kept) / xp.where(total == 0, 1, total),
+        error=mistaken[n_accepted] / xp.where(kept == 0, 1, kept),
     )
 
 
-@jax.jit
 def rejection_threshold(
     confidence: ArrayLike, correct: ArrayLike, error: ArrayLike, weight: ArrayLike = 1.0
 ) -> Array:
@@ -220,11 +235,8 @@ def rejection_threshold(
     >>> float(rejection_threshold(jnp.array([4.0, 2.0, 3.0, 1.0]), correct, 0.1))
     3.0
     """
-    curve = rejection_curve(confidence, correct, weight)
+    xp, curve = _rejection_curve(confidence, correct, weight)
     met = (curve.error <= error) & (curve.rejected < 1)
-    lowest = jnp.where(met, curve.threshold, jnp.inf).min()
-    return jnp.where(met[0], -jnp.inf, lowest)
-
-
-def _running_total(values: Array) -> Array:
-    return jnp.cumulative_sum(values, include_initial=True)
+    xp = jnp if is_traced(met) else xp
+    lowest = xp.where(met, curve.threshold, xp.inf).min()
+    return jax.device_put(xp.where(met[0], -xp.inf, lowest))

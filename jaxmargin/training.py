@@ -30,6 +30,8 @@ from jaxmargin.errors import InputError
 AnyState = TypeVar("AnyState")
 Info = TypeVar("Info")
 
+_TURNS = 3
+
 
 @container
 class Batch:
@@ -139,17 +141,29 @@ def steps_per_epoch(n_rows: int, batch_size: int | None) -> int:
     return 1 if batch_size is None else -(-n_rows // batch_size)
 
 
-def shuffled_grid(key: Array, n_batches: int, batch_size: int) -> Array:
+def shuffled_grid(
+    key: Array, n_batches: Any, batch_size: int, room: int | None = None
+) -> Array:
     """A random arrangement of `range(n_batches * batch_size)`, one batch a row.
 
     Rotating each column of the grid by its own random amount is a permutation, and so
     is rotating each row. A few turns of both mix well, and avoid XLA's slow CPU sort.
+
+    `n_batches` may be traced, if the grid is given `room` for at least so many. Its
+    further rows mean nothing, and the others do not depend on how many those are.
     """
-    bits = jax.random.bits(key, (3, n_batches + batch_size), jnp.uint32)
-    row, column = jnp.indices((n_batches, batch_size))
-    for amounts in (bits >> 2).astype(jnp.int32):
-        column = (column + amounts[row]) % batch_size
-        row = (row + amounts[n_batches + column]) % n_batches
+    room = room or n_batches
+    bits = jax.random.bits(key, (_TURNS * (room + batch_size),), jnp.uint32)
+    amounts = (bits >> 2).astype(jnp.int32)
+
+    def turn(i: Array, places: tuple[Array, Array]) -> tuple[Array, Array]:
+        (row, column), first = places, i * (n_batches + batch_size)
+        column = lax.rem(column + amounts[first + row], np.int32(batch_size))
+        row += amounts[first + n_batches + column]
+        return lax.rem(row, jnp.asarray(n_batches, row.dtype)), column
+
+    start: Any = tuple(jnp.indices((room, batch_size), jnp.int32))
+    row, column = lax.fori_loop(0, _TURNS, turn, start)
     return row * batch_size + column
 
 
@@ -187,26 +201,47 @@ def run(
       The last state, and the history. The history is `step`'s info with a leading axis
       of epochs, in which each entry is the weighted mean over that epoch's batches.
     """
-    n_batches = steps_per_epoch(data.n_rows, batch_size_of(config))
+    steps = steps_per_epoch(data.n_rows, batch_size_of(config))
+    epoch = epoch_of(step, data, config, hyper, None if steps == 1 else steps)
+    with data._context():
+        return lax.scan(lambda state, _: epoch(state), state, length=epochs)
 
-    def checked(state: AnyState, batch: Batch) -> tuple[AnyState, Info]:
+
+def epoch_of(
+    step: Callable[..., Any], data: Batch, config: Any, hyper: Any, steps: Any
+) -> Callable[[Any], tuple[Any, Any]]:
+    """One epoch of `run`, as a function from a state to the next and the mean info.
+
+    `steps` is None for one step on all the rows. Otherwise it is the number of batches,
+    which may be traced; rows past those batches must be padding, and cost no time.
+    """
+
+    def checked(state: Any, batch: Batch) -> tuple[Any, Any]:
         result = step(state, batch, config, hyper)
         if not (isinstance(result, tuple | list) and len(result) == 2):
             raise InputError("step must return (state, info); the info may be {}")
-        return result
+        return result[0], result[1]
 
-    def visit(state: AnyState, rows: Array) -> tuple[AnyState, Info]:
+    @jax.jit  # So that finding the info's shape does not trace the step twice.
+    def visit(state: Any, rows: Array) -> tuple[Any, Any]:
         batch = take(data, rows)
         state, info = checked(state, batch)
         return state, jax.tree.map(lambda mean: mean * batch.weight.sum(), info)
 
-    def epoch(state: Any, _: None) -> tuple[AnyState, Info]:
-        if n_batches == 1:
+    def epoch(state: Any) -> tuple[Any, Any]:
+        if steps is None:
             return checked(state, data)
         key, shuffle_key = jax.random.split(state.key)
-        grid = shuffled_grid(shuffle_key, n_batches, config.batch_size)
-        state, sums = lax.scan(visit, dataclasses.replace(state, key=key), grid)
-        return state, jax.tree.map(lambda s: divide(s.sum(0), data.weight.sum()), sums)
+        room = steps_per_epoch(data.n_rows, config.batch_size)
+        grid = shuffled_grid(shuffle_key, steps, config.batch_size, room)
 
-    with data._context():
-        return lax.scan(epoch, state, length=epochs)
+        def add(i: Array, carry: tuple[Any, Any]) -> tuple[Any, Any]:
+            state, sums = visit(carry[0], grid[i])
+            return state, jax.tree.map(jnp.add, carry[1], sums)
+
+        state = dataclasses.replace(state, key=key)
+        zeros = jax.tree.map(jnp.zeros_like, visit.eval_shape(state, grid[0])[1])
+        state, sums = lax.fori_loop(0, steps, add, (state, zeros))
+        return state, jax.tree.map(lambda s: divide(s, data.weight.sum()), sums)
+
+    return epoch

@@ -150,8 +150,9 @@ def main(
     With `options_for`, the other flags depend on the value of --learner.
     """
     argv = list(sys.argv[1:] if argv is None else argv)
-    if isinstance(sys.stdout, io.TextIOWrapper):  # Not every console can show θ.
-        sys.stdout.reconfigure(errors="backslashreplace")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Not every console can show θ. A pipe gets each result as soon as it is known.
+        sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True)
     try:
         argv = flag_files.expand(argv)
         if options_for is not None:

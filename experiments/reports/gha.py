@@ -75,8 +75,8 @@ def draw(folder: Path, projector: Projector, rows: Rows, captured: list[float]) 
         plots.plot_coordinates(points, None if rows.y is None else rows.y[shown], ax)
 
 
-def print_scores(metrics: dict[str, Any], out: Path) -> None:
-    """Prints what `measure` found, and where the files are."""
+def print_scores(metrics: dict[str, Any]) -> None:
+    """Prints what `measure` found."""
     print(
         f"GHA, {metrics['n_components']} component(s): {metrics['epochs']} epoch(s) in "
         f"batches of {metrics['batch_size']}, {metrics['train_seconds']:.1f} s\n\n"
@@ -87,6 +87,10 @@ def print_scores(metrics: dict[str, Any], out: Path) -> None:
         print(f"{i + 1:4}{value:13.6g}{shares[i]:10.2%}{sum(shares[: i + 1]):12.2%}")
     if (test := metrics["test_captured_variance"]) is not None:
         print(f"\nThe axes capture {test:.2%} of the test rows' variance.")
+
+
+def print_files(out: Path) -> None:
+    """Says where a run's files are."""
     print(f"\nModel:       {out / 'model.npz'}\nProjections: {out / TABLES[0]}")
     print(f"Metrics:     {out / 'metrics.json'}")
     print(f"Figures:     {', '.join(FIGURES)} in {out}")

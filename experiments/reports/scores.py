@@ -10,6 +10,7 @@ import numpy as np
 
 from jaxmargin import Classifier, Fitted, save
 from jaxmargin._arrays import precision_of
+from jaxmargin._buckets import on_padded
 from jaxmargin.data.dataset import Rows, blocks, copy_rows
 from jaxmargin.data.values import is_number
 from jaxmargin.experiments.common import cli
@@ -63,14 +64,16 @@ def score(data: Prepared, classifier: Classifier) -> dict[str, Any]:
 
     The matrix is of the test rows, or without them of the training rows.
     """
+
+    def answers(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return class_numbers(classifier, x), probabilities(classifier, x)
+
     tallies = {name: _blank_tally(data) for name in data.parts}
     for name, rows in data.parts.items():
         x, y = np.asarray(rows.x), np.asarray(rows.y)
-        guess = class_numbers(classifier, rows.x)
-        for block in blocks(y[:, None], len(data.classes)):
+        for block in blocks(x, len(data.classes)):
             with precision_of(dtype_of(classifier.model)):
-                chances = probabilities(classifier, x[block])
-            tallies[name].add(y[block], guess[block], chances)
+                tallies[name].add(y[block], *on_padded(answers, x[block]))
     return _summarise(data, tallies)
 
 

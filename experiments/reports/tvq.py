@@ -1,14 +1,18 @@
 """What the tvq script reports: sizes, probabilities, certificates and figures."""
 
+import functools
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from jaxmargin import Batch, Fitted, margins, tangent
+from jaxmargin import Batch, Fitted, margins
+from jaxmargin._buckets import on_padded
+from jaxmargin._programs import program
 from jaxmargin.experiments.common.cli import log
 from jaxmargin.experiments.reports import scores
 from jaxmargin.fitting import Split
+from jaxmargin.learners.tvq_judging import Judged
 from jaxmargin.predictors.classifier import certify_inputs, explain_inputs
 from jaxmargin.tangent import objectives
 
@@ -23,6 +27,8 @@ FIGURES = (
 )
 
 _BINS = 15
+
+_measure = program(objectives.measure, static=(2,))
 
 
 def measure(fit: Fitted, whole: Split, options: Any) -> tuple[dict[str, Any], Any]:
@@ -73,7 +79,7 @@ def confidence(fit: Fitted, target_error: float | None) -> dict[str, Any]:
         metrics["min_confidence"] = classifier.min_confidence
     if test is None:
         return metrics
-    probabilities = np.asarray(classifier.model.probabilities(test.x), float)
+    probabilities = on_padded(classifier.model.probabilities, test.x).astype(float)
     sure, right = probabilities.max(1), probabilities.argmax(1) == np.asarray(test.y)
     gaps = np.bincount(np.minimum(sure * _BINS, _BINS - 1).astype(int), sure - right)
     metrics["test_calibration_error"] = float(np.abs(gaps).sum() / len(sure))
@@ -88,8 +94,8 @@ def confidence(fit: Fitted, target_error: float | None) -> dict[str, Any]:
 def signed_radii(fit: Fitted) -> np.ndarray:
     """The certified radius of each judged row, or -1 where its label is wrong."""
     _, rows = judged_rows(fit)
-    radii = np.asarray(certify_inputs(fit.predictor, rows.x))
-    wrong = np.asarray(fit.predictor.model.predict(rows.x) != rows.y)
+    radii = on_padded(functools.partial(certify_inputs, fit.predictor), rows.x)
+    wrong = on_padded(fit.predictor.model.predict, rows.x) != np.asarray(rows.y)
     return np.where(wrong & ~np.isnan(radii), -1, radii)
 
 
@@ -156,11 +162,11 @@ def draw(
     rejections = {}
     for part, rows in (("train", data.train), ("test", data.test)):
         if rows is not None:
-            found = tangent.classify(classifier.model, rows.x)
-            rejections[part] = margins.rejection_curve(found.gap, found.label == rows.y)
+            found = Judged.of(classifier.model, rows, ..., len(data.classes))
+            rejections[part] = margins.rejection_curve(found.gaps(), found.correct())
     kept = None if data.validation is None else fit.progress.kept_epoch
     part, rows = judged_rows(fit)
-    closest = np.argsort(np.asarray(found.gap))[:10]
+    closest = np.argsort(found.gaps())[:10]
     explanation = explain_inputs(classifier, np.asarray(rows.x)[closest])
 
     with saved_axes(folder / "errors.png") as ax:
@@ -171,7 +177,7 @@ def draw(
         plots.plot_rejection(rejections, ax)
     with saved_axes(folder / "centroids.png", (8, 6)) as ax:
         plots.plot_centroids(classifier, ax)
-    if classifier.model.tangents.size:
+    if fit.config.n_tangents:
         with saved_axes(folder / "tangents.png", (9, 6)) as ax:
             plots.plot_tangents(classifier, ax)
     with saved_axes(folder / "explanations.png", (9, 4.4)) as ax:
@@ -189,7 +195,11 @@ def _margins(fit: Fitted) -> dict[str, Any]:
     first, found = fit.training.first_state, {}
     for name, rows in fit.training.parts.items():
         for when, state in (("start", first), ("trained", fit.state)):
-            if name != "validation":
-                seen = objectives.measure(state.model, rows, first.margin, first.radius)
-                found[f"{name}, {when}"] = seen[0]
+            if name == "validation":
+                continue
+            if first.margin == "relative":
+                mu = Judged.of(state.model, rows, ..., len(fit.data.classes)).margins()
+            else:
+                mu = _measure(state.model, rows, first.margin, first.radius)[0]
+            found[f"{name}, {when}"] = mu
     return found

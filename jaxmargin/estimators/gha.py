@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from jaxmargin import gha
 from jaxmargin._arrays import precision_of
 from jaxmargin._buckets import bucket
+from jaxmargin._programs import random_key
 from jaxmargin._scatter import Scatter
 from jaxmargin.data.dataset import Dataset, make_rows
 from jaxmargin.data.frames import rows_like
@@ -130,7 +131,7 @@ class HebbianPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         chunk = to_batch(rows, in_unit(space.scaling, space.unit), space.dtype, size)
         training = Training(
             learner=LEARNER,
-            key=jax.random.key(seed_from(self.random_state) if first else 0),
+            key=random_key(seed_from(self.random_state) if first else 0),
             feed=Feed(rows=on_device(chunk)),
             config=config,
             hyper=hyper,

@@ -6,13 +6,13 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-import jax
 from jax.sharding import Mesh
 
 from jaxmargin._arrays import precision_of
+from jaxmargin._programs import random_key
 from jaxmargin.data.dataset import Dataset
 from jaxmargin.errors import InputError
-from jaxmargin.fitting import record
+from jaxmargin.fitting import programs, record
 from jaxmargin.fitting.feeds import Feed
 from jaxmargin.fitting.prepare import Prepared, load_parts
 from jaxmargin.fitting.progress import Progress, Training, advance, diverged, start
@@ -123,6 +123,8 @@ def fit(
         mesh=mesh,
         loop=loop or _quietly,
         checkpoint=checkpoint,
+        padded=programs.shares_programs(learner)
+        and not (checkpoint is not None and checkpoint.is_of_version_1),
     )
     with checkpoint or contextlib.nullcontext(), precision_of(data.train.x.dtype):
         if learner.recipe is None:
@@ -150,6 +152,7 @@ class Trainer:
       mesh: `fit`'s devices.
       loop: `fit`'s loop.
       checkpoint: `fit`'s checkpoint.
+      padded: Whether the learner gets rows that are padded to a bucket.
     """
 
     learner: Learner
@@ -159,6 +162,7 @@ class Trainer:
     mesh: Mesh | None
     loop: Loop
     checkpoint: Any
+    padded: bool = False
 
     def __call__(
         self,
@@ -179,7 +183,7 @@ class Trainer:
             neither shown nor saved, and of a streamed file it uses only the sample.
           configured: A `(config, hyper)` to use in place of calling `configure`, so
             that runs on different rows can have the same sizes.
-          state: What `init` gives for these rows and `configured`, if it is at hand.
+          state: What `begin` gave for these rows and `configured`, if it is at hand.
           **more: Arguments for `configure`, which overrule the settings.
 
         Returns:
@@ -212,22 +216,34 @@ class Trainer:
             progress=progress,
         )
 
+    def begin(self, data: Prepared, configured: tuple[Any, Any]) -> Any:
+        """Calls `init`, for a recipe that looks at a run's start before it trains.
+
+        Args:
+          data: The rows to train on.
+          configured: A `(config, hyper)`.
+
+        Returns:
+          The first state, which a call may then be given as its `state`.
+        """
+        return self._training(data, *configured, True, None).first_state
+
     def _training(
         self, data: Prepared, config: Any, hyper: Any, trial: bool, state: Any
     ) -> Training:
-        learner, key = self.learner, jax.random.key(self.seed)
-        feed = Feed(rows=data.train, mesh=None if trial else self.mesh)
+        learner, mesh = self.learner, None if trial else self.mesh
+        feed = Feed(rows=data.train, mesh=mesh, padded=self.padded)
         if data.file is not None and not trial:
             if self.needs.stream is None:
                 raise InputError(f"these rows are streamed, and {learner} cannot be")
             file = data.file.less_the_weightless(data.train)
             feed = dataclasses.replace(feed, file=file)
             if state is None:
-                state = record.begin(learner, key, data.train, config, hyper)
+                state = self.begin(data, (config, hyper))
             state, config = self.needs.stream(state, feed, config)
         return Training(
             learner=learner,
-            key=key,
+            key=random_key(self.seed),
             feed=feed,
             config=config,
             hyper=hyper,
@@ -240,7 +256,8 @@ class Trainer:
 def _quietly(training: Training) -> Progress:
     progress = start(training)
     while progress.epoch < training.epochs:
-        progress = advance(training, progress)
+        most = training.epochs if training.checkpoint is None else 1
+        progress = advance(training, progress, most)
         training.save(progress)
     return progress
 

@@ -11,15 +11,19 @@ from jax.sharding import Mesh
 from numpy.typing import DTypeLike
 
 from jaxmargin._arrays import precision_of
-from jaxmargin._buckets import pad_rows
+from jaxmargin._buckets import pad_rows, row_bucket
 from jaxmargin.data.dataset import Rows, Schema, gather_rows
 from jaxmargin.data.scaling import Scaling
 from jaxmargin.errors import InputError
+from jaxmargin.fitting import programs
+from jaxmargin.fitting.record import Learner
 from jaxmargin.parallel import collect, shard_from
-from jaxmargin.training import Batch, batch_size_of, run, steps_per_epoch
+from jaxmargin.training import Batch, batch_size_of, steps_per_epoch
 
 CHUNK_CELLS = 2**22
 CHUNK_ROWS = 2**16
+
+_CELLS_A_CALL = 2**24  # A program cannot be interrupted, so none should run for long.
 
 
 def to_batch(
@@ -124,11 +128,13 @@ class Feed:
       rows: The rows in memory: all of them, or a sample if there is a `file`.
       file: All the rows, if they are streamed.
       mesh: The devices that share each chunk. A process reads only its own share.
+      padded: Whether rows that come all at once are padded to a bucket, at weight 0.
     """
 
     rows: Batch
     file: File | None = None
     mesh: Mesh | None = None
+    padded: bool = False
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -168,23 +174,31 @@ class Feed:
         for own in np.random.default_rng(seed).permuted(starts, axis=1).T:
             yield self._load((own[:, None] + np.arange(length)).ravel())
 
-    def _epoch(
-        self, step: Callable[..., Any], state: Any, config: Any, hyper: Any
-    ) -> tuple[Any, Any]:
-        """`jaxmargin.run` for one epoch, chunk by chunk. Returns the mean info."""
+    def _epochs(
+        self, learner: Learner, state: Any, config: Any, hyper: Any, most: int
+    ) -> tuple[Any, list[Any]]:
+        """Trains for 1 to `most` epochs, chunk by chunk. Returns each one's info."""
+
+        def train(state: Any, rows: Batch, n_rows: int, epochs: int) -> Any:
+            found = programs.train(
+                learner, state, rows, config, hyper, n_rows=n_rows, epochs=epochs
+            )
+            state, info = collect(found)
+            # Waiting for the info keeps chunks from piling up.
+            means, tree = jax.tree.flatten(jax.device_get(info))
+            return state, [tree.unflatten(a[i] for a in means) for i in range(epochs)]
+
+        n, d = self.shape
         if self._layout(batch_size_of(config))[0] == 1:
-            state, info = collect(run(step, state, self._whole, config, hyper, 1))
-            return state, jax.tree.map(lambda means: np.asarray(means)[0], info)
+            epochs = min(most, programs.EPOCHS_A_CALL, 1 + _CELLS_A_CALL // (n * d))
+            return train(state, self._whole, n, epochs)
         seed = np.asarray(jax.random.key_data(state.key))
         infos, weights = [], []
         for chunk in self.chunks(config.batch_size, seed):
-            found = run(step, state, chunk, config, hyper, 1), chunk.weight.sum()
-            (state, info), weight = collect(found)
-            infos.append(jax.device_get(info))  # Waiting keeps chunks from piling up.
-            weights.append(float(weight))
-        return state, jax.tree.map(
-            lambda *means: np.average(np.concatenate(means), 0, weights), *infos
-        )
+            state, [info] = train(state, chunk, chunk.n_rows, 1)
+            infos.append(info)
+            weights.append(float(np.asarray(collect(chunk.weight)).sum()))
+        return state, [jax.tree.map(lambda *own: np.average(own, 0, weights), *infos)]
 
     def _layout(self, batch_size: int | None) -> tuple[int, int]:
         """The number of chunks, and of batches in each."""
@@ -197,9 +211,18 @@ class Feed:
 
     @functools.cached_property
     def _whole(self) -> Batch:
-        if self.file is None and (self.mesh is None or self.mesh.size == 1):
+        n, alone = self.shape[0], self.mesh is None or self.mesh.size == 1
+        size = row_bucket(*self.shape) if self.padded else n
+        if self.file is None and alone and size == n:
             return self.rows
-        return self._load(np.arange(self.shape[0]))
+        with precision_of(self.rows.x.dtype):
+            return self._load(np.arange(size))
+
+    def _in_memory(self, rows: Batch) -> Batch:
+        """Some rows of the run on one device, padded as these are."""
+        if rows is self.rows and self.file is None and self.mesh is None:
+            return self._whole
+        return Feed(rows=rows, padded=self.padded)._whole
 
     def _load(self, index: np.ndarray) -> Batch:
         """Puts rows on the devices. A number past the last row stands for padding."""

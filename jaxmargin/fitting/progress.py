@@ -1,6 +1,5 @@
 """One training run, an epoch at a time: `start` it, then `advance` it."""
 
-import collections
 import dataclasses
 import functools
 from collections.abc import Collection, Mapping
@@ -13,8 +12,8 @@ from jax import Array
 
 from jaxmargin._arrays import precision_of
 from jaxmargin._containers import container
-from jaxmargin.errors import DivergedError, InputError
-from jaxmargin.fitting import record
+from jaxmargin.errors import DivergedError, InputError, check_count
+from jaxmargin.fitting import programs, record
 from jaxmargin.fitting.feeds import Feed
 from jaxmargin.fitting.record import DIVERGED, TIE_BREAK, Learner
 from jaxmargin.training import Batch
@@ -57,12 +56,28 @@ class Training:
         state, rows = self.given_state, self.feed.rows
         with precision_of(rows.x.dtype):
             if state is None:
-                state = record.begin(
+                rows = self.feed._in_memory(rows)
+                state = programs.begin(
                     self.learner, self.key, rows, self.config, self.hyper
                 )
             return (
                 state if self.learner.step is None else jax.tree.map(jnp.asarray, state)
             )
+
+    @functools.cached_property
+    def _padded_parts(self) -> dict[str, Batch]:
+        return {name: self.feed._in_memory(rows) for name, rows in self.parts.items()}
+
+    def rows_of(self, part: str) -> Batch:
+        """A part's rows as the learner gets them.
+
+        Args:
+          part: A name in `parts`.
+
+        Returns:
+          The rows. For the library's own learners, padding of weight 0 may follow.
+        """
+        return self._padded_parts[part]
 
     def save(self, progress: "Progress") -> None:
         """Hands the progress to the checkpoint, if there is one.
@@ -83,9 +98,9 @@ class Training:
         Returns:
           The scores by name, in the learner's order.
         """
-        f = _traced_score if self.learner.traced else record.score
-        with precision_of(self.feed.rows.x.dtype):
-            found = f(self.learner, state, self.parts[part], self.config, self.hyper)
+        rows = self.rows_of(part)
+        with precision_of(rows.x.dtype):
+            found = programs.score(self.learner, state, rows, self.config, self.hyper)
             return {name: float(value) for name, value in found.items()}
 
 
@@ -151,41 +166,42 @@ def start(training: Training, watch: Collection[str] = ()) -> Progress:
     return dataclasses.replace(progress, history=history)
 
 
-def advance(training: Training, progress: Progress) -> Progress:
+def advance(training: Training, progress: Progress, most: int = 1) -> Progress:
     """Trains for one epoch: a `step` on each batch, in a new random order.
 
     Args:
       training: The run.
       progress: From `start`, or from the last call.
+      most: Lets it train for up to so many epochs, if no part is scored between them.
+        That saves time where an epoch is short, and changes no result.
 
     Returns:
-      The progress after that epoch.
+      The progress after the last of them.
 
     Raises:
       DivergedError: The info and the model are no longer finite.
     """
-    step, epoch = training.learner.step, progress.epoch + 1
-    if step is None or epoch > training.epochs:
+    epoch, history = progress.epoch, dict(progress.history)
+    if epoch >= training.epochs:
         raise InputError(f"this run's {training.epochs} epochs are all done")
+    watched = {name.partition(".")[0] for name in history} & training.parts.keys()
+    most = 1 if watched else min(check_count("most", most), training.epochs - epoch)
     with precision_of(training.feed.rows.x.dtype):
-        state, info = training.feed._epoch(
-            step, progress.state, training.config, training.hyper
+        state, infos = training.feed._epochs(
+            training.learner, progress.state, training.config, training.hyper, most
         )
-    means = {
-        jax.tree_util.keystr(path, simple=True, separator="."): mean
-        for path, mean in jax.tree.leaves_with_path(info)
-    }
-    finite = all(np.isfinite(mean).all() for mean in means.values())
-    if not (finite or record.is_finite(record.model_of(state))):
-        raise diverged(epoch)
+    names = [
+        jax.tree_util.keystr(path, simple=True, separator=".")
+        for path, _ in jax.tree.leaves_with_path(infos[0])
+    ]
+    for info in infos:
+        means, epoch = jax.tree.leaves(info), epoch + 1
+        finite = all(np.isfinite(mean).all() for mean in means)
+        if not (finite or record.is_finite(record.model_of(state))):
+            raise diverged(epoch)
+        _note(history, training, epoch, "info", dict(zip(names, means, strict=True)))
 
-    history, best, best_epoch = (
-        dict(progress.history),
-        progress.best,
-        progress.best_epoch,
-    )
-    _note(history, training, epoch, "info", means)
-    watched = {name.partition(".")[0] for name in history}
+    best, best_epoch = progress.best, progress.best_epoch
     for part in filter(watched.__contains__, training.parts):
         scores = training.score(state, part)
         _note(history, training, epoch, part, scores)
@@ -201,11 +217,6 @@ def diverged(epoch: int) -> DivergedError:
     return DivergedError(
         f"training had diverged by epoch {epoch}; lower the learning rate"
     )
-
-
-@functools.partial(jax.jit, static_argnums=(0, 3))
-def _traced_score(*arguments: Any) -> Mapping[str, Any]:
-    return collections.OrderedDict(record.score(*arguments))  # jit would sort a dict.
 
 
 def _note(

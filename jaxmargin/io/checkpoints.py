@@ -82,6 +82,11 @@ class Checkpoint:
         """
         self._read(inputs, complete=False)
 
+    @property
+    def is_of_version_1(self) -> bool:
+        """Whether the first release began the run. Call `expect` or `restore` first."""
+        return BEGAN in self._inputs
+
     def earlier_settings(self, learner: Learner) -> dict[str, Any]:
         """What a run from an earlier release needs, to end as it began.
 
@@ -92,7 +97,7 @@ class Checkpoint:
           For each setting that the release lacked, the value that trains as it did. It
           is empty for any other run. Call `expect` or `restore` first.
         """
-        old = BEGAN in self._inputs and is_ours(learner.configure)
+        old = self.is_of_version_1 and is_ours(learner.configure)
         return dict(EARLIER_SETTINGS.get(learner.name, {})) if old else {}
 
     def restore(self, state: T, /, **inputs: Any) -> T:

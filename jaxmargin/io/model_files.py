@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jaxmargin._containers import STORED, own_fields, stored_name
@@ -140,7 +139,7 @@ def _to_device(leaf: Any) -> Any:
     if not isinstance(leaf, np.ndarray) or leaf.dtype.kind not in "biufc":
         return leaf
     keeps_type = jax.dtypes.canonicalize_dtype(leaf.dtype) == leaf.dtype
-    return jnp.asarray(leaf) if keeps_type else leaf
+    return jax.device_put(leaf) if keeps_type else leaf
 
 
 def _validate(value: Any) -> None:

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from importlib import metadata
 from pathlib import Path
 
 import numpy as np
@@ -64,9 +65,12 @@ def _iris() -> Dataset:
 
 
 def _digits() -> Dataset:
-    from sklearn.datasets import load_digits
-
-    rows = make_rows(*load_digits(return_X_y=True), source="digits")
+    """From scikit-learn's own file, since importing it takes longer than training."""
+    package = metadata.distribution("scikit-learn")
+    table = np.loadtxt(
+        str(package.locate_file("sklearn/datasets/data/digits.csv.gz")), delimiter=","
+    )
+    rows = make_rows(table[:, :-1], table[:, -1].astype(int), source="digits")
     return Dataset(train=rows, schema=Schema(n_features=64, image_shape=(8, 8)))
 
 

@@ -11,7 +11,9 @@ from jax import Array
 from jaxmargin import gha
 from jaxmargin._arrays import divide, map_blocks, weighted_mean
 from jaxmargin._containers import container
+from jaxmargin._programs import program, unjitted
 from jaxmargin.errors import check_choice
+from jaxmargin.fitting import programs
 from jaxmargin.fitting.driver import Fitted, Trainer
 from jaxmargin.fitting.feeds import Feed
 from jaxmargin.fitting.prepare import Prepared
@@ -89,16 +91,25 @@ def score(state: gha.State, rows: Batch, config: Any, hyper: Any) -> dict[str, A
         return jnp.stack([(part * part).sum(1) for part in both], 1)
 
     lost, total = weighted_mean(map_blocks(squares, rows.x), rows.weight)
-    status = gha.finish(state, gha.measure(state, rows), config, hyper).status
+    # Without its jit, it takes a config whose counts are traced.
+    status = unjitted(gha.finish)(state, gha.measure(state, rows), config, hyper).status
     return {"unexplained": divide(lost, total), DIVERGED: status == gha.Status.DIVERGED}
+
+
+_measure = program(gha.measure)
+
+
+@program
+def _finish(state: gha.State, sums: Any, config: programs.Config, hyper: Any) -> Any:
+    return unjitted(gha.finish)(state, sums, config.whole(), hyper)
 
 
 def finish(state: gha.State, feed: Feed, config: Any, hyper: Any) -> Measured:
     """Measures the axes in a last pass. Raises or warns as `gha.check` does."""
     sums: Any = (0, 0, 0)
     for chunk in feed.chunks(config.batch_size):
-        sums = jax.tree.map(np.add, sums, collect(gha.measure(state, chunk)))
-    result = gha.finish(state, sums, config, hyper)
+        sums = jax.tree.map(np.add, sums, collect(_measure(state, chunk)))
+    result = _finish(state, sums, programs.Config.of(LEARNER, config), hyper)
     gha.check(result)
     return Measured(
         **vars(result.model), residual=result.residual, status=result.status

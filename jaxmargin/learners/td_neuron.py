@@ -39,6 +39,7 @@ def configure(train: Batch, **settings: Any) -> tuple[Any, Any]:
     n_classes = len(class_sizes(train))
     config, hyper = by_fields(td_neuron, given, n_rows=n, n_classes=n_classes)
     check_sizes(config, d)
+    td_neuron.check_length(config)
     return config, hyper
 
 

@@ -9,6 +9,7 @@ from jax import Array
 
 from jaxmargin import reweighting
 from jaxmargin._containers import container
+from jaxmargin._programs import program
 from jaxmargin.errors import check_choice
 from jaxmargin.fitting.feeds import Feed
 from jaxmargin.fitting.record import DIVERGED, TIE_BREAK, Learner, Needs
@@ -131,6 +132,9 @@ class TVQSettings:
     )
 
 
+_evaluate = program(tvq.evaluate)
+
+
 @container
 class State(tvq.State):
     """With the first model's score, which divergence is judged against."""
@@ -140,8 +144,8 @@ class State(tvq.State):
     def result(self, rows: Batch) -> tvq.Result:
         """How this state does on some rows, beside the first."""
         fields = {name: value for name, value in vars(self).items() if name != "first"}
-        plain = tvq.State(**fields)  # It shares the program that scored the first.
-        last, epoch = tvq.evaluate(plain, rows), self.replicas.round
+        plain = tvq.State(**fields)
+        last, epoch = _evaluate(plain, rows), self.replicas.round
         return tvq.Result(
             model=self.model, epoch=epoch, state=plain, first=self.first, last=last
         )

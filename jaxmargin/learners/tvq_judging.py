@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxmargin._buckets import on_padded
 from jaxmargin.errors import DivergedError
 from jaxmargin.learners.tvq_candidates import Candidate
 from jaxmargin.tangent import calibration
@@ -26,10 +27,12 @@ class Judged:
 
     @classmethod
     def of(
-        cls, model: TangentModel, rows: Batch, pick: np.ndarray, n_classes: int
+        cls, model: TangentModel, rows: Batch, pick: Any, n_classes: int
     ) -> "Judged":
-        """The rows that a mask picks. All are measured, to share one program."""
-        z = calibration.class_distances(model, rows.x, n_classes)
+        """The rows that an index picks. All are measured, to share one program."""
+        z = on_padded(
+            lambda x: calibration.class_distances(model, x, n_classes), rows.x
+        )
         z, y, weight = (np.asarray(a)[pick] for a in (z, rows.y, rows.weight))
         return cls(z=z, y=y, weight=weight)
 
@@ -40,6 +43,18 @@ class Judged:
     def correct(self) -> np.ndarray:
         """A mask of the rows whose nearest class is their own."""
         return self.z.argmin(1) == self.y
+
+    def gaps(self) -> np.ndarray:
+        """How much further each row's second class is than its first."""
+        two = np.partition(self.z, 1, axis=1)
+        return two[:, 1] - two[:, 0]
+
+    def margins(self) -> np.ndarray:
+        """Each row's relative margin; -1 if its class has no model."""
+        own = self.y[:, None] == np.arange(self.z.shape[1])
+        z_p, z_n = (np.where(mask, self.z, np.inf).min(1) for mask in (own, ~own))
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return np.nan_to_num(2 / (1 + z_p / z_n) - 1)
 
     @property
     def error(self) -> float | None:

@@ -6,7 +6,6 @@ import warnings
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -75,15 +74,11 @@ def recipe(train_once: Trainer, data: Prepared, settings: Any) -> Fitted:
         run = train_once(_without(whole, fold), trial=True, configured=candidate)
         return _score(lift(run.predictor.model), data, fold)
 
-    def begin(candidate: Candidate, rows: Prepared) -> Any:
-        key = jax.random.key(train_once.seed)
-        return record.begin(train_once.learner, key, rows.train, *candidate)
-
     folds, spare = _folds(data, rng)
     rows = _without(whole, folds[0]) if spare and settings.calibrate else whole
     chosen, first, held, mixed = candidates[0], None, None, False
     if settings.preset == "default" and len(candidates) > 1:
-        first = begin(chosen, rows)
+        first = train_once.begin(rows, chosen)
         mixed = tvq_candidates.overlap(first.first, rows.train)
         candidates = candidates[1:] if mixed else [chosen]
     if len(candidates) > 1:
@@ -94,26 +89,22 @@ def recipe(train_once: Trainer, data: Prepared, settings: Any) -> Fitted:
         chosen = (
             next(c for c in candidates if c.size == winner.size) if brief else winner
         )
-        # The start does not depend on the epochs, and the winner's is compiled.
-        rows, first = whole, begin(winner, whole)
+        rows, first = whole, None
     elif settings.calibrate and folds[0] is not None and not spare:
         # A model that leaves no rows out needs a twin that does, to be judged.
         _, held = race(candidates, folds, judge, settings)
 
     fitted = train_once(rows, configured=chosen, state=first)
-    result = fitted.progress.state.result(rows.train)
-    if mixed and settings.learning_rate is None and settings.optimizer is None:
-        # Letting go of noise rightly costs margins on the training rows.
-        result = dataclasses.replace(result, first=result.last)
-    tvq.check(result)
+    # Letting go of noise rightly costs margins on the training rows.
+    lets_go = mixed and settings.learning_rate is None and settings.optimizer is None
+    status = _judge_run(fitted, lets_go)
     padded, (q, k) = fitted.predictor.model, chosen.size
     fitted = dataclasses.replace(
         fitted,
         predictor=data.classifier(lift(chosen.trimmed(padded))),
         config=dataclasses.replace(fitted.config, models_per_class=q, n_tangents=k),
         data=data,
-        details={"status": tvq.Status(int(result.status)).name.lower()}
-        | chosen.details,
+        details={"status": status.name.lower()} | chosen.details,
     )
     if not settings.calibrate:
         return fitted
@@ -136,6 +127,19 @@ def _check(data: Prepared, settings: Any) -> None:
         check_number("target_error", settings.target_error, 0, 1)
         if not settings.calibrate:
             raise InputError("target_error needs calibration, which is turned off")
+
+
+def _judge_run(fitted: Fitted, lets_go: bool) -> tvq.Status:
+    """`tvq.check`. The scores of a run that went well already show it to be so."""
+    training, state = fitted.training, fitted.progress.state
+    scores = training.score(state, "train")
+    if not scores[record.DIVERGED] and scores["error"] <= float(state.first.error):
+        return tvq.Status.OK
+    result = state.result(training.rows_of("train"))
+    if lets_go:
+        result = dataclasses.replace(result, first=result.last)
+    tvq.check(result)
+    return tvq.Status(int(result.status))
 
 
 def _choose_space(
@@ -215,9 +219,8 @@ def _folds(
 def _without(data: Prepared, held: np.ndarray | None) -> Prepared:
     if held is None:
         return data
-    train = dataclasses.replace(
-        data.train, weight=jnp.where(held, 0, data.train.weight)
-    )
+    weight = jax.device_put(np.asarray(data.train.weight) * ~held)
+    train = dataclasses.replace(data.train, weight=weight)
     return dataclasses.replace(data, train=train)
 
 

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 from numpy.typing import ArrayLike
 
-from jaxmargin.margins import RejectionCurve, cumulative_margins
+from jaxmargin.margins import RejectionCurve
 from jaxmargin.plots.axes import given_or_new
 
 
@@ -49,11 +49,12 @@ def plot_margins(
       The axes that were drawn on.
     """
     ax = given_or_new(ax)
-    arrays = {name: np.asarray(values) for name, values in margins.items()}
+    arrays = {name: np.sort(np.asarray(values)) for name, values in margins.items()}
     lowest = min(np.quantile(values, 0.002) for values in arrays.values())
     levels = np.linspace(min(lowest, -0.1), 1, 400)
     for name, values in arrays.items():
-        ax.plot(levels, cumulative_margins(values, levels), label=name)
+        below = np.searchsorted(values, levels, "right")
+        ax.plot(levels, below / len(values), label=name)
     ax.axvline(0, color="black", linewidth=0.6)
     if theta is not None:
         ax.axvline(theta, color="grey", linestyle=":", label=f"θ = {theta:.3g}")

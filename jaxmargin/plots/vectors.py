@@ -27,7 +27,7 @@ def plot_centroids(classifier: Classifier, ax: Axes | None = None) -> Axes:
       The axes that were drawn on.
     """
     ax = given_or_new(ax)
-    centroids = np.asarray(classifier.model.centroids)
+    centroids = np.asarray(classifier.model.vectors)[:, 0]
     groups = _models_by_class(classifier)
     if classifier.schema.image_shape is None:
         each = max(1, _MOST_ROWS // len(groups))

@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 
 from jaxmargin._arrays import precision_of
-from jaxmargin._buckets import bucket
+from jaxmargin._buckets import row_bucket
 from jaxmargin._containers import stored
 from jaxmargin.data.dataset import (
     Rows,
@@ -379,7 +379,7 @@ def map_blocks_of_rows(
         n, finite = len(x), np.isfinite(x)
         if scaling.keeps_gaps and scaling.impute:
             finite |= np.isnan(rows.x[block])
-        padding = bucket(n) - n
+        padding = row_bucket(*x.shape) - n
         x = np.pad(x, ((0, padding), (0, 0))) if padding else x
         with precision_of(dtype):
             if classifier.preprocessing is not None:

@@ -1,5 +1,6 @@
 """The model: a few learned metrics, each with its own prototypes of every class."""
 
+import functools
 from typing import Any
 
 import chex
@@ -11,6 +12,7 @@ from jax.typing import ArrayLike
 
 from jaxmargin._arrays import as_float, map_blocks
 from jaxmargin._containers import container, stored
+from jaxmargin._programs import program
 from jaxmargin.errors import InputError
 from jaxmargin.prototypes.encoding import Encoding
 
@@ -262,7 +264,7 @@ def _in_blocks(f: Any, model: Model, x: ArrayLike) -> Any:
         return map_blocks(f, x)
 
 
-@jax.jit
+@functools.partial(program, hot=True)
 def _classify(model: Model, x: ArrayLike) -> tuple[Array, Array, Array]:
     projection = model.members.projection(model.encoding)
 
@@ -275,7 +277,7 @@ def _classify(model: Model, x: ArrayLike) -> tuple[Array, Array, Array]:
     return _in_blocks(one_block, model, x)
 
 
-@jax.jit
+@program
 def _contributions(model: Model, x: ArrayLike) -> tuple[Array, Array, Array]:
     def one_block(x: Array) -> tuple[Array, Array, Array]:
         pair, margin, parts = split_margin(model, x)
@@ -285,7 +287,7 @@ def _contributions(model: Model, x: ArrayLike) -> tuple[Array, Array, Array]:
     return _in_blocks(one_block, model, x)
 
 
-@jax.jit
+@program
 def _embed(model: Model, x: ArrayLike) -> Array:
     projection = model.members.projection(model.encoding)
     return _in_blocks(

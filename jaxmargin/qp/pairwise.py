@@ -16,6 +16,7 @@ from jaxmargin._arrays import as_float, call_in_precision, map_blocks, matmul
 from jaxmargin._buckets import bucket, close_bucket, pad_rows
 from jaxmargin._containers import container, static, stored
 from jaxmargin._planes import clearance
+from jaxmargin._programs import program
 from jaxmargin.errors import InputError
 from jaxmargin.qp.solution import Solution, Status, check
 from jaxmargin.qp.solvers import max_margin
@@ -142,7 +143,7 @@ class Planes:
             raise InputError("the planes need one slope each")
 
 
-@jax.jit
+@program
 def _vote(planes: Planes, x: Array, gain: Array | None) -> tuple[Array, ...]:
     def one_block(x: Array) -> tuple[Array, ...]:
         value = matmul(x, planes.w.T) + planes.b
@@ -162,7 +163,7 @@ def _vote(planes: Planes, x: Array, gain: Array | None) -> tuple[Array, ...]:
     return map_blocks(one_block, as_float(x))
 
 
-@jax.jit
+@program
 def _scores(planes: Planes, x: Array) -> Array:
     def one_block(x: Array) -> Array:
         label, votes = _vote(planes, x, None)
@@ -179,7 +180,7 @@ def _scores(planes: Planes, x: Array) -> Array:
     return map_blocks(one_block, as_float(x))
 
 
-@jax.jit
+@program
 def _probabilities(planes: Planes, x: Array) -> Array:
     def one_block(x: Array) -> Array:
         assert planes.slope is not None

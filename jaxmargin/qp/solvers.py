@@ -15,6 +15,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxmargin._arrays import as_float
+from jaxmargin._programs import program
 from jaxmargin.errors import InputError, TrainingWarning
 from jaxmargin.qp.accelerated import STEPS_BETWEEN_CHECKS, descend
 from jaxmargin.qp.active_set import finish
@@ -141,7 +142,7 @@ def _call(
     return _solve(method, kind, x, y, weights, C, tolerance, max_steps)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
+@functools.partial(program, static=(0, 1), hot=True)
 def _solve(
     method: Method,
     kind: str,

@@ -20,6 +20,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxmargin._arrays import as_float, map_blocks
+from jaxmargin._programs import program
 from jaxmargin.tangent.distance import project
 from jaxmargin.tangent.subspaces import UNUSED, Subspaces
 
@@ -38,19 +39,28 @@ class Calibration(NamedTuple):
     bias: Any = None
 
 
-@functools.partial(jax.jit, static_argnames="n_classes")
 def class_distances(model: Subspaces, x: ArrayLike, n_classes: int) -> Array:
-    """(rows, classes): least for the predicted class alone; inf without a model."""
+    """(rows, classes): least for the predicted class alone; inf without a model.
+
+    Labels, probabilities and margins all follow from it, so they share its program.
+    """
+    return _class_distances(model.vectors, model.labels, x, n_classes)
+
+
+@functools.partial(program, static=(3,))
+def _class_distances(
+    vectors: Array, labels: Array, x: ArrayLike, n_classes: int
+) -> Array:
+    model = Subspaces()
+    model.vectors, model.labels = vectors, labels
 
     def one_block(block: Array) -> Array:
-        z = jnp.where(model.labels[:, None] == UNUSED, jnp.inf, project(model, block).z)
-        nearest, info = (
-            jax.ops.segment_min(z, model.labels, n_classes),
-            jnp.finfo(z.dtype),
-        )
+        z = jnp.where(labels[:, None] == UNUSED, jnp.inf, project(model, block).z)
+        nearest, info = jax.ops.segment_min(z, labels, n_classes), jnp.finfo(z.dtype)
         further = jnp.maximum(nearest, z.min(0) * (1 + 2 * info.eps) + info.tiny)
-        predicted = jnp.arange(n_classes)[:, None] == model.labels[z.argmin(0)]
-        return jnp.where(predicted, nearest, further).T
+        predicted = jnp.arange(n_classes)[:, None] == labels[z.argmin(0)]
+        sound = jnp.all(jnp.isfinite(z) | (labels[:, None] == UNUSED), axis=0)
+        return jnp.where(sound, jnp.where(predicted, nearest, further), jnp.nan).T
 
     return map_blocks(one_block, as_float(x))
 

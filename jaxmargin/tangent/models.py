@@ -1,6 +1,5 @@
 """A set of tangent models: labelled centroids, each with orthonormal tangents."""
 
-import functools
 from typing import Any
 
 import chex
@@ -10,8 +9,9 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxmargin._arrays import as_float, is_traced
+from jaxmargin._arrays import as_float, is_traced, where_to_compute
 from jaxmargin._containers import added_later, container, static, stored
+from jaxmargin._programs import program
 from jaxmargin.errors import InputError, check_number
 from jaxmargin.tangent import calibration, certificates, distance
 from jaxmargin.tangent.subspaces import Subspaces, orthonormalize
@@ -68,7 +68,11 @@ class TangentModel(Subspaces):
         Returns:
           Class numbers, (rows,). A row that is not finite gets -1.
         """
-        return distance.predict(self, x)
+        if is_traced(self.labels) or not self.n_classes:
+            return distance.predict(self, x)
+        xp, z = where_to_compute(calibration.class_distances(self, x, self.n_classes))
+        labels = xp.where(xp.isnan(z[:, 0]), -1, z.argmin(1))
+        return jax.device_put(labels.astype(self.labels.dtype))
 
     def probabilities(self, x: ArrayLike) -> Array:
         """The probability of each class, from the distances to its nearest model.
@@ -86,13 +90,21 @@ class TangentModel(Subspaces):
         """
         n_classes = self.n_columns if is_traced(self.labels) else self.n_classes
         if self.sharpness is None:
-            return jnp.full((np.shape(x)[0], n_classes or len(self.labels)), jnp.nan)
+            shape = np.shape(x)[0], n_classes or len(self.labels)
+            return jax.device_put(np.full(shape, np.nan))
         if n_classes is None:
             raise InputError(
                 "a model that gets its sharpness under jit also needs n_columns, the "
                 "number of classes"
             )
-        return _probabilities(self, x, n_classes)
+        z = calibration.class_distances(self, x, n_classes)
+        floor = 0.0 if self.floor is None else self.floor
+        xp, (z, *numbers, bias) = where_to_compute(
+            (z, self.sharpness, floor, self.bias)
+        )
+        if bias is not None:  # A column past the last class has no model.
+            bias = xp.pad(bias, (0, n_classes))[:n_classes]
+        return jax.device_put(calibration.probabilities(xp.asarray(z), *numbers, bias))
 
     def certified_radius(self, x: ArrayLike, gain: ArrayLike = 1.0) -> Any:
         """How far each row can move and keep its label; see `tangent.certified_radius`.
@@ -108,9 +120,9 @@ class TangentModel(Subspaces):
           are NumPy's float64, so that any gain fits.
         """
         if is_traced(gain):
-            return certificates.certified_radius(self, x, gain)
+            return _certify(self, x, gain)
         largest = np.abs(gain).max()
-        radius = certificates.certified_radius(self, x, np.asarray(gain) / largest)
+        radius = _certify(self, x, np.asarray(gain) / largest)
         return (radius if is_traced(radius) else np.asarray(radius, float)) / largest
 
     def nearest_points(self, x: ArrayLike) -> tuple[Array, Array, Array]:
@@ -123,7 +135,7 @@ class TangentModel(Subspaces):
           The two models' numbers, (rows, 2); their classes, (rows, 2); and the point of
           each that is nearest the row, (rows, 2, features).
         """
-        return distance.reconstruct(self, x)
+        return _reconstruct(self, x)
 
     def validate(self) -> None:
         """Raises `InputError` unless the arrays are one set of finite models."""
@@ -148,13 +160,8 @@ class TangentModel(Subspaces):
                 raise InputError("the bias is not one finite number for each class")
 
 
-@functools.partial(jax.jit, static_argnames="n_classes")
-def _probabilities(model: TangentModel, x: ArrayLike, n_classes: int) -> Array:
-    z, bias = calibration.class_distances(model, x, n_classes), model.bias
-    if bias is not None:  # A column past the last class has no model.
-        bias = bias.at[jnp.arange(n_classes)].get(mode="fill", fill_value=0)
-    floor = 0.0 if model.floor is None else model.floor
-    return calibration.probabilities(z, model.sharpness, floor, bias)
+_reconstruct = program(distance.reconstruct)
+_certify = program(certificates.certified_radius)
 
 
 class OnSubspaces:

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxmargin._arrays import divide, select, weighted_mean
+from jaxmargin._arrays import divide, select, weighted_mean, where_to_compute
 from jaxmargin._containers import container
 from jaxmargin.errors import DivergedError, TrainingWarning
 from jaxmargin.margins import theta_loss
@@ -120,17 +120,15 @@ class Result:
     @property
     def status(self) -> Array:
         """A `Status` code; an array of them if the result came from `vmap`."""
-        first, last = self.first, self.last
-        finite = jnp.isfinite(self.state.model.vectors).all((-3, -2, -1))
-        finite &= jnp.isfinite(last.loss)
-        lost_margins = last.loss > jnp.maximum(4 * first.loss, self.state.theta / 2)
+        seen = self.first, self.last, self.state.model.vectors, self.state.theta
+        xp, (first, last, vectors, theta) = where_to_compute(seen)
+        finite = xp.isfinite(vectors).all((-3, -2, -1)) & xp.isfinite(last.loss)
+        lost_margins = last.loss > xp.maximum(4 * first.loss, theta / 2)
         flew_off = last.distance > FAR_FROM_DATA
         worse = (last.loss > first.loss) & (last.error > first.error)
-        return jnp.select(
-            [~finite | lost_margins | flew_off, worse],
-            [Status.DIVERGED, Status.WORSE],
-            Status.OK,
-        )
+        status = xp.where(worse, Status.WORSE, Status.OK)
+        diverged = ~finite | lost_margins | flew_off
+        return jax.device_put(xp.where(diverged, Status.DIVERGED, status))
 
 
 @jax.jit
@@ -203,7 +201,8 @@ def check(result: Result) -> None:
     Warns:
       TrainingWarning: Training ended worse than it began.
     """
-    status, first, last = int(result.status), result.first, result.last
+    status = int(result.status)
+    first, last = jax.device_get((result.first, result.last))
     if status == Status.OK:
         return
     change = (

@@ -1,12 +1,13 @@
 """Labelled centroids with orthonormal tangents, as the arrays that distances read."""
 
 import chex
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxmargin._arrays import as_float, matmul
+from jaxmargin._arrays import as_float, matmul, where_to_compute
 
 UNUSED = -1
 
@@ -35,13 +36,14 @@ class Subspaces:
     @property
     def n_vectors(self) -> Array:
         """How many centroids and tangents are in use."""
-        per_model = 1 + jnp.any(self.tangents != 0, axis=-1).sum(-1)
-        return jnp.sum(per_model * (self.labels != UNUSED), axis=-1)
+        _, (vectors, labels) = where_to_compute((self.vectors, self.labels))
+        per_model = 1 + (vectors[..., 1:, :] != 0).any(-1).sum(-1)
+        return jax.device_put((per_model * (labels != UNUSED)).sum(-1))
 
     @property
     def n_classes(self) -> int:
         """One more than the highest class number."""
-        return int(np.max(self.labels)) + 1
+        return int(np.asarray(self.labels).max()) + 1
 
     @property
     def dtype(self) -> np.dtype:

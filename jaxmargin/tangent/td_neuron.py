@@ -151,6 +151,16 @@ class Info:
     error: Array
 
 
+def check_length(config: Config) -> None:
+    """Raises `InputError` unless each vector gets a step, or none does."""
+    steps = config.epochs * steps_per_epoch(config.n_rows, config.batch_size)
+    if 0 < steps <= config.n_tangents:
+        raise InputError(
+            f"{steps} steps do not give one for each of the {1 + config.n_tangents} "
+            "vectors; raise epochs"
+        )
+
+
 @functools.partial(jax.jit, static_argnames="config")
 def init(key: Array, data: Batch, config: Config, hyper: Hyper) -> State:
     """Puts each neuron at its class's mean, with no tangents yet.
@@ -171,12 +181,7 @@ def init(key: Array, data: Batch, config: Config, hyper: Hyper) -> State:
     """
     chex.assert_shape(data.x, (config.n_rows, None))
     check_sizes(config, data.x.shape[1])
-    steps = config.epochs * steps_per_epoch(config.n_rows, config.batch_size)
-    if 0 < steps <= config.n_tangents:
-        raise InputError(
-            f"{steps} steps do not give one for each of the {1 + config.n_tangents} "
-            "vectors; raise epochs"
-        )
+    check_length(config)
     key, model_key = jax.random.split(key)
     start = initial_model(
         model_key, data, config.n_classes, 1, config.n_tangents, "hss"
@@ -213,7 +218,7 @@ def step(
       The next state, and the `Info` of the batch before the update.
     """
     steps = config.epochs * steps_per_epoch(config.n_rows, config.batch_size)
-    turn = max(1, steps // (1 + config.n_tangents))
+    turn = jnp.maximum(steps // (1 + config.n_tangents), 1)
     j = jnp.minimum(state.step // turn, config.n_tangents)
     taken = state.step - j * turn
     old = state.model.subspaces

@@ -209,8 +209,8 @@ def step(
         weighted = dataclasses.replace(weighted, x=x)
     rate = jnp.asarray(hyper.learning_rate, dtype)
     if config.decay:
-        decay = optax.cosine_decay_schedule(1.0, max(1, config.epochs * n_steps))
-        rate *= decay(state.step).astype(dtype)
+        done = jnp.minimum(state.step / jnp.maximum(config.epochs * n_steps, 1), 1)
+        rate *= (1 + jnp.cos(jnp.pi * done.astype(dtype))) / 2
     model, opt_state, mu = _ascend(state, weighted, config, theta, rate, hyper.focus)
 
     amount = hyper.replicas * jnp.asarray(config.schedule(state.replicas.round))

@@ -11,6 +11,7 @@ from jaxmargin._arrays import as_float, call_in_precision, divide, is_traced, ma
 from jaxmargin._buckets import bucket
 from jaxmargin._containers import added_later, container, stored
 from jaxmargin._planes import clearance
+from jaxmargin._programs import program
 from jaxmargin.errors import InputError
 
 LEAF = 0  # No node has the root as a child.
@@ -174,7 +175,7 @@ class _Path:
     radius: Array
 
 
-@jax.jit
+@program
 def _follow(tree: Tree, x: Array, gain: Array | None) -> _Path:
     x = as_float(x)
     chex.assert_shape(x, (None, tree.n_features))

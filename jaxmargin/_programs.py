@@ -1,0 +1,94 @@
+"""Compiling cheaply, since on a CPU that takes longer than most fits do."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from jax import Array
+
+from jaxmargin._arrays import is_traced
+
+T = TypeVar("T")
+
+_SMALL_CELLS = 2**18
+
+_LEVEL = "xla_backend_optimization_level"
+_OLDER_EMITTERS = {"xla_cpu_use_fusion_emitters": False}
+
+
+def program(
+    f: Callable[..., T], *, static: tuple[int, ...] = (), hot: bool = False
+) -> Callable[..., T]:
+    """`jax.jit`, with the compiler options that suit the call.
+
+    Optimising takes about two thirds of the time to compile, and a pass over a few rows
+    never wins that back. So it is left out for small arguments. The choice goes by
+    their shapes alone, so equal calls always round alike.
+
+    Args:
+      f: A function of positional arguments, which may be jitted already.
+      static: The places of the arguments that are not traced.
+      hot: Whether it is worth optimising however small its arguments are, as a loop is.
+
+    Returns:
+      The function. Within another `jit`, which allows no options, it is a plain `jit`.
+    """
+    raw = unjitted(f)
+
+    @functools.cache
+    def compiled(level: int | None) -> Callable[..., T]:
+        options = None if level is None else _options(level)
+        return jax.jit(raw, static_argnums=static, compiler_options=options)
+
+    @functools.wraps(raw)
+    def call(*arguments: Any) -> T:
+        leaves = jax.tree.leaves(arguments)
+        # Under `jit`, even a constant becomes a tracer once JAX has touched it.
+        if is_traced(leaves, jax.device_put(np.False_)):
+            return compiled(None)(*arguments)
+        small = sum(getattr(leaf, "size", 1) for leaf in leaves) <= _SMALL_CELLS
+        forbidden = jax.config.values["jax_disable_most_optimizations"]
+        return compiled(0 if forbidden or (small and not hot) else 1)(*arguments)
+
+    return call
+
+
+def unjitted(f: Callable[..., T]) -> Callable[..., T]:
+    """The function that `jax.jit` was given, if `f` is its result."""
+    return f.__wrapped__ if type(f) is type(_nothing) else f  # type: ignore[attr-defined]
+
+
+@jax.jit
+def _nothing() -> None:
+    """A program on which to try options."""
+
+
+def _options(level: int) -> dict[str, Any]:
+    """Level 1 runs as fast as the default of 3, and so do the older emitters."""
+    wanted = _OLDER_EMITTERS | {_LEVEL: level}
+    return {name: wanted[name] for name in _known_options()}
+
+
+@functools.cache
+def _known_options() -> tuple[str, ...]:
+    """The options belong to one backend, and any version of XLA may drop them."""
+    if jax.default_backend() == "cpu":
+        for options in (_OLDER_EMITTERS | {_LEVEL: 0}, {_LEVEL: 0}):
+            try:
+                _nothing.lower().compile(options)
+            except jax.errors.JaxRuntimeError:
+                continue
+            return tuple(options)
+    return ()
+
+
+@program
+def _key(seed: Any) -> Array:
+    return jax.random.key(seed)
+
+
+def random_key(seed: int) -> Array:
+    """`jax.random.key`, in one program where that takes two."""
+    return _key(np.int64(seed))
