@@ -191,6 +191,36 @@ def epoch_speed(repeats: int) -> Figures:
     return figures
 
 
+def fit_speed(repeats: int) -> Figures:
+    """A warm `TVQClassifier.fit` of 100 epochs on USPS at 1 x 15, against prosemble.
+
+    Ours is timed whole. prosemble compiles at every fit, so its epoch is the time that
+    a fit of 60 epochs takes beyond one of 10, over 50.
+    """
+    from jaxmargin.estimators import TVQClassifier
+
+    train = load_data("usps").train
+
+    def ours(calibrate: bool) -> object:
+        model = TVQClassifier(epochs=100, calibrate=calibrate, **_ONE_BY_15)
+        return model.fit(train.x, train.y).classifier_.model
+
+    def theirs(epochs: int) -> object:
+        return gtlvq(1, 15, epochs).fit(train.x, train.y).prototypes_
+
+    own = {"calibrated": True, "uncalibrated": False}
+    entrants = {name: functools.partial(ours, on) for name, on in own.items()}
+    if importlib.util.find_spec("prosemble"):
+        entrants |= {str(n): functools.partial(theirs, n) for n in (10, 60)}
+    cold, warm = race(entrants, repeats)
+    figures: Figures = {"cold_fit_seconds": cold["calibrated"]}
+    figures["warm_epoch_seconds"] = epoch = {name: warm[name] / 100 for name in own}
+    if "60" not in warm:
+        return figures | {"prosemble": "not installed; it comes with the bench extra"}
+    epoch["prosemble"] = (warm["60"] - warm["10"]) / 50
+    return figures | {"speedup": {n: epoch["prosemble"] / epoch[n] for n in own}}
+
+
 def predict_speed(repeats: int) -> Figures:
     """Raw USPS test rows to labels at 1 x 15, against an RBF SVC with C = 10."""
     from sklearn.svm import SVC

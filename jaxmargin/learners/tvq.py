@@ -126,8 +126,8 @@ class TVQSettings:
     )
     full_search: bool = setting(
         False,
-        "accurate, on a table: train each size for longer and on every fold, in a "
-        "program of its own. It takes several times as long.",
+        "Train the trials that compare settings or calibrate as long as the final run, "
+        "and on every fold. It takes several times as long.",
         recipe=True,
     )
 

@@ -18,8 +18,6 @@ from jaxmargin.training import Batch, steps_per_epoch
 # Classes overlap if the first models make over this share of the majority's errors.
 _OVERLAP = 0.1
 _ROWS_A_FEATURE = 5  # With fewer, the first models fit their rows whatever the labels.
-_BRIEF_STEPS = 800
-_BRIEF_EPOCHS = 12
 
 
 class Candidate(NamedTuple):
@@ -131,17 +129,26 @@ def of_each_size(usual: Candidate, rows: Batch, settings: Any) -> list[Candidate
     return [usual._replace(config=config).varied(size) for size in sizes]
 
 
-def in_brief(candidate: Candidate) -> Candidate:
-    """A candidate with as many epochs as it takes to rank sizes.
+def in_brief(candidate: Candidate, share: float, least_steps: int) -> Candidate:
+    """A shorter run that ends about where the candidate would.
+
+    Its rows gain replicas as much faster as it is shorter. Without that, its margins
+    would be wider than the full run's, and would not serve to calibrate that.
 
     Args:
-      candidate: One of the accurate preset's.
+      candidate: One whose learning rate falls to 0 by its last epoch.
+      share: Of the candidate's epochs.
+      least_steps: A floor on its length.
 
     Returns:
-      The same, with fewer epochs if the rows are few.
+      The same, with fewer epochs if it had enough.
     """
-    config = candidate.config
+    config, hyper = candidate
     steps = steps_per_epoch(config.n_rows, config.batch_size)
-    enough = max(math.ceil(_BRIEF_STEPS / steps), _BRIEF_EPOCHS)
-    epochs = min(config.epochs, enough)
-    return candidate._replace(config=dataclasses.replace(config, epochs=epochs))
+    epochs = math.ceil(max(share * config.epochs, least_steps / steps))
+    if epochs >= config.epochs:
+        return candidate
+    return Candidate(
+        dataclasses.replace(config, epochs=epochs),
+        dataclasses.replace(hyper, replicas=hyper.replicas * config.epochs / epochs),
+    )

@@ -46,6 +46,10 @@ _ROWS_TO_MATCH = 20_000
 _SPARE_ROWS = 2000
 _ROWS_TO_SPARE_THEM = 40_000
 _COMPONENTS = 128
+# How long a trial is: a share of the final run's epochs, and at least so many steps.
+_TO_RANK_SIZES = 0.25, 800
+_TO_RANK_LOSSES = 0.25, 250
+_TO_CALIBRATE = 0.1, 100
 _WARPS = {"accurate": 0.6, "robust": 0.4}
 
 
@@ -68,36 +72,40 @@ def recipe(train_once: Trainer, data: Prepared, settings: Any) -> Fitted:
             return model
         return dataclasses.replace(model, vectors=matmul(model.vectors, basis))
 
+    starts: dict[Any, Any] = {}
+
     def judge(candidate: Candidate, fold: np.ndarray | None) -> Judged:
         if fold is folds[0]:
             _log.info(f"Training {candidate} without some rows, to judge it on them.")
-        run = train_once(_without(whole, fold), trial=True, configured=candidate)
+        rest, own = _without(whole, fold), (id(fold), candidate.size)
+        if own not in starts:  # Neither the loss nor the cap changes a start.
+            starts.clear()
+            starts[own] = train_once.begin(rest, candidate)
+        run = train_once(rest, trial=True, configured=candidate, state=starts[own])
         return _score(lift(run.predictor.model), data, fold)
 
     folds, spare = _folds(data, rng)
     rows = _without(whole, folds[0]) if spare and settings.calibrate else whole
-    chosen, first, held, mixed = candidates[0], None, None, False
-    if settings.preset == "default" and len(candidates) > 1:
-        first = train_once.begin(rows, chosen)
-        mixed = tvq_candidates.overlap(first.first, rows.train)
-        candidates = candidates[1:] if mixed else [chosen]
+    first, held = train_once.begin(rows, candidates[0]), None
+    mixed = tvq_candidates.overlap(first.first, rows.train)
+    guarded = settings.preset == "default" and len(candidates) > 1
+    if guarded:
+        candidates = candidates[1:] if mixed else candidates[:1]
+    chosen = candidates[0]
+    # A model that leaves no rows out needs a twin that does, to be judged.
+    twin = settings.calibrate and folds[0] is not None and not spare
+    if len(candidates) > 1 or twin:
+        trials = [_trial(c, settings, len(candidates), mixed) for c in candidates]
+        winner, held = race(trials, folds, judge, settings)
+        chosen = next(c for c, t in zip(candidates, trials, strict=True) if t is winner)
     if len(candidates) > 1:
-        brief = not (mixed or settings.full_search) and settings.epochs is None
-        entrants = [*map(tvq_candidates.in_brief, candidates)] if brief else candidates
-        winner, held = race(entrants, folds, judge, settings)
-        _log.info(f"Chose {winner}.")
-        chosen = (
-            next(c for c in candidates if c.size == winner.size) if brief else winner
-        )
+        _log.info(f"Chose {chosen}.")
         rows, first = whole, None
-    elif settings.calibrate and folds[0] is not None and not spare:
-        # A model that leaves no rows out needs a twin that does, to be judged.
-        _, held = race(candidates, folds, judge, settings)
 
     fitted = train_once(rows, configured=chosen, state=first)
     # Letting go of noise rightly costs margins on the training rows.
-    lets_go = mixed and settings.learning_rate is None and settings.optimizer is None
-    status = _judge_run(fitted, lets_go)
+    own_pace = settings.learning_rate is None and settings.optimizer is None
+    status = _judge_run(fitted, lets_go=guarded and mixed and own_pace)
     padded, (q, k) = fitted.predictor.model, chosen.size
     fitted = dataclasses.replace(
         fitted,
@@ -127,6 +135,18 @@ def _check(data: Prepared, settings: Any) -> None:
         check_number("target_error", settings.target_error, 0, 1)
         if not settings.calibrate:
             raise InputError("target_error needs calibration, which is turned off")
+
+
+def _trial(candidate: Candidate, settings: Any, rivals: int, mixed: bool) -> Candidate:
+    """What is trained in a candidate's place, to compare it or to calibrate it."""
+    if settings.full_search or not candidate.config.decay or settings.optimizer:
+        return candidate
+    if rivals > 1 and settings.preset == "accurate":
+        return tvq_candidates.in_brief(candidate, *_TO_RANK_SIZES)
+    if rivals > 1:
+        return tvq_candidates.in_brief(candidate, *_TO_RANK_LOSSES)
+    # Where classes overlap, margins go on changing for as long as re-weighting lasts.
+    return candidate if mixed else tvq_candidates.in_brief(candidate, *_TO_CALIBRATE)
 
 
 def _judge_run(fitted: Fitted, lets_go: bool) -> tvq.Status:
