@@ -141,6 +141,11 @@ def steps_per_epoch(n_rows: int, batch_size: int | None) -> int:
     return 1 if batch_size is None else -(-n_rows // batch_size)
 
 
+def cosine_decay(step: Array, steps: Any) -> Array:
+    """Falls from 1 to 0 over so many steps. Unlike optax's, its length may be traced."""
+    return (1 + jnp.cos(jnp.pi * jnp.minimum(step / jnp.maximum(steps, 1), 1))) / 2
+
+
 def shuffled_grid(
     key: Array, n_batches: Any, batch_size: int, room: int | None = None
 ) -> Array:

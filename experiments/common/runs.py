@@ -63,7 +63,7 @@ def run_folder(
         with _stopping_as_on_ctrl_c(), _locked(folder):
             if not overwrite and taken():
                 raise InputError(
-                    f"{folder} already holds {taken()[0]}; choose another --out, or "
+                    f"{folder} already holds {taken()[0]}; choose another folder, or "
                     "pass --overwrite"
                 )
             for path in folder.glob("unfinished-????????"):  # Of a killed run.
@@ -98,8 +98,7 @@ def _locked(folder: Path) -> Iterator[None]:
         lock = filelock.FileLock(folder / _LOCK).acquire(blocking=False)
     except filelock.Timeout:
         raise InputError(
-            f"another run is using {folder}; wait for it to end, or choose another "
-            "--out"
+            f"another run is using {folder}; wait for it to end, or choose another"
         ) from None
     with lock:
         try:

@@ -27,7 +27,7 @@ FILES = (
 )
 
 _MAPPED_ROWS = 4000
-_OF_THE_TREE = "conditions", "children"
+_OF_THE_TREE = "conditions", "children", "stand_ins"
 
 
 def has_summary(predictor: Any) -> bool:
@@ -78,7 +78,10 @@ def write_model_tables(folder: Path, classifier: Classifier) -> None:
         for i, rows in enumerate(found.row_numbers.tolist())
         for example, row in enumerate([row for row in rows if row >= 0] or [-1])
     )
-    names = [name + "_given" * (name in own) for name in found.columns]
+    names = list(found.columns)
+    for j, name in enumerate(found.columns):
+        while names[j] in own or (names[j] != name and names[j] in found.columns):
+            names[j] += "_given"
     _write_table(folder / "prototypes.csv", own + names, lines)
 
 

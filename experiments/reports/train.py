@@ -66,7 +66,9 @@ def print_scores(metrics: dict[str, Any]) -> None:
     epochs = "epoch {kept_epoch} of {epochs}, " * bool(metrics["epochs"])
     print(f"{{learner}}: {epochs}{{train_seconds:.1f}} s\n".format(**metrics))
     for part, named in metrics["scores"].items():
-        if own := [f"{n} {value:.4g}" for n, value in named.items() if n != "error"]:
+        # The line of errors has those that it knows.
+        new = {n: value for n, value in named.items() if f"{part}_{n}" not in metrics}
+        if own := [f"{name} {value:.4g}" for name, value in new.items()]:
             print(f"{part.capitalize() + ' scores':<19}{', '.join(own)}")
     scores.print_scores(metrics)
     if relevance := metrics.get("relevance"):

@@ -132,6 +132,7 @@ class Rows:
       lines: Each row's line in its file, if it came from a table.
       files: Each row's file, if it came from a folder of images.
       kept: The text of the columns that `load_data` was asked to keep, by name.
+      numbers: Each row's position in its source, from 0, if some rows were left out.
     """
 
     x: np.ndarray
@@ -141,6 +142,7 @@ class Rows:
     lines: np.ndarray | None = None
     files: np.ndarray | None = None
     kept: dict[str, np.ndarray] | None = None
+    numbers: np.ndarray | None = None
 
     def take(self, rows: np.ndarray) -> "Rows":
         """Picks some rows.

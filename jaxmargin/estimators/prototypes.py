@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from sklearn.utils.validation import check_is_fitted
 
 from jaxmargin.estimators._base import MarginClassifier
 from jaxmargin.fitting.driver import Fitted
@@ -109,6 +110,7 @@ class PrototypeClassifier(MarginClassifier):
     @property
     def prototypes_(self) -> Any:
         """Each prototype as its nearest training rows."""
+        check_is_fitted(self, "classifier_")
         return self.classifier_.prototypes()
 
     def _describe(self, fitted: Fitted) -> None:

@@ -39,7 +39,8 @@ class Prepared:
       unit: Rows without labels are also divided by this, so that any scale of data
         suits float32.
       file: All the training rows, if they are streamed. The batches are then a sample.
-      train_numbers: Each row of `train`'s position among the data set's training rows.
+      source: The rows that `train` was taken from, in the user's units.
+      train_numbers: The position in `source` of each row of `train`.
     """
 
     train: Batch
@@ -52,6 +53,7 @@ class Prepared:
     preprocessing: Preprocessing | None = None
     unit: float = 1.0
     file: File | None = None
+    source: Rows | None = None
     train_numbers: np.ndarray | None = None
 
     @property
@@ -182,6 +184,7 @@ def load_parts(decided: Split, seed: int = 0) -> Prepared:
             )
         schema = decided.schema if labelled else None
         batches[name] = on_device(to_batch(some, scaling, decided.dtype, size, schema))
+    source, used = decided.parts["train"]
     return Prepared(
         train=batches["train"],
         validation=batches.get("validation"),
@@ -192,9 +195,8 @@ def load_parts(decided: Split, seed: int = 0) -> Prepared:
         schema=decided.schema,
         unit=decided.unit,
         file=file,
-        train_numbers=file.sampled
-        if file
-        else np.flatnonzero(decided.parts["train"][1]),
+        source=source,
+        train_numbers=file.sampled if file else np.flatnonzero(used),
     )
 
 

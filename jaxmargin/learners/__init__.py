@@ -20,13 +20,11 @@ from jaxmargin.learners.tree import TreeSettings
 from jaxmargin.learners.tvq import TVQSettings
 
 __all__ = [
-    "DEFAULTS",
     "LEARNERS",
     "GHASettings",
     "PrototypeSettings",
     "TVQSettings",
     "TreeSettings",
-    "kind_of_data",
 ]
 
 LEARNERS.update(

@@ -101,13 +101,23 @@ def finish(state: prototypes.State, *_: Any) -> prototypes.Model:
 def recipe(train_once: Trainer, data: Prepared, settings: PrototypeSettings) -> Fitted:
     """Adds the summary that the explanations read."""
     fitted = train_once(data)
-    model = prototypes.summarise(
-        fitted.predictor.model, data.train, settings.examples, data.train_numbers
-    )
+    model = prototypes.summarise(fitted.predictor.model, data.train, settings.examples)
+    model = dataclasses.replace(model, summary=_as_given(model.summary, data))
     details = {"locality": fitted.hyper.locality}
     return dataclasses.replace(
         fitted, predictor=data.classifier(model), details=details
     )
+
+
+def _as_given(summary: Any, data: Prepared) -> prototypes.Summary:
+    """Gives the summary's rows their own numbers, and the digits that float32 lost."""
+    if data.source is None or data.train_numbers is None or data.preprocessing:
+        return summary
+    places = data.train_numbers[summary.numbers]
+    rows = data.source.take(places)
+    numbers = places if rows.numbers is None else rows.numbers
+    scaled = data.scaling.apply(rows.x, float)
+    return dataclasses.replace(summary, rows=scaled, numbers=numbers.astype("int32"))
 
 
 LEARNER = Learner(

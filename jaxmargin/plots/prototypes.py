@@ -21,16 +21,20 @@ _MOST_DOTS = 4000
 _MOST_IN_LEGEND = 26
 
 
-def plot_relevance(relevance: Mapping[str, float], ax: Axes | None = None) -> Axes:
+def plot_relevance(
+    relevance: Mapping[str, float] | Any, ax: Axes | None = None
+) -> Axes:
     """Draws the 20 most relevant columns as bars.
 
     Args:
-      relevance: From `Classifier.relevance`.
+      relevance: Shares by name; or a `PrototypeClassifier`, or its `Classifier`.
       ax: Where to draw; by default a new figure.
 
     Returns:
       The axes that were drawn on.
     """
+    if not isinstance(relevance, Mapping):
+        relevance = _classifier(relevance).relevance()
     ax = given_or_new(ax)
     names = sorted(relevance, key=lambda name: -relevance[name])
     shown, rest = names[:_MOST_BARS], names[_MOST_BARS:]
@@ -45,22 +49,21 @@ def plot_relevance(relevance: Mapping[str, float], ax: Axes | None = None) -> Ax
     return ax
 
 
-def plot_prototypes(
-    classifier: Classifier, member: int = 0, ax: Axes | None = None
-) -> Axes:
+def plot_prototypes(classifier: Any, member: int = 0, ax: Axes | None = None) -> Axes:
     """Lists each class's main prototypes as their nearest training rows.
 
     It shows up to 14 prototypes, in the 6 most relevant columns. The bars are their
     support, and their numbers are those on `plot_map`.
 
     Args:
-      classifier: One that holds a prototype model.
+      classifier: A `PrototypeClassifier`, or a `Classifier` with a prototype model.
       member: Whose prototypes to show.
       ax: Where to draw; by default a new figure.
 
     Returns:
       The axes that were drawn on.
     """
+    classifier = _classifier(classifier)
     found, relevance = classifier.prototypes(), classifier.relevance()
     shown = _main_prototypes(found, member)
     if not found.rows.shape[1]:
@@ -107,7 +110,7 @@ def plot_prototypes(
 
 
 def plot_map(
-    classifier: Classifier,
+    classifier: Any,
     places: np.ndarray,
     labels: Any,
     member: int = 0,
@@ -119,7 +122,7 @@ def plot_map(
     left out, and of many rows an even selection is drawn.
 
     Args:
-      classifier: One that holds a prototype model.
+      classifier: A `PrototypeClassifier`, or a `Classifier` with a prototype model.
       places: From `classifier.map(x, member)`, (rows, 2).
       labels: The rows' true or predicted labels, (rows,).
       member: Whose space that is.
@@ -128,6 +131,7 @@ def plot_map(
     Returns:
       The axes that were drawn on.
     """
+    classifier = _classifier(classifier)
     found, colours = classifier.prototypes(), _colours(classifier)
     main, labels = _main_prototypes(found, member), np.asarray(labels)
     if np.shape(places) != (len(labels), 2):
@@ -138,7 +142,7 @@ def plot_map(
     ax, some = given_or_new(ax), slice(None, None, 1 + len(labels) // _MOST_DOTS)
     dots = [colours.get(label, (0.5, 0.5, 0.5, 1)) for label in labels[some].tolist()]
     ax.scatter(*places[some].T, s=8, c=dots, alpha=0.45, linewidths=0)
-    own = (found.members == member) & (found.support > 0)
+    own = found.members == member
     ax.scatter(
         *found.places[own].T,
         s=50 + 400 * np.sqrt(found.support[own] / found.support[own].max()) ** 1.5,
@@ -155,12 +159,21 @@ def plot_map(
         loc="upper left",
         bbox_to_anchor=(1, 1),
         ncols=1 + len(named) // 15,
+        title=f"{len(named)} of {len(colours)} classes" * (len(named) < len(colours)),
     )
     for text in legend.get_texts():
         text.set_parse_math(False)
     ax.set(xlabel="First axis of the learned space", ylabel="Second axis")
     ax.set_title("Rows (dots) and prototypes (stars)")
     return ax
+
+
+def _classifier(model: Any) -> Classifier:
+    found = getattr(model, "classifier_", model)
+    if not isinstance(found, Classifier):
+        kind = type(model).__name__
+        raise InputError(f"this draws a fitted PrototypeClassifier, and got a {kind}")
+    return found
 
 
 def _number_stars(ax: Axes, places: np.ndarray, numbers: np.ndarray) -> None:
@@ -183,11 +196,13 @@ def _number_stars(ax: Axes, places: np.ndarray, numbers: np.ndarray) -> None:
 
 def _main_prototypes(found: Prototypes, member: int) -> np.ndarray:
     """Each class's best supported prototype, then each one's second, and so on."""
-    own = np.flatnonzero((found.members == member) & (found.support > 0))
+    own = np.flatnonzero(found.members == member)
     if not len(own):
         raise InputError(
             f"member must be from 0 to {found.members.max()}; got {member}"
         )
+    if found.row_numbers.shape[1]:  # Of those that one row shows, keep the first.
+        own = own[np.sort(np.unique(found.row_numbers[own, 0], return_index=True)[1])]
     classes = np.unique(found.labels[own], return_inverse=True)[1]
     turn = np.tril(classes[:, None] == classes).sum(1)
     picked = np.argsort(turn, kind="stable")[:_MOST_PROTOTYPES]

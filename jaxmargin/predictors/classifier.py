@@ -270,7 +270,7 @@ def explain_rows(classifier: Classifier, rows: Rows, schema: Schema) -> Any:
         own = _plain_schema(classifier)
         numbers, leaves = map_rows(classifier, rows, schema, model.apply)
         labels = classifier.classes[numbers]
-        return trace_paths(model, leaves, labels, classifier.scaling, own)
+        return trace_paths(model, rows.x, leaves, labels, classifier.scaling, own)
     raise InputError(
         "only prototype models, trees and tangent models, or others with contributions "
         f"or nearest_points, explain a prediction; this is a {type(model).__name__}"

@@ -3,7 +3,9 @@
 import numpy as np
 
 from jaxmargin.data.dataset import Schema
+from jaxmargin.data.readings import is_time_format
 from jaxmargin.data.scaling import Scaling
+from jaxmargin.predictors.spelling import spell_number
 
 
 def unscaled_planes(
@@ -19,20 +21,24 @@ def unscaled_planes(
     return w, b / size - w @ scaling.offset
 
 
-def term_names(schema: Schema) -> tuple[str, ...]:
-    """What a sum calls each feature. A category is in brackets, as it is 0 or 1."""
-    names = schema.feature_names
-    levels = schema.levels or [None] * len(names)
-    return tuple(
-        n if c is None else f"({n})" for n, c in zip(names, levels, strict=True)
-    )
+def _term(names: tuple[str, ...], schema: Schema, feature: int) -> str:
+    """What a sum calls a feature. A category is in brackets, as it is 0 or 1."""
+    name = names[feature]
+    if schema.levels and schema.levels[feature] is not None:
+        return f"({name})"
+    return f"days({name})" if _time_format(schema, feature) else name
+
+
+def _time_format(schema: Schema, feature: int) -> str | None:
+    form = schema.formats[feature] if schema.formats else None
+    return form if is_time_format(form) else None
 
 
 def condition_text(
     w: np.ndarray,
     b: float,
     scaling: Scaling,
-    names: tuple[str, ...],
+    schema: Schema,
     digits: int | None,
     joint: str = " ",
     most_terms: int | None = None,
@@ -45,6 +51,7 @@ def condition_text(
     where the data lies far from 0 compared with its spread. Past the `most_terms`
     weightiest terms, the others are only counted.
     """
+    names = schema.feature_names
     below, above = ("<", ">") if left else (">=", "<=")
     spread = 1 / np.where(scaling.gain > 0, scaling.gain, np.inf)
     far = np.abs(w) @ np.abs(scaling.offset) / (np.abs(w) @ spread or 1)
@@ -60,10 +67,17 @@ def condition_text(
         w, b = w * ~slight, b + (w * slight) @ scaling.offset
     used = np.flatnonzero(w)
     if len(used) == 1:
-        name, factor = names[used[0]], w[used[0]]
-        return f"{name} {below if factor > 0 else above} {number(-b / factor + 0)}"
+        [feature] = used
+        sign, cut = below if w[feature] > 0 else above, -b / w[feature] + 0
+        if digits is not None and (form := _time_format(schema, feature)):
+            name = names[feature]
+            return f"{name} {sign} {spell_number(cut, form, digits)}"
+        return f"{_term(names, schema, feature)} {sign} {number(cut)}"
     shown = np.sort(used[np.argsort(-(np.abs(w) * spread)[used])[:most_terms]])
-    terms = [f"{'-+'[int(w[i] > 0)]} {number(abs(w[i]))} * {names[i]}" for i in shown]
+    terms = [
+        f"{'-+'[int(w[i] > 0)]} {number(abs(w[i]))} * {_term(names, schema, i)}"
+        for i in shown
+    ]
     terms += [f"+ {len(used) - len(shown)} more"] * (len(shown) < len(used))
     total = joint.join(terms).replace(" ", "", 1).removeprefix("+") or "0"
     return f"{total}{joint}{below} {number(-b + 0)}"

@@ -9,9 +9,10 @@ from jaxmargin.data.dataset import Schema
 from jaxmargin.data.scaling import Scaling
 from jaxmargin.errors import InputError, check_count
 from jaxmargin.predictors import spelling
-from jaxmargin.predictors.conditions import condition_text, term_names, unscaled_planes
+from jaxmargin.predictors.conditions import condition_text, unscaled_planes
 
 _PATH_DIGITS = 4
+_PATH_TERMS = 8
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -99,8 +100,11 @@ class Paths:
       nodes: The nodes that it passes from the root on, then -1: (rows, longest path).
       went_left: Whether it went left at each of them, of the same shape.
       conditions: What is true of a row that reaches each node from its parent, in the
-        user's units: (nodes of the tree,). The root's is empty.
+        user's units: (nodes of the tree,). The root's is empty. Of a long sum it
+        has the 8 weightiest terms, and counts the others.
       children: Each node's left and right child, (nodes of the tree, 2).
+      missing: Marks the columns that a row lacks and its path reads, (rows, columns).
+      stand_ins: What the tree takes for a missing value, in words: (columns,).
     """
 
     labels: np.ndarray
@@ -109,6 +113,8 @@ class Paths:
     went_left: np.ndarray
     conditions: np.ndarray
     children: np.ndarray
+    missing: np.ndarray
+    stand_ins: np.ndarray
 
     def steps(self, row: int) -> list[str]:
         """The conditions that one row met, from the root to its leaf.
@@ -124,7 +130,7 @@ class Paths:
         return self.conditions[self.children[self.nodes[row, passed], sides]].tolist()
 
     def text(self, row: int) -> str:
-        """One row's `steps`, joined by "and".
+        """One row's `steps`, joined by "and", and then what stood in for its gaps.
 
         Args:
           row: The row's position.
@@ -132,7 +138,8 @@ class Paths:
         Returns:
           The text; "always" if the tree is one leaf.
         """
-        return " and ".join(self.steps(row)) or "always"
+        path = " and ".join(self.steps(row)) or "always"
+        return "; ".join([path, *self.stand_ins[self.missing[row]]])
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -140,6 +147,7 @@ class Prototypes:
     """A model's prototypes, each shown by the nearest training rows of its class.
 
     They are in the order of their members, and within a member by falling support.
+    Those that no training row is nearest to are left out.
 
     Attributes:
       members: The member of the ensemble that each belongs to, (prototypes,).
@@ -181,18 +189,31 @@ class Prototypes:
 
 
 def trace_paths(
-    tree: Any, leaves: np.ndarray, labels: np.ndarray, scaling: Scaling, schema: Schema
+    tree: Any,
+    x: np.ndarray,
+    leaves: np.ndarray,
+    labels: np.ndarray,
+    scaling: Scaling,
+    schema: Schema,
 ) -> Paths:
-    """The paths that end at these leaves. Children must come after their parents."""
+    """The paths of rows that end at these leaves. Children come after their parents."""
     children = np.asarray(tree.children)
     w, b = unscaled_planes(np.asarray(tree.w), np.asarray(tree.b), scaling)
-    names, conditions = term_names(schema), [""] * len(children)
+    conditions, read = [""] * len(children), np.zeros(w.shape, bool)
     parent, depth = np.zeros((2, len(children)), int)
     for node in np.flatnonzero(children[:, 0] > 0):
         for child, left in zip(children[node], (True, False), strict=True):
             parent[child], depth[child] = node, depth[node] + 1
+            read[child] = read[node] | (w[node] != 0)
             conditions[child] = condition_text(
-                w[node], b[node], scaling, names, _PATH_DIGITS, left=left
+                w[node],
+                b[node],
+                scaling,
+                schema,
+                _PATH_DIGITS,
+                " ",
+                _PATH_TERMS,
+                left=left,
             )
     nodes = np.full((len(leaves), depth.max()), -1, np.int32)
     went_left, rows, at = np.zeros(nodes.shape, bool), np.arange(len(leaves)), leaves
@@ -201,6 +222,7 @@ def trace_paths(
         nodes[rows, depth[at] - 1] = parent[at]
         went_left[rows, depth[at] - 1] = children[parent[at], 0] == at
         at = parent[at]
+    means = spelling.spell_row(scaling.offset, schema, 6)
     return Paths(
         labels=labels,
         leaves=leaves,
@@ -208,6 +230,13 @@ def trace_paths(
         went_left=went_left,
         conditions=np.array(conditions),
         children=children,
+        missing=spelling.sum_by_column(np.isnan(x) & read[leaves], schema) > 0,
+        stand_ins=np.array(
+            [
+                f"{name} is missing, and counts as {mean or 'its mean'}"
+                for name, mean in zip(spelling.column_names(schema), means, strict=True)
+            ]
+        ),
     )
 
 
@@ -229,7 +258,7 @@ def list_prototypes(
     support = found["support"]
     label, member, number = np.indices(support.shape).reshape(3, -1)
     order = np.lexsort((-support.ravel(), member))
-    order = order[support.sum((1, 2))[label[order]] > 0]  # A class may have no rows.
+    order = order[support.ravel()[order] > 0]
     own = label[order], member[order], number[order]
     # Place -1 picks a last row that stands for none.
     rows = spelling.undo_tidily(found["rows"], scaling)

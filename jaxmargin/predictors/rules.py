@@ -4,7 +4,7 @@ import numpy as np
 
 from jaxmargin.errors import check_count
 from jaxmargin.predictors.classifier import Classifier
-from jaxmargin.predictors.conditions import condition_text, term_names
+from jaxmargin.predictors.conditions import condition_text
 from jaxmargin.predictors.foreign_trees import in_user_units, tree_of
 
 _DEEPEST_INDENT = 30
@@ -21,12 +21,12 @@ def node_texts(
     `condition_text` describes the arguments.
     """
     tree, draft = tree_of(classifier), in_user_units(classifier)
-    scaling, names = classifier.scaling, term_names(classifier.schema)
+    scaling, schema = classifier.scaling, classifier.schema
     if digits is not None:
         digits = check_count("digits", digits)
 
     def condition(w: np.ndarray, b: float) -> str:
-        return condition_text(w, b, scaling, names, digits, joint, most_terms)
+        return condition_text(w, b, scaling, schema, digits, joint, most_terms)
 
     def verdict(counts: np.ndarray) -> str:
         label = classifier.classes[counts.argmax()]

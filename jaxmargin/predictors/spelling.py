@@ -1,6 +1,7 @@
 """Rows of features, written back as the cells of the user's columns."""
 
 import collections
+import contextlib
 import datetime
 
 import numpy as np
@@ -30,13 +31,14 @@ def undo_tidily(scaled: np.ndarray, scaling: Scaling) -> np.ndarray:
     """`Scaling.undo`, without the digits that are only the rounding of scaled rows."""
     values = scaling.undo(scaled)
     blur = np.finfo(scaled.dtype).eps * np.abs(values - scaling.offset)
+    blur += 4 * np.finfo(float).eps * (np.abs(values) + np.abs(scaling.offset))
     with np.errstate(all="ignore"):
         unit = 10 ** -np.ceil(np.log10(blur))
         rounded = np.round(values * unit) / unit + 0
     return np.where(np.isfinite(rounded), rounded, values)
 
 
-def spell_row(row: np.ndarray, schema: Schema, digits: int = 12) -> list[str]:
+def spell_row(row: np.ndarray, schema: Schema, digits: int = 15) -> list[str]:
     """A row's text in each column: a category, a date, or a number with its unit.
 
     A missing value is empty.
@@ -54,7 +56,7 @@ def spell_row(row: np.ndarray, schema: Schema, digits: int = 12) -> list[str]:
                 level if own.max() > 0.999 else _UNSEEN * bool(own.max() < 0.001)
             )
         else:
-            cells.append(_spell_number(float(own[0]), form or "", digits))
+            cells.append(spell_number(float(own[0]), form or None, digits))
     return cells
 
 
@@ -66,13 +68,13 @@ def describe_row(row: np.ndarray, schema: Schema) -> list[str]:
     ]
 
 
-def _spell_number(value: float, form: str, digits: int) -> str:
-    if is_time_format(form) and form != DURATION:
-        try:
-            moment = _EPOCH + datetime.timedelta(seconds=round(86400 * value))
-        except OverflowError:
-            form = "days since 1970"
-        else:
-            return moment.isoformat(" ").removesuffix(" 00:00:00")
-    unit = "days" if form == DURATION else form
-    return f"{value:.{digits}g} {unit}".rstrip()
+def spell_number(value: float, form: str | None, digits: int) -> str:
+    """A number with its unit; or a date or a duration, to the second."""
+    if is_time_format(form):
+        with contextlib.suppress(OverflowError):
+            span = datetime.timedelta(seconds=round(86400 * value))
+            if form == DURATION:
+                return "-" * (value < 0) + str(abs(span))
+            return (_EPOCH + span).isoformat(" ").removesuffix(" 00:00:00")
+        form = "days" if form == DURATION else "days since 1970"
+    return f"{value:.{digits}g} {form or ''}".rstrip()

@@ -13,7 +13,7 @@ from jaxmargin._arrays import divide, weighted_mean
 from jaxmargin._containers import container
 from jaxmargin.prototypes.encoding import Encoding
 from jaxmargin.prototypes.model import Members, Model, closeness, points
-from jaxmargin.training import Batch
+from jaxmargin.training import Batch, cosine_decay
 
 _ADAM = optax.scale_by_adam(b2=0.99)
 _WARM_UP = 0.05  # The share of the steps in which the rate rises.
@@ -189,8 +189,8 @@ def step(
 
     gradient, losses = jax.grad(objective, has_aux=True)(model.members)
     direction, opt_state = _ADAM.update(gradient, state.opt_state)
-    done = jnp.minimum((state.step + 0.5) / hyper.steps, 1)
-    shape = jnp.minimum(done / _WARM_UP, 1) * (1 + jnp.cos(jnp.pi * done)) / 2
+    warm = jnp.minimum((state.step + 0.5) / (_WARM_UP * hyper.steps), 1)
+    shape = warm * cosine_decay(state.step + 0.5, hyper.steps)
     rate = (hyper.learning_rate * shape).astype(dtype)
     rates = Members(
         ranks=_RANK_RATE * rate,

@@ -107,6 +107,11 @@ class Model:
         """How many classes there are."""
         return len(self.log_prior)
 
+    @property
+    def dtype(self) -> np.dtype:
+        """The type that the model computes in. The summary's rows may be wider."""
+        return self.log_prior.dtype
+
     def logits(self, x: ArrayLike) -> Array:
         """Scores every class.
 

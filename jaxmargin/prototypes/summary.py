@@ -15,9 +15,7 @@ _BLOCK_ROWS = 512
 _RELEVANCE_ROWS = 2048
 
 
-def summarise(
-    model: Model, data: Batch, examples: int = 3, numbers: np.ndarray | None = None
-) -> Model:
+def summarise(model: Model, data: Batch, examples: int = 3) -> Model:
     """Measures the columns' relevance, and finds each prototype's nearest rows.
 
     It runs on the host. Of more than 16,384 rows, it looks at a sample.
@@ -26,7 +24,6 @@ def summarise(
       model: A trained model.
       data: Its training rows, scaled.
       examples: How many rows to keep for each prototype. With 0 the model holds none.
-      numbers: What to call each of the rows, (rows,); by default its position.
 
     Returns:
       The model, with its `summary`.
@@ -41,7 +38,8 @@ def summarise(
     z = np.concatenate(
         [points(projection, own.encoding.apply(b, np)) for b in blocks], 2
     )
-    support, nearest = _neighbourhoods(own.members.prototypes, z, y, weight, examples)
+    gaps, centres = np.isnan(x[:, np.isnan(x).any(0)]), own.members.prototypes
+    support, nearest = _neighbourhoods(centres, z, gaps, y, weight, examples)
     kept = np.unique(nearest[nearest >= 0])
     arrays: dict[str, Any] = {
         "relevance": _relevance(own, x, weight).astype(x.dtype),
@@ -50,7 +48,7 @@ def summarise(
             np.int32
         ),
         "rows": x[kept],
-        "numbers": (rows if numbers is None else numbers[rows])[kept].astype(np.int32),
+        "numbers": rows[kept].astype(np.int32),
         "axes": _axes(z),
     }
     return dataclasses.replace(model, summary=Summary(**arrays))
@@ -59,21 +57,29 @@ def summarise(
 def _neighbourhoods(
     prototypes: np.ndarray,
     z: np.ndarray,
+    gaps: np.ndarray,
     y: np.ndarray,
     weight: np.ndarray,
     examples: int,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The weight that each prototype wins in its class, and its nearest rows there."""
+    """The weight that each prototype wins in its class, and its nearest rows there.
+
+    A gap puts a row near the middle. So rows come last if they have a gap that most of
+    the prototype's own rows do not.
+    """
     support = np.zeros(prototypes.shape[:3])
     nearest = np.full((*support.shape, examples), -1)
     for label in np.unique(y):
         rows = np.flatnonzero(y == label)
+        missing = gaps[rows].astype(z.dtype)
         for member, own in enumerate(z[:, :, rows]):
             near = closeness(prototypes[None, label, member], own)[0]
-            support[label, member] = np.bincount(
-                near.argmax(0), weight[rows], len(near)
-            )
+            won = near.argmax(0) == np.arange(len(near))[:, None]
+            support[label, member] = won @ weight[rows]
             near -= (own * own).sum(0) / 2
+            if missing.size:
+                unusual = 2 * (won @ missing) <= won.sum(1, keepdims=True)
+                near -= (1 + np.ptp(near)) * (unusual @ missing.T > 0)
             for place in range(min(examples, len(rows))):
                 best = near.argmax(1)
                 nearest[label, member, :, place] = rows[best]

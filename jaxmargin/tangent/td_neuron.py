@@ -33,7 +33,7 @@ from jaxmargin.tangent.models import OnSubspaces, TangentModel
 from jaxmargin.tangent.outcome import Outcome, check_sizes, has_diverged
 from jaxmargin.tangent.starts import centre_and_radius, initial_model
 from jaxmargin.tangent.subspaces import UNUSED
-from jaxmargin.training import Batch, run, steps_per_epoch
+from jaxmargin.training import Batch, cosine_decay, run, steps_per_epoch
 
 __all__ = ["Config", "Hyper", "Info", "Neurons", "State", "fit", "init", "step"]
 
@@ -243,7 +243,7 @@ def step(
 
     still = jnp.zeros_like(vector), jnp.zeros_like(state.model.steepness)
     gradient, info = jax.grad(objective, has_aux=True)(still)
-    rate = hyper.learning_rate * optax.cosine_decay_schedule(1.0, turn)(taken)
+    rate = hyper.learning_rate * cosine_decay(taken, turn)
     optimizer = optax.adam(jnp.asarray(rate, vector.dtype))
     opt_state = select(taken == 0, optimizer.init(still), state.opt_state)
     change, opt_state = optimizer.update(gradient, opt_state)

@@ -45,7 +45,7 @@ from jaxmargin.tangent.starts import centre_and_radius, initial_model
 from jaxmargin.tangent.state import State
 from jaxmargin.tangent.subspaces import is_centroid, retract
 from jaxmargin.tangent.warps import Warps
-from jaxmargin.training import Batch, run, steps_per_epoch
+from jaxmargin.training import Batch, cosine_decay, run, steps_per_epoch
 
 __all__ = [
     "Config",
@@ -209,8 +209,7 @@ def step(
         weighted = dataclasses.replace(weighted, x=x)
     rate = jnp.asarray(hyper.learning_rate, dtype)
     if config.decay:
-        done = jnp.minimum(state.step / jnp.maximum(config.epochs * n_steps, 1), 1)
-        rate *= (1 + jnp.cos(jnp.pi * done.astype(dtype))) / 2
+        rate *= cosine_decay(state.step, config.epochs * n_steps).astype(dtype)
     model, opt_state, mu = _ascend(state, weighted, config, theta, rate, hyper.focus)
 
     amount = hyper.replicas * jnp.asarray(config.schedule(state.replicas.round))

@@ -122,14 +122,14 @@ def test_a_bad_chunk_is_refused_and_harms_nothing():
 
 def test_a_mapped_file_is_never_handed_over_whole(tmp_path, monkeypatch):
     np.save(tmp_path / "x.npy", X)
-    sizes, run = [], feeds.run
+    sizes, train = [], feeds.programs.train
 
-    def spy(step, state, chunk, *rest):
+    def spy(learner, state, chunk, *rest, **counts):
         sizes.append(len(chunk.x))
-        return run(step, state, chunk, *rest)
+        return train(learner, state, chunk, *rest, **counts)
 
     monkeypatch.setattr(feeds, "CHUNK_ROWS", 64)
-    monkeypatch.setattr(feeds, "run", spy)
+    monkeypatch.setattr(feeds.programs, "train", spy)
     pca = HebbianPCA(2, epochs=50).fit(np.load(tmp_path / "x.npy", mmap_mode="r"))
     assert set(sizes) == {64}
     np.testing.assert_allclose(pca.explained_variance_, EXACT.explained_variance_, 1e-3)

@@ -70,15 +70,18 @@ def test_calibration_never_sees_a_row_that_its_model_trained_on(
     rows_to_spare, monkeypatch
 ):
     weights, judged = [], []
-    init, score = tvq_recipe.tvq.init, tvq_recipe._score
+    train, score = tvq_recipe.Trainer.__call__, tvq_recipe._score
 
-    def note_rows(key, data, *settings):
-        weights.append(np.asarray(data.weight))
-        return init(key, data, *settings)
+    def note_rows(trainer, data, **given):
+        weights.append(np.asarray(data.train.weight))
+        if given["state"] is not None:  # Its start must not have seen them either.
+            started_on = given["state"].replicas.counts[: len(weights[-1])]
+            np.testing.assert_array_equal(started_on, weights[-1])
+        return train(trainer, data, **given)
 
     monkeypatch.setattr(tvq_recipe, "_ROWS_TO_SPARE_THEM", rows_to_spare)
     monkeypatch.setattr(tvq_recipe, "_SPARE_ROWS", 1000)
-    monkeypatch.setattr(tvq_recipe.tvq, "init", note_rows)
+    monkeypatch.setattr(tvq_recipe.Trainer, "__call__", note_rows)
     monkeypatch.setattr(
         tvq_recipe, "_score", lambda *a: judged.append(a[2]) or score(*a)
     )
