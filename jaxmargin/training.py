@@ -142,7 +142,7 @@ def steps_per_epoch(n_rows: int, batch_size: int | None) -> int:
 
 
 def cosine_decay(step: Array, steps: Any) -> Array:
-    """Falls from 1 to 0 over so many steps. Unlike optax's, its length may be traced."""
+    """Falls from 1 to 0 in so many steps. Unlike optax's, its length may be traced."""
     return (1 + jnp.cos(jnp.pi * jnp.minimum(step / jnp.maximum(steps, 1), 1))) / 2
 
 

@@ -99,9 +99,10 @@ def finish(state: prototypes.State, *_: Any) -> prototypes.Model:
 
 
 def recipe(train_once: Trainer, data: Prepared, settings: PrototypeSettings) -> Fitted:
-    """Adds the summary that the explanations read."""
+    """Calibrates, and adds the summary that the explanations read."""
     fitted = train_once(data)
-    model = prototypes.summarise(fitted.predictor.model, data.train, settings.examples)
+    model = prototypes.calibrate(fitted.predictor.model, data.train)
+    model = prototypes.summarise(model, data.train, settings.examples)
     model = dataclasses.replace(model, summary=_as_given(model.summary, data))
     details = {"locality": fitted.hyper.locality}
     return dataclasses.replace(

@@ -12,6 +12,7 @@ It joins limited-rank matrix LVQ, robust soft LVQ and a piecewise-linear encodin
 True
 """
 
+from jaxmargin.prototypes.calibration import calibrate
 from jaxmargin.prototypes.encoding import Encoding
 from jaxmargin.prototypes.learner import Config, Hyper, Info, State, init, step
 from jaxmargin.prototypes.model import Members, Model, Summary
@@ -27,6 +28,7 @@ __all__ = [
     "Model",
     "State",
     "Summary",
+    "calibrate",
     "configure",
     "init",
     "step",

@@ -2,10 +2,12 @@
 
 import dataclasses
 import functools
+from typing import Any
 
 import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax import Array, lax
 
@@ -21,6 +23,7 @@ _WARM_UP = 0.05  # The share of the steps in which the rate rises.
 _RANK_RATE, _UNIT_RATE = 0.25, 0.35
 _ROWS_A_START = 3
 _PENALTY_SPREAD = 4.0  # The members' penalties lie within this factor of the given one.
+_PERIOD = 17  # A prime, so that a pattern in the rows' order seldom shares it.
 _ABSENT = -1e4  # A log weight that gives a probability of exactly 0.
 
 
@@ -146,6 +149,7 @@ def init(key: Array, data: Batch, config: Config, hyper: Hyper) -> State:
         members=members,
         log_prior=jnp.maximum(jnp.log(totals / totals.sum()), _ABSENT),
         sharpness=jnp.asarray(0.9 - 0.25 * hyper.locality, dtype),
+        steepness=jnp.ones((), dtype),
     )
     return State(
         model=model, opt_state=_ADAM.init(members), key=key, step=jnp.zeros((), "int32")
@@ -157,7 +161,8 @@ def step(
 ) -> tuple[State, Info]:
     """One step of Adam for every member, on its own cross-entropy and penalty.
 
-    The members see the same rows. They differ in their start and in their penalty.
+    The members differ in their start and in their penalty. Each also leaves out a few
+    rows of its own, on which `calibrate` judges it.
 
     Args:
       state: From `init`, or the last step.
@@ -176,6 +181,8 @@ def step(
     targets = jax.nn.one_hot(batch.y, config.n_classes, axis=0, dtype=dtype)
     targets += smoothing * (jnp.exp(model.log_prior)[:, None] - targets)
 
+    weight = batch.weight * ~left_out(batch.index, config.members)
+
     def cross_entropy(prototypes: Array, z: Array) -> Array:
         near = closeness(prototypes, z + noise) + dropped[..., None]
         logits = model.log_prior[:, None] + jax.nn.logsumexp(near, axis=1)
@@ -183,9 +190,9 @@ def step(
 
     def objective(members: Members) -> tuple[Array, Array]:
         z = points(members.projection(model.encoding), units)
-        losses = jax.vmap(cross_entropy, (1, 0))(members.prototypes, z).sum(0)
-        total = jnp.sum(losses * batch.weight) / hyper.step_weight
-        return total + hyper.penalty / hyper.n_rows * _size(members), losses
+        losses = jax.vmap(cross_entropy, (1, 0))(members.prototypes, z)
+        total = jnp.sum(losses * weight) / hyper.step_weight
+        return total + hyper.penalty / hyper.n_rows * _size(members), losses.sum(0)
 
     gradient, losses = jax.grad(objective, has_aux=True)(model.members)
     direction, opt_state = _ADAM.update(gradient, state.opt_state)
@@ -206,6 +213,11 @@ def step(
         step=state.step + 1,
     )
     return state, Info(loss=weighted_mean(losses, batch.weight) / config.members)
+
+
+def left_out(index: Any, members: int) -> Any:
+    """Marks the rows that each member does not train on, (members, rows)."""
+    return (index % _PERIOD == np.arange(members)[:, None] % _PERIOD) & (members > 1)
 
 
 def _disturbances(

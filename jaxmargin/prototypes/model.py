@@ -81,13 +81,14 @@ class Model:
     Each member maps a row to a point z, which is a sum over the row's columns. Its
     evidence for a class is the logsumexp of c·z - |c|²/2 over the class's prototypes c.
     That is -|z - c|²/2, less a term that all classes share. A class's logit is its log
-    prior, plus `sharpness` times the members' mean evidence.
+    prior, plus `sharpness` times the members' mean evidence; all times `steepness`.
 
     Attributes:
       encoding: How rows become units.
       members: The trained arrays.
       log_prior: The log of each class's share of the training weight, (classes,).
       sharpness: A number from 0 to 1 that tempers the evidence.
+      steepness: A factor on the logits, which is 1 until `calibrate` sets it.
       summary: From `summarise`; None until then.
     """
 
@@ -95,6 +96,7 @@ class Model:
     members: Members
     log_prior: Array
     sharpness: Array
+    steepness: Array
     summary: Summary | None = None
 
     @property
@@ -240,7 +242,8 @@ def _evidence(model: Model, z: Any, xp: Any) -> tuple[Any, Any]:
     weights = xp.exp(near - top)
     total = weights.sum(2, keepdims=True)
     evidence = (top + xp.log(total))[:, :, 0].mean(0)
-    return model.log_prior[:, None] + model.sharpness * evidence, weights / total
+    logits = model.log_prior[:, None] + model.sharpness * evidence
+    return model.steepness * logits, weights / total
 
 
 def split_margin(model: Model, x: Any, xp: Any = jnp) -> tuple[Any, Any, Any]:
@@ -258,7 +261,7 @@ def split_margin(model: Model, x: Any, xp: Any = jnp) -> tuple[Any, Any, Any]:
     flat = model.members.prototypes.transpose(1, 3, 0, 2).reshape(n_members, width, -1)
     pull = flat @ (weights * sign[:, None]).reshape(n_members, -1, len(x))
     along = projection.reshape(len(units), -1) @ pull.reshape(-1, len(x))
-    parts = units * along * (model.sharpness / n_members)
+    parts = units * along * (model.steepness * model.sharpness / n_members)
     return xp.stack([winner, rival], axis=1), (sign * logits).sum(0), parts
 
 

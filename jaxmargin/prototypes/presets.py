@@ -111,7 +111,7 @@ def configure(
         learning_rate=check_number("learning_rate", learning_rate),
         penalty=check_number("penalty", penalty),
         locality=locality,
-        noise=0.4,
+        noise=max(0.55 - 0.25 * locality, 0.4),
         steps=float(max(1, steps * config.epochs)),
         step_weight=float(weight.sum() / steps),
         n_rows=float(1 / (shares @ shares)),

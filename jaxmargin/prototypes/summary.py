@@ -29,10 +29,8 @@ def summarise(model: Model, data: Batch, examples: int = 3) -> Model:
       The model, with its `summary`.
     """
     examples = check_count("examples", examples, 0)
-    own, rows = jax.device_get(model), sample_rows(data)
-    x, y, weight = (np.asarray(a)[rows] for a in (data.x, data.y, data.weight))
-    # The sample has more than their share of the rare classes.
-    weight = weight * (np.exp(own.log_prior)[y] / np.bincount(y, weight)[y])
+    own = jax.device_get(model)
+    rows, x, y, weight = weighted_sample(own, data)
     projection = own.members.projection(own.encoding)
     blocks = np.array_split(x, -(-len(x) // _BLOCK_ROWS))
     z = np.concatenate(
@@ -52,6 +50,14 @@ def summarise(model: Model, data: Batch, examples: int = 3) -> Model:
         "axes": _axes(z),
     }
     return dataclasses.replace(model, summary=Summary(**arrays))
+
+
+def weighted_sample(model: Model, data: Batch) -> tuple[np.ndarray, ...]:
+    """The numbers of `sample_rows`, with their features, classes and weights."""
+    rows = sample_rows(data)
+    x, y, weight = (np.asarray(a)[rows] for a in (data.x, data.y, data.weight))
+    # The sample has more than their share of the rare classes.
+    return rows, x, y, weight * (np.exp(model.log_prior)[y] / np.bincount(y, weight)[y])
 
 
 def _neighbourhoods(

@@ -1,6 +1,7 @@
 """One awkward table, from a file or a frame to each learner's explanations."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -59,7 +60,7 @@ def test_contributions_add_up_to_the_log_odds(model):
     total = why.baselines + why.contributions.sum(1)
     np.testing.assert_allclose(total, np.log(chances[:, 1] / chances[:, 0]), atol=1e-4)
     gaps = np.flatnonzero(FRAME.score[192:].isna())
-    assert all(why.text(row).startswith("score is missing (+") for row in gaps)
+    assert all("score is missing (+" in why.text(row) for row in gaps)
 
 
 def test_prototypes_are_rows_of_the_frame_in_its_own_words(model):
@@ -179,3 +180,50 @@ def test_the_benchmark_follows_its_protocol(tmp_path, monkeypatch):
         for s in (0, 1)
     ]
     assert found["mean_accuracy"] == pytest.approx(np.mean(scores))
+
+
+def test_a_prototypes_rows_are_exact_and_numbered_as_in_the_file(command):
+    rng = np.random.default_rng(1)
+    seconds = pd.to_timedelta(rng.integers(10**8, size=256), "s")
+    frame = FRAME.assign(
+        since=pd.Timestamp("2020-01-01") + seconds,
+        income=rng.integers(10**10, size=256) / 100,
+        label=np.where(FRAME.noise > 0, "up", "down"),  # So the gaps are no evidence.
+    )
+    frame.loc[:20, "label"] = None
+    frame.to_csv("t.csv", index=False)
+    assert command("train", "--data=t.csv", "--members=2", "--out=run")[0] == 0
+    shown = pd.read_csv("run/prototypes.csv", parse_dates=["since"])
+    named = frame.iloc[shown.training_row]
+    for column in ("income", "since", "label"):
+        assert shown[column].tolist() == named[column].tolist()
+    assert shown.support.min() > 0
+    main = shown[shown.support > 0.1]
+    assert len(main) and main.score.notna().all()
+
+
+def test_a_path_has_dates_and_says_what_stood_in_for_a_gap():
+    frame = FRAME[["since", "score"]]
+    late = frame.since > "2021-01-01"
+    y = np.where(late, 2, frame.score.fillna(-9) > 1)
+    paths = MarginTreeClassifier("oc1", restarts=1).fit(frame, y).explain(frame)
+    assert re.fullmatch(
+        r"since >= 202(0-12|1-01)-\d\d( 12:00:00)?", paths.text(int(late.argmax()))
+    )
+    gap = int((frame.score.isna() & ~late).argmax())
+    assert paths.text(gap).endswith(
+        f"; score is missing, and counts as {frame.score.mean():.6g}"
+    )
+    np.testing.assert_array_equal(paths.missing[:, 1], frame.score.isna() & ~late)
+
+
+def test_the_figures_take_the_estimator(model):
+    places = model.map(FRAME)
+    for draw, more in (
+        (plots.plot_relevance, ()),
+        (plots.plot_prototypes, ()),
+        (plots.plot_map, (places, Y)),
+    ):
+        assert draw(model, *more, ax=Figure().subplots()).has_data()
+    with pytest.raises(InputError, match="fitted PrototypeClassifier"):
+        plots.plot_relevance(model.feature_importances_)

@@ -3,12 +3,14 @@
 import dataclasses
 import json
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
 import pytest
 from scipy.special import expit
 from sklearn.datasets import load_digits
+from sklearn.metrics import log_loss
 
 import jaxmargin
 from jaxmargin import InputError, TrainingWarning, io, tangent
@@ -226,3 +228,16 @@ def test_the_accurate_preset_on_images_survives_a_file(tmp_path):
 )
 def test_a_mistaken_flag_is_named(flags, cause, refused):
     assert cause in refused("tvq", *flags.split())
+
+
+def test_a_brief_twin_calibrates_about_as_a_full_one_does():
+    x, y = load_digits(return_X_y=True)
+    losses, lengths = [], []
+    for full in (False, True):
+        model = TVQClassifier(image_shape=(8, 8), full_search=full)
+        with mock.patch.object(tvq_recipe, "race", wraps=tvq_recipe.race) as race:
+            model.fit(x[::2], y[::2])
+        lengths.append(race.call_args[0][0][0].config.epochs)
+        losses.append(log_loss(y[1::2], model.predict_proba(x[1::2])))
+    assert 5 * lengths[0] < lengths[1]
+    assert losses[0] == pytest.approx(losses[1], rel=0.25)

@@ -33,6 +33,7 @@ MODEL = prototypes.Model(
     ),
     log_prior=np.log([0.5, 0.3, 0.2], dtype=np.float32),
     sharpness=np.float32(0.8),
+    steepness=np.float32(1.5),
 )
 
 
@@ -53,7 +54,7 @@ def moves(row):
 
 def logits_at(z):
     squares = ((MODEL.members.prototypes - z[:, None]) ** 2).sum(-1)
-    return MODEL.log_prior + 0.8 * logsumexp(-squares / 2, axis=2).mean(1)
+    return 1.5 * (MODEL.log_prior + 0.8 * logsumexp(-squares / 2, axis=2).mean(1))
 
 
 def test_probabilities_follow_from_the_distances():
@@ -86,8 +87,13 @@ def test_the_summary_agrees_with_a_search_of_all_the_rows():
         own = MODEL.members.prototypes[label, member]
         far = np.linalg.norm(own[:, None] - z[rows, member], axis=2)
         found = summary.nearest[label, member]
+        late = np.zeros(far.shape, bool)
+        for k, gaps in np.ndindex(4, 5):  # Rows with a gap that is unusual come last.
+            missing = np.isnan(X[rows, gaps])
+            its_own = missing[far.argmin(0) == k]
+            late[k] |= missing & (2 * its_own.sum() <= len(its_own))
         np.testing.assert_array_equal(
-            summary.numbers[found], rows[far.argsort()[:, :2]]
+            summary.numbers[found], rows[(far + 1e6 * late).argsort()[:, :2]]
         )
         won = np.bincount(far.argmin(0), weight[rows], 4) / weight.sum()
         np.testing.assert_allclose(summary.support[label, member], won, atol=1e-6)

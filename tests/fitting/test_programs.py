@@ -1,0 +1,146 @@
+"""A fit is a few programs, and runs of other sizes share them."""
+
+import dataclasses
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.datasets import load_digits
+
+import jaxmargin as jm
+from jaxmargin import _programs, estimators
+from jaxmargin._buckets import row_bucket
+from jaxmargin.experiments.benchmarks.measure import compilations
+from jaxmargin.learners import LEARNERS
+from jaxmargin.tangent import tvq
+
+# No other test has 23 features, so none has compiled these programs.
+Y = np.arange(408) % 2
+X = np.random.default_rng(0).normal(size=(408, 23)) + Y[:, None] / 2
+ROWS = jm.io.prepare(
+    jm.io.Dataset(train=jm.io.Rows(x=X, y=Y), schema=jm.io.Schema(n_features=23))
+)
+
+
+@pytest.fixture(autouse=True)
+def _once_for_any_fit():
+    """In float64 the key takes a program of its own, which the counts allow for."""
+    _programs.random_key(0)
+
+
+@pytest.mark.parametrize(
+    ("estimator", "most"),
+    [
+        (estimators.TVQClassifier(epochs=6), 4),
+        (estimators.PrototypeClassifier(epochs=6, members=2), 2),
+        (estimators.HebbianPCA(epochs=100), 5),
+        (estimators.MaxMarginClassifier(), 2),
+        (estimators.MarginTreeClassifier(rounds=0), 1),
+        (estimators.LearnerClassifier("lvq", epochs=6), 3),
+    ],
+    ids=lambda value: type(value).__name__,
+)
+def test_a_fit_is_a_few_programs_and_more_rows_and_epochs_need_none(estimator, most):
+    with compilations() as first:
+        estimator.fit(X[:400], Y[:400])
+    assert (most > 1) <= len(first) <= most, first
+    given = estimator.get_params()
+    others = {name: given[name] + 1 for name in {"epochs", "random_state"} & {*given}}
+    with compilations() as later:
+        estimator.set_params(**others).fit(X, Y)
+    assert not later
+
+
+def test_the_scripts_compile_only_what_their_output_needs(command):
+    np.save("x.npy", X[:, :19])
+    np.save("y.npy", Y)
+    with compilations() as training:
+        assert command("tvq", "--data=x.npy", "--label=y.npy", "--out=run")[0] == 0
+    assert 0 < len(training) <= 7, training
+    np.save("new.npy", X[:40, :19])
+    with compilations() as predicting:
+        assert command("predict", "--model=run", "--data=new.npy")[0] == 0
+    assert predicting == ["jit(_class_distances)", "jit(certified_radius)"]
+
+
+def test_the_errors_are_printed_before_any_figure_is_drawn(command, monkeypatch):
+    monkeypatch.setattr("jaxmargin.experiments.tvq._draw", lambda *_: print("drawing"))
+    out = command("tvq", "--data=iris", "--epochs=0", "--nocalibrate")[1]
+    assert out.index("Test error") < out.index("drawing")
+
+
+@pytest.mark.parametrize("batch_size", [32, 408])
+def test_padding_and_traced_counts_change_no_result(batch_size):
+    settings = {"epochs": 3, "batch_size": batch_size, "calibrate": False}
+    fitted = jm.fit("tvq", ROWS, seed=5, max_replicas=np.inf, **settings)
+    assert len(fitted.state.replicas.counts) == 512
+    exact = tvq.fit(jax.random.key(5), ROWS.train, fitted.config, fitted.hyper)
+    np.testing.assert_allclose(
+        fitted.state.model.vectors, exact.model.vectors, atol=1e-4
+    )
+    losses = fitted.progress.history["info.loss"][1:]
+    np.testing.assert_allclose(losses, exact.history.loss, 1e-4)
+
+
+def test_many_epochs_in_a_call_equal_one_at_a_time():
+    def singly(training):
+        progress = jm.fitting.start(training)
+        for _ in range(training.epochs):
+            progress = jm.fitting.advance(training, progress)
+        return progress
+
+    one, many = (jm.fit("lvq", ROWS, epochs=40, loop=loop) for loop in (singly, None))
+    np.testing.assert_array_equal(one.state.model.vectors, many.state.model.vectors)
+    np.testing.assert_equal(one.progress.history, many.progress.history)
+
+
+def test_a_users_step_gets_exact_rows_and_plain_numbers():
+    seen, lvq = [], LEARNERS["lvq"]
+
+    @functools.wraps(lvq.step)
+    def step(state, batch, config, hyper):
+        seen.append((batch.n_rows, config.n_rows, config.epochs))
+        return lvq.step(state, batch, config, hyper)
+
+    jm.fit(dataclasses.replace(lvq, step=step), ROWS, epochs=2, batch_size=500)
+    assert set(seen) == {(408, 408, 2)}
+
+
+@given(st.integers(1, 10**6), st.integers(1, 5000))
+def test_a_bucket_holds_its_rows_and_makes_no_cliff(n, width):
+    size = row_bucket(n, width)
+    assert 0 <= size - n <= max(2**16 / width, n / 8)
+    assert row_bucket(size, width) == size
+    assert row_bucket(n + 1, width) >= size or n * width > 2**22
+
+
+def test_a_program_works_within_jit_even_on_constants():
+    double = _programs.program(lambda x: 2 * x)
+    assert jax.jit(lambda: double(np.float32(3)))() == 6
+    assert jax.grad(double)(1.0) == 2
+    assert jax.vmap(lambda a: a + double(1.0))(jnp.ones(2)).tolist() == [3, 3]
+
+
+@pytest.mark.parametrize("backend", ["cpu", "gpu"])
+def test_options_that_the_compiler_does_not_know_are_left_out(backend, monkeypatch):
+    monkeypatch.setattr(_programs, "_OLDER_EMITTERS", {"xla_since_removed": False})
+    monkeypatch.setattr(jax, "default_backend", lambda: backend)
+    monkeypatch.setattr(
+        _programs, "_known_options", _programs._known_options.__wrapped__
+    )
+    assert list(_programs._options(1)) == [_programs._LEVEL] * (backend == "cpu")
+    assert _programs.program(lambda x: x + 1)(1) == 2
+
+
+@pytest.mark.parametrize("seed", [0, 7, 2**31 + 3, 2**40 + 1])
+def test_a_seed_gives_jaxs_own_key(seed):
+    assert _programs.random_key(seed) == jax.random.key(seed)
+
+
+def test_the_digits_are_scikit_learns():
+    rows = jm.io.load_data("digits").train
+    np.testing.assert_equal((rows.x, rows.y), load_digits(return_X_y=True))
