@@ -75,7 +75,8 @@ def _options(level: int) -> dict[str, Any]:
 def _known_options() -> tuple[str, ...]:
     """The options belong to one backend, and any version of XLA may drop them."""
     if jax.default_backend() == "cpu":
-        for options in (_OLDER_EMITTERS | {_LEVEL: 0}, {_LEVEL: 0}):
+        choices: Any = _OLDER_EMITTERS | {_LEVEL: 0}, {_LEVEL: 0}
+        for options in choices:
             try:
                 _nothing.lower().compile(options)
             except jax.errors.JaxRuntimeError:

@@ -10,6 +10,7 @@ from typing import Any
 import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
@@ -49,6 +50,12 @@ def relative_margin(positive: ArrayLike, negative: ArrayLike) -> Array:
     z_p = jnp.where(no_right | no_wrong, no_right, positive)
     z_n = jnp.where(no_right | no_wrong, no_wrong, negative)
     return divide(z_n - z_p, z_n + z_p)
+
+
+def relative_margin_on_host(positive: np.ndarray, negative: np.ndarray) -> np.ndarray:
+    """`relative_margin` in NumPy, which compiles nothing."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return np.nan_to_num(2 / (1 + positive / negative) - 1)
 
 
 def split_by_class(distances: Array, labels: Array, y: Array) -> tuple[Array, Array]:

@@ -186,7 +186,9 @@ class Feed:
             state, info = collect(found)
             # Waiting for the info keeps chunks from piling up.
             means, tree = jax.tree.flatten(jax.device_get(info))
-            return state, [tree.unflatten(a[i] for a in means) for i in range(epochs)]
+            return state, [
+                jax.tree.unflatten(tree, [a[i] for a in means]) for i in range(epochs)
+            ]
 
         n, d = self.shape
         if self._layout(batch_size_of(config))[0] == 1:

@@ -5,15 +5,15 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxmargin._buckets import on_padded
 from jaxmargin._holdout import shuffled
 from jaxmargin.errors import InputError
 from jaxmargin.fitting.prepare import Prepared
-from jaxmargin.margins import relative_margin
-from jaxmargin.tangent.images import Preprocessing
+from jaxmargin.margins import relative_margin_on_host
+from jaxmargin.tangent.images import Preprocessing, apply_each
 
 _PROBE_ROWS = 2048
 _BASIS_ROWS = 10_000
@@ -47,6 +47,14 @@ def preprocess(
     Returns:
       The new rows. A classifier that is made from them maps new images alike.
     """
+    preprocessing = _preprocessing(data, size, align=align, blur=blur, edges=edges)
+    mapped = map_features(data, lambda x: apply_each((preprocessing,), x)[0])
+    return dataclasses.replace(mapped, preprocessing=preprocessing)
+
+
+def _preprocessing(
+    data: Prepared, size: tuple[int, int] | None, **choices: Any
+) -> Preprocessing:
     if not has_images(data) or data.preprocessing is not None:
         raise InputError(
             "preprocessing needs images (give image_shape) whose pixels share one "
@@ -58,20 +66,16 @@ def preprocess(
         blank=_blank(data, shape),
         shape=shape,
         size=shape[:2] if size is None else tuple(size),
-        align=align,
-        blur=blur,
-        edges=edges,
+        **choices,
     )
     preprocessing.validate()
-    return dataclasses.replace(
-        map_features(data, preprocessing.apply), preprocessing=preprocessing
-    )
+    return preprocessing
 
 
-def map_features(data: Prepared, f: Callable[[Array], Array]) -> Prepared:
+def map_features(data: Prepared, f: Callable[[Any], Any]) -> Prepared:
     """Applies `f` to the features of every part, and of any file as it is read."""
     changed: dict[str, Any] = {
-        name: dataclasses.replace(rows, x=f(rows.x))
+        name: dataclasses.replace(rows, x=jax.device_put(on_padded(f, rows.x)))
         for name, rows in data.parts.items()
     }
     if data.file is not None:
@@ -86,7 +90,7 @@ def preprocess_best(data: Prepared, rng: np.random.Generator) -> Prepared:
     """
     rows = _sample(data, _PROBE_ROWS, rng)
     sample = jax.tree.map(lambda a: np.asarray(a)[rows], data.train)
-    probe = dataclasses.replace(data, train=sample, validation=None, test=None)
+    probe = dataclasses.replace(data, train=sample)
     shape = data.schema.image_shape
     assert shape is not None
     choices: list[dict[str, Any]] = [
@@ -95,12 +99,12 @@ def preprocess_best(data: Prepared, rng: np.random.Generator) -> Prepared:
         for align in ("none", "deskew")
     ]
     choices.append({"size": fit_size(shape, 32)})  # Classes may differ in fine detail.
-
-    def error(choice: dict[str, Any]) -> float:
-        x = np.asarray(preprocess(probe, **choice).train.x)
-        return _neighbour_error(x, sample.y, sample.weight)
-
-    return preprocess(data, **min(choices, key=error))
+    maps = tuple(_preprocessing(probe, **choice) for choice in choices)
+    errors = [
+        _neighbour_error(x, sample.y, sample.weight)
+        for x in on_padded(lambda x: apply_each(maps, x), sample.x)
+    ]
+    return preprocess(data, **choices[int(np.argmin(errors))])
 
 
 def fit_size(shape: tuple[int, ...], longest: int) -> tuple[int, int]:
@@ -117,7 +121,7 @@ def principal_basis(data: Prepared, size: int, rng: np.random.Generator) -> Arra
     seed = int(rng.integers(2**31))
     basis = randomized_svd(x, min(size, *x.shape), n_iter=3, random_state=seed)[2]
     # Certificates count on tangents that are orthonormal to the last digit.
-    return jnp.asarray(np.linalg.qr(basis.T.astype(float))[0].T, x.dtype)
+    return jax.device_put(np.linalg.qr(basis.T.astype(float))[0].T.astype(x.dtype))
 
 
 def _sample(data: Prepared, size: int, rng: np.random.Generator) -> np.ndarray:
@@ -133,7 +137,7 @@ def _blank(data: Prepared, shape: tuple[int, ...]) -> Array:
     border[1:-1, 1:-1] = False
     background = np.median(images[:, border], axis=(0, 1))
     row = np.tile(background, border.size)[None]
-    return jnp.asarray(data.scaling.apply(row, x.dtype)[0])
+    return jax.device_put(data.scaling.apply(row, x.dtype)[0])
 
 
 def _neighbour_error(x: np.ndarray, y: np.ndarray, weight: np.ndarray) -> float:
@@ -144,6 +148,6 @@ def _neighbour_error(x: np.ndarray, y: np.ndarray, weight: np.ndarray) -> float:
     np.fill_diagonal(z, np.inf)
     same = y[:, None] == y
     right, wrong = (np.where(mask, z, np.inf).min(1) for mask in (same, ~same))
-    mu = np.asarray(relative_margin(right, wrong))
+    mu = relative_margin_on_host(right, wrong)
     width = max(float(np.median(np.abs(mu))) / 4, 1e-6)
     return float(np.average(1 - np.tanh(mu / width), weights=weight)) / 2

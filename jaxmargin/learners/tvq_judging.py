@@ -9,6 +9,7 @@ import numpy as np
 from jaxmargin._buckets import on_padded
 from jaxmargin.errors import DivergedError
 from jaxmargin.learners.tvq_candidates import Candidate
+from jaxmargin.margins import relative_margin_on_host
 from jaxmargin.tangent import calibration
 from jaxmargin.tangent.calibration import Calibration
 from jaxmargin.tangent.models import TangentModel
@@ -53,8 +54,7 @@ class Judged:
         """Each row's relative margin; -1 if its class has no model."""
         own = self.y[:, None] == np.arange(self.z.shape[1])
         z_p, z_n = (np.where(mask, self.z, np.inf).min(1) for mask in (own, ~own))
-        with np.errstate(divide="ignore", invalid="ignore"):
-            return np.nan_to_num(2 / (1 + z_p / z_n) - 1)
+        return relative_margin_on_host(z_p, z_n)
 
     @property
     def error(self) -> float | None:

@@ -9,7 +9,6 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxmargin._arrays import matmul
 from jaxmargin._holdout import deal
 from jaxmargin.data.dataset import Schema
 from jaxmargin.data.scaling import Scaling
@@ -70,7 +69,8 @@ def recipe(train_once: Trainer, data: Prepared, settings: Any) -> Fitted:
     def lift(model: TangentModel) -> TangentModel:
         if basis is None:
             return model
-        return dataclasses.replace(model, vectors=matmul(model.vectors, basis))
+        vectors = np.asarray(model.vectors) @ np.asarray(basis)
+        return dataclasses.replace(model, vectors=jax.device_put(vectors))
 
     starts: dict[Any, Any] = {}
 
@@ -189,7 +189,7 @@ def _choose_space(
 def _in_basis(data: Prepared, basis: Array) -> Prepared:
     """The rows' coordinates, as a data set of their own."""
     return dataclasses.replace(
-        map_features(data, lambda x: matmul(x, basis.T)),
+        map_features(data, lambda x: np.asarray(x) @ np.asarray(basis).T),
         scaling=Scaling(offset=np.zeros(len(basis)), gain=np.ones(len(basis))),
         schema=Schema(n_features=len(basis)),
         preprocessing=None,

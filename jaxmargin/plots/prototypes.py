@@ -141,10 +141,11 @@ def plot_map(
         )
     ax, some = given_or_new(ax), slice(None, None, 1 + len(labels) // _MOST_DOTS)
     dots = [colours.get(label, (0.5, 0.5, 0.5, 1)) for label in labels[some].tolist()]
-    ax.scatter(*places[some].T, s=8, c=dots, alpha=0.45, linewidths=0)
+    ax.scatter(places[some, 0], places[some, 1], s=8, c=dots, alpha=0.45, linewidths=0)
     own = found.members == member
     ax.scatter(
-        *found.places[own].T,
+        found.places[own, 0],
+        found.places[own, 1],
         s=50 + 400 * np.sqrt(found.support[own] / found.support[own].max()) ** 1.5,
         c=[colours[label] for label in found.labels[own].tolist()],
         marker="*",

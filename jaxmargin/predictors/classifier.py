@@ -34,7 +34,7 @@ from jaxmargin.predictors.explanations import (
     trace_paths,
 )
 from jaxmargin.predictors.spelling import column_names, sum_by_column
-from jaxmargin.tangent.images import Preprocessing
+from jaxmargin.tangent.images import Preprocessing, apply_each
 
 _LEAST_OUTPUTS = 64  # It caps the rows of a block, however few their features.
 
@@ -383,7 +383,7 @@ def map_blocks_of_rows(
         x = np.pad(x, ((0, padding), (0, 0))) if padding else x
         with precision_of(dtype):
             if classifier.preprocessing is not None:
-                x = classifier.preprocessing.apply(x)
+                [x] = apply_each((classifier.preprocessing,), x)
             numbers = class_numbers(classifier, x)[:n]
             if not finite.all():  # A model need not notice.
                 numbers[~finite.all(1)] = -1

@@ -67,7 +67,7 @@ def condition_text(
         w, b = w * ~slight, b + (w * slight) @ scaling.offset
     used = np.flatnonzero(w)
     if len(used) == 1:
-        [feature] = used
+        feature = int(used[0])
         sign, cut = below if w[feature] > 0 else above, -b / w[feature] + 0
         if digits is not None and (form := _time_format(schema, feature)):
             name = names[feature]

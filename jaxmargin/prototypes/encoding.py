@@ -95,14 +95,15 @@ def fit_encoding(
             found = _ramps(values[~missing], y[~missing], ends[j], n_ramps)
             units += [(j, a, b, False, mean, rank) for a, b, mean, rank in found]
     units += [(0, 0, 0, False, 0, 0)] * (close_bucket(len(units) or 1) - len(units))
-    kinds = np.int32, x.dtype, x.dtype, bool, x.dtype, x.dtype
+    kinds: Any = np.int32, x.dtype, x.dtype, bool, x.dtype, x.dtype
     feature, low, high, marks_gap, mean, rank = (
         np.array(field, kind)
         for field, kind in zip(zip(*units, strict=True), kinds, strict=True)
     )
     fields: dict[str, Any] = {"low": low, "high": high, "mean": mean, "rank": rank}
-    column: Any = groups[feature].astype(np.int32)
-    return Encoding(feature=feature, column=column, marks_gap=marks_gap, **fields)  # type: ignore[arg-type]
+    fields |= {"feature": feature, "column": groups[feature].astype(np.int32)}
+    fields["marks_gap"] = marks_gap
+    return Encoding(**fields)
 
 
 def _ramps(

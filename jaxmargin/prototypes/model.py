@@ -1,5 +1,6 @@
 """The model: a few learned metrics, each with its own prototypes of every class."""
 
+import dataclasses
 import functools
 from typing import Any
 
@@ -211,7 +212,7 @@ class Model:
     @property
     def _bare(self) -> "Model":
         """The summary's size varies from fit to fit, and would compile anew."""
-        return Model(**vars(self) | {"summary": None})
+        return dataclasses.replace(self, summary=None)
 
 
 # These take `xp`, which is `jax.numpy` or `numpy`, so that `summarise` can run them on

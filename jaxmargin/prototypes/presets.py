@@ -80,7 +80,7 @@ def configure(
 
     large = math.sqrt(max(n / _SAMPLE_ROWS, 1))
     in_all = 64 if n <= _SAMPLE_ROWS // 2 else 128
-    usual = min(
+    usual: Any = min(
         max(8, in_all // n_classes),
         max(2, 2 ** int(math.log2(max(1, n / n_classes / 2)))),
     )

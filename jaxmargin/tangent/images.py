@@ -13,6 +13,7 @@ from jax.typing import ArrayLike
 
 from jaxmargin._arrays import as_float, divide, map_blocks, matmul
 from jaxmargin._containers import container, static, stored
+from jaxmargin._programs import program
 from jaxmargin.errors import InputError, check_choice, check_count, check_number
 
 ALIGNMENTS = ("none", "deskew", "crop")
@@ -240,3 +241,9 @@ class Preprocessing:
             matmul(block_means(n, m, 0, n), jnp.asarray(gaussian(n, self.blur * n / m)))
             for n, m in zip(shape[:2], self.size, strict=True)
         ]
+
+
+@program
+def apply_each(maps: tuple[Preprocessing, ...], x: ArrayLike) -> list[Any]:
+    """What each of some maps makes of the same images, in one program."""
+    return [each.apply(x) for each in maps]

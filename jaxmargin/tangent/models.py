@@ -99,12 +99,13 @@ class TangentModel(Subspaces):
             )
         z = calibration.class_distances(self, x, n_classes)
         floor = 0.0 if self.floor is None else self.floor
-        xp, (z, *numbers, bias) = where_to_compute(
+        xp, (z, sharpness, floor, bias) = where_to_compute(
             (z, self.sharpness, floor, self.bias)
         )
         if bias is not None:  # A column past the last class has no model.
             bias = xp.pad(bias, (0, n_classes))[:n_classes]
-        return jax.device_put(calibration.probabilities(xp.asarray(z), *numbers, bias))
+        found = calibration.probabilities(xp.asarray(z), sharpness, floor, bias)
+        return jax.device_put(found)
 
     def certified_radius(self, x: ArrayLike, gain: ArrayLike = 1.0) -> Any:
         """How far each row can move and keep its label; see `tangent.certified_radius`.

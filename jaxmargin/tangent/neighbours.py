@@ -14,7 +14,13 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxmargin._arrays import as_float, map_blocks, matmul, weighted_mean
+from jaxmargin._arrays import (
+    as_float,
+    map_blocks,
+    matmul,
+    weighted_mean,
+    where_to_compute,
+)
 from jaxmargin._containers import container, static, stored
 from jaxmargin.errors import check_count
 from jaxmargin.tangent.models import TangentModel
@@ -61,7 +67,7 @@ class Neighbours:
     @property
     def n_classes(self) -> int:
         """One more than the highest class number."""
-        return int(np.max(self.labels)) + 1
+        return int(np.asarray(self.labels).max()) + 1
 
     @property
     def dtype(self) -> np.dtype:
@@ -144,9 +150,10 @@ def fit(
     if image_shape is not None:
         image_shape = tuple(image_shape)
         check_images(image_shape, blur, data.x.shape[1])
+    xp, (y, weight) = where_to_compute((data.y, data.weight))
     return Neighbours(
         x=data.x,
-        labels=jnp.where(data.weight > 0, data.y, UNUSED).astype(jnp.int32),
+        labels=jax.device_put(xp.where(weight > 0, y, UNUSED).astype(xp.int32)),
         shape=image_shape,
         blur=blur,
         candidates=check_count("candidates", candidates),

@@ -6,7 +6,6 @@ import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import jax
 import numpy as np
 import optax
 
@@ -19,7 +18,7 @@ from jaxmargin.errors import (
     check_number,
 )
 from jaxmargin.tangent.objectives import LOSSES
-from jaxmargin.tangent.starts import STARTS, centre_and_radius
+from jaxmargin.tangent.starts import STARTS
 from jaxmargin.tangent.tvq import Config, Hyper
 from jaxmargin.training import Batch, class_sizes, steps_per_epoch
 
@@ -228,7 +227,11 @@ def sizes_to_try(
 
 def _theta_for(radius: float, data: Batch) -> float:
     """The radius margin that certifies `radius` on new rows."""
-    spread = float(jax.jit(centre_and_radius)(data)[1]) or 1
+    x, share = np.asarray(data.x), np.asarray(data.weight, float)
+    share = share / share.sum()
+    centre = np.einsum("i,ij->j", share, x)
+    variance = np.einsum("i,ij,ij->", share, x, x) - centre @ centre
+    spread = math.sqrt(max(variance, 0)) or 1
     theta = math.tanh(_PAST_THE_RADIUS * check_number("radius", radius) / spread)
     return max(theta, 1e-3)
 

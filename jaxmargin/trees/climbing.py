@@ -2,18 +2,18 @@
 
 import functools
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxmargin._arrays import matmul
+from jaxmargin._programs import program
 from jaxmargin.trees.impurities import Impurity
 from jaxmargin.trees.line_search import exact_search, histogram_search
 
 _MOST_SWEEPS = 50
 
 
-@functools.partial(jax.jit, static_argnames=("n_classes", "impurity", "exact"))
+@functools.partial(program, static=(7, 8, 9), hot=True)
 def climb(
     x: Array,
     y: Array,
@@ -22,7 +22,6 @@ def climb(
     jumps: Array,
     chance: Array,
     n_jumps: Array,
-    *,
     n_classes: int,
     impurity: Impurity,
     exact: bool,

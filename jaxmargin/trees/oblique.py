@@ -134,9 +134,9 @@ def oblique_split(
                 weight,
                 *(a.astype(dtype) for a in (starts, directions, rng.random(251))),
                 np.int32(jumps),
-                n_classes=n_classes,
-                impurity=impurity,
-                exact=exact,
+                n_classes,
+                impurity,
+                exact,
             )
         )
     oblique = split_along(node, planes[scores.argmin(), :d] * gain, impurity)
