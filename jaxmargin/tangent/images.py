@@ -4,6 +4,7 @@ An image is a (height, width, channels) array of ink, in which 0 is the backgrou
 """
 
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
