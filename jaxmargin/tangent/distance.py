@@ -75,7 +75,7 @@ def project(model: Subspaces, x: Array) -> Projection:
     vectors = model.vectors - jnp.where(first, origin, 0)
 
     products = matmul(vectors.reshape(-1, model.n_features), x.T)
-    offsets = jnp.sum(vectors * vectors[:, :1], axis=-1, keepdims=True)
+    offsets = matmul(vectors[:, :1], vectors.mT).mT
     along = products.reshape(*vectors.shape[:2], len(x)) - offsets  # δ·C, then the αⱼ
     explained = jnp.where(first, 2 * along, along * along).sum(1)
     z = jnp.sum(x * x, axis=-1) - offsets[:, 0] - explained
