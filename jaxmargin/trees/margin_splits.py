@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from jaxmargin.trees.hinge import fit_labellings, with_ones
+from jaxmargin.trees import hinge
 from jaxmargin.trees.impurities import information_gain
 from jaxmargin.trees.splits import Split, axis_split, rounding_band, split_along
-from jaxmargin.trees.structure import Sample
+from jaxmargin.trees.structure import Rows, Sample
 
 _GROUPINGS = 8
 _REGROUPINGS = 3
@@ -14,17 +14,47 @@ _AXIS_PRICE = 8.0  # In bits: what a split on one feature must save to be chosen
 
 
 def _groupings(
-    x: np.ndarray, member: np.ndarray, rng: np.random.Generator
+    x: Rows, root: np.ndarray, member: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
     """Ways to put the classes in two groups, (ways, classes); True is the right."""
     c = len(member)
     if 2 ** (c - 1) - 1 <= _GROUPINGS:
         return (np.arange(1, 2 ** (c - 1))[:, None] >> np.arange(c) & 1) == 1
     totals = member.sum(1, keepdims=True)
-    spread = member @ x / np.sqrt(totals + 1e-300)
+    sums = np.array([own @ x for own in member / root])
+    sums[:, :-1] -= totals * (1 / root @ x)[:-1] / len(x)  # Centres the rare features.
+    spread = sums / np.sqrt(totals + 1e-300)
     axes = np.linalg.eigh(spread @ spread.T)[1][:, : -_GROUPINGS // 2 - 1 : -1].T
     drawn = rng.normal(size=(_GROUPINGS - len(axes) - 1, x.shape[1])) @ spread.T
     return np.concatenate([axes > 0, drawn > 0, [np.arange(c) == 0]])
+
+
+def _best_grouping(
+    x: Rows,
+    root: np.ndarray,
+    y: np.ndarray,
+    member: np.ndarray,
+    penalty: float,
+    rng: np.random.Generator,
+) -> tuple[np.ndarray, hinge.Fit]:
+    """The grouping whose rough plane leaves the least entropy, and that plane."""
+    groups, totals, fit = _groupings(x, root, member, rng), member.sum(1), None
+    for _ in range(_REGROUPINGS if len(member) > 2 else 1):
+        goals = np.where(groups, 1.0, -1.0).take(y, 1) * root
+        if fit is None:
+            fit = hinge.take_steps(
+                x, goals, hinge.first_step(x, goals, penalty), penalty, 1
+            )
+        else:
+            fit = hinge.take_steps(x, goals, fit, penalty, 2)
+        right = (fit.values >= 0) @ member.T
+        moved = right > totals / 2
+        one_sided = (moved == moved[:, :1]).all(1, keepdims=True)
+        fitted, groups = groups, np.where(one_sided, groups, moved)
+        if (groups == fitted).all():
+            break
+    best = information_gain(np.maximum(totals - right, 0).T, right.T).argmin()
+    return groups[best], fit.only(best)
 
 
 def margin_split(
@@ -38,25 +68,16 @@ def margin_split(
     part = node
     if len(node) > _MOST_ROWS:
         part = node.take(rng.choice(len(node), _MOST_ROWS, replace=False))
-    centre = part.x.mean(0)
-    x = with_ones(part.x - centre)
+    centre, root = hinge.centre_of(part.x), np.sqrt(part.weight)
+    x = hinge.lift(part.x, centre, root)
     member = part.weight * (part.y == np.arange(node.n_classes)[:, None])
-    totals = member.sum(1)
-    groups = _groupings(x, member, rng)
-    planes = np.zeros((len(groups), x.shape[1]))
-    for _ in range(_REGROUPINGS if node.n_classes > 2 else 1):
-        targets = np.where(groups[:, part.y], 1.0, -1.0)
-        planes = fit_labellings(x, targets, part.weight, planes, penalty, 2)
-        right = (planes @ x.T >= 0) @ member.T
-        fitted, groups = groups, right > totals / 2
-        one_sided = groups.all(1) | ~groups.any(1)
-        groups[one_sided] = fitted[one_sided]
-        if np.array_equal(groups, fitted):
-            break
-    best = information_gain(np.maximum(totals - right, 0).T, right.T).argmin()
-    targets = np.where(groups[best, node.y], 1.0, -1.0)[None]
-    x = x if part is node else with_ones(node.x - centre)
-    plane = fit_labellings(x, targets, node.weight, planes[best, None], penalty, 4)[0]
+    sides, fit = _best_grouping(x, root, part.y, member, penalty, rng)
+    if part is not node:
+        root = np.sqrt(node.weight)
+        x = hinge.lift(node.x, centre, root)
+        fit = hinge.Fit.of(fit.planes, x)
+    goals = np.where(sides[node.y], root, -root)[None]
+    plane = hinge.take_steps(x, goals, fit, penalty, 4).planes[0]
 
     split = _as_split(node, plane[:-1], plane[-1] - plane[:-1] @ centre)
     split = split or split_along(node, plane[:-1], information_gain)

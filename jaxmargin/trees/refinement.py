@@ -12,13 +12,15 @@ from jaxmargin._holdout import deal
 from jaxmargin.errors import check_count
 from jaxmargin.trees import pruning
 from jaxmargin.trees.growth import grow
+from jaxmargin.trees.hinge import MOST_DIRECT_FEATURES
 from jaxmargin.trees.margin_splits import margin_split
-from jaxmargin.trees.structure import Draft, Sample, make_sample
+from jaxmargin.trees.structure import Draft, Rows, Sample, Sparse, make_sample
 from jaxmargin.trees.tao import alternate
 from jaxmargin.trees.tree import Tree
 
 _PASSES = 3
 _FOLDS = 5
+_LEAST_SAVING = 3  # A sparse entry costs about as much as this many dense ones.
 _LEAST_ROWS_TO_VALIDATE = 25
 _LEAST_ROWS_FOR_ONE_FOLD = 2000
 
@@ -58,20 +60,36 @@ def accurate(
     given = make_sample(x, y, weight)
     # Dividing by a power of 2 is exact, and keeps the squares in range.
     unit = np.ldexp(1.0, np.frexp(np.abs(given.x).max())[1] - 1)
-    sample = dataclasses.replace(
-        given, x=given.x / unit, weight=given.weight / given.weight.mean()
-    )
-    draft = _refine(sample, prune, rounds, rng)
-    return dataclasses.replace(draft, b=draft.b * unit).measured(given)
+    x, weight = given.x / unit, given.weight / given.weight.mean()
+    # In proportion to the total variance, the penalty has no unit and suits any width.
+    centred = x - x.mean(0)
+    variance = weight @ np.einsum("ij,ij->i", centred, centred) / len(x)
+    rows, origin = _compact(x)
+    sample = dataclasses.replace(given, x=rows, weight=weight)
+    draft = _refine(sample, float(variance) / 8 or 1.0, prune, rounds, rng)
+    b = (draft.b - draft.w @ origin) * unit
+    return dataclasses.replace(draft, b=b).measured(given)
+
+
+def _compact(x: np.ndarray) -> tuple[Rows, np.ndarray]:
+    """x less an origin, and that origin. Wide rows that are mostly categories get sparse.
+
+    A category's feature has two values, and most rows have the lower. Once it has been
+    centred or standardised, that is no longer 0, but it is still near.
+    """
+    if x.shape[1] >= MOST_DIRECT_FEATURES:
+        low, high = x.min(0), x.max(0)
+        is_low = x == low
+        rare = (is_low | (x == high)).all(0) & (is_low.mean(0) > 0.5)
+        rare &= np.abs(low) <= high - low
+        if _LEAST_SAVING * (~is_low | ~rare).sum(1).max() <= x.shape[1]:
+            return Sparse.of(x - low * rare, rare), low * rare
+    return x, np.zeros(x.shape[1])
 
 
 def _refine(
-    sample: Sample, prune: bool, rounds: int, rng: np.random.Generator
+    sample: Sample, penalty: float, prune: bool, rounds: int, rng: np.random.Generator
 ) -> Draft:
-    # In proportion to the total variance, the penalty has no unit and suits any width.
-    centred = sample.x - sample.x.mean(0)
-    variance = sample.weight @ np.einsum("ij,ij->i", centred, centred) / len(sample)
-    penalty = float(variance) / 8 or 1.0
     splitter = functools.partial(margin_split, penalty=2 * penalty)
     least_price = min(1.0, len(sample) / 50)
 

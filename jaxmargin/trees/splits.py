@@ -5,9 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxmargin.trees.impurities import Impurity
-from jaxmargin.trees.structure import Sample
+from jaxmargin.trees.structure import Rows, Sample, Sparse
 
 _BLOCK_CELLS = 2**20
+
+Cut = tuple[float, float, int, float]
 
 
 class Split(NamedTuple):
@@ -20,14 +22,13 @@ class Split(NamedTuple):
 
 def _best_cut(
     values: np.ndarray, sample: Sample, impurity: Impurity, least_gap: float
-) -> tuple[float, float, int, float] | None:
+) -> Cut | None:
     """The best threshold on any row of `values`, halfway between two neighbours.
 
     Returns its impurity, its gap over the row's range negated, the row and the
     threshold. Of equal impurities the widest gap wins, then the first.
     """
-    order = np.argsort(values, axis=1)
-    ranked = np.take_along_axis(values, order, 1)
+    order, ranked = values.argsort(1), np.sort(values, 1)
     last = np.ones(values.shape, bool)
     last[:, :-1] = ranked[:, 1:] > ranked[:, :-1] + least_gap
     # Equal values share a cell, which saves most of the work on whole numbers.
@@ -43,7 +44,11 @@ def _best_cut(
 
     lowest = scores.min()
     tied = scores <= lowest + 1e-12 * abs(lowest)
-    row, at = np.nonzero(np.take_along_axis(tied, cell, 1) & last)
+    # Numbered through all the rows, the cells are in order, so a search finds their ends.
+    through = (cell + width * np.arange(k)[:, None]).ravel()
+    row, at = np.divmod(
+        through.searchsorted(tied.ravel().nonzero()[0], "right") - 1, len(sample)
+    )
     below, above = ranked[row, at], ranked[row, at + 1]
     gaps = (above / 2 - below / 2) / (ranked[row, -1] / 2 - ranked[row, 0] / 2)
     i = gaps.argmax()
@@ -51,24 +56,50 @@ def _best_cut(
     return lowest, -gaps[i], row[i], middle if middle > below[i] else above[i]
 
 
+def _best_rare_cut(sample: Sample, impurity: Impurity) -> Cut | None:
+    """`_best_cut` for the rare features of sparse rows, which have one threshold each."""
+    x, c = sample.x, sample.n_classes
+    row, slot = np.nonzero(x.values[:, x.n_dense :])
+    entries = row, x.n_dense + slot
+    features, first, cell, counts = np.unique_all(x.columns[entries])
+    k = len(features)
+    if not (counts < len(x)).any():
+        return None
+    right = np.bincount(sample.y[row] * k + cell, sample.weight[row], c * k).reshape(
+        c, k
+    )
+    left = np.bincount(sample.y, sample.weight, c)[:, None] - right
+    scores = np.where(counts < len(x), impurity(np.maximum(left, 0), right), np.inf)
+    i = scores.argmin()
+    return scores[i], -1.0, features[i], x.values[entries][first[i]] / 2
+
+
 def axis_split(sample: Sample, impurity: Impurity) -> Split | None:
     """The best split on one feature; None if all rows are the same."""
-    d = sample.x.shape[1]
+    x, d = sample.x, sample.x.shape[1]
+    cuts, features = [], np.arange(d)
+    if isinstance(x, Sparse):
+        x, features = x.dense, x.columns[0, : x.n_dense]
+        if cut := _best_rare_cut(sample, impurity):
+            cuts.append(cut)
     size = max(1, _BLOCK_CELLS // (len(sample) * sample.n_classes))
-    cuts = []
-    for first in range(0, d, size):
-        values = np.ascontiguousarray(sample.x[:, first : first + size].T)
+    for first in range(0, len(features), size):
+        values = np.ascontiguousarray(x[:, first : first + size].T)
         if cut := _best_cut(values, sample, impurity, 0.0):
-            cuts.append((*cut[:2], first + cut[2], cut[3]))
+            cuts.append((*cut[:2], features[first + cut[2]], cut[3]))
     if not cuts:
         return None
     score, _, feature, threshold = min(cuts)
     return Split(np.eye(1, d, feature)[0], -threshold, score)
 
 
-def rounding_band(x: np.ndarray, w: np.ndarray) -> float:
+def rounding_band(x: Rows, w: np.ndarray) -> float:
     """A bound, with room to spare, on how far w·x depends on the order of its sum."""
-    return 8 * len(w) * float(np.finfo(float).eps * np.abs(x).max(0) @ np.abs(w))
+    if isinstance(x, Sparse):
+        reach = np.abs(x.values * w[x.columns]).max(0).sum()
+    else:
+        reach = np.abs(x).max(0) @ np.abs(w)
+    return 8 * len(w) * float(np.finfo(float).eps * reach)
 
 
 def split_along(sample: Sample, w: np.ndarray, impurity: Impurity) -> Split | None:

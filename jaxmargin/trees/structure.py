@@ -1,7 +1,8 @@
 """Walking and rebuilding trees on the host, where their shape can change."""
 
 import dataclasses
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Literal
 
 import numpy as np
 
@@ -12,10 +13,86 @@ _BLOCK_CELLS = 2**16
 
 
 @dataclasses.dataclass(frozen=True)
+class Sparse:
+    """Rows that are mostly zeros, with the few methods of a matrix that a tree needs.
+
+    Attributes:
+      values: The same number of entries for every row; spare ones are 0.
+      columns: The feature that each entry belongs to.
+      n_dense: The first so many entries are the same features in every row. The others
+        are rare features, each of which is 0 or one positive number.
+      width: How many features there are.
+    """
+
+    values: np.ndarray
+    columns: np.ndarray
+    n_dense: int
+    width: int
+
+    __array_ufunc__ = None  # So that NumPy leaves `array @ self` to this class.
+
+    @classmethod
+    def of(cls, x: np.ndarray, rare: np.ndarray) -> "Sparse":
+        """The same rows, given a mask of the rare features."""
+        row, column = np.nonzero((x != 0) | ~rare)
+        order = np.lexsort((rare[column], row))
+        row, column = row[order], column[order]
+        slot = np.arange(len(row)) - np.searchsorted(row, row)
+        values = np.zeros((len(x), slot.max(initial=0) + 1))
+        columns = np.full(values.shape, rare.argmax())
+        values[row, slot], columns[row, slot] = x[row, column], column
+        return cls(values, columns, int(np.count_nonzero(~rare)), len(rare))
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """(rows, features)."""
+        return len(self), self.width
+
+    @property
+    def dense(self) -> np.ndarray:
+        """The values of the features that are not rare."""
+        return self.values[:, : self.n_dense]
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def take(self, rows: np.ndarray, axis: Literal[0]) -> "Sparse":
+        """The rows with these numbers."""
+        values, columns = self.values.take(rows, 0), self.columns.take(rows, 0)
+        return Sparse(values, columns, self.n_dense, self.width)
+
+    def __matmul__(self, w: np.ndarray) -> np.ndarray:
+        return np.einsum("ij,ij->i", self.values, w.take(self.columns))
+
+    def __rmatmul__(self, factors: np.ndarray) -> np.ndarray:
+        terms = factors[:, None] * self.values
+        return np.bincount(self.columns.ravel(), terms.ravel(), self.width)
+
+
+Rows = np.ndarray | Sparse
+# A question about some rows, each at its own node.
+Question = Callable[[np.ndarray, np.ndarray], np.ndarray]
+
+
+def dots(x: Rows, rows: np.ndarray, w: np.ndarray, nodes: np.ndarray) -> np.ndarray:
+    """x[row] · w[node], for each row and its own node."""
+    if isinstance(x, Sparse):
+        x = x.take(rows, 0)
+        cells = x.columns + x.width * nodes[:, None]
+        return np.einsum("ij,ij->i", x.values, w.take(cells))
+    products, size = np.empty(len(rows)), max(256, _BLOCK_CELLS // x.shape[1])
+    for first in range(0, len(rows), size):
+        block = slice(first, first + size)
+        pairs = x.take(rows[block], 0), w.take(nodes[block], 0)
+        products[block] = np.einsum("ij,ij->i", *pairs)
+    return products
+
+
+@dataclasses.dataclass(frozen=True)
 class Sample:
     """Training rows in float64, each of positive weight."""
 
-    x: np.ndarray
+    x: Any  # An array; within `accurate`, it may be `Sparse`.
     y: np.ndarray
     weight: np.ndarray
     n_classes: int
@@ -25,12 +102,14 @@ class Sample:
 
     def take(self, rows: np.ndarray) -> "Sample":
         """The rows that a mask or a list of row numbers picks."""
-        return Sample(self.x[rows], self.y[rows], self.weight[rows], self.n_classes)
+        rows = np.flatnonzero(rows) if rows.dtype == bool else rows
+        x = self.x.take(rows, 0)
+        return Sample(x, self.y[rows], self.weight[rows], self.n_classes)
 
     def by_frequency(self) -> "Sample":
         """The same rows, with the classes present numbered from the heaviest."""
         totals = np.bincount(self.y, self.weight)
-        rank = np.argsort(np.argsort(-totals, kind="stable"))
+        rank = (-totals).argsort(kind="stable").argsort()
         return Sample(self.x, rank[self.y], self.weight, int(np.count_nonzero(totals)))
 
 
@@ -96,22 +175,24 @@ class Draft:
             at_leaves[level] = at_leaves[self.children[level]].sum(1)
         return at_leaves
 
-    def values(self, nodes: np.ndarray, x: np.ndarray) -> np.ndarray:
-        """w·x + b, for one node a row."""
-        return np.einsum("ij,ij->i", self.w.take(nodes, 0), x) + self.b[nodes]
+    def walk(
+        self, at: np.ndarray, rows: np.ndarray, goes_on: Question, is_right: Question
+    ) -> None:
+        """Moves these rows down from the nodes that they are `at`, in place."""
+        links, nodes = self.children.ravel().astype(np.intp), at[rows]
+        while len(going := goes_on(rows, nodes).nonzero()[0]):
+            rows, nodes = rows[going], nodes[going]
+            nodes = at[rows] = links[2 * nodes + is_right(rows, nodes)]
 
-    def descend(self, x: np.ndarray, start: np.ndarray | None = None) -> np.ndarray:
-        """The leaf that each row reaches from the root, or from its own start."""
-        inner, links = self.inner, self.children.ravel()
-        leaves = np.zeros(len(x), np.intp) if start is None else start.astype(np.intp)
-        size = max(256, _BLOCK_CELLS // x.shape[1])
-        for first in range(0, len(x), size):
-            rows = np.arange(first, min(first + size, len(x)))
-            while len(rows := rows[inner[leaves[rows]]]):
-                nodes = leaves[rows]
-                leaves[rows] = links[
-                    2 * nodes + (self.values(nodes, x.take(rows, 0)) >= 0)
-                ]
+    def descend(self, x: Rows) -> np.ndarray:
+        """The leaf that each row reaches."""
+        leaves, inner = np.zeros(len(x), np.intp), self.inner
+        self.walk(
+            leaves,
+            np.arange(len(x)),
+            lambda rows, nodes: inner[nodes],
+            lambda rows, nodes: dots(x, rows, self.w, nodes) + self.b[nodes] >= 0,
+        )
         return leaves
 
     def count(self, sample: Sample, leaves: np.ndarray | None = None) -> np.ndarray:
