@@ -133,6 +133,50 @@ def speed(repeats: int) -> Figures:
     return figures
 
 
+def letter(repeats: int) -> Figures:
+    """The default tree on letter's own split, with a fit for each seed."""
+    return _fits(next(folds("letter")), repeats)
+
+
+def many_categories(repeats: int) -> Figures:
+    """The default tree on 5,000 rows with a column of 10, 100 or 1,000 categories."""
+    return {str(n): _fits(_with_categories(n), repeats) for n in (10, 100, 1000)}
+
+
+def _with_categories(n_categories: int, n_rows: int = 5000) -> Fold:
+    """Four numbers and a word. Two of the numbers and the word set a class's odds."""
+    import pandas as pd
+
+    rng = np.random.default_rng(0)
+    # Each half has every category.
+    words = rng.permuted(
+        np.arange(2 * n_rows).reshape(2, -1) % n_categories, axis=1
+    ).ravel()
+    numbers, effects = rng.normal(size=(len(words), 4)), rng.normal(size=n_categories)
+    logits = 3 * effects[words] + 2 * numbers[:, :2].sum(1)
+    y = logits > rng.logistic(size=len(words))
+    x = pd.DataFrame(numbers, columns=list("abcd")).assign(
+        word=[f"w{i}" for i in words]
+    )
+    return x[:n_rows], y[:n_rows], x[n_rows:], y[n_rows:]
+
+
+def _fits(fold: Fold, seeds: int) -> Figures:
+    """The median seconds of a default fit, and its mean accuracy and leaves."""
+    x, y, test_x, test_y = fold
+    seconds, scores = [], []
+    for seed in range(seeds):
+        model = _ours("accurate", seed)
+        seconds.append(timed(functools.partial(_fit, model, x, y))[0])
+        scores.append((model.score(test_x, test_y), model.get_n_leaves()))
+    accuracy, leaves = np.mean(scores, axis=0).tolist()
+    return {
+        "seconds": float(np.median(seconds)),
+        "accuracy": accuracy,
+        "leaves": leaves,
+    }
+
+
 def _fit(model: Any, x: np.ndarray, y: np.ndarray) -> None:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # liblinear stops short at some nodes.

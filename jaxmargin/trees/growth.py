@@ -30,7 +30,9 @@ def grow(
     least_error: float = 0.0,
     mapper: Callable[..., Iterable[Any]] = map,
 ) -> Draft:
-    """Splits each leaf whose errors weigh more than `least_error`, until none can be.
+    """Splits each leaf whose second class outweighs `least_error`, until none can be.
+
+    Below any other leaf, no subtree can save more than that for each leaf that it adds.
 
     The splitter gets a node's rows with their classes numbered by frequency, and its
     own random stream, so the tree does not depend on the order in which nodes finish.
@@ -47,7 +49,7 @@ def grow(
 
     def impure(rows: np.ndarray) -> bool:
         totals = np.sort(np.bincount(sample.y[rows], sample.weight[rows]))
-        return totals[:-1].sum() > least_error
+        return totals[-2:-1].sum() > least_error
 
     while level := [(node, rows) for node, rows in level if impure(rows)]:
         parents, level = level, []

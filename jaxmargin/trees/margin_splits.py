@@ -26,7 +26,10 @@ def _groupings(
     spread = sums / np.sqrt(totals + 1e-300)
     axes = np.linalg.eigh(spread @ spread.T)[1][:, : -_GROUPINGS // 2 - 1 : -1].T
     drawn = rng.normal(size=(_GROUPINGS - len(axes) - 1, x.shape[1])) @ spread.T
-    return np.concatenate([axes > 0, drawn > 0, [np.arange(c) == 0]])
+    ways = np.concatenate([axes > 0, drawn > 0, [np.arange(c) == 0]])
+    # The normal for an empty group would be rounding error, and a repeat adds nothing.
+    different = {way.tobytes(): way for way in ways ^ ways[:, :1] if way.any()}
+    return np.array(list(different.values()))
 
 
 def _best_grouping(
@@ -38,15 +41,12 @@ def _best_grouping(
     rng: np.random.Generator,
 ) -> tuple[np.ndarray, hinge.Fit]:
     """The grouping whose rough plane leaves the least entropy, and that plane."""
-    groups, totals, fit = _groupings(x, root, member, rng), member.sum(1), None
-    for _ in range(_REGROUPINGS if len(member) > 2 else 1):
+    groups, totals = _groupings(x, root, member, rng), member.sum(1)
+    for done in range(_REGROUPINGS if len(member) > 2 else 1):
         goals = np.where(groups, 1.0, -1.0).take(y, 1) * root
-        if fit is None:
-            fit = hinge.take_steps(
-                x, goals, hinge.first_step(x, goals, penalty), penalty, 1
-            )
-        else:
-            fit = hinge.take_steps(x, goals, fit, penalty, 2)
+        if not done:
+            fit = hinge.first_step(x, goals, penalty)
+        fit = hinge.take_steps(x, goals, fit, penalty, 2 if done else 1)
         right = (fit.values >= 0) @ member.T
         moved = right > totals / 2
         one_sided = (moved == moved[:, :1]).all(1, keepdims=True)

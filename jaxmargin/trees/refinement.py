@@ -72,7 +72,7 @@ def accurate(
 
 
 def _compact(x: np.ndarray) -> tuple[Rows, np.ndarray]:
-    """x less an origin, and that origin. Wide rows that are mostly categories get sparse.
+    """x less an origin, and that origin. Wide rows of categories become `Sparse`.
 
     A category's feature has two values, and most rows have the lower. Once it has been
     centred or standardised, that is no longer 0, but it is still near.

@@ -44,7 +44,7 @@ def _best_cut(
 
     lowest = scores.min()
     tied = scores <= lowest + 1e-12 * abs(lowest)
-    # Numbered through all the rows, the cells are in order, so a search finds their ends.
+    # Numbered on from row to row, the cells are sorted, so a search finds their ends.
     through = (cell + width * np.arange(k)[:, None]).ravel()
     row, at = np.divmod(
         through.searchsorted(tied.ravel().nonzero()[0], "right") - 1, len(sample)
@@ -57,7 +57,7 @@ def _best_cut(
 
 
 def _best_rare_cut(sample: Sample, impurity: Impurity) -> Cut | None:
-    """`_best_cut` for the rare features of sparse rows, which have one threshold each."""
+    """`_best_cut` for the rare features of sparse rows. Each has one threshold."""
     x, c = sample.x, sample.n_classes
     row, slot = np.nonzero(x.values[:, x.n_dense :])
     entries = row, x.n_dense + slot

@@ -5,8 +5,9 @@ subtrees classifies rightly. Refitting it is a two-class problem on those rows.
 """
 
 import dataclasses
+import functools
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import numpy as np
 
@@ -27,8 +28,8 @@ def alternate(draft: Draft, sample: Sample, passes: int, penalty: float) -> Draf
     first = np.column_stack([draft.w, draft.b + draft.w @ centre])
     planes, leaves = first.copy(), np.zeros(len(x), np.intp)
     for done in range(passes):
-        for _ in _one_pass(draft, planes, x, sample, leaves, penalty):
-            _progress.count("Refitting passes", done, passes)
+        report = functools.partial(_progress.count, "Refitting passes", done, passes)
+        _one_pass(draft, planes, x, sample, leaves, penalty, report)
     _progress.count("Refitting passes", passes, passes)
     w, moved = planes[:, :-1], (planes != first).any(1)
     draft = dataclasses.replace(
@@ -44,8 +45,9 @@ def _one_pass(
     sample: Sample,
     leaves: np.ndarray,
     penalty: float,
-) -> Iterator[None]:
-    """Refits `planes` and keeps `leaves` up to date, in place. Yields at each level."""
+    report: Callable[[], None],
+) -> None:
+    """Refits `planes`, and moves the rows to their new `leaves`, both in place."""
     inner, links, y = draft.inner, draft.children.ravel().astype(np.intp), sample.y
     is_right, root = _sides(planes, inner, x), np.sqrt(sample.weight)
     rows, nodes, others = np.arange(len(x)), np.zeros_like(leaves), leaves.copy()
@@ -55,16 +57,16 @@ def _one_pass(
 
     draft.walk(leaves, rows, is_inner, is_right)
     labels = draft.count(sample, leaves).argmax(1)
-    is_label = (labels[:, None] == np.arange(sample.n_classes)) & ~inner[:, None]
-    below = (draft.sum_up(is_label) & inner[:, None]).ravel()
     labels[inner] = -1
+    is_label = labels[:, None] == np.arange(sample.n_classes)
+    below = (draft.sum_up(is_label) & inner[:, None]).ravel()
 
     def has_hope(rows: np.ndarray, nodes: np.ndarray) -> np.ndarray:
-        """A row is wrong as soon as no leaf below it has its class."""
+        """A row can stop, as a mistake, where no leaf below has its class."""
         return below[nodes * sample.n_classes + y[rows]]
 
     for _ in draft.levels()[:_DEEPEST]:
-        yield
+        report()
         going = inner[nodes]
         rows, nodes = rows[going], nodes[going]
         own, wanted = leaves[rows], y[rows]

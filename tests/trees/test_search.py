@@ -85,7 +85,7 @@ def test_the_exact_search_is_the_best_and_the_fast_one_is_near(rng):
 
 @pytest.mark.parametrize("width", [4, 120])
 def test_newton_minimises_the_squared_hinge(width, rng):
-    x = hinge.with_ones(rng.normal(size=(80, width)))
+    x = np.column_stack([rng.normal(size=(80, width)), np.ones(80)])
     t, weight = np.sign(x[:, 0] + rng.normal(size=80)), rng.uniform(0.5, 2, 80)
 
     def loss(plane):
@@ -93,8 +93,9 @@ def test_newton_minimises_the_squared_hinge(width, rng):
         slope = -2 * (weight * slack * t) @ x + np.append(60 * plane[:-1], 0)
         return weight @ slack**2 + 30 * plane[:-1] @ plane[:-1], slope
 
-    start = np.zeros((1, width + 1))
-    found = hinge.fit_labellings(x, t[None], weight, start, 30.0, 20)[0]
-    assert loss(found)[0] == pytest.approx(
-        minimize(loss, start[0], jac=True).fun, rel=1e-6
-    )
+    root = np.sqrt(weight)
+    rows, goals = x * root[:, None], np.array([t * root, -t * root])
+    fit = hinge.take_steps(rows, goals, hinge.first_step(rows, goals, 30.0), 30.0, 20)
+    least = minimize(loss, np.zeros(width + 1), jac=True).fun
+    assert loss(fit.planes[0])[0] == pytest.approx(least, rel=1e-6)
+    assert loss(-fit.planes[1])[0] == pytest.approx(least, rel=1e-6)
