@@ -8,7 +8,7 @@ from jaxmargin.trees.splits import Split, axis_split, rounding_band, split_along
 from jaxmargin.trees.structure import Rows, Sample
 
 _GROUPINGS = 8
-_REGROUPINGS = 3
+_REGROUPINGS = 2
 _MOST_ROWS = 1024
 _AXIS_PRICE = 8.0  # In bits: what a split on one feature must save to be chosen.
 
