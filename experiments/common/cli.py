@@ -8,6 +8,7 @@ training script's options inherit its learner's settings.
 import contextlib
 import dataclasses
 import functools
+import gc
 import io
 import logging
 import os
@@ -150,6 +151,7 @@ def main(
     With `options_for`, the other flags depend on the value of --learner.
     """
     argv = list(sys.argv[1:] if argv is None else argv)
+    gc.set_threshold(100_000, 50, 100)  # Tracing makes many objects, and few cycles.
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Not every console can show θ. A pipe gets each result as soon as it is known.
         sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True)
