@@ -62,6 +62,7 @@ BENCHMARKS: dict[str, Callable[[int], Figures]] = {
     "tree_oc1": trees.oc1_paper,
     "tree_speed": trees.speed,
     "tree_compilations": trees.compilations,
+    "tree_letter": trees.letter,
     "tree_categories": trees.many_categories,
     "tree_growth": trees.growth,
     "tree_bounds": bounds.coverage,
