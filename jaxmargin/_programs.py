@@ -1,6 +1,7 @@
 """Compiling cheaply, since on a CPU that takes longer than most fits do."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -14,6 +15,7 @@ T = TypeVar("T")
 
 _SMALL_CELLS = 2**18
 _LARGE_CELLS = 2**20
+_FEW_ROWS = 2048
 
 _LEVEL = "xla_backend_optimization_level"
 _OLDER_EMITTERS = {"xla_cpu_use_fusion_emitters": False}
@@ -49,19 +51,21 @@ def program(
         # Under `jit`, even a constant becomes a tracer once JAX has touched it.
         if is_traced(leaves, jax.device_put(np.False_)):
             return compiled(None)(*arguments)
-        cells = sum(getattr(leaf, "size", 1) for leaf in leaves)
-        return compiled(_level(cells, hot))(*arguments)
+        shapes = [getattr(leaf, "shape", ()) for leaf in leaves]
+        return compiled(_level(shapes, hot))(*arguments)
 
     return call
 
 
-def _level(cells: int, hot: bool) -> int | None:
-    """How far to optimise; None leaves it all to XLA, which runs a tenth faster."""
+def _level(shapes: list[tuple[int, ...]], hot: bool) -> int | None:
+    """How far to optimise. With None, XLA's own options make loops a tenth faster."""
     if jax.config.values["jax_disable_most_optimizations"]:
         return 0
-    if hot:
-        return 2 if cells <= _LARGE_CELLS else None
-    return 0 if cells <= _SMALL_CELLS else 2
+    cells = sum(map(math.prod, shapes))
+    if not hot:
+        return 0 if cells <= _SMALL_CELLS else 2
+    few_rows = all(side <= _FEW_ROWS for shape in shapes for side in shape)
+    return 2 if few_rows and cells <= _LARGE_CELLS else None
 
 
 def unjitted(f: Callable[..., T]) -> Callable[..., T]:

@@ -174,9 +174,8 @@ def step(
       The next state, and the batch's loss before the step.
     """
     model, dtype = state.model, batch.x.dtype
-    key, for_step = jax.random.split(state.key)
     units = model.encoding.apply(batch.x)
-    noise, dropped = _disturbances(for_step, batch, config, hyper)
+    noise, dropped = _disturbances(state, batch, config, hyper)
     smoothing = 0.03 * hyper.locality
     targets = jax.nn.one_hot(batch.y, config.n_classes, axis=0, dtype=dtype)
     targets += smoothing * (jnp.exp(model.log_prior)[:, None] - targets)
@@ -209,7 +208,7 @@ def step(
     state = State(
         model=dataclasses.replace(model, members=members),
         opt_state=opt_state,
-        key=key,
+        key=state.key,
         step=state.step + 1,
     )
     return state, Info(loss=weighted_mean(losses, batch.weight) / config.members)
@@ -221,22 +220,31 @@ def left_out(index: Any, members: int) -> Any:
 
 
 def _disturbances(
-    key: Array, batch: Batch, config: Config, hyper: Hyper
+    state: State, batch: Batch, config: Config, hyper: Hyper
 ) -> tuple[Array, Array]:
     """Uniform noise for z, and a log weight that leaves some prototypes out."""
     shape = config.n_classes, config.prototypes_per_class
     count = shape[0] * shape[1]
-    # One draw serves both, and a byte is fine enough. Rows come last, so that padding
-    # them for a mesh changes no other row's noise.
+    # Rows come last, so that padding them for a mesh changes no other row's noise.
     size = count + len(batch.x) * config.dimensions
-    words = jax.random.bits(key, (-(-size // 4),), jnp.uint32)
-    draws = lax.bitcast_convert_type(words, jnp.uint8).ravel()[:size]
-    draws = (draws.astype(batch.x.dtype) + 0.5) / 256
+    draws = _uniform(state.key, state.step, size).astype(batch.x.dtype)
     noise = hyper.noise * 12**0.5 * (draws[count:] - 0.5)
     lots = draws[:count].reshape(shape)
     out = lots < 0.3 - 0.25 * hyper.locality
     out &= ~out.all(1, keepdims=True)
     return noise.reshape(-1, config.dimensions).T, _ABSENT * out.astype(draws.dtype)
+
+
+def _uniform(key: Array, step: Array, size: int) -> Array:
+    """Draws from 0 to 1, by a hash. On a CPU, JAX's own take a sixth of the step."""
+
+    def mixed(bits: Array) -> Array:  # MurmurHash3's last stage.
+        for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35), (16, 1)):
+            bits = (bits ^ bits >> shift) * np.uint32(factor)
+        return bits
+
+    first = mixed(jax.random.key_data(key)[-1] + step.astype(jnp.uint32))
+    return (mixed(first + jnp.arange(size, dtype=jnp.uint32)) >> 8) / 2**24
 
 
 def _size(members: Members) -> Array:
