@@ -42,8 +42,8 @@ class TVQClassifier(MarginClassifier):
         `loss` or `reweighting` stops the default preset choosing on held-out rows.
       class_biases: Whether calibration makes the mean probabilities match the classes'
         frequencies.
-      full_search: Makes "accurate" train each of a table's sizes for longer, and on
-        every fold.
+      full_search: Whether the trials that compare settings or calibrate last as long
+        as the final run, and all see every fold.
 
     Attributes:
       classes_: The labels, sorted.

@@ -45,4 +45,5 @@ def _save(figure: Figure, path: Path) -> None:
     with warnings.catch_warnings():
         # A label in a script that the font lacks is no fault of the run.
         warnings.filterwarnings("ignore", "Glyph .* missing from")
-        figure.savefig(path, dpi=120, pil_kwargs={"compress_level": 2})
+        quickly = {"compress_level": 2}
+        figure.savefig(path, dpi=120, bbox_inches="tight", pil_kwargs=quickly)
