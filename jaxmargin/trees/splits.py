@@ -79,7 +79,7 @@ def axis_split(sample: Sample, impurity: Impurity) -> Split | None:
     x, d = sample.x, sample.x.shape[1]
     cuts, features = [], np.arange(d)
     if isinstance(x, Sparse):
-        x, features = x.dense, x.columns[0, : x.n_dense]
+        features, x = x.columns[0, : x.n_dense], x.dense
         if cut := _best_rare_cut(sample, impurity):
             cuts.append(cut)
     size = max(1, _BLOCK_CELLS // (len(sample) * sample.n_classes))
