@@ -79,7 +79,7 @@ def _nothing() -> None:
 
 
 def _options(level: int) -> dict[str, Any]:
-    """XLA's older emitters take half as long to compile."""
+    """Those that this XLA knows of the level and of its older, quicker emitters."""
     wanted = _OLDER_EMITTERS | {_LEVEL: level}
     return {name: wanted[name] for name in _known_options()}
 

@@ -210,7 +210,8 @@ def _rejection_curve(*arguments: ArrayLike) -> tuple[Any, RejectionCurve]:
     threshold = confidence[order]
     n_accepted = len(order) - xp.searchsorted(threshold, threshold, side="left")
     # Summing from the confident end keeps the smallest totals accurate.
-    weight = xp.broadcast_to(weight * 1.0, confidence.shape)[order[::-1]]
+    weight = weight.astype(float)  # NumPy's running sum drifts in float32.
+    weight = xp.broadcast_to(weight, confidence.shape)[order[::-1]]
     accepted, mistaken = (
         xp.cumulative_sum(each, include_initial=True)
         for each in (weight, weight * (correct == 0)[order[::-1]])
@@ -218,8 +219,8 @@ def _rejection_curve(*arguments: ArrayLike) -> tuple[Any, RejectionCurve]:
     total, kept = accepted[-1], accepted[n_accepted]
     return xp, RejectionCurve(
         threshold=threshold,
-        rejected=(total - kept) / xp.where(total == 0, 1, total),
-        error=mistaken[n_accepted] / xp.where(kept == 0, 1, kept),
+        rejected=((total - kept) / xp.where(total == 0, 1, total)).astype(dtype),
+        error=(mistaken[n_accepted] / xp.where(kept == 0, 1, kept)).astype(dtype),
     )
 
 
@@ -243,7 +244,7 @@ def rejection_threshold(
     3.0
     """
     xp, curve = _rejection_curve(confidence, correct, weight)
-    met = (curve.error <= error) & (curve.rejected < 1)
-    xp = jnp if is_traced(met) else xp
+    xp = jnp if is_traced(error) else xp
+    met = (curve.error <= xp.asarray(error, curve.error.dtype)) & (curve.rejected < 1)
     lowest = xp.where(met, curve.threshold, xp.inf).min()
     return jax.device_put(xp.where(met[0], -xp.inf, lowest))

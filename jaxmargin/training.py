@@ -227,7 +227,6 @@ def epoch_of(
             raise InputError("step must return (state, info); the info may be {}")
         return result[0], result[1]
 
-    @jax.jit  # So that finding the info's shape does not trace the step twice.
     def visit(state: Any, rows: Array) -> tuple[Any, Any]:
         batch = take(data, rows)
         state, info = checked(state, batch)
@@ -239,14 +238,30 @@ def epoch_of(
         key, shuffle_key = jax.random.split(state.key)
         room = steps_per_epoch(data.n_rows, config.batch_size)
         grid = shuffled_grid(shuffle_key, steps, config.batch_size, room)
-
-        def add(i: Array, carry: tuple[Any, Any]) -> tuple[Any, Any]:
-            state, sums = visit(carry[0], grid[i])
-            return state, jax.tree.map(jnp.add, carry[1], sums)
-
-        state = dataclasses.replace(state, key=key)
-        zeros = jax.tree.map(jnp.zeros_like, visit.eval_shape(state, grid[0])[1])
-        state, sums = lax.fori_loop(0, steps, add, (state, zeros))
-        return state, jax.tree.map(lambda s: divide(s, data.weight.sum()), sums)
+        state, sums = repeat(
+            lambda state, i: visit(state, grid[i]),
+            dataclasses.replace(state, key=key),
+            steps,
+            room,
+        )
+        return state, jax.tree.map(lambda s: divide(s.sum(0), data.weight.sum()), sums)
 
     return epoch
+
+
+def repeat(
+    f: Callable[[Any, Array], tuple[Any, Any]], state: Any, times: Any, room: int
+) -> tuple[Any, Any]:
+    """`lax.scan` over `range(times)`. If it is traced, 0s fill the outputs' `room`."""
+    if isinstance(times, int):
+        return lax.scan(f, state, jnp.arange(times, dtype=jnp.int32))
+    once = jax.jit(f)  # So that finding the outputs' shapes does not trace it twice.
+
+    def keep(i: Array, carry: tuple[Any, Any]) -> tuple[Any, Any]:
+        state, found = once(carry[0], i)
+        return state, jax.tree.map(lambda a, b: a.at[i].set(b), carry[1], found)
+
+    first = jnp.int32(0)
+    shapes = once.eval_shape(state, first)[1]
+    blank = jax.tree.map(lambda a: jnp.zeros((room, *a.shape), a.dtype), shapes)
+    return lax.fori_loop(first, jnp.int32(times), keep, (state, blank))

@@ -83,3 +83,14 @@ def test_rejection_curve_matches_numpy_with_ties(rng):
         error = np.average(~correct[kept], weights=weight[kept])
         assert curve.rejected[i] == pytest.approx(rejected, abs=1e-6)
         assert curve.error[i] == pytest.approx(error, abs=1e-6)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_a_rejection_curve_sums_narrow_weights_exactly(dtype):
+    rows = np.arange(200_000)
+    weight = np.full(len(rows), 0.1, dtype)
+    curve = margins.rejection_curve(rows, rows % 10 > 0, weight)
+    found = curve.error[0], curve.rejected[len(rows) // 2]
+    np.testing.assert_allclose(found, [0.1, 0.5], 1e-6)
+    met = np.arange(10.0), np.arange(10) >= 7, np.float32(0.7), weight[:10]
+    assert margins.rejection_threshold(*met) == -np.inf

@@ -10,15 +10,13 @@ import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import jax
-import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from jaxmargin._containers import container, static
 from jaxmargin._programs import program, unjitted
 from jaxmargin.fitting import record
 from jaxmargin.fitting.record import Learner
-from jaxmargin.training import Batch, epoch_of, steps_per_epoch
+from jaxmargin.training import Batch, epoch_of, repeat, steps_per_epoch
 
 EPOCHS_A_CALL = 32
 
@@ -27,7 +25,7 @@ _COUNTS = "n_rows", "epochs"
 
 def shares_programs(learner: Learner) -> bool:
     """Whether the learner has steps, and only the library's functions would run."""
-    own = filter(None, (learner.init, learner.step, learner.score))
+    own = (f for name, f in vars(learner).items() if callable(f) and name != "settings")
     # A wrapper may copy a function's module, but not its globals.
     modules = (getattr(unjitted(f), "__globals__", {}).get("__name__") for f in own)
     return bool(learner.step) and all(str(m).startswith("jaxmargin.") for m in modules)
@@ -78,7 +76,7 @@ def train(
 ) -> tuple[Any, Any]:
     """`jaxmargin.run`, on rows of which all but the first `n_rows` are padding.
 
-    The info has room for `EPOCHS_A_CALL` epochs, and only the first `epochs` are set.
+    `epochs` is at most `EPOCHS_A_CALL`. The info may have further rows, which are 0.
     """
     assert learner.step is not None
     step = unjitted(learner.step) if shares_programs(learner) else learner.step
@@ -99,17 +97,8 @@ def _epochs(
     epochs: Array,
 ) -> tuple[Any, Any]:
     with rows._context():
-        epoch = jax.jit(epoch_of(step, rows, config.whole(), hyper, steps))
-
-        def one(i: Array, carry: tuple[Any, Any]) -> tuple[Any, Any]:
-            state, info = epoch(carry[0])
-            return state, jax.tree.map(lambda a, b: a.at[i].set(b), carry[1], info)
-
-        blank = jax.tree.map(
-            lambda mean: jnp.zeros((EPOCHS_A_CALL, *mean.shape), mean.dtype),
-            epoch.eval_shape(state)[1],
-        )
-        return lax.fori_loop(0, epochs, one, (state, blank))
+        epoch = epoch_of(step, rows, config.whole(), hyper, steps)
+        return repeat(lambda state, _: epoch(state), state, epochs, EPOCHS_A_CALL)
 
 
 _train = program(_epochs, static=(0,), hot=True)

@@ -202,9 +202,9 @@ class Checkpoint:
             )
         if is_key(like):
             impl = jax.random.key_impl(like)
-            return jax.random.wrap_key_data(jax.numpy.asarray(saved), impl=impl)
+            return jax.random.wrap_key_data(jax.device_put(saved), impl=impl)
         if isinstance(like, jax.Array):
-            return jax.numpy.asarray(saved)
+            return jax.device_put(saved)
         return saved if isinstance(like, np.ndarray) else type(like)(saved.item())
 
 

@@ -86,9 +86,11 @@ def recipe(train_once: Trainer, data: Prepared, settings: Any) -> Fitted:
 
     folds, spare = _folds(data, rng)
     rows = _without(whole, folds[0]) if spare and settings.calibrate else whole
-    first, held = train_once.begin(rows, candidates[0]), None
-    mixed = tvq_candidates.overlap(first.first, rows.train)
     guarded = settings.preset == "default" and len(candidates) > 1
+    first, held, mixed = None, None, False
+    if guarded or len(candidates) == 1:
+        first = train_once.begin(rows, candidates[0])
+        mixed = tvq_candidates.overlap(first.first, rows.train)
     if guarded:
         candidates = candidates[1:] if mixed else candidates[:1]
     chosen = candidates[0]
@@ -111,6 +113,9 @@ def recipe(train_once: Trainer, data: Prepared, settings: Any) -> Fitted:
         fitted,
         predictor=data.classifier(lift(chosen.trimmed(padded))),
         config=dataclasses.replace(fitted.config, models_per_class=q, n_tangents=k),
+        state=_unpadded(
+            fitted.state, len((data.file.rows if data.file else data.train).x)
+        ),
         data=data,
         details={"status": status.name.lower()} | chosen.details,
     )
@@ -160,6 +165,14 @@ def _judge_run(fitted: Fitted, lets_go: bool) -> tvq.Status:
         result = dataclasses.replace(result, first=result.last)
     tvq.check(result)
     return tvq.Status(int(result.status))
+
+
+def _unpadded(state: Any, n_rows: int) -> Any:
+    """The state, with a count of replicas for each real row."""
+    counts = jax.device_put(np.asarray(state.replicas.counts)[:n_rows])
+    return dataclasses.replace(
+        state, replicas=dataclasses.replace(state.replicas, counts=counts)
+    )
 
 
 def _choose_space(

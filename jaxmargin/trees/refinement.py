@@ -21,6 +21,7 @@ from jaxmargin.trees.tree import Tree
 _PASSES = 3
 _FOLDS = 5
 _LEAST_SAVING = 3  # A sparse entry costs about as much as this many dense ones.
+_NEARLY_NONE = 0.05
 _LEAST_ROWS_TO_VALIDATE = 25
 _LEAST_ROWS_FOR_ONE_FOLD = 2000
 
@@ -66,24 +67,35 @@ def accurate(
     variance = weight @ np.einsum("ij,ij->i", centred, centred) / len(x)
     rows, origin = _compact(x)
     sample = dataclasses.replace(given, x=rows, weight=weight)
-    draft = _refine(sample, float(variance) / 8 or 1.0, prune, rounds, rng)
-    b = (draft.b - draft.w @ origin) * unit
-    return dataclasses.replace(draft, b=b).measured(given)
+    penalty = float(variance) / 8 or 1.0
+    draft = _refine(sample, penalty, prune, rounds, rng)
+    draft = dataclasses.replace(draft, b=draft.b - draft.w @ origin)
+    if isinstance(rows, Sparse):  # Their gaps were taken for 0, so some rows may move.
+        exact = dataclasses.replace(sample, x=x)
+        draft = draft.without_dead_ends(draft.count(exact).sum(1) > 0)
+        if not prune:
+            splitter = functools.partial(margin_split, penalty=2 * penalty)
+            draft = grow(draft, exact, splitter, rng)
+    return dataclasses.replace(draft, b=draft.b * unit).measured(given)
 
 
 def _compact(x: np.ndarray) -> tuple[Rows, np.ndarray]:
     """x less an origin, and that origin. Wide rows of categories become `Sparse`.
 
     A category's feature has two values, and most rows have the lower. Once it has been
-    centred or standardised, that is no longer 0, but it is still near.
+    centred or standardised, that is no longer 0, but it is still near. A gap holds
+    the feature's mean, which for a rare category counts as the lower value.
     """
     if x.shape[1] >= MOST_DIRECT_FEATURES:
         low, high = x.min(0), x.max(0)
-        is_low = x == low
-        rare = (is_low | (x == high)).all(0) & (is_low.mean(0) > 0.5)
+        is_low = x <= low + _NEARLY_NONE * (high - low)
+        others = np.where(is_low, x, low).max(0)  # A gap's value, if there are any.
+        rare = ((x == low) | (x == others) | (x == high)).all(0) & (
+            is_low.mean(0) > 0.5
+        )
         rare &= np.abs(low) <= high - low
         if _LEAST_SAVING * (~is_low | ~rare).sum(1).max() <= x.shape[1]:
-            return Sparse.of(x - low * rare, rare), low * rare
+            return Sparse.of((x - low * rare) * ~(is_low & rare), rare), low * rare
     return x, np.zeros(x.shape[1])
 
 

@@ -77,7 +77,8 @@ def test_the_errors_are_printed_before_any_figure_is_drawn(command, monkeypatch)
 def test_padding_and_traced_counts_change_no_result(batch_size):
     settings = {"epochs": 3, "batch_size": batch_size, "calibrate": False}
     fitted = jm.fit("tvq", ROWS, seed=5, max_replicas=np.inf, **settings)
-    assert len(fitted.state.replicas.counts) == 512
+    assert len(fitted.progress.state.replicas.counts) == 512
+    assert len(fitted.state.replicas.counts) == 408
     exact = tvq.fit(jax.random.key(5), ROWS.train, fitted.config, fitted.hyper)
     np.testing.assert_allclose(
         fitted.state.model.vectors, exact.model.vectors, atol=1e-4
@@ -144,3 +145,24 @@ def test_a_seed_gives_jaxs_own_key(seed):
 def test_the_digits_are_scikit_learns():
     rows = jm.io.load_data("digits").train
     np.testing.assert_equal((rows.x, rows.y), load_digits(return_X_y=True))
+
+
+@pytest.mark.parametrize("batch_size", [300, 500])
+def test_a_step_can_be_debugged_with_real_values(batch_size):
+    totals = []
+
+    def step(state, batch, config, hyper):
+        totals.append(float(batch.weight.sum()))
+        return state, {"rows": totals[-1]}
+
+    learner = dataclasses.replace(LEARNERS["lvq"], step=step)
+    config, hyper = learner.configure(ROWS.train, batch_size=batch_size, epochs=2)
+    state = learner.init(jax.random.key(0), ROWS.train, config, hyper)
+    feed, key = jm.fitting.Feed(rows=ROWS.train), state.key
+    training = jm.fitting.Training(
+        learner=learner, key=key, feed=feed, config=config, hyper=hyper
+    )
+    with jax.disable_jit():
+        jm.run(step, state, ROWS.train, config, hyper, 1)
+        jm.fitting.advance(training, jm.fitting.Progress(state=state), 2)
+    assert sum(totals) == 3 * 408

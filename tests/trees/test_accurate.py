@@ -1,13 +1,17 @@
 """The accurate tree's short cuts: sparse categories, and the work that it skips."""
 
+from unittest import mock
+
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.linear_model import Ridge
 from sklearn.preprocessing import scale
 from sklearn.tree import DecisionTreeClassifier
 
 from jaxmargin import trees
+from jaxmargin.estimators import MarginTreeClassifier
 from jaxmargin.io import from_sklearn
 from jaxmargin.trees import hinge, margin_splits, refinement, tao
 from jaxmargin.trees.impurities import gini
@@ -133,3 +137,15 @@ def test_a_pass_of_tao_agrees_with_one_node_at_a_time(tabled, rng, monkeypatch):
     found = tao.alternate(draft, sample, 1, 0.5)
     np.testing.assert_allclose(found.w, expected.w, atol=1e-6)
     np.testing.assert_allclose(found.b, expected.b, atol=1e-6)
+
+
+def test_many_categories_stay_sparse_with_gaps_and_fit_every_row(rng):
+    word = rng.integers(200, size=600)
+    y = np.where(rng.random(600) < 0.1, rng.integers(3, size=600), word % 3)
+    frame = pd.DataFrame({"word": [f"w{i}x" for i in word], "z": rng.normal(size=600)})
+    frame.loc[::7, "word"] = None
+    with mock.patch.object(refinement, "_refine", wraps=refinement._refine) as refine:
+        tree = MarginTreeClassifier(prune=False).fit(frame, y)
+    assert refine.call_args[0][0].x.values.shape[1] <= 3
+    assert tree.score(frame, y) == 1
+    assert tree.classifier_.model.counts.sum(1).min() > 0

@@ -9,9 +9,9 @@ from sklearn.tree import DecisionTreeClassifier
 
 import jaxmargin
 from jaxmargin import InputError, trees
+from jaxmargin.experiments.benchmarks.measure import compilations
 from jaxmargin.io import from_sklearn
 from jaxmargin.trees import pruning, tao
-from jaxmargin.trees.climbing import climb
 from jaxmargin.trees.impurities import IMPURITIES
 from jaxmargin.trees.structure import Draft, make_sample
 
@@ -104,10 +104,10 @@ def test_oc1_finds_an_oblique_plane(settings, rng):
 
 def test_a_fit_compiles_one_search_for_each_size_of_node(rng):
     x = rng.normal(size=(1500, 2))
-    before = climb._cache_size()
-    tree = trees.oc1(x, np.hypot(*x.T) > 1, seed=0, restarts=2, prune=False)
+    with compilations() as compiled:
+        tree = trees.oc1(x, np.hypot(*x.T) > 1, seed=0, restarts=2, prune=False)
     assert tree.n_leaves > 10
-    assert climb._cache_size() - before == 3
+    assert compiled.count("jit(climb)") == 3
 
 
 @presets
