@@ -5,6 +5,7 @@ of a private `FlagValues`, so scripts never clash and notebooks need no flags at
 training script's options inherit its learner's settings.
 """
 
+import atexit
 import contextlib
 import dataclasses
 import functools
@@ -152,6 +153,7 @@ def main(
     """
     argv = list(sys.argv[1:] if argv is None else argv)
     gc.set_threshold(100_000, 50, 100)  # Tracing makes many objects, and few cycles.
+    atexit.register(gc.freeze)  # Nor is it worth looking for cycles on the way out.
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Not every console can show θ. A pipe gets each result as soon as it is known.
         sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True)

@@ -101,8 +101,13 @@ def calibrate(z: Any, y: Any, weight: Any, biased: bool = True) -> Calibration:
     target = (1 - doubt) * (y[:, None] == classes) + doubt * (rival[:, None] == classes)
 
     def best(n_biases: int) -> Calibration:
-        floors = (share @ least[:, 0]) * np.array(_FLOORS)
-        fits = [_least_loss(z, target, share, floor, n_biases) for floor in floors]
+        fits, start = [], Calibration(1.0, 0.0, np.zeros(n_biases))
+        for floor in (share @ least[:, 0]) * np.array(_FLOORS):
+            # The last fit is a good start, once it gives logits of the same mean size.
+            old, new = (share @ _gaps(z, f).sum(1) for f in (start.floor, floor))
+            sharpness = np.clip(start.sharpness * old / (new or 1), *_SHARPNESS)
+            loss, start = _least_loss(z, target, share, sharpness, floor, start.bias)
+            fits.append((loss, start if n_biases else start._replace(bias=None)))
         return min(fits, key=lambda fit: fit[0])[1]
 
     found = best(0)
@@ -146,10 +151,15 @@ def _usable(z: Any, y: Any, weight: Any) -> tuple[np.ndarray, np.ndarray, np.nda
 
 
 def _least_loss(
-    z: np.ndarray, target: np.ndarray, share: np.ndarray, floor: float, n_biases: int
+    z: np.ndarray,
+    target: np.ndarray,
+    share: np.ndarray,
+    sharpness: float,
+    floor: float,
+    bias: np.ndarray,
 ) -> tuple[float, Calibration]:
     """Newton's method on the sharpness and the biases, in which the loss is convex."""
-    gaps, penalty = _gaps(z, floor), _BIAS_PENALTY / len(z)
+    gaps, penalty, n_biases = _gaps(z, floor), _BIAS_PENALTY / len(z), len(bias)
 
     def judge(point: np.ndarray) -> tuple[float, np.ndarray]:
         logits = (point[1:] if n_biases else 0) - point[0] * gaps
@@ -159,7 +169,7 @@ def _least_loss(
         loss = share @ (np.log(total) - np.sum(target * logits, 1))
         return loss + penalty * point[1:] @ point[1:] / 2, odds / total[:, None]
 
-    point = np.append(1.0, np.zeros(n_biases))
+    point = np.append(sharpness, bias)
     loss, p = judge(point)
     for _ in range(_MOST_STEPS):
         spread = np.sum(p * gaps, 1, keepdims=True) - gaps
@@ -179,9 +189,9 @@ def _least_loss(
         while (new := judge(point - move))[0] > loss and np.abs(move).max() > 1e-9:
             move /= 2
         point, gain, (loss, p) = point - move, loss - new[0], new
-        if gain < 1e-9 * loss:
+        if gain < 1e-6 * loss:
             break
-    return loss, Calibration(point[0], floor, point[1:] if n_biases else None)
+    return loss, Calibration(point[0], floor, point[1:])
 
 
 def _curvature(p: np.ndarray, share: np.ndarray) -> np.ndarray:
