@@ -37,6 +37,7 @@ nav:
       - Training and writing a learner: learners.md
       - Data: data.md
       - Runs and model files: files.md
+      - Exporting to ONNX: export.md
       - scikit-learn estimators: estimators.md
       - Sweeps: sweeps.md
       - Scale: scale.md
@@ -44,6 +45,7 @@ nav:
       - Prototypes for tables: prototypes.md
       - Re-weighting and TVQ: tvq.md
       - Accuracy, certificates and confidence: certificates.md
+      - Guarantees: guarantees.md
       - Baselines: baselines.md
       - Max-margin planes: qp.md
       - Trees: trees.md

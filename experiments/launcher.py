@@ -12,6 +12,7 @@ SCRIPTS = {
     "gha": "Find principal components by Hebbian learning",
     "train": "Train any learner, the library's or your own",
     "predict": "Classify rows with a saved model",
+    "export": "Write a saved classifier as an ONNX model",
     "sweep": "Try many settings of a learner, and refit the best",
     "digits_study": "Compare TVQ with the baselines of its paper",
     "tree_study": "Compare OC1 trees with their max-margin versions",

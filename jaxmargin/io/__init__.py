@@ -8,6 +8,7 @@ from jaxmargin.fitting.preprocess import preprocess
 from jaxmargin.io.checkpoints import Checkpoint
 from jaxmargin.io.dt_files import read_dt, write_dt
 from jaxmargin.io.loading import load_data
+from jaxmargin.io.onnx import export_onnx
 from jaxmargin.predictors.explanations import (
     Contributions,
     Explanation,
@@ -28,6 +29,7 @@ __all__ = [
     "Rows",
     "Scaling",
     "Schema",
+    "export_onnx",
     "fatten",
     "from_sklearn",
     "load_data",

@@ -1,0 +1,157 @@
+"""A classifier as an ONNX file, which runs without Python or JAX."""
+
+import itertools
+import json
+import math
+import os
+import warnings
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxmargin.errors import InputError, check_choice
+from jaxmargin.io import onnx_inputs
+from jaxmargin.io.files import write_atomically
+from jaxmargin.io.onnx_graph import Graph, Tensor
+from jaxmargin.io.onnx_models import WRITERS, Answer
+from jaxmargin.predictors.classifier import Classifier, dtype_of
+
+DTYPES = ("auto", "float32", "float64")
+
+
+def export_onnx(
+    path: str | os.PathLike[str], classifier: Classifier, *, dtype: Any = "auto"
+) -> dict[str, dict[str, str]]:
+    """Writes a classifier, with its scaling and imputation, as an ONNX model.
+
+    The model takes `X`, (rows, features), in the user's units. If the table has
+    categories, it takes one input of (rows, 1) for each column instead, with strings
+    for the categories. It gives `label`, and `probabilities` if the classifier has any.
+    A row that the classifier would refuse gets NaN probabilities, and the metadata's
+    `no_label`. This needs the `onnx` extra.
+
+    Args:
+      path: The file; no suffix is added. One that is there is replaced atomically.
+      classifier: Its model must be a prototype model, a `TangentModel`, TD-Neurons, a
+        `Tree` or `Planes`. Any preprocessing of images must be linear.
+      dtype: The type of the numeric inputs: "float32", "float64", or "auto". That is
+        float32 unless it would blur a column, such as one of dates or of large IDs.
+
+    Returns:
+      Under "inputs" and "outputs", each name with its type and shape, as text.
+
+    Raises:
+      InputError: The classifier cannot be exported, or onnx is not installed.
+
+    Warns:
+      UserWarning: `dtype` is float32, and that blurs a column.
+    """
+    _check_exportable(classifier)
+    labels = _labels(classifier.classes)
+    graph = Graph(dtype_of(classifier.model), reserved=("label", "probabilities"))
+    input_type = _input_type(classifier, dtype)
+    x = onnx_inputs.read_features(graph, classifier.schema, input_type)
+    x, filled = onnx_inputs.scale(x, classifier.scaling)
+    if classifier.preprocessing is not None:
+        x = onnx_inputs.preprocess(x, classifier.preprocessing)
+    model = jax.device_get(classifier.model)
+    answer = WRITERS[type(model)](x, model)
+    refused = _not_finite(filled).op("Or", _not_finite(answer.scores))
+    _add_outputs(answer, refused, labels, model.n_classes)
+    content = graph.serialize(type(model).__name__, _metadata(classifier, labels))
+    with write_atomically(Path(path).expanduser()) as file:
+        file.write(content)
+    return graph.signature()
+
+
+def _check_exportable(classifier: Any) -> None:
+    if not isinstance(classifier, Classifier):
+        raise InputError(
+            f"cannot export a {type(classifier).__name__}; only a jaxmargin.Classifier "
+            "can be, such as the classifier_ of a fitted estimator"
+        )
+    if type(classifier.model) not in WRITERS:
+        raise InputError(
+            f"cannot export a {type(classifier.model).__name__} model; only the "
+            "library's prototypes, one-sided tangent models, trees and planes can be"
+        )
+    preprocessing = classifier.preprocessing
+    if preprocessing is not None and math.isnan(preprocessing.stretch):
+        raise InputError(
+            f"cannot export a model whose preprocessing is not linear ({preprocessing})"
+            "; train TVQ with `preset='default'` or `preset='robust'`"
+        )
+    classifier.model.validate()
+
+
+def _input_type(classifier: Classifier, dtype: Any) -> str:
+    if isinstance(dtype, type | np.dtype):
+        dtype = np.dtype(dtype).name
+    check_choice("dtype", dtype, DTYPES)
+    blurred = onnx_inputs.too_fine_for_float32(classifier.scaling, classifier.schema)
+    if dtype == "auto":
+        return "float64" if blurred else "float32"
+    if dtype == "float32" and blurred:
+        warnings.warn(
+            f"float32 blurs {classifier.schema.column(blurred[0])}, so answers may "
+            "change; `dtype='float64'` keeps them",
+            stacklevel=3,
+        )
+    return dtype
+
+
+def _labels(classes: np.ndarray) -> np.ndarray:
+    """The classes in a type that runtimes have, then the label of a refused row."""
+    values = [v.decode() if isinstance(v, bytes) else v for v in classes.tolist()]
+    kind = np.array(values).dtype.kind if classes.dtype.kind in "OSu" else None
+    match kind or classes.dtype.kind:
+        case "U":
+            return np.array([*map(str, values), ""], object)
+        case "b":
+            return np.array([*values, False])
+        case "i":
+            spare = next(n for n in itertools.count(-1, -1) if n not in values)
+            return np.array([*values, spare], np.int64)
+        case "f" if classes.dtype.kind != "u":
+            return np.array([*values, np.nan])
+    raise InputError(
+        f"cannot export labels of {classes.dtype}; ONNX takes text, booleans, floats "
+        "and whole numbers that fit int64"
+    )
+
+
+def _not_finite(values: Tensor) -> Tensor:
+    """Marks the rows that have such a value, (rows, 1)."""
+    return (values - values).sum(1).is_nan()
+
+
+def _add_outputs(answer: Answer, refused: Tensor, labels: np.ndarray, own: int) -> None:
+    """`own` is how many of the classes the model knows of."""
+    graph, n_classes = refused.graph, len(labels) - 1
+    number = refused.where(n_classes, answer.number).split_rows()
+    graph.output(
+        "label", number.pick(graph.constant(labels, labels.dtype)), labels.dtype
+    )
+    if (chances := answer.probabilities) is not None:
+        if own < n_classes:
+            chances = chances.op("Pad", [0, 0, 0, n_classes - own])
+        chances = refused.where(np.nan, chances)
+        graph.output("probabilities", chances, graph.dtype, n_classes)
+
+
+def _metadata(classifier: Classifier, labels: np.ndarray) -> dict[str, str]:
+    """Each value is JSON, which has null for NaN."""
+    schema, columns = classifier.schema, classifier.schema.columns()
+    *classes, no_label = labels.tolist()
+    found = {
+        "feature_names": columns.feature_names,
+        "categories": [*map(schema.categories().get, range(columns.n_features))],
+        "formats": columns.formats or [None] * columns.n_features,
+        "image_shape": schema.image_shape,
+        "classes": classes,
+        "no_label": None if labels.dtype.kind == "f" else no_label,
+        "min_confidence": float(classifier.min_confidence),
+    }
+    return {key: json.dumps(value, default=int) for key, value in found.items()}

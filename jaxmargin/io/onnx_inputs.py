@@ -1,0 +1,92 @@
+"""From an ONNX graph's inputs, in the user's units, to the rows that a model sees."""
+
+import itertools
+import math
+
+import numpy as np
+
+from jaxmargin._arrays import precision_of
+from jaxmargin.data.dataset import Schema
+from jaxmargin.data.readings import is_time_format
+from jaxmargin.data.scaling import Scaling
+from jaxmargin.data.values import MISSING_WORDS, whole_number
+from jaxmargin.io.onnx_graph import Graph, Tensor
+from jaxmargin.predictors.spelling import column_names
+from jaxmargin.tangent.images import Preprocessing
+
+_MISSING, _UNSEEN = -1, -2
+_MOST_ROUNDING = 1e-4  # Of a column's spread.
+_LARGEST = 2.0**24  # Above it, float32 skips whole numbers.
+_RANGE = 1e30  # Of spreads that float32 holds with room to spare.
+
+
+def too_fine_for_float32(scaling: Scaling, schema: Schema) -> list[int]:
+    """The features that float32 would blur: times, and those far from 0 or from 1."""
+    size, gain = np.abs(scaling.offset), np.abs(scaling.gain)
+    none = [None] * len(gain)
+    blurred = (size > _LARGEST) | (size / _LARGEST * gain > _MOST_ROUNDING)
+    blurred |= (gain > _RANGE) | (gain < 1 / _RANGE)
+    blurred |= [is_time_format(form) for form in schema.formats or none]
+    blurred &= [level is None for level in schema.levels or none]
+    return np.flatnonzero(blurred & (gain > 0)).tolist()
+
+
+def read_features(graph: Graph, schema: Schema, dtype: str) -> Tensor:
+    """Declares the inputs, and returns the features in float64: (rows, features)."""
+    if not (categories := schema.categories()):
+        return graph.input("X", dtype, schema.n_features).cast(np.float64)
+    inputs = [
+        graph.input(name, object if j in categories else dtype, 1)
+        for j, name in enumerate(column_names(schema))
+    ]
+    parts = [
+        _one_hot(column, categories[j]) if j in categories else column.cast(np.float64)
+        for j, column in enumerate(inputs)
+    ]
+    return graph.op("Concat", *parts, axis=1)
+
+
+def _one_hot(words: Tensor, levels: list[str]) -> Tensor:
+    """As `data.categories.one_hot`: NaN for a missing category, and 0 for a new one."""
+    codes = {
+        "".join(letters): _MISSING
+        for word in sorted(MISSING_WORDS)
+        for letters in itertools.product(*zip(word, word.upper(), strict=True))
+    }
+    for i, level in enumerate(levels):
+        if whole_number(level) is not None:  # A column of codes with gaps is of floats.
+            codes[f"{level}.0"] = i
+    codes |= {level: i for i, level in enumerate(levels)}
+    code = words.op(
+        "LabelEncoder",
+        domain="ai.onnx.ml",
+        keys_strings=[*codes],
+        values_int64s=[*codes.values()],
+        default_int64=_UNSEEN,
+    )
+    marks = code.op("Equal", np.arange(len(levels))).cast(np.float64)
+    gap = words.graph.constant(np.nan, np.float64)
+    return code.op("Equal", _MISSING).where(gap, marks)
+
+
+def scale(x: Tensor, scaling: Scaling) -> tuple[Tensor, Tensor]:
+    """`Scaling.apply`; and the same rows without the gaps that are allowed."""
+    offset, gain = (
+        x.graph.constant(a, np.float64) for a in (scaling.offset, scaling.gain)
+    )
+    scaled = ((x - offset) * gain).cast()
+    filled = x.is_nan().where(0.0, scaled) if scaling.impute else scaled
+    return scaled if scaling.keeps_gaps else filled, filled
+
+
+def preprocess(x: Tensor, preprocessing: Preprocessing) -> Tensor:
+    """`Preprocessing.apply`, for one that is linear: a matrix along each axis."""
+    shape, graph = preprocessing.shape, x.graph
+    with precision_of(graph.dtype):
+        down, across = map(np.asarray, preprocessing._matrices(shape))
+    channels = np.eye(math.prod(shape[2:]))
+    ink = x - np.asarray(preprocessing.blank, graph.dtype)
+    lines = ink.split_rows(shape[0], math.prod(shape[1:])) @ np.kron(across.T, channels)
+    columns = lines.op("Transpose", perm=[0, 2, 1]) @ down.T
+    image = columns.op("Transpose", perm=[0, 2, 1])
+    return image.split_rows(math.prod(preprocessing.output_shape))
