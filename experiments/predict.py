@@ -42,12 +42,9 @@ from jaxmargin.experiments.reports import explanations
 from jaxmargin.experiments.reports import scores as report
 from jaxmargin.experiments.reports.tally import Tally, label_numbers
 from jaxmargin.io.files import write_atomically
-from jaxmargin.predictors.classifier import (
-    certify_inputs,
-    map_blocks_of_rows,
-    probabilities,
-)
+from jaxmargin.predictors.inference import map_blocks_of_rows, probabilities
 from jaxmargin.predictors.projector import project_blocks
+from jaxmargin.predictors.robustness import quick_radii
 
 Columns = dict[str, list[Any]]
 
@@ -192,9 +189,7 @@ def _classify(
     if options.min_confidence is not None:
         level = check_number("min_confidence", options.min_confidence, 0, 1)
     labels = np.array([report.as_text(str(label)) for label in classes], object)
-    functions = (
-        functools.partial(f, classifier) for f in (probabilities, certify_inputs)
-    )
+    functions = (functools.partial(f, classifier) for f in (probabilities, quick_radii))
     for numbers, chances, radius in map_blocks_of_rows(
         classifier, rows, schema, *functions
     ):

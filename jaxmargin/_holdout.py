@@ -44,6 +44,21 @@ def share_of_each_class(
     return held
 
 
+def share_at_random(
+    y: np.ndarray, eligible: np.ndarray, fraction: float, rng: Generator
+) -> np.ndarray:
+    """A mask of a share of the eligible rows, drawn without regard to their classes.
+
+    Such rows are exchangeable with new ones. But a class always keeps one of its own.
+    """
+    held = np.zeros(len(y), bool)
+    if fraction:
+        order = shuffled(eligible, rng)
+        held[order[: round(fraction * len(order))]] = True
+        held[order[::-1][np.unique(y[order[::-1]], return_index=True)[1]]] = False
+    return held
+
+
 def draw(
     y: np.ndarray, eligible: np.ndarray, size: int, least: int, rng: Generator
 ) -> np.ndarray:

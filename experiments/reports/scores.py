@@ -18,7 +18,7 @@ from jaxmargin.experiments.common.data_flags import with_full_paths
 from jaxmargin.experiments.reports.tally import Tally
 from jaxmargin.fitting import Split
 from jaxmargin.io import Prepared
-from jaxmargin.predictors.classifier import (
+from jaxmargin.predictors.inference import (
     class_numbers,
     dtype_of,
     map_rows,

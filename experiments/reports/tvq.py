@@ -13,7 +13,8 @@ from jaxmargin.experiments.common.cli import log
 from jaxmargin.experiments.reports import scores
 from jaxmargin.fitting import Split
 from jaxmargin.learners.tvq_judging import Judged
-from jaxmargin.predictors.classifier import certify_inputs, explain_inputs
+from jaxmargin.predictors.classifier import explain_inputs
+from jaxmargin.predictors.robustness import quick_radii
 from jaxmargin.tangent import objectives
 
 FIGURES = (
@@ -94,7 +95,7 @@ def confidence(fit: Fitted, target_error: float | None) -> dict[str, Any]:
 def signed_radii(fit: Fitted) -> np.ndarray:
     """The certified radius of each judged row, or -1 where its label is wrong."""
     _, rows = judged_rows(fit)
-    radii = on_padded(functools.partial(certify_inputs, fit.predictor), rows.x)
+    radii = on_padded(functools.partial(quick_radii, fit.predictor), rows.x)
     wrong = on_padded(fit.predictor.model.predict, rows.x) != np.asarray(rows.y)
     return np.where(wrong & ~np.isnan(radii), -1, radii)
 

@@ -21,7 +21,7 @@ from jaxmargin.fitting.splits import split_for
 from jaxmargin.predictors.classifier import Classifier
 
 # These parameters describe the rows. The others, but for the seed, are the learner's.
-_OF_THE_SPLIT = "class_weight", "scaling", "validation_fraction"
+_OF_THE_SPLIT = "class_weight", "scaling", "validation_fraction", "calibration_fraction"
 
 
 def seed_from(random_state: int | np.random.RandomState | None) -> int:
@@ -119,11 +119,12 @@ class MarginClassifier(ClassifierMixin, Estimator):
         seed = seed_from(settings.pop("random_state", 0))
         shape = settings.pop("image_shape", None)
         options = {name: settings.pop(name) for name in _OF_THE_SPLIT & settings.keys()}
+        promise = {name: settings.pop(name) for name in ("target_error", "guarantee")}
         dataset = self._dataset(X, y, sample_weight, shape)
         data = split_for(
             self._learner, dataset, settings, seed=seed, stream=False, **options
         )
-        fitted = fit(self._learner, data, seed=seed, **settings)
+        fitted = fit(self._learner, data, seed=seed, **promise, **settings)
         # A missing value may first turn up in a test fold.
         scaling = dataclasses.replace(fitted.predictor.scaling, impute=True)
         self.classifier_ = dataclasses.replace(fitted.predictor, scaling=scaling)
@@ -156,18 +157,104 @@ class MarginClassifier(ClassifierMixin, Estimator):
         X = self._checked(X)
         return self.classifier_.predict_proba(X)
 
-    def certified_radius(self, X: Any) -> np.ndarray:
+    def certified_radius(
+        self,
+        X: Any,
+        norm: float = 2,
+        bounds: Any = None,
+        scale: Any = None,
+        *,
+        fixed: Any = None,
+        up_to: float | None = None,
+    ) -> np.ndarray:
         """How far each row can move and keep its label.
+
+        Args:
+          X: As for `predict`.
+          norm: 2 for Euclidean distance, or `inf` for the largest single change.
+          bounds: (low, high), which no value may pass: numbers, or one for each column.
+          scale: The change that counts as a move of 1, in all columns or in each.
+          fixed: The names or positions of columns that cannot change.
+          up_to: The largest radius of interest, which makes a check at it cheap.
+
+        Returns:
+          Distances in the units of `X`, (rows,), as from `Classifier.certified_radius`.
+          They are NaN if the model has no certificate.
+        """
+        X = self._checked(X)
+        return self.classifier_.certified_radius(
+            X, norm, bounds, scale, fixed=fixed, up_to=up_to
+        )
+
+    def counterfactual(
+        self,
+        X: Any,
+        norm: float = 2,
+        bounds: Any = None,
+        scale: Any = None,
+        *,
+        fixed: Any = None,
+    ) -> Any:
+        """Finds a row near each row that really gets another label.
+
+        Args:
+          X: As for `predict`.
+          norm: As for `certified_radius`.
+          bounds: Likewise. The new rows lie within them.
+          scale: Likewise.
+          fixed: Likewise. These columns keep their values.
+
+        Returns:
+          An array or a data frame like `X`. Where no such row was found, every feature
+          of the row is missing.
+        """
+        checked, schema = self._checked(X), self.classifier_.schema
+        found = self.classifier_.counterfactual(
+            checked, norm, bounds, scale, fixed=fixed
+        )
+        if is_frame(X) and not is_frame(found):
+            columns = self._in_order(X, schema).columns
+            return type(X)(found, X.index, columns)[X.columns]
+        return found
+
+    def rejected(self, X: Any) -> np.ndarray:
+        """Marks the rows that are too doubtful to meet `target_error`.
 
         Args:
           X: As for `predict`.
 
         Returns:
-          Euclidean distances in the units of `X`, (rows,). They are NaN if the model
-          has no certificate, or if images have been deskewed or turned into edges.
+          True for each such row, (rows,).
         """
         X = self._checked(X)
-        return self.classifier_.certified_radius(X)
+        return self.classifier_.rejected(X)
+
+    def predict_set(self, X: Any, coverage: float = 0.9) -> np.ndarray:
+        """Gives each row a set of labels. It needs a `guarantee`, to set rows aside.
+
+        Args:
+          X: As for `predict`.
+          coverage: The least share of rows whose set holds their true label.
+
+        Returns:
+          Whether each of `classes_` is in each row's set, (rows, classes).
+        """
+        X = self._checked(X)
+        return self.classifier_.predict_set(X, coverage)
+
+    def typicality(self, X: Any) -> np.ndarray:
+        """A p-value that is small for rows unlike the training data.
+
+        It needs a model with distances, and a `guarantee`, to set rows aside.
+
+        Args:
+          X: As for `predict`.
+
+        Returns:
+          (rows,). Of rows like the training data, at most a share p get p or less.
+        """
+        X = self._checked(X)
+        return self.classifier_.typicality(X)
 
     def _describe(self, fitted: Fitted) -> None:
         """Sets any further fitted attributes."""

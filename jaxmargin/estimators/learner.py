@@ -10,7 +10,7 @@ from jaxmargin.estimators._base import MarginClassifier
 from jaxmargin.fitting.record import Learner, find, needs_of
 from jaxmargin.fitting.settings import fields_of
 from jaxmargin.fitting.splits import ClassWeight
-from jaxmargin.predictors.classifier import gives_probabilities
+from jaxmargin.predictors.inference import gives_probabilities
 
 
 class LearnerClassifier(MarginClassifier):
@@ -27,6 +27,11 @@ class LearnerClassifier(MarginClassifier):
       validation_fraction: The share of rows held out to pick the best epoch.
       image_shape: (height, width), if rows are images.
       scaling: "per_feature", "shared", "none", or "auto" to leave it to the learner.
+      target_error: Makes `rejected` mark enough rows to bring the error down to this.
+      guarantee: The probability with which `target_error` is met; without it, that is
+        an estimate. It sets rows aside, which `predict_set` and `typicality` need too.
+      calibration_fraction: The share of rows to set aside. By default a guarantee takes
+        a quarter, or about 5,000 of many.
       **settings: The learner's settings. Those left out keep their defaults.
 
     Attributes:
@@ -50,6 +55,9 @@ class LearnerClassifier(MarginClassifier):
         validation_fraction: float = 0.0,
         image_shape: tuple[int, ...] | None = None,
         scaling: str = "auto",
+        target_error: float | None = None,
+        guarantee: float | None = None,
+        calibration_fraction: float = 0.0,
         **settings: Any,
     ) -> None:
         self.learner = learner
@@ -58,6 +66,9 @@ class LearnerClassifier(MarginClassifier):
         self.validation_fraction = validation_fraction
         self.image_shape = image_shape
         self.scaling = scaling
+        self.target_error = target_error
+        self.guarantee = guarantee
+        self.calibration_fraction = calibration_fraction
         self.__dict__.update(settings)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
@@ -115,7 +126,7 @@ class LearnerClassifier(MarginClassifier):
 
     def _parameters(self) -> dict[str, Any]:
         learner, own = self._learner, super()._parameters()
-        for name in own.keys() & fields_of(learner.settings):
+        for name in own.keys() & fields_of(learner.settings).keys() - {"target_error"}:
             raise InputError(
                 f"{name} is a parameter of LearnerClassifier, so rename that setting "
                 f"of {learner}"

@@ -8,7 +8,7 @@ from jaxmargin.data.frames import rows_like
 from jaxmargin.estimators._base import MarginClassifier
 from jaxmargin.fitting.driver import Fitted
 from jaxmargin.fitting.splits import ClassWeight
-from jaxmargin.predictors.classifier import map_rows
+from jaxmargin.predictors.inference import map_rows
 
 
 class MaxMarginClassifier(MarginClassifier):
@@ -20,6 +20,12 @@ class MaxMarginClassifier(MarginClassifier):
       scaling: The space in which margins are measured: "per_feature" (standardised),
         "shared" or "none".
       class_weight: "balanced", or a factor on C for each of some labels.
+      target_error: Makes `rejected` mark enough rows to bring the error down to this.
+      guarantee: The probability with which `target_error` is met; without it, that is
+        an estimate. It sets rows aside, which `predict_set` and `typicality` need too.
+      calibration_fraction: The share of rows to set aside. By default a guarantee takes
+        a quarter, or about 5,000 of many.
+      random_state: Picks the rows that are set aside.
 
     Attributes:
       classes_: The labels, sorted.
@@ -44,10 +50,18 @@ class MaxMarginClassifier(MarginClassifier):
         *,
         scaling: str = "per_feature",
         class_weight: ClassWeight = None,
+        target_error: float | None = None,
+        guarantee: float | None = None,
+        calibration_fraction: float = 0.0,
+        random_state: int | np.random.RandomState | None = 0,
     ) -> None:
         self.C = C
         self.scaling = scaling
         self.class_weight = class_weight
+        self.target_error = target_error
+        self.guarantee = guarantee
+        self.calibration_fraction = calibration_fraction
+        self.random_state = random_state
 
     def decision_function(self, X: Any) -> np.ndarray:
         """The scores behind `predict`.

@@ -32,6 +32,11 @@ class PrototypeClassifier(MarginClassifier):
       examples: How many training rows the model keeps to show each prototype.
       class_weight: "balanced", or a factor for each of some labels.
       validation_fraction: The share of rows held out to pick the best epoch.
+      target_error: Makes `rejected` mark enough rows to bring the error down to this.
+      guarantee: The probability with which `target_error` is met; without it, that is
+        an estimate. It sets rows aside, which `predict_set` and `typicality` need too.
+      calibration_fraction: The share of rows to set aside. By default a guarantee takes
+        a quarter, or about 5,000 of many.
 
     Attributes:
       classes_: The labels, sorted.
@@ -67,6 +72,9 @@ class PrototypeClassifier(MarginClassifier):
         examples: int = 3,
         class_weight: ClassWeight = None,
         validation_fraction: float = 0.0,
+        target_error: float | None = None,
+        guarantee: float | None = None,
+        calibration_fraction: float = 0.0,
     ) -> None:
         self.random_state = random_state
         self.members = members
@@ -81,6 +89,9 @@ class PrototypeClassifier(MarginClassifier):
         self.examples = examples
         self.class_weight = class_weight
         self.validation_fraction = validation_fraction
+        self.target_error = target_error
+        self.guarantee = guarantee
+        self.calibration_fraction = calibration_fraction
 
     def explain(self, X: Any) -> Contributions:
         """Shows why rows got their labels.

@@ -32,6 +32,11 @@ class MarginTreeClassifier(MarginClassifier):
       rounds: For "accurate", how often to prune, grow again and refit.
       shrinkage: How far a leaf's probabilities move toward its ancestors', as a number
         of rows; see `jaxmargin.trees.shrink`. By default it goes by the features.
+      target_error: Makes `rejected` mark enough rows to bring the error down to this.
+      guarantee: The probability with which `target_error` is met; without it, that is
+        an estimate. It sets rows aside, which `predict_set` and `typicality` need too.
+      calibration_fraction: The share of rows to set aside. By default a guarantee takes
+        a quarter, or about 5,000 of many.
 
     Attributes:
       classes_: The labels, sorted.
@@ -62,6 +67,9 @@ class MarginTreeClassifier(MarginClassifier):
         prune_fraction: float | None = None,
         rounds: int | None = None,
         shrinkage: float | None = None,
+        target_error: float | None = None,
+        guarantee: float | None = None,
+        calibration_fraction: float = 0.0,
     ) -> None:
         self.preset = preset
         self.random_state = random_state
@@ -76,6 +84,9 @@ class MarginTreeClassifier(MarginClassifier):
         self.prune_fraction = prune_fraction
         self.rounds = rounds
         self.shrinkage = shrinkage
+        self.target_error = target_error
+        self.guarantee = guarantee
+        self.calibration_fraction = calibration_fraction
 
     def get_n_leaves(self) -> int:
         """The tree's size.

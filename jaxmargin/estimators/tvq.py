@@ -44,6 +44,13 @@ class TVQClassifier(MarginClassifier):
         frequencies.
       full_search: Whether the trials that compare settings or calibrate last as long
         as the final run, and all see every fold.
+      guarantee: The probability with which `target_error` is met; without it, that is
+        an estimate. It sets rows aside, which `predict_set` and `typicality` need too.
+      calibration_fraction: The share of rows to set aside. By default a guarantee takes
+        a quarter, or about 5,000 of many.
+      norm: The norm of `radius`: 2 or `inf`.
+      bounds: (low, high) that no value can pass, for the robust preset to count on.
+      scale: The change that counts as a move of 1 towards `radius`.
 
     Attributes:
       classes_: The labels, sorted.
@@ -86,6 +93,11 @@ class TVQClassifier(MarginClassifier):
         max_replicas: float | None = None,
         class_biases: bool = True,
         full_search: bool = False,
+        guarantee: float | None = None,
+        calibration_fraction: float = 0.0,
+        norm: float = 2,
+        bounds: Any = None,
+        scale: Any = None,
     ) -> None:
         self.models_per_class = models_per_class
         self.n_tangents = n_tangents
@@ -111,18 +123,11 @@ class TVQClassifier(MarginClassifier):
         self.max_replicas = max_replicas
         self.class_biases = class_biases
         self.full_search = full_search
-
-    def rejected(self, X: Any) -> np.ndarray:
-        """Marks the rows that are too doubtful to meet `target_error`.
-
-        Args:
-          X: As for `predict`.
-
-        Returns:
-          True for each such row, (rows,).
-        """
-        X = self._checked(X)
-        return self.classifier_.rejected(X)
+        self.guarantee = guarantee
+        self.calibration_fraction = calibration_fraction
+        self.norm = norm
+        self.bounds = bounds
+        self.scale = scale
 
     def explain(self, X: Any) -> Explanation:
         """Shows why rows got their labels.

@@ -12,7 +12,7 @@ from jaxmargin._arrays import precision_of
 from jaxmargin._programs import random_key
 from jaxmargin.data.dataset import Dataset
 from jaxmargin.errors import InputError
-from jaxmargin.fitting import programs, record
+from jaxmargin.fitting import guarantees, programs, record
 from jaxmargin.fitting.feeds import Feed
 from jaxmargin.fitting.prepare import Prepared, load_parts
 from jaxmargin.fitting.progress import Progress, Training, advance, diverged, start
@@ -22,7 +22,8 @@ from jaxmargin.fitting.splits import Split, split_for, suited
 
 Loop = Callable[[Training], Progress]
 
-_OF_A_SPLIT = {"test_fraction", "validation_fraction", "class_weight", "scaling"}
+_OF_A_SPLIT = {"test_fraction", "validation_fraction", "calibration_fraction"}
+_OF_A_SPLIT |= {"class_weight", "scaling"}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -59,6 +60,8 @@ def fit(
     mesh: Mesh | None = None,
     loop: Loop | None = None,
     checkpoint: Any = None,
+    target_error: float | None = None,
+    guarantee: float | None = None,
     **settings: Any,
 ) -> Fitted:
     """Trains any learner, the library's or your own.
@@ -74,6 +77,11 @@ def fit(
         `fitting.start` and `fitting.advance`.
       checkpoint: An `io.Checkpoint`. The run is saved to it, and goes on from it if the
         same call was interrupted. A learner that has no steps starts again.
+      target_error: Makes the classifier's `rejected` mark enough rows to bring the
+        error of the rest down to this.
+      guarantee: The probability with which that must hold; without it, it is an
+        estimate. It sets a quarter of the rows aside, or about 5,000 of many, which
+        also gives the classifier `predict_set` and `typicality`.
       **settings: The learner's settings. Those left out keep their defaults.
 
     Returns:
@@ -105,6 +113,11 @@ def fit(
             f"fit takes a Dataset, as from io.load_data, not a {type(data).__name__}; "
             "for arrays and data frames, use estimators.LearnerClassifier"
         )
+    data = guarantees.with_rows_aside(data, learner, settings, target_error, guarantee)
+    split = data if isinstance(data, Split) and data.aside is not None else None
+    if split is None and target_error is not None:  # The recipe estimates it.
+        settings["target_error"] = target_error
+        resolved = resolve(learner.settings, settings)
     if isinstance(checkpoint, str | os.PathLike):
         raise InputError(f"checkpoint must be io.Checkpoint({str(checkpoint)!r})")
     if checkpoint is not None:
@@ -127,15 +140,17 @@ def fit(
         and not (checkpoint is not None and checkpoint.is_of_version_1),
     )
     with checkpoint or contextlib.nullcontext(), precision_of(data.train.x.dtype):
-        if learner.recipe is None:
-            return train_once(data)
-        fitted = learner.recipe(train_once, data, resolved)
+        recipe = learner.recipe
+        fitted = recipe(train_once, data, resolved) if recipe else train_once(data)
     if not isinstance(fitted, Fitted):
         raise InputError(
             f"the recipe of {learner} must return a Fitted, as train_once does; got "
             f"{type(fitted).__name__}"
         )
-    return fitted
+    if split is None:
+        return fitted
+    predictor = guarantees.scored(fitted.predictor, split, target_error, guarantee)
+    return dataclasses.replace(fitted, predictor=predictor)
 
 
 @dataclasses.dataclass(kw_only=True)

@@ -25,7 +25,7 @@ Fold = tuple[Batch, Batch]
 DIVERGED = "diverged"
 TIE_BREAK = "tie_break"
 
-_ARGUMENTS_OF_FIT = "learner", "data", "seed", "mesh", "loop", "checkpoint"
+_ARGUMENTS_OF_FIT = "learner", "data", "seed", "mesh", "loop", "checkpoint", "guarantee"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from jaxmargin._holdout import share_of_each_class
+from jaxmargin._holdout import share_at_random, share_of_each_class
 from jaxmargin.data.categories import seen_features
 from jaxmargin.data.dataset import (
     Dataset,
@@ -37,6 +37,7 @@ class Split:
         and weights, and a mask of those that are in the part.
       classes: The label of each class number; empty if the learner takes no labels.
       test_only: Labels that only test rows have; their numbers follow `classes`.
+      aside: A mask of the training rows that are set aside for guarantees, if any.
       scaling: Fitted on the training part alone.
       schema: What the features are.
       dtype: The type that the learner computes in.
@@ -51,6 +52,7 @@ class Split:
     parts: dict[str, tuple[Rows, np.ndarray]]
     classes: np.ndarray
     test_only: np.ndarray
+    aside: np.ndarray | None = None
     scaling: Scaling
     schema: Schema
     dtype: np.dtype
@@ -90,6 +92,7 @@ def split_for(
     seed: int = 0,
     stream: bool | None = None,
     impute: bool = True,
+    calibration_fraction: float = 0.0,
 ) -> Split:
     """Splits, weights and scales a data set in the way that a learner needs.
 
@@ -110,6 +113,8 @@ def split_for(
       stream: Whether to train from the file, a chunk at a time. By default a learner
         that can does so for a large `.npy` or uncompressed `.npz`.
       impute: If False, a missing value in rows without labels is an error.
+      calibration_fraction: The share of the rows, test rows apart, that no part of
+        training may see. `fit` scores the model on them, for its guarantees.
 
     Returns:
       The decisions. No row has been copied yet.
@@ -124,6 +129,7 @@ def split_for(
         "seed": seed,
         "stream": stream,
         "impute": impute,
+        "calibration_fraction": calibration_fraction,
     }
     scaling = needs.scaling if scaling == "auto" else scaling
     x, dtype = dataset.train.x, needs.dtype
@@ -150,9 +156,11 @@ def split_for(
             dtype=dtype,
             allow_constant=needs.allow_constant,
             columns=needs.columns,
+            calibration_fraction=calibration_fraction,
         )
-    elif class_weight is not None or validation_fraction:
+    elif class_weight is not None or validation_fraction or calibration_fraction:
         given = "validation_fraction" if validation_fraction else "class_weight"
+        given = "a guarantee" if calibration_fraction else given
         raise InputError(f"{learner} takes no labels, so it has no classes for {given}")
     else:
         found = _without_labels(dataset, scaling, dtype, impute)
@@ -211,10 +219,12 @@ def split(
     dtype: DTypeLike,
     allow_constant: bool,
     columns: bool = False,
+    calibration_fraction: float = 0.0,
 ) -> Split:
     """The first half of `prepare`. It reads the features a block at a time."""
     check_number("test_fraction", test_fraction, 0, 0.99)
     check_number("validation_fraction", validation_fraction, 0, 0.99)
+    check_number("calibration_fraction", calibration_fraction, 0, 0.99)
     rng = np.random.default_rng(check_count("seed", seed, 0))
     train, test, schema = dataset.train, dataset.test, dataset.schema
     given = [rows for rows in (train, test) if rows is not None]
@@ -223,10 +233,14 @@ def split(
     classes, y = number_classes(labels_of(train))
     weight = sample_weights(train)
     tested = share_of_each_class(y, weight > 0, test_fraction * (test is None), rng)
-    held = share_of_each_class(y, (weight > 0) & ~tested, validation_fraction, rng)
+    free = (weight > 0) & ~tested
+    aside = share_at_random(y, free, calibration_fraction, rng)
+    if calibration_fraction and not aside.any():
+        raise InputError(f"{train.source} has too few rows to set any aside")
+    held = share_of_each_class(y, free & ~aside, validation_fraction, rng)
     if validation_fraction and not held.any():
         raise InputError(f"validation_fraction {validation_fraction} holds out no rows")
-    kept = ~(tested | held)
+    kept = ~(tested | held | aside)
 
     totals = np.bincount(y, weight * kept, len(classes))
     factors = class_factors(class_weight, classes, totals)
@@ -265,6 +279,7 @@ def split(
         parts={name: part for name, part in parts.items() if part[1].any()},
         classes=classes,
         test_only=test_only,
+        aside=aside if calibration_fraction else None,
         scaling=scaler,
         schema=schema,
         dtype=np.dtype(dtype),

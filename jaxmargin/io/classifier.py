@@ -1,3 +1,1 @@
 """Estimators that were pickled by the first release name this module."""
-
-from jaxmargin.predictors.classifier import Classifier, Explanation  # noqa: F401

@@ -2,7 +2,6 @@
 
 import dataclasses
 import logging
-import warnings
 from typing import Any
 
 import jax
@@ -14,7 +13,6 @@ from jaxmargin.data.dataset import Schema
 from jaxmargin.data.scaling import Scaling
 from jaxmargin.errors import (
     InputError,
-    TrainingWarning,
     check_choice,
     check_number,
 )
@@ -31,7 +29,7 @@ from jaxmargin.fitting.preprocess import (
 from jaxmargin.learners import tvq_candidates
 from jaxmargin.learners.tvq_candidates import Candidate
 from jaxmargin.learners.tvq_judging import Judged, race
-from jaxmargin.margins import rejection_threshold
+from jaxmargin.predictors.conformal import estimated_level
 from jaxmargin.tangent import presets, tvq
 from jaxmargin.tangent.models import TangentModel
 from jaxmargin.tangent.warps import Warps
@@ -278,24 +276,13 @@ def _calibrated(
         if not len(held.y):  # Every class has one row.
             raise InputError("target_error needs rows to hold out, and there are none")
         confidence = held.probabilities(found).max(1).astype(held.z.dtype)
-        level = float(
-            rejection_threshold(confidence, held.correct(), target_error, held.weight)
-        )
-    if level > 1:
-        warnings.warn(
-            f"no level of confidence brings the held-out error down to "
-            f"{target_error:g}, so every row is rejected; raise target_error",
-            TrainingWarning,
-            stacklevel=3,
-        )
+        level = estimated_level(confidence, held.correct(), target_error, held.weight)
     classifier = fitted.predictor
     numbers = jax.tree.map(lambda a: np.asarray(a, held.z.dtype), found._asdict())
     model = dataclasses.replace(classifier.model, **jax.device_put(numbers))
     details = {"calibration_rows": len(held.y), "calibration_rows_error": held.error}
     return dataclasses.replace(
         fitted,
-        predictor=dataclasses.replace(
-            classifier, model=model, min_confidence=min(max(level, 0), 2)
-        ),
+        predictor=dataclasses.replace(classifier, model=model, min_confidence=level),
         details=fitted.details | details,
     )

@@ -1,30 +1,25 @@
 """A trained model together with what it takes to use it on raw data."""
 
 import dataclasses
-import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, Protocol
 
-import jax
 import numpy as np
 from jax import Array
 
 from jaxmargin._arrays import precision_of
-from jaxmargin._buckets import row_bucket
-from jaxmargin._containers import stored
+from jaxmargin._containers import added_later, stored
 from jaxmargin.data.dataset import (
     Rows,
     Schema,
-    blocks,
-    check_values,
-    copy_rows,
-    mapping_of,
 )
-from jaxmargin.data.frames import rows_like
-from jaxmargin.data.scaling import Scaling, check_width
+from jaxmargin.data.frames import is_frame, rows_like
+from jaxmargin.data.scaling import Scaling
 from jaxmargin.data.values import spell_out
 from jaxmargin.errors import InputError, check_count, check_number
+from jaxmargin.predictors import robustness
+from jaxmargin.predictors.conformal import SetAside
 from jaxmargin.predictors.explanations import (
     Contributions,
     Explanation,
@@ -33,10 +28,10 @@ from jaxmargin.predictors.explanations import (
     summary_of,
     trace_paths,
 )
-from jaxmargin.predictors.spelling import column_names, sum_by_column
-from jaxmargin.tangent.images import Preprocessing, apply_each
-
-_LEAST_OUTPUTS = 64  # It caps the rows of a block, however few their features.
+from jaxmargin.predictors.inference import dtype_of, map_rows, probabilities
+from jaxmargin.predictors.spelling import column_names, like_frame, sum_by_column
+from jaxmargin.predictors.threats import threat_for
+from jaxmargin.tangent.images import Preprocessing
 
 
 class Model(Protocol):
@@ -47,14 +42,6 @@ class Model(Protocol):
 
     def predict(self, x: Any) -> Array:
         """The class number of each row, or -1 for a row that is too far out."""
-
-
-def dtype_of(model: Any) -> np.dtype:
-    """The model's own `dtype`; or else float64 if any of its arrays is, or float32."""
-    if hasattr(model, "dtype"):
-        return model.dtype
-    wide = any(getattr(a, "dtype", None) == np.float64 for a in jax.tree.leaves(model))
-    return np.dtype(np.float64 if wide else np.float32)
 
 
 @stored("Classifier")
@@ -71,8 +58,10 @@ class Classifier:
 
     | The model's method | It returns | It serves |
     |---|---|---|
-    | `probabilities(x)` | (rows, classes) | `predict_proba`, `rejected` |
+    | `probabilities(x)` | (rows, classes) | `predict_proba`, `rejected`, sets |
     | `certified_radius(x, gain)` | (rows,), in units before `gain` | the same name |
+    | `counterfactual(x, gain, norm, bounds)` | Rows like `x` | the same name |
+    | `remoteness(x)` | (rows,), larger for stranger rows | `typicality` |
     | `nearest_points(x)` | As `TangentModel`'s does | `explain` |
     | `contributions(x)` | As `prototypes.Model`'s does | `explain` |
 
@@ -83,6 +72,7 @@ class Classifier:
       schema: The features' names and shape.
       preprocessing: What is done to scaled images before the model sees them.
       min_confidence: A row whose confidence is below this is rejected.
+      set_aside: The model's scores on rows that training set aside, if it did.
     """
 
     model: Any
@@ -91,6 +81,7 @@ class Classifier:
     schema: Schema
     preprocessing: Preprocessing | None = None
     min_confidence: float = 0.0
+    set_aside: SetAside | None = added_later(None)
 
     def __post_init__(self) -> None:
         check_number("min_confidence", self.min_confidence)
@@ -131,18 +122,102 @@ class Classifier:
         """
         return self._probable(x, lambda found: found)
 
-    def certified_radius(self, x: Any) -> np.ndarray:
+    def certified_radius(
+        self,
+        x: Any,
+        norm: float = 2,
+        bounds: Any = None,
+        scale: Any = None,
+        *,
+        fixed: Any = None,
+        up_to: float | None = None,
+    ) -> np.ndarray:
         """How far each row can move and keep its label.
+
+        A missing value stays missing. A change of category is a move of √2, or of 1 in
+        the maximum norm.
+
+        Args:
+          x: As for `predict`.
+          norm: 2 for Euclidean distance, or `inf` for the largest single change.
+          bounds: (low, high), which no value may pass. Each is a number, or one for
+            each column. A dict gives some columns their own, as in {"age": (0, 120)}.
+          scale: The change that counts as a move of 1: a number, one for each column,
+            or a dict for some columns. By default it is 1, in the units of `x`.
+          fixed: The names or positions of columns that cannot change.
+          up_to: The largest radius of interest. No result is larger, and a check at
+            that one radius takes much less time.
+
+        Returns:
+          The distances, (rows,). They are NaN if the model has no certificate, or if
+          its preprocessing is not linear; and infinite if no move changes the label.
+
+        Raises:
+          InputError: A row lies outside the bounds.
+        """
+        threat = threat_for(self.schema, norm, bounds, scale, fixed)
+        limit = math.inf if up_to is None else check_number("up_to", up_to)
+        return robustness.radii(self, *rows_like(x, self.schema), threat, limit)
+
+    def counterfactual(
+        self,
+        x: Any,
+        norm: float = 2,
+        bounds: Any = None,
+        scale: Any = None,
+        *,
+        fixed: Any = None,
+    ) -> Any:
+        """Finds a row near each row that really gets another label.
+
+        Args:
+          x: As for `predict`.
+          norm: As for `certified_radius`.
+          bounds: Likewise. The new rows lie within them.
+          scale: Likewise.
+          fixed: Likewise. These columns keep their values.
+
+        Returns:
+          The new rows: an array in the shape of `x`, or a data frame like `x`. Where
+          none was found, every feature of the row is missing.
+        """
+        threat = threat_for(self.schema, norm, bounds, scale, fixed)
+        rows, schema = rows_like(x, self.schema)
+        found = robustness.counterfactuals(self, rows, schema, threat)
+        if is_frame(x):
+            return like_frame(x, rows.x, found, schema)
+        return found.reshape(np.shape(x))
+
+    def predict_set(self, x: Any, coverage: float = 0.9) -> np.ndarray:
+        """Gives each row a set of labels, which holds the true one often enough.
+
+        It needs rows that training set aside, as it does when given a `guarantee`.
+
+        Args:
+          x: As for `predict`.
+          coverage: The least share of rows whose set holds their true label.
+
+        Returns:
+          Whether each of `classes` is in each row's set, (rows, classes). A set may be
+          empty.
+        """
+        least = self._scores("predict_set", "truth").least_probability(coverage)
+        return self._probable(x, lambda found: found).astype(float) >= least
+
+    def typicality(self, x: Any) -> np.ndarray:
+        """How like the training data each row is, as a p-value.
+
+        It needs a model with distances, and rows that training set aside.
 
         Args:
           x: As for `predict`.
 
         Returns:
-          Euclidean distances in the units of `x`, (rows,). They are NaN if the model
-          has no certificate, or if its preprocessing is not linear.
+          (rows,). Of rows like the training data, at most a share p get p or less.
         """
-        radius = functools.partial(certify_inputs, self)
-        return map_rows(self, *rows_like(x, self.schema), radius)[1]
+        aside = self._scores("typicality", "remoteness")
+        found = map_rows(self, *rows_like(x, self.schema), self.model.remoteness)[1]
+        return aside.p_values(found)
 
     def rejected(self, x: Any) -> np.ndarray:
         """Marks the rows that the model is too unsure of.
@@ -205,6 +280,19 @@ class Classifier:
         """
         return place_rows(self, *rows_like(x, self.schema), member)
 
+    def _scores(self, method: str, kind: str) -> SetAside:
+        needed = {"truth": "probabilities", "remoteness": "remoteness"}[kind]
+        if self.set_aside is None and hasattr(self.model, needed):
+            raise InputError(
+                f"{method} needs rows that training set aside; train with "
+                "`guarantee=0.9`, or a `calibration_fraction`"
+            )
+        if self.set_aside is None or getattr(self.set_aside, kind) is None:
+            lacks = "probabilities" if kind == "truth" else "distances"
+            name = type(self.model).__name__
+            raise InputError(f"{method} needs {lacks}, and this {name} has none")
+        return self.set_aside
+
     def _probable(self, x: Any, reduce: Callable[[np.ndarray], Any]) -> np.ndarray:
         rows, schema = rows_like(x, self.schema)
         _, found = map_rows(
@@ -213,49 +301,6 @@ class Classifier:
         if np.isnan(found).any():
             raise InputError(f"this {type(self.model).__name__} gives no probabilities")
         return found
-
-
-def probabilities(classifier: Classifier, x: Any) -> np.ndarray:
-    """A column for each class, for rows that are scaled and preprocessed; or NaN."""
-    shape = len(x), len(classifier.classes)
-    if not hasattr(classifier.model, "probabilities"):
-        return np.broadcast_to(np.nan, shape)
-    found = np.asarray(classifier.model.probabilities(x))
-    return np.pad(found, ((0, 0), (0, shape[1] - found.shape[1])))
-
-
-def gives_probabilities(classifier: Classifier) -> bool:
-    """Whether the model has the method, and gives more than NaN for the mean row."""
-    row = Rows(x=classifier.scaling.offset[None])
-    chances = functools.partial(probabilities, classifier)
-    return not np.isnan(map_rows(classifier, row, classifier.schema, chances)[1]).any()
-
-
-def class_numbers(classifier: Classifier, x: Any) -> np.ndarray:
-    """The model's prediction for rows that are scaled and preprocessed, checked."""
-    with precision_of(dtype_of(classifier.model)):
-        found = np.asarray(classifier.model.predict(x))
-    n_classes = len(classifier.classes)
-    if found.shape != (len(x),) or found.dtype.kind not in "iub":
-        fault = f"{found.dtype} of shape {found.shape} for {len(x)} rows"
-    elif found.max() >= n_classes:
-        fault = f"{found.max()}, and there are {n_classes} classes"
-    else:
-        return found.astype(int)
-    raise InputError(
-        f"{type(classifier.model).__name__}.predict must give a class number from 0 "
-        f"for each row, but it gave {fault}"
-    )
-
-
-def certify_inputs(classifier: Classifier, x: Any) -> Any:
-    """`Classifier.certified_radius`, for rows that are scaled and preprocessed."""
-    gain = classifier.scaling.gain
-    if classifier.preprocessing is not None:
-        gain = np.full(x.shape[1], gain.max() * classifier.preprocessing.stretch)
-    if not hasattr(classifier.model, "certified_radius") or np.isnan(gain).any():
-        return np.full(len(x), np.nan)
-    return classifier.model.certified_radius(x, gain)
 
 
 def explain_rows(classifier: Classifier, rows: Rows, schema: Schema) -> Any:
@@ -351,53 +396,3 @@ def restore(classifier: Classifier, rows: np.ndarray) -> np.ndarray:
     values = classifier.scaling.undo(rows)
     noise = 4 * np.finfo(rows.dtype).eps * np.abs(classifier.scaling.offset)
     return np.where(np.abs(values) < noise, 0, values).reshape(*rows.shape[:-1], *shape)
-
-
-def map_rows(
-    classifier: Classifier,
-    rows: Rows,
-    schema: Schema,
-    *functions: Callable[[np.ndarray], Any],
-) -> list[np.ndarray]:
-    """The rows' class numbers, then what each function makes of the model's input."""
-    parts = map_blocks_of_rows(classifier, rows, schema, *functions)
-    return [np.concatenate(part) for part in zip(*parts, strict=True)]
-
-
-def map_blocks_of_rows(
-    classifier: Classifier,
-    rows: Rows,
-    schema: Schema,
-    *functions: Callable[[np.ndarray], Any],
-) -> Iterator[list[np.ndarray]]:
-    """`map_rows`, a block at a time. More classes make the blocks shorter."""
-    scaling, dtype = classifier.scaling, dtype_of(classifier.model)
-    check_width(rows, scaling)
-    mapped = mapping_of(rows.x) is not None
-    for block in blocks(rows.x, max(_LEAST_OUTPUTS, len(classifier.classes))):
-        x = scaling.apply(copy_rows(rows.x, block) if mapped else rows.x[block], dtype)
-        n, finite = len(x), np.isfinite(x)
-        if scaling.keeps_gaps and scaling.impute:
-            finite |= np.isnan(rows.x[block])
-        padding = row_bucket(*x.shape) - n
-        x = np.pad(x, ((0, padding), (0, 0))) if padding else x
-        with precision_of(dtype):
-            if classifier.preprocessing is not None:
-                [x] = apply_each((classifier.preprocessing,), x)
-            numbers = class_numbers(classifier, x)[:n]
-            if not finite.all():  # A model need not notice.
-                numbers[~finite.all(1)] = -1
-            if (numbers < 0).any():
-                _refuse(rows, schema, scaling, block.start + int(numbers.argmin()))
-            found = [numbers, *(np.asarray(f(x))[:n] for f in functions)]
-        yield found
-
-
-def _refuse(rows: Rows, schema: Schema, scaling: Scaling, row: int) -> None:
-    check_values(rows, schema, allow_missing=scaling.impute)
-    scaled = scaling.apply(rows.x[row : row + 1], float)
-    feature = int(np.abs(np.nan_to_num(scaled)).argmax())
-    raise InputError(
-        f"{rows.place(row)}, {schema.column(feature)}: {rows.x[row, feature]:g} is too "
-        "far from the training data to measure a distance"
-    )

@@ -10,8 +10,9 @@ from jaxmargin.data.dataset import Schema
 from jaxmargin.data.frames import rows_like
 from jaxmargin.data.scaling import Scaling, choose_scaling
 from jaxmargin.errors import InputError, check_choice
-from jaxmargin.predictors.classifier import Classifier, map_rows
+from jaxmargin.predictors.classifier import Classifier
 from jaxmargin.predictors.conditions import unscaled_planes
+from jaxmargin.predictors.inference import map_rows
 from jaxmargin.trees.structure import Draft, make_sample
 from jaxmargin.trees.tree import LEAF
 

@@ -18,7 +18,7 @@ from jaxmargin.data.dataset import (
 from jaxmargin.data.frames import rows_like
 from jaxmargin.data.scaling import Scaling, check_width
 from jaxmargin.errors import InputError
-from jaxmargin.predictors.classifier import dtype_of
+from jaxmargin.predictors.inference import dtype_of
 
 
 @stored("Projector")

@@ -3,6 +3,8 @@
 import collections
 import contextlib
 import datetime
+import itertools
+from typing import Any
 
 import numpy as np
 
@@ -78,3 +80,36 @@ def spell_number(value: float, form: str | None, digits: int) -> str:
             return (_EPOCH + span).isoformat(" ").removesuffix(" 00:00:00")
         form = "days" if form == DURATION else "days since 1970"
     return f"{value:.{digits}g} {form or ''}".rstrip()
+
+
+def like_frame(frame: Any, old: np.ndarray, new: np.ndarray, schema: Schema) -> Any:
+    """A copy of a frame whose features were `old`, in which they are `new`.
+
+    A column that changes becomes plain numbers, dates, durations or categories.
+    """
+    import pandas as pd
+
+    frame, columns, groups = frame.copy(), schema.columns(), np.array(schema.groups)
+    changed = (old != new) & ~(np.isnan(old) & np.isnan(new))
+    for j, position in enumerate(columns.positions or ()):
+        rows, values = changed[:, groups == j].any(1), new[:, groups == j]
+        if not rows.any():
+            continue
+        cells, form = frame.iloc[:, position], columns.formats and columns.formats[j]
+        if levels := schema.categories().get(j):
+            # The frame's own value for a category may be a number or a truth value.
+            had = zip(old[:, groups == j].argmax(1), cells, strict=True)
+            seen = old[:, groups == j].max(1) == 1
+            known = dict(enumerate(levels)) | dict(itertools.compress(had, seen))
+            picked = [None if np.isnan(v[0]) else known[v.argmax()] for v in values]
+            found = cells.astype(object).where(~rows, np.array(picked, object))
+            found = found.astype("category") if cells.dtype == "category" else found
+        elif is_time_format(form or None):
+            found = pd.to_timedelta(np.round(values[:, 0] * 864e8), "us")
+            found = found if form == DURATION else found + _EPOCH
+            if zone := getattr(cells.dtype, "tz", None):
+                found = found.tz_localize("UTC").tz_convert(zone)
+        else:
+            found = values[:, 0]
+        frame.isetitem(position, found)
+    return frame

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from typing import Any
 
 import chex
@@ -14,8 +15,10 @@ from jax.typing import ArrayLike
 from jaxmargin._arrays import as_float, map_blocks
 from jaxmargin._containers import container, stored
 from jaxmargin._programs import program
+from jaxmargin._rivals import Searchable
 from jaxmargin.errors import InputError
 from jaxmargin.prototypes.encoding import Encoding
+from jaxmargin.prototypes.rivals import Curves, PrototypeRivals
 
 
 @stored("prototypes.Members")
@@ -76,7 +79,7 @@ class Summary:
 
 @stored("prototypes.Model")
 @container
-class Model:
+class Model(Searchable):
     """Prototypes behind learned metrics.
 
     Each member maps a row to a point z, which is a sum over the row's columns. Its
@@ -176,6 +179,19 @@ class Model:
         """
         return _embed(self._bare, x)
 
+    def remoteness(self, x: ArrayLike) -> Array:
+        """How unlike the training data each row is.
+
+        Args:
+          x: As for `logits`.
+
+        Returns:
+          The members' mean squared distance to their nearest prototypes, (rows,). The
+          ramps are level past the training rows' range, so the squared distance by
+          which a row lies outside that range is added.
+        """
+        return _remoteness(self._bare, x)
+
     def validate(self) -> None:
         """Raises `InputError` unless the arrays fit together, and are finite."""
         own, units = self.members, vars(self.encoding)
@@ -208,6 +224,10 @@ class Model:
                 raise InputError("the prototype model points outside its own arrays")
         if not all(np.isfinite(a).all() for a in jax.tree.leaves(self._bare)):
             raise InputError("the prototype model has numbers that are not finite")
+
+    def _rivals(self) -> tuple[Any, int]:
+        cells = math.prod(self.members.prototypes.shape[:3]) + len(self.members.units)
+        return functools.partial(PrototypeRivals, Curves(self._bare)), cells
 
     @property
     def _bare(self) -> "Model":
@@ -304,3 +324,20 @@ def _embed(model: Model, x: ArrayLike) -> Array:
         model,
         x,
     )
+
+
+@program
+def _remoteness(model: Model, x: ArrayLike) -> Array:
+    units, projection = model.encoding, model.members.projection(model.encoding)
+    ramp = jnp.where(units.high > units.low, units.feature, model.n_features)
+    low = jax.ops.segment_min(units.low, ramp, model.n_features)
+    high = jax.ops.segment_max(units.high, ramp, model.n_features)
+
+    def one_block(x: Array) -> Array:
+        z = points(projection, units.apply(x))
+        near = jax.vmap(closeness, (1, 0))(model.members.prototypes, z)
+        inside = jnp.mean(jnp.sum(z * z, axis=1) - 2 * near.max((1, 2)), axis=0)
+        outside = jnp.where(low < high, x - jnp.clip(x, low, high), 0)
+        return inside + jnp.nansum(outside**2, axis=1)
+
+    return _in_blocks(one_block, model, x)

@@ -17,7 +17,9 @@ from jaxmargin._buckets import bucket, close_bucket, pad_rows
 from jaxmargin._containers import container, static, stored
 from jaxmargin._planes import clearance
 from jaxmargin._programs import program
+from jaxmargin._rivals import Searchable
 from jaxmargin.errors import InputError
+from jaxmargin.qp.rivals import VoteRivals
 from jaxmargin.qp.solution import Solution, Status, check
 from jaxmargin.qp.solvers import max_margin
 from jaxmargin.training import Batch
@@ -28,7 +30,7 @@ _WORK_OF_A_ROW = 1000  # Besides its part in the Hessian.
 
 @stored("Planes")
 @container
-class Planes:
+class Planes(Searchable):
     """One plane for each pair of classes. The most votes win, then the lowest class.
 
     Attributes:
@@ -112,20 +114,12 @@ class Planes:
             return jnp.full((np.shape(x)[0], self.n_classes), jnp.nan)
         return call_in_precision(self.dtype, _probabilities, self, x)
 
-    def certified_radius(self, x: ArrayLike, gain: ArrayLike = 1.0) -> Array:
-        """Finds how far each row can move and keep its class.
+    def _rivals(self) -> tuple[Any, int]:
+        return functools.partial(VoteRivals, self), 4 * self.n_classes**2
 
-        The class stays while no plane is crossed. If it wins all of its own votes, it
-        stays while none of its own planes is.
-
-        Args:
-          x: Rows in the units that the planes were fitted in, (rows, features).
-          gain: What the rows were multiplied by to get those units: a number, or
-            (features,).
-
-        Returns:
-          Euclidean distances in the units before `gain`, (rows,).
-        """
+    def _quick_radius(self, x: ArrayLike, gain: ArrayLike) -> Array:
+        """The distance to the nearest plane; or, for a class that wins all of its own
+        votes, to the nearest of those."""
         return call_in_precision(self.dtype, _vote, self, x, gain)[2]
 
     def validate(self) -> None:

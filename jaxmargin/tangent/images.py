@@ -172,6 +172,12 @@ class Preprocessing:
         return (*self.size, *self.shape[2:])
 
     @property
+    def only_shifts(self) -> bool:
+        """Whether all that it does is to subtract the blank row."""
+        plain = self.align == "none" and not (self.blur or self.edges)
+        return plain and self.size == self.shape[:2]
+
+    @property
     def stretch(self) -> float:
         """The most that the map can lengthen a distance; NaN if it is not linear."""
         if self.align != "none" or self.edges:

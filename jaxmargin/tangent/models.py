@@ -1,5 +1,7 @@
 """A set of tangent models: labelled centroids, each with orthonormal tangents."""
 
+import functools
+import math
 from typing import Any
 
 import chex
@@ -12,14 +14,16 @@ from jax.typing import ArrayLike
 from jaxmargin._arrays import as_float, is_traced, where_to_compute
 from jaxmargin._containers import added_later, container, static, stored
 from jaxmargin._programs import program
+from jaxmargin._rivals import Searchable
 from jaxmargin.errors import InputError, check_number
 from jaxmargin.tangent import calibration, certificates, distance
+from jaxmargin.tangent.rivals import TangentRivals
 from jaxmargin.tangent.subspaces import Subspaces, orthonormalize
 
 
 @stored("TangentModel")
 @container
-class TangentModel(Subspaces):
+class TangentModel(Subspaces, Searchable):
     """A classifier made of tangent models. A row takes the label of the nearest one.
 
     A tangent model is an affine subspace: a point, called the centroid, and k
@@ -107,19 +111,24 @@ class TangentModel(Subspaces):
         found = calibration.probabilities(xp.asarray(z), sharpness, floor, bias)
         return jax.device_put(found)
 
-    def certified_radius(self, x: ArrayLike, gain: ArrayLike = 1.0) -> Any:
-        """How far each row can move and keep its label; see `tangent.certified_radius`.
-
-        It works under `jit`, also with the model as an argument.
+    def remoteness(self, x: ArrayLike) -> Array:
+        """How unlike the training data each row is.
 
         Args:
           x: (rows, features).
-          gain: What x was multiplied by: a number, or (features,).
 
         Returns:
-          Euclidean distances in the units before `gain`, (rows,). Outside `jit` they
-          are NumPy's float64, so that any gain fits.
+          The squared distance to the nearest model, (rows,).
         """
+        n_classes = len(self.labels) if is_traced(self.labels) else self.n_classes
+        _, z = where_to_compute(calibration.class_distances(self, x, n_classes))
+        return jax.device_put(z.min(1))
+
+    def _rivals(self) -> tuple[Any, int]:
+        return functools.partial(TangentRivals, self), math.prod(self.vectors.shape[:2])
+
+    def _quick_radius(self, x: ArrayLike, gain: ArrayLike) -> Any:
+        """Outside `jit` it is NumPy's float64, so that any gain fits."""
         if is_traced(gain):
             return _certify(self, x, gain)
         largest = np.abs(gain).max()

@@ -1,5 +1,8 @@
 """A perceptron decision tree as arrays, and its jitted prediction."""
 
+import functools
+from typing import Any
+
 import chex
 import jax
 import jax.numpy as jnp
@@ -12,14 +15,16 @@ from jaxmargin._buckets import bucket
 from jaxmargin._containers import added_later, container, stored
 from jaxmargin._planes import clearance
 from jaxmargin._programs import program
+from jaxmargin._rivals import Searchable
 from jaxmargin.errors import InputError
+from jaxmargin.trees.rivals import Leaves, TreeRivals
 
 LEAF = 0  # No node has the root as a child.
 
 
 @stored("Tree")
 @container
-class Tree:
+class Tree(Searchable):
     """A binary tree with a plane at each inner node. w·x + b < 0 goes left.
 
     Nodes are in pre-order, from the root at 0. The methods compute in the tree's own
@@ -112,20 +117,11 @@ class Tree:
         """
         return self._follow(x, None).shares
 
-    def certified_radius(self, x: ArrayLike, gain: ArrayLike = 1.0) -> Array:
-        """Finds how far each row can move and stay in its leaf.
+    def _rivals(self) -> tuple[Any, int]:
+        return functools.partial(TreeRivals, Leaves(self)), len(self.b)
 
-        That is the distance to the nearest plane on the row's path.
-
-        Args:
-          x: Rows in the units that the tree was grown in, (rows, features).
-          gain: What the rows were multiplied by to get those units: a number, or
-            (features,).
-
-        Returns:
-          Euclidean distances in the units before `gain`, (rows,). A row within rounding
-          of a plane gets 0, and one that is not finite gets NaN.
-        """
+    def _quick_radius(self, x: ArrayLike, gain: ArrayLike) -> Array:
+        """The distance to the nearest plane on the row's path."""
         return self._follow(x, gain).radius
 
     def _follow(self, x: ArrayLike, gain: ArrayLike | None) -> "_Path":

@@ -1,0 +1,128 @@
+"""The shortest allowed move into a region that several planes enclose.
+
+Any mixture of the planes is one plane that the move must cross, so its distance is a
+lower bound. An interior-point method finds the best mixture, with the move itself.
+Whether that method converges decides how tight the bound is, but not whether it holds.
+"""
+
+import numpy as np
+
+from jaxmargin._moves import Moves, cross, dot
+
+_MOST_PLANES = 24
+_MOST_STEPS = 40
+_FAR = 1e8  # In units of the distance to the furthest plane. It stands for no bound.
+_CLOSE = 1e-6
+
+
+def enter(
+    value: np.ndarray, slope: np.ndarray, moves: Moves, cap: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Finds the shortest move at which no value + slope·v is positive.
+
+    Args:
+      value: (problems, planes). A plane of value -1 and slope 0 is padding.
+      slope: (problems, planes, features).
+      moves: What is allowed.
+      cap: As for `cross`.
+
+    Returns:
+      What `cross` does, and each plane's weight in the mixture.
+    """
+    slope = slope * (moves.up + moves.down > 0)[:, None]
+    steep = moves.steepness(slope)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        distance = np.where(value == 0, 0, value / steep)
+    order, each = np.argsort(-distance, axis=1), np.arange(len(value))
+    first, weights = order[:, 0], np.zeros(value.shape)
+    weights[each, first] = 1
+    length, v = cross(value[each, first], slope[each, first], 0, moves, cap)
+    outside = value + dot(slope, v[:, None]) > _CLOSE * steep * length[:, None]
+    outside[each, first] = False
+    rows = np.flatnonzero(outside.any(1) & (length < cap) & (length > 0))
+    if not len(rows):
+        return length, v, weights
+
+    in_reach = np.count_nonzero(distance[rows] > -cap[rows, None], axis=1).max()
+    near = rows[:, None], order[rows, : min(in_reach, _MOST_PLANES)]
+    unit, steep = length[rows, None], np.where(steep[near] > 0, steep[near], 1)
+    own = moves[rows]
+    found, mixture = _interior_point(
+        np.maximum(distance[near] / unit, -_FAR),
+        slope[near] / steep[..., None],
+        Moves(own.x, own.gain, own.down / unit, own.up / unit, own.norm),
+        cap[rows] / length[rows],
+    )
+    v[rows], weights[near] = own.clip(found * unit), mixture / steep
+    weights /= weights.sum(1, keepdims=True)
+    mixed = dot(weights[rows], value[rows]), (weights[rows, None] @ slope[rows])[:, 0]
+    length[rows] = np.fmax(length[rows], cross(*mixed, 0, own, cap[rows])[0])
+    return length, v, weights
+
+
+def _interior_point(
+    c: np.ndarray, a: np.ndarray, moves: Moves, cap: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Minimises |v|²/2, or a bound ε on each |vᵢ|, where c + a v ≤ 0 within the bounds.
+
+    Besides the planes there are walls, side·vᵢ - grows·ε ≤ b. Each touches one feature,
+    so a Newton step solves a system only as large as the number of planes.
+
+    Returns:
+      The moves, and the planes' multipliers.
+    """
+    square, linear = float(moves.norm == 2), float(moves.norm != 2)
+    b = np.stack([moves.up, moves.down], axis=1)
+    b = np.where(b.sum(1, keepdims=True) > 0, np.minimum(b, _FAR), _FAR)
+    b = b[:, : 2 * bool((b < _FAR).any())]
+    grows = np.repeat([0.0, 1.0], [b.shape[1], 2 * int(linear)])[:, None]
+    b = np.pad(b, ((0, 0), (0, len(grows) - b.shape[1]), (0, 0)))
+    side = np.resize([1.0, -1.0], grows.shape)
+
+    v, eps = np.zeros(moves.x.shape), np.full((len(c), 1, 1), 2.0)
+    slack, gap = np.maximum(-c, 1), np.maximum(b + grows * eps, 1)
+    alpha, y = 1 / slack, 1 / gap / v.shape[1]
+    best_v, best_alpha, live = v.copy(), alpha.copy(), np.arange(len(c))
+    for _ in range(_MOST_STEPS):
+        total = dot(alpha, slack) + (y * gap).sum((1, 2))
+        mu = 0.1 * total[:, None] / (c.shape[1] + b[0].size)
+        pull, height = (alpha[:, None] @ a)[:, 0], c + dot(a, v[:, None])
+        over, ratio = side * v[:, None] - grows * eps - b + gap, y / gap
+        push = mu[..., None] / gap + ratio * over
+        stiff = square + ratio.sum(1)
+        force = -square * v - pull - (side * push).sum(1)
+        both = np.concatenate([a, -(side * grows * ratio).sum(1)[:, None]], axis=1)
+        system = (both / stiff[:, None]) @ both.mT
+        diagonal = np.einsum("pii->pi", system)
+        diagonal += np.c_[slack / alpha, -square - (grows * ratio).sum((1, 2))]
+        diagonal *= 1 + 1e-13
+        wanted = np.c_[height + mu / alpha, linear - (grows * push).sum((1, 2))]
+        wanted += dot(both, (force / stiff)[:, None])
+        found = np.linalg.solve(system, wanted[..., None])
+        d_alpha, d_eps = found[:, :-1, 0], found[:, -1:]
+        d_v = (force - (found.mT @ both)[:, 0]) / stiff
+        d_slack = (mu - slack * d_alpha) / alpha - slack
+        d_gap = grows * d_eps - side * d_v[:, None] - over
+        d_y = (mu[..., None] - y * d_gap) / gap - y
+
+        shrink = np.minimum(d_alpha / alpha, d_slack / slack).min(1)
+        shrink = np.minimum(
+            shrink, np.minimum(d_y / y, d_gap / gap).min((1, 2), initial=0)
+        )
+        t = 0.99 / np.maximum(-shrink, 0.99)[:, None]
+        v, alpha, slack = v + t * d_v, alpha + t * d_alpha, slack + t * d_slack
+        t = t[..., None]
+        eps, y, gap = eps + t * d_eps, y + t * d_y, gap + t * d_gap
+
+        sound = np.isfinite(v).all(1) & (alpha > 0).all(1) & (alpha.max(1) < _FAR**3)
+        best_v[live[sound]], best_alpha[live[sound]] = v[sound], alpha[sound]
+        size = dot(v, v) * square + eps[:, 0, 0] * linear
+        done = (total < 10 * _CLOSE * size) & (height.max(1) < _CLOSE)
+        least = moves.steepness((alpha[:, None] @ a)[:, 0])
+        done |= dot(alpha, c) > np.minimum(cap, _FAR) * least
+        if not (going := sound & ~done).any():
+            break
+        live, c, a, b, cap, v, eps, alpha, slack, y, gap = (
+            each[going] for each in (live, c, a, b, cap, v, eps, alpha, slack, y, gap)
+        )
+    return best_v, best_alpha

@@ -1,0 +1,94 @@
+"""Setting rows aside before training, and scoring the finished model on them."""
+
+import dataclasses
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from jaxmargin.errors import InputError, check_number
+from jaxmargin.fitting.feeds import gather
+from jaxmargin.fitting.record import Learner
+from jaxmargin.fitting.settings import fields_of
+from jaxmargin.fitting.splits import Split, split_for
+from jaxmargin.predictors import conformal
+from jaxmargin.predictors.classifier import Classifier
+from jaxmargin.predictors.inference import map_rows, probabilities
+
+_USUAL_SHARE = 0.25
+_ENOUGH_ROWS = 5000
+_ENOUGH_ERRORS = 30
+
+
+def estimates_itself(learner: Learner) -> bool:
+    """Whether its recipe meets a `target_error` without giving up any training rows."""
+    return "target_error" in fields_of(learner.settings)
+
+
+def with_rows_aside(
+    data: Any,
+    learner: Learner,
+    settings: Mapping[str, Any],
+    target_error: float | None,
+    guarantee: float | None,
+) -> Any:
+    """The data, split again if these need rows set aside and it has none."""
+    if target_error is not None:
+        check_number("target_error", target_error, 0, 1)
+    if guarantee is not None:
+        conformal.check_chance("guarantee", guarantee)
+        if target_error is not None:
+            conformal.check_chance("target_error with a guarantee", target_error)
+    elif target_error is None or estimates_itself(learner):
+        return data
+    if not isinstance(data, Split) or not data.request:
+        raise InputError(
+            "target_error and guarantee need rows that the scaling has not seen; give "
+            "fit a Dataset, or the result of fitting.split_for"
+        )
+    if data.aside is not None:
+        return data
+    enough = max(_ENOUGH_ROWS, _ENOUGH_ERRORS / (target_error or 1))
+    n_rows = data.sizes["train"] + data.sizes.get("validation", 0)
+    share = {"calibration_fraction": min(_USUAL_SHARE, enough / n_rows)}
+    return split_for(learner, data.dataset, settings, **data.request | share)
+
+
+def scored(
+    classifier: Classifier,
+    split: Split,
+    target_error: float | None,
+    guarantee: float | None,
+) -> Classifier:
+    """The classifier, with its scores on the rows set aside and its level of rejection."""
+    assert split.aside is not None
+    rows, model = (
+        gather(split.parts["train"][0], np.flatnonzero(split.aside)),
+        classifier.model,
+    )
+    functions = [functools.partial(probabilities, classifier)]
+    functions += [model.remoteness] if hasattr(model, "remoteness") else []
+    label, chances, *remote = map_rows(classifier, rows, split.schema, *functions)
+    graded, level = not np.isnan(chances).any(), classifier.min_confidence
+    if not graded and (target_error is not None or not remote):
+        raise InputError(
+            f"target_error and guarantee need probabilities, and this "
+            f"{type(model).__name__} gives none"
+        )
+    confidence, correct = chances.max(1), label == rows.y
+    if target_error is not None and guarantee is None:
+        level = conformal.estimated_level(
+            confidence, correct, target_error, rows.weight
+        )
+    elif target_error is not None and guarantee is not None:
+        confidence = confidence.astype(float)
+        level = conformal.guaranteed_level(confidence, correct, target_error, guarantee)
+    aside = conformal.SetAside(
+        n_rows=len(label),
+        truth=np.sort(chances[np.arange(len(label)), rows.y]) if graded else None,
+        remoteness=np.sort(remote[0]) if remote else None,
+        target_error=target_error,
+        guarantee=guarantee,
+    )
+    return dataclasses.replace(classifier, min_confidence=level, set_aside=aside)

@@ -1,0 +1,89 @@
+"""Counterfactuals by gradients, for a model that has no search of its own."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxmargin._buckets import on_padded
+from jaxmargin._moves import Moves, cross
+from jaxmargin._rivals import shorten
+from jaxmargin.errors import InputError
+from jaxmargin.predictors.inference import dtype_of
+
+_STEPS = 30
+_OVERSHOOT = 1.1
+_BACK = 0.8
+_JITTER = 1e-2  # An edge's direction has no gradient where the image is blank.
+
+
+def by_gradient(classifier: Any) -> Callable[..., np.ndarray]:
+    """What stands in for a model's `counterfactual`, on rows before preprocessing."""
+    if not any(
+        hasattr(classifier.model, n) for n in ("nearest_points", "probabilities")
+    ):
+        raise _refusal(classifier)
+    return functools.partial(_search, classifier)
+
+
+def _refusal(classifier: Any) -> InputError:
+    return InputError(
+        f"a {type(classifier.model).__name__} gives no counterfactuals; a model needs a "
+        "method counterfactual, or probabilities that JAX can differentiate"
+    )
+
+
+@jax.jit
+def _lead_and_slope(model: Any, preprocessing: Any, x: Array) -> tuple[Array, Array]:
+    """By how much each row's class leads the next, and the gradient of that."""
+
+    def lead(x: Array) -> Array:
+        x = x if preprocessing is None else preprocessing.apply(x)
+        if hasattr(model, "nearest_points"):
+            nearest = model.nearest_points(jax.lax.stop_gradient(x))[2]
+            return jnp.diff(jnp.sum((x[:, None] - nearest) ** 2, axis=2))[:, 0]
+        two = jax.lax.top_k(model.probabilities(x), 2)[0]
+        return -jnp.diff(jnp.log(two + jnp.finfo(two.dtype).tiny))[:, 0]
+
+    value, pull = jax.vjp(lead, x)
+    return value, pull(jnp.ones_like(value))[0]
+
+
+def _search(
+    classifier: Any, x: np.ndarray, gain: np.ndarray, *, norm: float, bounds: Any
+) -> np.ndarray:
+    """Steps to the boundary's tangent plane, and part of the way back once past it."""
+    model, preprocessing = classifier.model, classifier.preprocessing
+    dtype, moves = dtype_of(model), Moves.of(x.astype(float), gain, norm, bounds)
+
+    def labels(x: np.ndarray) -> Any:
+        return model.predict(x if preprocessing is None else preprocessing.apply(x))
+
+    def label(points: np.ndarray) -> np.ndarray:
+        return on_padded(labels, points.astype(dtype))
+
+    own, v, best = label(moves.x), np.zeros(x.shape), np.full(x.shape, np.nan)
+    rng, no_cap = np.random.default_rng(0), np.full(len(x), np.inf)
+    differentiate = functools.partial(_lead_and_slope, model, preprocessing)
+    for _ in range(_STEPS):
+        jitter = _JITTER * rng.normal(size=len(gain)) * (preprocessing is not None)
+        try:
+            value, slope = on_padded(
+                differentiate, (moves.points(v) + jitter).astype(dtype)
+            )
+        except TypeError as error:  # JAX's errors of tracing are among these.
+            raise _refusal(classifier) from error
+        here = Moves(moves.x, gain, moves.down + v, moves.up - v, norm)
+        value = np.nan_to_num(value.astype(float)) + 1e-6
+        step = cross(value, np.nan_to_num(slope) * gain, 0, here, no_cap)[1]
+        v = moves.clip(v + _OVERSHOOT * step)
+        found = label(moves.points(v))
+        flipped = (found != own) & (found >= 0)
+        nearer = flipped & ~(moves.length(best) <= moves.length(v))
+        best[nearer] = v[nearer]
+        v[flipped] *= _BACK
+    return moves.points(shorten(moves, best, own, label))

@@ -1,0 +1,146 @@
+"""Rejection, sets of labels and typicality, from rows that were set aside.
+
+All of them assume that those rows and the new ones are exchangeable, as rows that are
+drawn independently from one source are.
+"""
+
+import dataclasses
+import math
+import warnings
+from typing import Any
+
+import numpy as np
+
+from jaxmargin._containers import stored
+from jaxmargin.errors import InputError, TrainingWarning, check_number
+from jaxmargin.margins import rejection_threshold
+
+REJECT_ALL = 2.0
+_MOST_LEVELS = 20
+_ROUNDING = 1e-6  # Programs of different shapes may round a probability differently.
+
+
+@stored("SetAside")
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SetAside:
+    """How a model scored the rows that no part of its training saw.
+
+    Attributes:
+      n_rows: How many they were.
+      truth: Each row's probability of its true class, sorted; None if there are none.
+      remoteness: Each row's distance from the model, sorted; None if it has none.
+      target_error: The error that `min_confidence` was chosen for, if any.
+      guarantee: The probability with which it meets that; None for an estimate.
+    """
+
+    n_rows: int
+    truth: np.ndarray | None = None
+    remoteness: np.ndarray | None = None
+    target_error: float | None = None
+    guarantee: float | None = None
+
+    def __post_init__(self) -> None:
+        for scores in (self.truth, self.remoteness):
+            if scores is not None and (
+                scores.shape != (self.n_rows,) or not np.all(scores[1:] >= scores[:-1])
+            ):
+                raise InputError("the scores of the rows set aside are not in order")
+
+    def least_probability(self, coverage: float) -> float:
+        """The probability that a class needs, to be in a set of this coverage."""
+        assert self.truth is not None
+        missed = 1 - check_chance("coverage", coverage)
+        rank = math.floor(missed * (self.n_rows + 1) + 1e-9)
+        if not rank:
+            warnings.warn(
+                f"a coverage of {coverage:g} needs {math.ceil(1 / missed - 1 - 1e-9)} rows "
+                f"set aside, and there are {self.n_rows}, so every set has every class",
+                stacklevel=3,
+            )
+        return float(self.truth[rank - 1]) * (1 - _ROUNDING) if rank else 0.0
+
+    def p_values(self, remoteness: np.ndarray) -> np.ndarray:
+        """The share of the rows, with a new one among them, that are as remote as it."""
+        assert self.remoteness is not None
+        nearer = np.searchsorted(self.remoteness, remoteness * (1 - _ROUNDING))
+        return (1 + self.n_rows - nearer) / (1 + self.n_rows)
+
+
+def check_chance(name: str, value: Any) -> float:
+    """Returns `value` as a float, if it lies strictly between 0 and 1."""
+    if check_number(name, value, 0, 1) in (0, 1):
+        raise InputError(f"{name} must be above 0 and below 1; got {value!r}")
+    return float(value)
+
+
+def estimated_level(confidence: Any, correct: Any, target: float, weight: Any) -> float:
+    """The lowest confidence at which these rows' own error meets the target."""
+    level = float(rejection_threshold(confidence, correct, target, weight))
+    if level > 1:
+        _warn(
+            f"no level of confidence brings the held-out error down to {target:g}, so "
+            "every row is rejected; raise target_error"
+        )
+    return min(max(level, 0), REJECT_ALL)
+
+
+def guaranteed_level(
+    confidence: np.ndarray, correct: np.ndarray, target: float, guarantee: float
+) -> float:
+    """A level above which the true error is at most `target`, with that probability.
+
+    Each of some levels gets an exact binomial test, and an equal share of the chance to
+    be wrong. From the highest down, a level that passes hands its share on to the next.
+    A level lies just above one row's confidence, and given that row, the rows above it
+    are a fair sample of all that the level accepts. So no label helps to choose it.
+    """
+    from scipy.special import bdtr
+
+    n, order = len(correct), np.argsort(-confidence, kind="stable")
+    sure, errors = confidence[order], np.r_[0, np.cumsum(~correct[order])]
+    sizes, share = _sizes_to_test(n, target, guarantee)
+    levels = np.r_[sure + _ROUNDING, 0][sizes]
+    kept = np.searchsorted(-sure, -levels, side="right")
+    best, allowed = REJECT_ALL, 0.0
+    for level, chance in zip(levels, bdtr(errors[kept], kept, target), strict=True):
+        allowed += share
+        best, allowed = (float(level), allowed) if chance <= allowed else (best, 0.0)
+    if best == REJECT_ALL:
+        _warn(
+            f"{n} rows set aside cannot show that any level of confidence keeps the error "
+            f"within {target:g} with probability {guarantee:g}, so every row is rejected. "
+            + _advice(n, kept, errors[kept], target, guarantee)
+        )
+    return best
+
+
+def _sizes_to_test(n: int, target: float, guarantee: float) -> tuple[np.ndarray, float]:
+    """How many rows each level keeps, and each test's share of the chance to be wrong."""
+    count = int(np.clip(n * target / 2, 1, _MOST_LEVELS))
+    share = (1 - guarantee) / count
+    fewest = min(n, math.ceil(math.log(share) / math.log1p(-target)))
+    return np.linspace(n, fewest, count).round().astype(int)[::-1], share
+
+
+def _advice(n: int, kept: Any, errors: Any, target: float, guarantee: float) -> str:
+    """How many rows would do, if they had the same errors at each level."""
+    from scipy.special import bdtr
+
+    for factor in 1.1 ** np.arange(1, 100):
+        more = math.ceil(n * factor)
+        share = _sizes_to_test(more, target, guarantee)[1]
+        trials = np.ceil(kept * factor).astype(int)
+        if bdtr(np.round(errors * factor), trials, target).min() <= share:
+            return (
+                f"About {more:,} such rows would be needed; set more aside with "
+                "`calibration_fraction`, or raise `target_error`"
+            )
+    least = np.min(errors / np.maximum(kept, 1), where=kept > 0, initial=1)
+    return (
+        f"More rows are unlikely to help, since even the surest have an error of "
+        f"{least:.3g}; raise `target_error`"
+    )
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, TrainingWarning, stacklevel=4)
