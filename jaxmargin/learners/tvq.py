@@ -16,6 +16,7 @@ from jaxmargin.fitting.record import DIVERGED, TIE_BREAK, Learner, Needs
 from jaxmargin.fitting.settings import resolve, setting
 from jaxmargin.learners._shared import optimizer_for
 from jaxmargin.learners.tvq_recipe import recipe
+from jaxmargin.predictors.threats import BOUNDS_HELP, NORM_HELP, SCALE_HELP
 from jaxmargin.tangent import presets, tvq
 from jaxmargin.tangent.models import TangentModel
 from jaxmargin.training import Batch
@@ -37,14 +38,16 @@ SCHEDULES: dict[str, reweighting.Schedule] = {
     "harmonic": harmonic,
 }
 
-_OF_THE_RECIPE = "warps", "target_error", "calibrate", "class_biases", "full_search"
+_OF_THE_RECIPE = {"warps", "target_error", "calibrate", "class_biases", "full_search"}
+_OF_THE_RECIPE |= {"norm", "bounds", "scale"}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TVQSettings:
     """TVQ's settings. Those left as None are fitted to the data.
 
-    From Python, `optimizer` and `schedule` may also be functions, as in `tvq.Config`.
+    From Python, `optimizer` and `schedule` may also be functions, as in `tvq.Config`;
+    and `bounds` and `scale` may be anything that `Classifier.certified_radius` takes.
     """
 
     theta: float | None = setting(
@@ -100,9 +103,9 @@ class TVQSettings:
     )
     radius: float | None = setting(
         None,
-        "The L2 radius that the robust preset trains for, and at which the tvq script "
-        "reports the certified accuracy. It is in the data's units: with pixels from 0 "
-        "to 255, what papers call 1.58 is 403.",
+        "The radius that the robust preset trains for, and at which scripts report the "
+        "certified and attacked accuracy. It is in the data's units: with pixels from 0 "
+        "to 255, what papers call 1.58 is 403, or 1.58 with a scale of 255.",
         recipe=True,
     )
     target_error: float | None = setting(
@@ -130,6 +133,9 @@ class TVQSettings:
         "and on every fold. It takes several times as long.",
         recipe=True,
     )
+    norm: float = setting(2.0, NORM_HELP, recipe=True)
+    bounds: str | None = setting(None, BOUNDS_HELP, recipe=True)
+    scale: str | None = setting(None, SCALE_HELP, recipe=True)
 
 
 _evaluate = program(tvq.evaluate)
@@ -154,8 +160,9 @@ class State(tvq.State):
 def needs(settings: TVQSettings) -> Needs:
     """A radius is in the user's units, so `robust` keeps their proportions."""
     minibatches = settings.preset != "paper" or settings.batch_size is not None
+    in_own_units = settings.preset == "robust" and settings.scale is None
     return Needs(
-        scaling="shared" if settings.preset == "robust" else "auto",
+        scaling="shared" if in_own_units else "auto",
         stream=stream if minibatches else None,
     )
 

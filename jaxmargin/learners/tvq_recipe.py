@@ -30,7 +30,9 @@ from jaxmargin.learners import tvq_candidates
 from jaxmargin.learners.tvq_candidates import Candidate
 from jaxmargin.learners.tvq_judging import Judged, race
 from jaxmargin.predictors.conformal import estimated_level
+from jaxmargin.predictors.threats import threat_for
 from jaxmargin.tangent import presets, tvq
+from jaxmargin.tangent.attacker import Attacker, usual_length
 from jaxmargin.tangent.models import TangentModel
 from jaxmargin.tangent.warps import Warps
 from jaxmargin.training import Batch
@@ -61,8 +63,11 @@ def recipe(train_once: Trainer, data: Prepared, settings: Any) -> Fitted:
     rng, images = np.random.default_rng(train_once.seed), has_images(data)
     data, basis, warps = _choose_space(data, settings, rng)
     whole = data if basis is None else _in_basis(data, basis)
-    gain = data.scaling.gain.max()
-    candidates = _candidates(train_once.learner, whole, settings, gain, images, warps)
+    radius, attacker = _threat(data, settings, basis)
+    extras = {"warps": warps, "attacker": attacker}
+    candidates = _candidates(
+        train_once.learner, whole, settings, radius, images, extras
+    )
 
     def lift(model: TangentModel) -> TangentModel:
         if basis is None:
@@ -197,6 +202,36 @@ def _choose_space(
     return data, basis, Warps(strength=warps, basis=basis, shape=data.image_shape)
 
 
+def _threat(
+    data: Prepared, settings: Any, basis: Array | None
+) -> tuple[float | None, Attacker | None]:
+    """The radius to train for, in the model's units; and its norm and bounds."""
+    threat = threat_for(data.schema, settings.norm, settings.bounds, settings.scale)
+    plain = threat.norm == 2 and settings.bounds is None and settings.scale is None
+    if settings.preset != "robust" or (plain and settings.radius is None):
+        return None, None
+    if plain:
+        return settings.radius * data.scaling.gain.max(), None
+    gain, steps = data.scaling.gain * threat.scale, data.preprocessing
+    if not (settings.radius and gain.any()) or (steps and not steps.only_shifts):
+        raise InputError(
+            "to train for a norm, bounds or a scale, the robust preset needs a radius "
+            "and a scale above 0, and images that are not preprocessed"
+        )
+    with np.errstate(invalid="ignore"):  # A constant feature has no gain.
+        ends = (
+            np.array([threat.low, threat.high]) - data.scaling.offset
+        ) * data.scaling.gain
+    low, high = np.where(gain > 0, ends - (steps.blank if steps else 0), 0)
+    unit = usual_length(gain, threat.norm)
+    arrays = {"gain": gain / unit, "low": low, "high": high}
+    arrays = jax.device_put(
+        {n: a.astype(data.train.x.dtype) for n, a in arrays.items()}
+    )
+    radius = settings.radius * unit
+    return radius, Attacker(reach=radius, basis=basis, norm=threat.norm, **arrays)
+
+
 def _in_basis(data: Prepared, basis: Array) -> Prepared:
     """The rows' coordinates, as a data set of their own."""
     return dataclasses.replace(
@@ -211,19 +246,17 @@ def _candidates(
     learner: record.Learner,
     data: Prepared,
     settings: Any,
-    gain: float,
+    radius: float | None,
     images: bool,
-    warps: Warps | None,
+    extras: dict[str, Any],
 ) -> list[Candidate]:
-    """The settings to choose from. `gain` takes a radius from the user's units."""
-    given = vars(settings) | {"radius": None, "class_names": data.classes.tolist()}
-    if settings.radius is not None and settings.preset == "robust":
-        given["radius"] = settings.radius * gain
+    """The settings to choose from. `extras` are fields of their `Hyper`."""
+    given = vars(settings) | {"radius": radius, "class_names": data.classes.tolist()}
     tries_sizes = settings.preset == "accurate" and not images
     if tries_sizes and settings.loss is None:
         given["loss"] = "sigmoid"  # It lets go of rows that lie in another class.
     config, hyper = record.configure(learner, data.train, given)
-    usual = Candidate(config, dataclasses.replace(hyper, warps=warps))
+    usual = Candidate(config, dataclasses.replace(hyper, **extras))
     if tries_sizes:
         return tvq_candidates.of_each_size(usual, data.train, settings)
     return tvq_candidates.for_overlap(usual, settings)

@@ -12,6 +12,15 @@ from jaxmargin.data.dataset import Rows, Schema, blocks
 from jaxmargin.errors import InputError
 from jaxmargin.predictors.spelling import column_names
 
+NORM_HELP = "What measures a move: 2 (Euclidean), or inf (the largest single change)."
+BOUNDS_HELP = (
+    "What no move may pass: 0,255 for all columns, or age:0:120,income:0: for some."
+)
+SCALE_HELP = (
+    "The change that counts as a move of 1: 255 for all columns, or age:5,income:1000 "
+    "for some. By default it is 1, in the data's units."
+)
+
 _BOUNDS = "(low, high), or those of some columns by name"
 
 

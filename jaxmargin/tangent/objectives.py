@@ -8,7 +8,8 @@
 | sigmoid | 1 / (1 + exp(-μ/θ)), as in GTLVQ with a steepness of 1/θ. |
 
 The margin is "relative", (zₙ - zₚ) / (zₙ + zₚ); or "radius", the tanh of an estimate
-of the signed distance to the boundary, in units of the data's radius.
+of the signed distance to the boundary, in units of the data's radius. An `Attacker`
+gives that distance another norm, and bounds.
 """
 
 import functools
@@ -20,6 +21,7 @@ from jax.typing import ArrayLike
 
 from jaxmargin._arrays import divide, map_blocks, matmul, scan_blocks
 from jaxmargin.margins import relative_margin, split_by_class
+from jaxmargin.tangent.attacker import Attacker
 from jaxmargin.tangent.certificates import quadratic_bound
 from jaxmargin.tangent.distance import project, residual
 from jaxmargin.tangent.gradients import gain_gradient
@@ -49,7 +51,11 @@ def gain(loss: str, mu: Array, theta: Array, focus: ArrayLike | None = None) -> 
 
 @functools.partial(jax.jit, static_argnames="margin")
 def measure(
-    model: TangentModel, rows: Batch, margin: str, unit: Array
+    model: TangentModel,
+    rows: Batch,
+    margin: str,
+    unit: Array,
+    attacker: Attacker | None = None,
 ) -> tuple[Array, Array, Array]:
     """Each row's margin, its zₚ, and its models p and n as (rows, 2)."""
 
@@ -61,7 +67,8 @@ def measure(
         mu = relative_margin(z_p, z_n)
         if margin == "radius":
             r = jax.vmap(_residuals)(block.x, model.vectors[pair])
-            by_radius = jax.vmap(lambda r: _from_residuals(r, margin, unit))(r)
+            each = jax.vmap(_from_residuals, (0, 0, None, None, None))
+            by_radius = each(r, block.x, margin, unit, attacker)
             mu = jnp.where(jnp.isinf(z_p + z_n), mu, by_radius)
         return mu, z_p, pair
 
@@ -76,6 +83,7 @@ def gradient(
     theta: Array,
     unit: Array,
     focus: ArrayLike | None = None,
+    attacker: Attacker | None = None,
 ) -> tuple[Array, Array]:
     """The gradient of Σ weightᵢ h(μᵢ), shaped like `model.vectors`, and the margins."""
     slope = jax.grad(lambda mu: gain(loss, mu, theta, focus).sum())
@@ -84,7 +92,7 @@ def gradient(
 
     # Most rows are past θ and have no gradient, so the others are visited in tiles.
     def add_block(total: Array, block: Batch, fresh: Array) -> tuple[Array, Array]:
-        mu, _, pair = measure(model, block, margin, unit)
+        mu, _, pair = measure(model, block, margin, unit, attacker)
         weight = block.weight * fresh * slope(mu)
         size = -(-len(mu) // _TILE_ROWS) * _TILE_ROWS
         active, count = jnp.flatnonzero(weight, size=size), jnp.count_nonzero(weight)
@@ -94,9 +102,9 @@ def gradient(
             # Past the last active row, the first is visited again with no weight.
             rows = active[jnp.where(place < count, place, 0)]
             share = jnp.where(place < count, weight[rows], 0)
-            each = jax.vmap(_row_gradient, (0, 0, 0, None, None))
+            each = jax.vmap(_row_gradient, (0, 0, 0, None, None, None))
             vectors = model.vectors[pair[rows]]
-            terms = each(block.x[rows], vectors, share, margin, unit)
+            terms = each(block.x[rows], vectors, share, margin, unit, attacker)
             return total.at[pair[rows]].add(terms.astype(total.dtype))
 
         return lax.fori_loop(0, -(-count // _TILE_ROWS), add_tile, total), mu
@@ -108,18 +116,30 @@ def _residuals(x: Array, vectors: Array) -> Array:
     return jax.vmap(residual, (None, 0))(x, vectors)
 
 
-def _from_residuals(r: Array, margin: str, unit: Array) -> Array:
+def _from_residuals(
+    r: Array, x: Array, margin: str, unit: Array, attacker: Attacker | None
+) -> Array:
     """A row's margin from rₚ and rₙ."""
     r = r / jnp.where(unit > 0, unit, 1)
     z_p, z_n = jnp.sum(r * r, axis=1)
     if margin == "relative":
         return relative_margin(z_p, z_n)
-    g = jnp.sqrt(jnp.sum((r[1] - r[0]) ** 2) + jnp.finfo(r.dtype).eps ** 2)
-    return jnp.tanh(quadratic_bound(z_n - z_p, g, _TYPICAL_CURVATURE))
+    g, tiny = r[1] - r[0], jnp.finfo(r.dtype).eps
+    if attacker is None:
+        slope, length = jnp.sqrt(jnp.sum(g * g) + tiny**2), 1.0
+    else:
+        move, length = attacker.worst_move(x, g)
+        slope = tiny - jnp.sum(g * move)
+    return jnp.tanh(quadratic_bound(z_n - z_p, slope, _TYPICAL_CURVATURE * length))
 
 
 def _row_gradient(
-    x: Array, vectors: Array, weight: Array, margin: str, unit: Array
+    x: Array,
+    vectors: Array,
+    weight: Array,
+    margin: str,
+    unit: Array,
+    attacker: Attacker | None,
 ) -> Array:
     """weight · ∂μ/∂vectors for a row's two models, projected off their subspaces.
 
@@ -127,7 +147,7 @@ def _row_gradient(
     ∂μ/∂Tⱼ = -αⱼ c⊥ - (Tⱼ·c) r.
     """
     r = _residuals(x, vectors)
-    pull = -weight * jax.grad(_from_residuals)(r, margin, unit)
+    pull = -weight * jax.grad(_from_residuals)(r, x, margin, unit, attacker)
 
     def one_model(vectors: Array, r: Array, c: Array) -> Array:
         first = is_centroid(vectors)[:, 0]

@@ -29,6 +29,7 @@ from jaxmargin import reweighting
 from jaxmargin._arrays import weighted_median
 from jaxmargin._containers import container
 from jaxmargin.tangent import objectives
+from jaxmargin.tangent.attacker import Attacker
 from jaxmargin.tangent.models import TangentModel
 from jaxmargin.tangent.scores import (
     Info,
@@ -123,6 +124,7 @@ class Hyper:
       models_in_use: Leaves all but so many of each class's models unused. With the
         next, it lets one program train any size up to the `Config`'s.
       tangents_in_use: Leaves all but so many of each model's tangents zero.
+      attacker: The norm and the bounds of the "radius" margin.
     """
 
     learning_rate: ArrayLike
@@ -134,6 +136,7 @@ class Hyper:
     focus: ArrayLike | None = None
     models_in_use: ArrayLike | None = None
     tangents_in_use: ArrayLike | None = None
+    attacker: Attacker | None = None
 
 
 @functools.partial(jax.jit, static_argnames="config")
@@ -164,7 +167,7 @@ def init(key: Array, data: Batch, config: Config, hyper: Hyper) -> State:
         guide = model
         if config.start in ("mean", "random"):
             guide = initial_model(model_key, data, *sizes, "kmeans", *in_use)
-        mu = objectives.measure(guide, data, config.margin, radius)[0]
+        mu = objectives.measure(guide, data, config.margin, radius, hyper.attacker)[0]
         typical = weighted_median(jnp.abs(mu), data.weight)
         most = _WIDEST_SIGMOID if config.loss == "sigmoid" else 1
         theta = jnp.maximum(jnp.minimum(typical / 2, most), hyper.least_theta)
@@ -210,7 +213,7 @@ def step(
     rate = jnp.asarray(hyper.learning_rate, dtype)
     if config.decay:
         rate *= cosine_decay(state.step, config.epochs * n_steps).astype(dtype)
-    model, opt_state, mu = _ascend(state, weighted, config, theta, rate, hyper.focus)
+    model, opt_state, mu = _ascend(state, weighted, config, theta, rate, hyper)
 
     amount = hyper.replicas * jnp.asarray(config.schedule(state.replicas.round))
     replicas = reweighting.add_replicas(
@@ -239,10 +242,10 @@ def _ascend(
     config: Config,
     theta: Array,
     rate: Array,
-    focus: ArrayLike | None,
+    hyper: Hyper,
 ) -> tuple[TangentModel, optax.OptState, Array]:
     """One optimiser step on Σ weightᵢ (1 - h(μᵢ)), over parameters with no units."""
-    vectors = state.model.vectors
+    vectors, focus, attacker = state.model.vectors, hyper.focus, hyper.attacker
     unit = jnp.where(is_centroid(vectors) & (state.radius > 0), state.radius, 1)
 
     def to_model(vectors: Array) -> TangentModel:
@@ -254,10 +257,19 @@ def _ascend(
 
     def objective(params: Array) -> Array:  # Traced only by a line search.
         model = to_model(params * unit)
-        return value(objectives.measure(model, batch, config.margin, state.radius)[0])
+        return value(
+            objectives.measure(model, batch, config.margin, state.radius, attacker)[0]
+        )
 
     gradient, mu = objectives.gradient(
-        state.model, batch, config.loss, config.margin, theta, state.radius, focus
+        state.model,
+        batch,
+        config.loss,
+        config.margin,
+        theta,
+        state.radius,
+        focus,
+        attacker,
     )
     downhill = -gradient * unit
     updates, opt_state = optax.with_extra_args_support(config.optimizer(rate)).update(
