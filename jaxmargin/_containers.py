@@ -11,6 +11,7 @@ from jaxmargin.errors import InputError
 T = TypeVar("T")
 
 STORED: dict[str, type] = {}
+FUNCTIONS: dict[str, Any] = {}
 
 
 @dataclass_transform(frozen_default=True, kw_only_default=True)
@@ -61,24 +62,30 @@ def own_fields(value: Any) -> list[dataclasses.Field[Any]]:
     ]
 
 
-def stored(name: str) -> Callable[[type[T]], type[T]]:
+def stored(name: str) -> Callable[[T], T]:
     """Lets model files hold a dataclass, such as a model of your own.
 
     Its fields may hold arrays, numbers, text, None, other stored classes, and tuples,
     lists and dicts of those. If it has a `validate` method, saving and loading call it.
     Loading never imports code, so import the class's module before you load a file.
 
+    It also marks a function that a model calls, such as a two-sided model's transform.
+    A file then holds only its name.
+
     Args:
       name: What files call the class, such as "mylab.Linear". Keep it the same for as
         long as old files should open.
 
     Returns:
-      A class decorator. Put it above `container`.
+      A decorator. On a class, put it above `container`.
     """
     if not isinstance(name, str):
         raise InputError('stored needs a name, as in @stored("mylab.Linear")')
 
     def register(cls: Any) -> Any:
+        if callable(cls) and not isinstance(cls, type):
+            FUNCTIONS[name] = cls
+            return cls
         if "__dataclass_fields__" not in vars(cls):
             raise InputError(f"put @container below @stored on {cls.__name__}")
         # A notebook may define its own class again; the library's names are taken.

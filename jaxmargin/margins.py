@@ -67,6 +67,23 @@ def split_by_class(distances: Array, labels: Array, y: Array) -> tuple[Array, Ar
     )
 
 
+def class_margins(distances: Any, floor: Any = 0.0) -> Any:
+    """The relative margin of each class against the nearest other, in JAX or NumPy.
+
+    `distances` is (..., classes), and infinite for a class without a model. `floor` is
+    added to the denominator.
+    """
+    xp, z = distances.__array_namespace__(), distances
+    first = xp.arange(z.shape[-1]) == z.argmin(-1)[..., None]
+    second = xp.where(first, xp.inf, z).min(-1, keepdims=True)
+    other = xp.where(first, second, z.min(-1, keepdims=True))
+    absent = xp.isinf(z) | xp.isinf(other)
+    own, other = (xp.where(absent, 0, each) for each in (z, other))
+    total = own + other + floor
+    margins = (other - own) / xp.where(total == 0, 1, total)
+    return xp.where(absent, xp.where(xp.isinf(z), -1, 1), margins).astype(z.dtype)
+
+
 def nearest_model_margin(
     distances: ArrayLike, labels: ArrayLike, y: ArrayLike
 ) -> Array:

@@ -35,6 +35,7 @@ class Schema:
       formats: For each feature, how its column wrote its numbers: a unit, a kind of
         date or duration, or None for plain ones.
       decimal: "," if the table had decimal commas.
+      signal_shape: (channels, steps), for signals.
     """
 
     n_features: int
@@ -47,6 +48,7 @@ class Schema:
     levels: tuple[str | None, ...] | None = None
     formats: tuple[str | None, ...] | None = added_later(None)
     decimal: str | None = added_later(None)
+    signal_shape: tuple[int, ...] | None = added_later(None)
 
     def __post_init__(self) -> None:
         if self.levels is not None and self.positions is None:
@@ -65,6 +67,14 @@ class Schema:
             raise InputError(
                 f"image_shape {'x'.join(map(str, shape))} is not the height and width "
                 f"of an image with {self.n_features} features"
+            )
+        shape = self.signal_shape
+        if shape is not None and (
+            len(shape) != 2 or min(shape) < 1 or math.prod(shape) != self.n_features
+        ):
+            raise InputError(
+                f"signal_shape {shape} is not the channels and steps of a signal with "
+                f"{self.n_features} features"
             )
 
     @property
@@ -302,6 +312,18 @@ def array_schema(shape: Sequence[int]) -> Schema:
     sides = tuple(side for side in shape[1:] if side != 1)
     image_shape = sides if len(sides) in (2, 3) else None
     return Schema(n_features=math.prod(sides), image_shape=image_shape)
+
+
+def as_signals(schema: Schema) -> Schema:
+    """The same rows as signals. A shape of two sides is their channels and steps."""
+    if schema.levels:
+        raise InputError(
+            "signals are numbers, and this table has columns of categories"
+        )
+    shape = schema.image_shape or schema.signal_shape or (1, schema.n_features)
+    if len(shape) != 2:
+        raise InputError(f"a signal's shape is (channels, steps); got {shape}")
+    return dataclasses.replace(schema, image_shape=None, signal_shape=shape)
 
 
 def blocks(x: np.ndarray, outputs: int = 0) -> Iterator[slice]:

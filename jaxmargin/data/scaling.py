@@ -9,7 +9,7 @@ from jaxmargin._containers import added_later, stored
 from jaxmargin.data.dataset import Rows, Schema, blocks, copy_rows, refuse_values
 from jaxmargin.errors import InputError, check_choice
 
-SCALINGS = ("auto", "per_feature", "shared", "none")
+SCALINGS = ("auto", "per_feature", "shared", "none", "per_channel")
 
 _MEDIAN_CELLS = 2**20
 
@@ -96,6 +96,8 @@ def choose_scaling(
     check_choice("scaling", kind, SCALINGS)
     shared = kind == "shared" or (kind == "auto" and schema.image_shape is not None)
     scaling = fit_scaling(x, weight, per_feature=not shared, impute=impute)
+    if kind == "per_channel" and schema.signal_shape is not None:
+        scaling = _by_channel(scaling, schema.signal_shape)
     gain = scaling.gain
     if kind == "none":
         gain = np.ones_like(gain)
@@ -104,6 +106,18 @@ def choose_scaling(
         gain = np.where([c is None for c in schema.levels], gain, gain > 0)
     offset = _medians(x, weight > 0, scaling.offset) if keep_gaps else scaling.offset
     return Scaling(offset=offset, gain=gain, impute=impute, keeps_gaps=keep_gaps)
+
+
+def _by_channel(each: Scaling, shape: tuple[int, ...]) -> Scaling:
+    """One mean and deviation for each channel, from those of each of its steps."""
+    means = each.offset.reshape(shape)
+    deviations = 1 / np.where(each.gain > 0, each.gain, np.inf).reshape(shape)
+    mean = means[:, :1] + (means - means[:, :1]).mean(1, keepdims=True)
+    deviation = np.hypot.reduce(np.hypot(deviations, means - mean), 1) / shape[1] ** 0.5
+    gain = 1 / np.where(deviation > np.finfo(float).tiny, deviation, np.inf)
+    return dataclasses.replace(
+        each, offset=np.repeat(mean, shape[1]), gain=np.repeat(gain, shape[1])
+    )
 
 
 def _medians(x: np.ndarray, used: np.ndarray, otherwise: np.ndarray) -> np.ndarray:

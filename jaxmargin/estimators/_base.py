@@ -13,7 +13,14 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, check_X_y, validate_data
 
 from jaxmargin._containers import is_ours
-from jaxmargin.data.dataset import Dataset, Schema, densely, make_rows, per_row
+from jaxmargin.data.dataset import (
+    Dataset,
+    Schema,
+    array_schema,
+    densely,
+    make_rows,
+    per_row,
+)
 from jaxmargin.data.frames import is_frame, is_plain, read_frame
 from jaxmargin.errors import InputError
 from jaxmargin.fitting.driver import Fitted, fit
@@ -36,6 +43,10 @@ def column_names(X: Any) -> tuple[str, ...] | None:
     return tuple(map(str, X.columns)) if hasattr(X, "columns") else None
 
 
+def _flat(X: Any) -> Any:
+    return np.reshape(X, (len(X), -1))
+
+
 class Estimator(BaseEstimator):
     """An estimator whose parameters are a learner's settings."""
 
@@ -56,9 +67,15 @@ class Estimator(BaseEstimator):
             validate_data(self, X, skip_check_array=True)
             read = read_frame(X, "X")
             return read.train.x, read.schema
-        names = column_names(X)
+        names, shape = column_names(X), None
+        if self._takes_stacks() and np.ndim(X) > 2:
+            shape, X = array_schema(np.shape(X)).image_shape, _flat(X)
         X = validate_data(self, densely(X, "X"), ensure_all_finite=False)
-        return X, Schema(n_features=X.shape[1], names=names)
+        return X, Schema(n_features=X.shape[1], names=names, image_shape=shape)
+
+    def _takes_stacks(self) -> bool:
+        """Whether a row of `X` may have several axes."""
+        return False
 
     def _new_rows(self, X: Any, schema: Schema) -> Any:
         """`X` as an array of the model's features, or as a frame that has them."""
@@ -66,6 +83,11 @@ class Estimator(BaseEstimator):
             raise InputError(
                 "it was fitted on categories, units or dates, so X must be a data frame"
             )
+        if self._takes_stacks() and np.ndim(X) > 2:
+            own = schema.signal_shape or schema.image_shape or (schema.n_features,)
+            if array_schema(np.shape(X)) != array_schema((0, *own)):
+                raise InputError(f"X has rows of {np.shape(X)[1:]}, and not of {own}")
+            X = _flat(X)
         if not is_frame(X) or (schema.positions is None and is_plain(X)):
             X = densely(self._in_order(X, schema), "X")
             X = validate_data(self, X, reset=False, ensure_all_finite=False)
@@ -215,7 +237,7 @@ class MarginClassifier(ClassifierMixin, Estimator):
         if is_frame(X) and not is_frame(found):
             columns = self._in_order(X, schema).columns
             return type(X)(found, X.index, columns)[X.columns]
-        return found
+        return found.reshape(np.shape(X)) if np.ndim(X) > 2 else found
 
     def rejected(self, X: Any) -> np.ndarray:
         """Marks the rows that are too doubtful to meet `target_error`.
@@ -272,7 +294,7 @@ class MarginClassifier(ClassifierMixin, Estimator):
         checks = {"ensure_all_finite": False, "ensure_min_samples": self._least_rows}
         X, y = check_X_y(X, per_row(y, "label", "y"), estimator=self, **checks)
         check_classification_targets(y)
-        shape = None if image_shape is None else tuple(image_shape)
+        shape = schema.image_shape if image_shape is None else tuple(image_shape)
         return Dataset(
             train=make_rows(X, y, sample_weight, source="X"),
             schema=dataclasses.replace(schema, image_shape=shape),

@@ -30,13 +30,14 @@ class TVQClassifier(MarginClassifier):
       radius: What the robust preset trains to certify, in the units of `X`.
       target_error: Makes `rejected` mark enough rows to bring the error down to this.
       calibrate: Whether to fit probabilities, which takes held-out rows or more runs.
-      loss: "margin", "theta" or "sigmoid".
+      loss: "margin", "theta" or "sigmoid"; or a function `(margins, theta)` that gives
+        each row's loss.
       start: The first models: "kmeans", "hss", "mean" or "random".
       optimizer: An optax optimiser, or its name.
       reweighting: "counts", "forget" or "off".
       schedule: The replicas added in each epoch: "constant", "sqrt", "harmonic", or a
         function of the epoch.
-      warps: The strength of random warps of images.
+      warps: The strength of random warps, by the invariance or else of images.
       scaling: "per_feature", "shared", "none", or "auto" to go by `image_shape`.
       max_replicas: A cap on each row's replicas: 1 or more, or inf for none. Giving it,
         `loss` or `reweighting` stops the default preset choosing on held-out rows.
@@ -51,6 +52,9 @@ class TVQClassifier(MarginClassifier):
       norm: The norm of `radius`: 2 or `inf`.
       bounds: (low, high) that no value can pass, for the robust preset to count on.
       scale: The change that counts as a move of 1 towards `radius`.
+      invariance: Changes that keep a row's label: "image", "signal", or a function
+        `transform(row, amounts)` in the units of `X`. With one, `X` may also be a stack
+        of images, or of signals as (rows, channels, steps).
 
     Attributes:
       classes_: The labels, sorted.
@@ -83,7 +87,7 @@ class TVQClassifier(MarginClassifier):
         radius: float | None = None,
         target_error: float | None = None,
         calibrate: bool = True,
-        loss: str | None = None,
+        loss: str | Callable[..., Any] | None = None,
         start: str | None = None,
         optimizer: str | Callable[..., Any] | None = None,
         reweighting: str | None = None,
@@ -98,6 +102,7 @@ class TVQClassifier(MarginClassifier):
         norm: float = 2,
         bounds: Any = None,
         scale: Any = None,
+        invariance: str | Callable[..., Any] | None = None,
     ) -> None:
         self.models_per_class = models_per_class
         self.n_tangents = n_tangents
@@ -128,6 +133,7 @@ class TVQClassifier(MarginClassifier):
         self.norm = norm
         self.bounds = bounds
         self.scale = scale
+        self.invariance = invariance
 
     def explain(self, X: Any) -> Explanation:
         """Shows why rows got their labels.
@@ -140,6 +146,9 @@ class TVQClassifier(MarginClassifier):
         """
         X = self._checked(X)
         return self.classifier_.explain(X)
+
+    def _takes_stacks(self) -> bool:
+        return self.invariance is not None
 
     def _describe(self, fitted: Fitted) -> None:
         self.theta_ = float(fitted.state.theta)

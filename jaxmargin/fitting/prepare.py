@@ -16,6 +16,7 @@ from jaxmargin.fitting.splits import ClassWeight, Split, split
 from jaxmargin.predictors.classifier import Classifier, Model
 from jaxmargin.predictors.projector import Projector
 from jaxmargin.tangent.images import Preprocessing
+from jaxmargin.tangent.signals import SignalFeatures
 from jaxmargin.training import Batch
 
 _SAMPLE_CELLS = 2**24
@@ -35,7 +36,7 @@ class Prepared:
       test_only: Labels that only test rows have; their numbers follow `classes`.
       scaling: Fitted on `train` alone.
       schema: What the features are.
-      preprocessing: What `preprocess` did to the scaled images, if it was called.
+      preprocessing: What was done to the scaled images or signals, if anything.
       unit: Rows without labels are also divided by this, so that any scale of data
         suits float32.
       file: All the training rows, if they are streamed. The batches are then a sample.
@@ -50,7 +51,7 @@ class Prepared:
     test_only: np.ndarray
     scaling: Scaling
     schema: Schema
-    preprocessing: Preprocessing | None = None
+    preprocessing: Preprocessing | SignalFeatures | None = None
     unit: float = 1.0
     file: File | None = None
     source: Rows | None = None
@@ -59,7 +60,7 @@ class Prepared:
     @property
     def image_shape(self) -> tuple[int, ...] | None:
         """The shape of the images in the batches; None if they are not images."""
-        if self.preprocessing is None:
+        if not isinstance(self.preprocessing, Preprocessing):
             return self.schema.image_shape
         return self.preprocessing.output_shape
 
@@ -133,7 +134,8 @@ def prepare(
       validation_fraction: The share of each class's other rows to hold out.
       class_weight: "balanced", or a factor for each of some labels.
       scaling: "per_feature"; "shared"; "auto", which shares one factor among the
-        pixels of images; or "none", which only centres.
+        pixels of images; "per_channel", which takes the rows for signals; or "none",
+        which only centres.
       seed: Picks the rows of the splits.
       dtype: float32, or float64 for trees and the QP.
       allow_constant: Whether to accept data in which no feature varies.

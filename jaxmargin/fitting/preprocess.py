@@ -1,4 +1,4 @@
-"""Preprocessing prepared images, and choosing how from the training rows."""
+"""Preprocessing prepared images and signals, and choosing how from the training rows."""
 
 import dataclasses
 from collections.abc import Callable
@@ -14,9 +14,13 @@ from jaxmargin.errors import InputError
 from jaxmargin.fitting.prepare import Prepared
 from jaxmargin.margins import relative_margin_on_host
 from jaxmargin.tangent.images import Preprocessing, apply_each
+from jaxmargin.tangent.signals import SignalFeatures, n_measures
 
 _PROBE_ROWS = 2048
 _BASIS_ROWS = 10_000
+_PROBE_CELLS = 2**21
+# Windows, and the spread of the signal itself beside that of its activity.
+_SIGNAL_CHOICES = (32, 0.5), (12, 0.25), (4, 0.1), (1, 0.1)
 
 
 def has_images(data: Prepared) -> bool:
@@ -48,6 +52,11 @@ def preprocess(
       The new rows. A classifier that is made from them maps new images alike.
     """
     preprocessing = _preprocessing(data, size, align=align, blur=blur, edges=edges)
+    return with_preprocessing(data, preprocessing)
+
+
+def with_preprocessing(data: Prepared, preprocessing: Any) -> Prepared:
+    """The rows after a map, which a classifier that is made from them also gets."""
     mapped = map_features(data, lambda x: apply_each((preprocessing,), x)[0])
     return dataclasses.replace(mapped, preprocessing=preprocessing)
 
@@ -105,6 +114,41 @@ def preprocess_best(data: Prepared, rng: np.random.Generator) -> Prepared:
         for x in on_padded(lambda x: apply_each(maps, x), sample.x)
     ]
     return preprocess(data, **choices[int(np.argmin(errors))])
+
+
+def preprocess_signals(data: Prepared, rng: np.random.Generator) -> Prepared:
+    """Adds the activity that serves a nearest neighbour best on training rows, if any.
+
+    The signals stay as they are where that does as well, which keeps the certificate.
+    """
+    shape = data.schema.signal_shape
+    assert shape is not None
+    size = int(np.clip(_PROBE_CELLS // data.schema.n_features, 256, _PROBE_ROWS))
+    rows = _sample(data, size, rng)
+    sample = jax.tree.map(lambda a: np.asarray(a)[rows], data.train)
+    x, d = sample.x, sample.x.shape[1]
+    ones = np.ones((shape[0], n_measures(shape[1])), x.dtype)
+    maps = tuple(
+        SignalFeatures(
+            gain=ones[0, 0], weights=ones, shape=shape, windows=min(w, shape[1])
+        )
+        for w, _ in _SIGNAL_CHOICES
+    )
+    best, least = None, _neighbour_error(x, sample.y, sample.weight)
+    found = on_padded(lambda x: apply_each(maps, x), x)
+    for plain, mapped, (_, share) in zip(maps, found, _SIGNAL_CHOICES, strict=True):
+        activity = mapped[:, d:].reshape(len(x), *ones.shape, -1)
+        weights = 1 / np.sqrt(np.mean(activity**2, axis=(0, 3)))
+        activity = (activity * weights[..., None]).reshape(len(x), -1)
+        own, added = (np.sqrt(part.var(0).sum()) for part in (x, activity))
+        gain = (share * added / own if own and added else 1) * ones[0, 0]
+        error = _neighbour_error(
+            np.hstack([gain * x, activity]), sample.y, sample.weight
+        )
+        if error < least:
+            arrays = jax.device_put({"gain": gain, "weights": weights})
+            best, least = dataclasses.replace(plain, **arrays), error
+    return data if best is None else with_preprocessing(data, best)
 
 
 def fit_size(shape: tuple[int, ...], longest: int) -> tuple[int, int]:

@@ -2,7 +2,6 @@
 
 import dataclasses
 import inspect
-import pkgutil
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any, Self
 
@@ -14,6 +13,7 @@ from numpy.typing import DTypeLike
 
 from jaxmargin._arrays import is_traced, weighted_mean
 from jaxmargin._containers import is_ours
+from jaxmargin._imports import is_path, module_of
 from jaxmargin.errors import InputError, check_choice
 from jaxmargin.fitting.settings import as_dict, fields_of, resolve, sort_settings
 from jaxmargin.training import Batch
@@ -38,6 +38,7 @@ class Needs:
       scaling: What "auto" means for it: "per_feature", "shared", "none", or "auto"
         itself, which shares one factor among pixels and standardises anything else.
         Rows without labels are always rescaled, so for them "none" is "shared".
+        "per_channel" takes labelled rows for signals, and standardises each channel.
       allow_constant: Whether it takes data in which no feature varies.
       columns: Whether it reads a table's columns itself. Missing values then reach it
         as NaN, and `train.groups` says which features came from one column.
@@ -151,22 +152,12 @@ def find(learner: str | Learner) -> Learner:
         return learner
     if isinstance(learner, str) and learner in LEARNERS:
         return LEARNERS[learner]
-    module, _, name = str(learner).partition(":")
-    if not all(part.isidentifier() for part in f"{module}.{name}".split(".")):
+    if not is_path(learner):
         raise InputError(
             f"learner must be one of {', '.join(LEARNERS)}, or look like mylab:LINEAR "
             f"for the record LINEAR in mylab.py; got {learner!r}"
         )
-    try:
-        found = pkgutil.resolve_name(f"{module}:")
-    except ModuleNotFoundError as error:
-        # A module that the user's own code lacks keeps its traceback.
-        if not f"{module}.".startswith(f"{error.name}."):
-            raise
-        raise InputError(
-            f"there is no module '{error.name}' on Python's path, for {learner}"
-            + f"; try {module[:-3]}:{name}" * module.endswith(".py")
-        ) from None
+    found, (module, _, name) = module_of(learner), learner.partition(":")
     records = [key for key, value in vars(found).items() if isinstance(value, Learner)]
     if name not in records:
         raise InputError(

@@ -13,6 +13,7 @@ from jaxmargin.data.dataset import (
     Dataset,
     Rows,
     Schema,
+    as_signals,
     check_values,
     mapping_of,
     unlabelled,
@@ -185,6 +186,8 @@ def standardises(scaling: str, schema: Schema) -> bool:
 def _without_labels(
     dataset: Dataset, scaling: str, dtype: DTypeLike, impute: bool
 ) -> Split:
+    if scaling == "per_channel":
+        raise InputError("the scaling per_channel is for learners that take labels")
     rows = dataclasses.replace(dataset.train, y=None)
     if rows.weight is not None:
         weight = sample_weights(rows)
@@ -227,6 +230,8 @@ def split(
     check_number("calibration_fraction", calibration_fraction, 0, 0.99)
     rng = np.random.default_rng(check_count("seed", seed, 0))
     train, test, schema = dataset.train, dataset.test, dataset.schema
+    if scaling == "per_channel":
+        schema = as_signals(schema)
     given = [rows for rows in (train, test) if rows is not None]
     missing = [check_values(rows, schema, allow_missing=True) for rows in given]
 

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxmargin._containers import STORED, own_fields, stored_name
+from jaxmargin._containers import FUNCTIONS, STORED, own_fields, stored_name
 from jaxmargin.errors import InputError
 from jaxmargin.io.files import write_atomically
 from jaxmargin.io.readers.arrays import read_versioned
@@ -18,6 +18,10 @@ FORMAT_VERSION = 1
 
 class _UnknownTypeError(Exception):
     """A file names a class that nothing has marked as `stored`."""
+
+
+class _UnknownFunctionError(Exception):
+    """The same for a function."""
 
 
 def save(path: str | os.PathLike[str], model: Any) -> None:
@@ -72,6 +76,11 @@ def load(path: str | os.PathLike[str]) -> Any:
             "module that defines it, as `learner='MODULE:OBJECT'` does, or "
             "upgrade jaxmargin"
         ) from None
+    except _UnknownFunctionError as error:
+        raise InputError(
+            f"{path} calls the function '{error}', which is not known here; import the "
+            "module that defines it, as `invariance='MODULE:OBJECT'` does"
+        ) from None
     except KeyError as error:
         raise InputError(f"{path} is damaged: {error} is missing") from error
     except (AttributeError, IndexError, TypeError, ValueError, RecursionError) as error:
@@ -95,6 +104,9 @@ def _encode(value: Any, key: str, arrays: dict[str, Any], validate: bool = True)
             f.name: inner(f.name, getattr(value, f.name)) for f in own_fields(value)
         }
         return {"type": name, "fields": fields}
+    for name, function in FUNCTIONS.items():
+        if function is value:
+            return {"function": name}
     if isinstance(value, np.ndarray | jax.Array):
         array = np.array(value.tolist()) if value.dtype == object else value
         if getattr(array.dtype, "kind", "V") not in "biufcSUmM":
@@ -113,7 +125,8 @@ def _encode(value: Any, key: str, arrays: dict[str, Any], validate: bool = True)
     if not (value is None or isinstance(value, int | float | str)):
         raise InputError(
             f"a model file cannot hold {key}, a {type(value).__name__}; it takes "
-            'arrays, plain values, and classes marked @jaxmargin.stored("a name")'
+            "arrays, plain values, and classes or functions that are marked "
+            '@jaxmargin.stored("a name")'
         )
     return value
 
@@ -127,6 +140,10 @@ def _decode(node: Any, arrays: dict[str, np.ndarray]) -> Any:
         return arrays[node["array"]]
     if "dict" in node:
         return {name: _decode(item, arrays) for name, item in node["dict"].items()}
+    if "function" in node:
+        if node["function"] not in FUNCTIONS:
+            raise _UnknownFunctionError(node["function"])
+        return FUNCTIONS[node["function"]]
     if node["type"] not in STORED:
         raise _UnknownTypeError(node["type"])
     value = STORED[node["type"]](**_decode({"dict": node["fields"]}, arrays))

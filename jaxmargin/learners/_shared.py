@@ -9,8 +9,10 @@ import optax
 
 from jaxmargin.errors import InputError, check_count, check_number
 from jaxmargin.fitting.driver import Fitted, Trainer
+from jaxmargin.fitting.invariances import scaling_for, with_invariance
 from jaxmargin.fitting.prepare import Prepared
 from jaxmargin.fitting.preprocess import has_images, preprocess
+from jaxmargin.fitting.record import Needs
 from jaxmargin.fitting.settings import setting
 
 _MAY_BE_ZERO = "n_tangents", "n_hidden", "epochs"
@@ -61,18 +63,27 @@ def optimizer_for(name: Any) -> Callable[[Any], optax.GradientTransformation] | 
 def two_sided_setting() -> bool:
     """The setting that `two_sided_recipe` reads."""
     return setting(
-        False, "Let each image slide along its own tangents, too.", recipe=True
+        False, "Let each row slide along its own tangents, too.", recipe=True
     )
 
 
+def invariant_needs(settings: Any) -> Needs:
+    """The needs of a learner whose only demand is that of its invariance."""
+    return Needs(scaling=scaling_for(settings.invariance))
+
+
 def two_sided_recipe(train_once: Trainer, data: Prepared, settings: Any) -> Fitted:
-    """Two-sided distance needs the images' shape, and a background of 0."""
-    if not settings.two_sided:
-        return train_once(data)
+    """Two-sided distance needs an invariance; or images, with a background of 0."""
+    data, invariance = with_invariance(data, settings.invariance)
+    if not settings.two_sided or not (
+        invariance is None or settings.invariance == "image"
+    ):
+        return train_once(data, in_model_space=invariance)
     if not has_images(data):
         raise InputError(
-            "two_sided needs images (give image_shape) with one shared scale"
+            "two_sided needs images (give image_shape) with one shared scale, or an "
+            "invariance"
         )
     if data.preprocessing is None:
         data = preprocess(data)
-    return train_once(data, image_shape=data.image_shape)
+    return train_once(data, image_shape=data.image_shape, in_model_space=invariance)

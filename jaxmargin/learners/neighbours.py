@@ -5,10 +5,16 @@ from typing import Any
 
 from jax import Array
 
+from jaxmargin.fitting.invariances import invariance_setting
 from jaxmargin.fitting.record import Learner
 from jaxmargin.fitting.settings import resolve, setting
-from jaxmargin.learners._shared import two_sided_recipe, two_sided_setting
+from jaxmargin.learners._shared import (
+    invariant_needs,
+    two_sided_recipe,
+    two_sided_setting,
+)
 from jaxmargin.tangent import neighbours
+from jaxmargin.tangent.invariance import Invariance
 from jaxmargin.training import Batch
 
 
@@ -25,25 +31,36 @@ class Settings:
         "How many rows, the nearest by Euclidean distance, are measured exactly; by "
         "default 4, or 200 if two-sided.",
     )
+    invariance: str | None = invariance_setting()
 
 
 def configure(
-    train: Batch, *, image_shape: tuple[int, ...] | None = None, **settings: Any
-) -> tuple[tuple[Any, ...], None]:
-    """`image_shape` asks for two-sided distance, on images whose background is 0."""
+    train: Batch,
+    *,
+    image_shape: tuple[int, ...] | None = None,
+    in_model_space: Invariance | None = None,
+    **settings: Any,
+) -> tuple[tuple[Any, ...], Invariance | None]:
+    """`image_shape` asks for two-sided distance, on images whose background is 0.
+
+    So does `in_model_space`, which the recipe makes of the setting `invariance`.
+    """
     given = resolve(Settings, settings)
-    return (image_shape, given.blur, given.candidates), None
+    return (image_shape, given.blur, given.candidates), in_model_space
 
 
-def fit(key: Array, train: Batch, config: Any, hyper: None) -> neighbours.Neighbours:
+def fit(key: Array, train: Batch, config: Any, hyper: Any) -> neighbours.Neighbours:
     """Keeps the rows."""
     image_shape, blur, candidates = config
-    return neighbours.fit(train, image_shape, blur=blur, candidates=candidates)
+    return neighbours.fit(
+        train, image_shape, blur=blur, candidates=candidates, invariance=hyper
+    )
 
 
 LEARNER = Learner(
     name="neighbours",
     settings=Settings,
+    needs=invariant_needs,
     configure=configure,
     fit=fit,
     recipe=two_sided_recipe,

@@ -12,12 +12,14 @@ from jaxmargin._containers import container
 from jaxmargin._programs import program
 from jaxmargin.errors import check_choice
 from jaxmargin.fitting.feeds import Feed
+from jaxmargin.fitting.invariances import invariance_setting, scaling_for
 from jaxmargin.fitting.record import DIVERGED, TIE_BREAK, Learner, Needs
 from jaxmargin.fitting.settings import resolve, setting
 from jaxmargin.learners._shared import optimizer_for
 from jaxmargin.learners.tvq_recipe import recipe
 from jaxmargin.predictors.threats import BOUNDS_HELP, NORM_HELP, SCALE_HELP
 from jaxmargin.tangent import presets, tvq
+from jaxmargin.tangent.invariance import Invariance
 from jaxmargin.tangent.models import TangentModel
 from jaxmargin.training import Batch
 
@@ -39,15 +41,16 @@ SCHEDULES: dict[str, reweighting.Schedule] = {
 }
 
 _OF_THE_RECIPE = {"warps", "target_error", "calibrate", "class_biases", "full_search"}
-_OF_THE_RECIPE |= {"norm", "bounds", "scale"}
+_OF_THE_RECIPE |= {"norm", "bounds", "scale", "invariance"}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TVQSettings:
     """TVQ's settings. Those left as None are fitted to the data.
 
-    From Python, `optimizer` and `schedule` may also be functions, as in `tvq.Config`;
-    and `bounds` and `scale` may be anything that `Classifier.certified_radius` takes.
+    From Python, `optimizer`, `schedule` and `loss` may also be functions, as in
+    `tvq.Config`; `invariance` may be a function or a `tangent.Invariance`; and `bounds`
+    and `scale` may be anything that `Classifier.certified_radius` takes.
     """
 
     theta: float | None = setting(
@@ -81,8 +84,9 @@ class TVQSettings:
     start: str | None = setting(None, "The first models: kmeans, hss, mean or random.")
     loss: str | None = setting(
         None,
-        "margin (the paper's), theta (the θ-loss itself), or sigmoid (GTLVQ's, with a "
-        "steepness of 1/θ). By default it goes by the preset.",
+        "margin (the paper's), theta (the θ-loss itself), sigmoid (GTLVQ's, with a "
+        "steepness of 1/θ), or MODULE:OBJECT for a function (margins, theta) that gives "
+        "each row's loss. By default it goes by the preset.",
     )
     reweighting: str | None = setting(
         None,
@@ -98,7 +102,8 @@ class TVQSettings:
     )
     warps: float | None = setting(
         None,
-        "Random warps of images: 0, or 0.6 if accurate, or 0.4 if robust.",
+        "The strength of random warps. By default it is 1 with an invariance. For images "
+        "it is 0.6 if accurate or with the image invariance, 0.4 if robust, or else 0.",
         recipe=True,
     )
     radius: float | None = setting(
@@ -136,6 +141,7 @@ class TVQSettings:
     norm: float = setting(2.0, NORM_HELP, recipe=True)
     bounds: str | None = setting(None, BOUNDS_HELP, recipe=True)
     scale: str | None = setting(None, SCALE_HELP, recipe=True)
+    invariance: str | None = invariance_setting()
 
 
 _evaluate = program(tvq.evaluate)
@@ -161,8 +167,9 @@ def needs(settings: TVQSettings) -> Needs:
     """A radius is in the user's units, so `robust` keeps their proportions."""
     minibatches = settings.preset != "paper" or settings.batch_size is not None
     in_own_units = settings.preset == "robust" and settings.scale is None
+    scaling = scaling_for(settings.invariance)
     return Needs(
-        scaling="shared" if in_own_units else "auto",
+        scaling="shared" if in_own_units and scaling == "auto" else scaling,
         stream=stream if minibatches else None,
     )
 
@@ -173,9 +180,13 @@ def configure(
     class_names: Sequence[object] | None = None,
     replicas: float | None = None,
     forget: bool = False,
+    in_model_space: Invariance | None = None,
     **settings: Any,
 ) -> tuple[tvq.Config, tvq.Hyper]:
-    """`tangent.configure`, which here also takes names for its functions."""
+    """`tangent.configure`, which here also takes names for its functions.
+
+    The recipe turns the setting `invariance` into `in_model_space`.
+    """
     given = dict(vars(resolve(TVQSettings, settings)))
     for name in _OF_THE_RECIPE:
         del given[name]
@@ -186,6 +197,7 @@ def configure(
         check_choice("schedule", given["schedule"], SCHEDULES)
         given["schedule"] = SCHEDULES[given["schedule"]]
     given["optimizer"] = optimizer_for(given["optimizer"])
+    given["invariance"] = in_model_space
     return presets.configure(
         train, class_names=class_names, replicas=replicas, forget=forget, **given
     )

@@ -39,8 +39,11 @@ class Candidate(NamedTuple):
         """Its loss, and any cap on its replicas."""
         hyper = self.hyper
         capped = hyper.replicas and hyper.max_replicas != math.inf
+        loss = "sigmoid" if hyper.focus else self.config.loss
         return {
-            "loss": "sigmoid" if hyper.focus else self.config.loss,
+            "loss": loss
+            if isinstance(loss, str)
+            else getattr(loss, "__name__", "given"),
             "max_replicas": hyper.max_replicas if capped else None,
         }
 
@@ -78,6 +81,8 @@ def for_overlap(usual: Candidate, settings: Any) -> list[Candidate]:
     """
     chosen = settings.loss, settings.reweighting, settings.max_replicas
     if settings.preset != "default" or chosen != (None,) * 3 or not usual.config.epochs:
+        return [usual]
+    if settings.invariance is not None:  # Its warps keep a few rows from being learned.
         return [usual]
     size, rate = usual.size, float(np.asarray(usual.hyper.learning_rate))
     least = settings.models_per_class or 1, settings.n_tangents or 0

@@ -6,11 +6,8 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax import Array
 
 from jaxmargin._holdout import deal
-from jaxmargin.data.dataset import Schema
-from jaxmargin.data.scaling import Scaling
 from jaxmargin.errors import (
     InputError,
     check_choice,
@@ -19,22 +16,14 @@ from jaxmargin.errors import (
 from jaxmargin.fitting import record
 from jaxmargin.fitting.driver import Fitted, Trainer
 from jaxmargin.fitting.prepare import Prepared
-from jaxmargin.fitting.preprocess import (
-    has_images,
-    map_features,
-    preprocess,
-    preprocess_best,
-    principal_basis,
-)
+from jaxmargin.fitting.preprocess import has_images
 from jaxmargin.learners import tvq_candidates
 from jaxmargin.learners.tvq_candidates import Candidate
 from jaxmargin.learners.tvq_judging import Judged, race
+from jaxmargin.learners.tvq_space import Space, preprocessed, space_for
 from jaxmargin.predictors.conformal import estimated_level
-from jaxmargin.predictors.threats import threat_for
 from jaxmargin.tangent import presets, tvq
-from jaxmargin.tangent.attacker import Attacker, usual_length
 from jaxmargin.tangent.models import TangentModel
-from jaxmargin.tangent.warps import Warps
 from jaxmargin.training import Batch
 
 _log = logging.getLogger(__name__)
@@ -44,12 +33,10 @@ _ENOUGH_HELD_OUT = 1000
 _ROWS_TO_MATCH = 20_000
 _SPARE_ROWS = 2000
 _ROWS_TO_SPARE_THEM = 40_000
-_COMPONENTS = 128
 # How long a trial is: a share of the final run's epochs, and at least so many steps.
 _TO_RANK_SIZES = 0.25, 800
 _TO_RANK_LOSSES = 0.25, 250
 _TO_CALIBRATE = 0.1, 100
-_WARPS = {"accurate": 0.6, "robust": 0.4}
 
 
 def recipe(train_once: Trainer, data: Prepared, settings: Any) -> Fitted:
@@ -61,19 +48,9 @@ def recipe(train_once: Trainer, data: Prepared, settings: Any) -> Fitted:
     """
     _check(data, settings)
     rng, images = np.random.default_rng(train_once.seed), has_images(data)
-    data, basis, warps = _choose_space(data, settings, rng)
-    whole = data if basis is None else _in_basis(data, basis)
-    radius, attacker = _threat(data, settings, basis)
-    extras = {"warps": warps, "attacker": attacker}
-    candidates = _candidates(
-        train_once.learner, whole, settings, radius, images, extras
-    )
-
-    def lift(model: TangentModel) -> TangentModel:
-        if basis is None:
-            return model
-        vectors = np.asarray(model.vectors) @ np.asarray(basis)
-        return dataclasses.replace(model, vectors=jax.device_put(vectors))
+    space = space_for(preprocessed(data, settings, rng), settings, rng)
+    data, whole, lift = space.data, space.rows, space.lift
+    candidates = _candidates(train_once.learner, space, settings, images)
 
     starts: dict[Any, Any] = {}
 
@@ -137,8 +114,11 @@ def _check(data: Prepared, settings: Any) -> None:
     if settings.radius is not None:
         check_number("radius", settings.radius)
     warps = settings.warps
-    if warps is not None and check_number("warps", warps) and not has_images(data):
-        raise InputError("warps need images (give image_shape) with one shared scale")
+    can_warp = has_images(data) or settings.invariance is not None
+    if warps is not None and check_number("warps", warps) and not can_warp:
+        raise InputError(
+            "warps need images (give image_shape) with one shared scale, or an invariance"
+        )
     if settings.target_error is not None:
         check_number("target_error", settings.target_error, 0, 1)
         if not settings.calibrate:
@@ -178,87 +158,17 @@ def _unpadded(state: Any, n_rows: int) -> Any:
     )
 
 
-def _choose_space(
-    data: Prepared, settings: Any, rng: np.random.Generator
-) -> tuple[Prepared, Array | None, Warps | None]:
-    """The model's input, the subspace of it to train in, and the warps to train on."""
-    preset, warps = settings.preset, settings.warps
-    if not has_images(data):
-        return data, None, None
-    if preset == "accurate" and data.preprocessing is None:
-        data = preprocess_best(data, rng)
-        _log.info(f"Preprocessing: {data.preprocessing}.")
-    if warps is None:
-        warps = _WARPS.get(preset, 0.0)
-    if warps and data.preprocessing is None:
-        data = preprocess(data)
-    basis = None
-    # Models inside a subspace label and certify a row as they do its projection.
-    if preset in ("accurate", "robust") and data.train.x.shape[1] > _COMPONENTS:
-        basis = principal_basis(data, _COMPONENTS, rng)
-    if not warps:
-        return data, basis, None
-    assert data.image_shape is not None
-    return data, basis, Warps(strength=warps, basis=basis, shape=data.image_shape)
-
-
-def _threat(
-    data: Prepared, settings: Any, basis: Array | None
-) -> tuple[float | None, Attacker | None]:
-    """The radius to train for, in the model's units; and its norm and bounds."""
-    threat = threat_for(data.schema, settings.norm, settings.bounds, settings.scale)
-    plain = threat.norm == 2 and settings.bounds is None and settings.scale is None
-    if settings.preset != "robust" or (plain and settings.radius is None):
-        return None, None
-    if plain:
-        return settings.radius * data.scaling.gain.max(), None
-    gain, steps = data.scaling.gain * threat.scale, data.preprocessing
-    if not (settings.radius and gain.any()) or (steps and not steps.only_shifts):
-        raise InputError(
-            "to train for a norm, bounds or a scale, the robust preset needs a radius "
-            "and a scale above 0, and images that are not preprocessed"
-        )
-    with np.errstate(invalid="ignore"):  # A constant feature has no gain.
-        ends = (
-            np.array([threat.low, threat.high]) - data.scaling.offset
-        ) * data.scaling.gain
-    low, high = np.where(gain > 0, ends - (steps.blank if steps else 0), 0)
-    unit = usual_length(gain, threat.norm)
-    arrays = {"gain": gain / unit, "low": low, "high": high}
-    arrays = jax.device_put(
-        {n: a.astype(data.train.x.dtype) for n, a in arrays.items()}
-    )
-    radius = settings.radius * unit
-    return radius, Attacker(reach=radius, basis=basis, norm=threat.norm, **arrays)
-
-
-def _in_basis(data: Prepared, basis: Array) -> Prepared:
-    """The rows' coordinates, as a data set of their own."""
-    return dataclasses.replace(
-        map_features(data, lambda x: np.asarray(x) @ np.asarray(basis).T),
-        scaling=Scaling(offset=np.zeros(len(basis)), gain=np.ones(len(basis))),
-        schema=Schema(n_features=len(basis)),
-        preprocessing=None,
-    )
-
-
 def _candidates(
-    learner: record.Learner,
-    data: Prepared,
-    settings: Any,
-    radius: float | None,
-    images: bool,
-    extras: dict[str, Any],
+    learner: record.Learner, space: Space, settings: Any, images: bool
 ) -> list[Candidate]:
-    """The settings to choose from. `extras` are fields of their `Hyper`."""
-    given = vars(settings) | {"radius": radius, "class_names": data.classes.tolist()}
+    """The settings to choose from."""
     tries_sizes = settings.preset == "accurate" and not images
     if tries_sizes and settings.loss is None:
-        given["loss"] = "sigmoid"  # It lets go of rows that lie in another class.
-    config, hyper = record.configure(learner, data.train, given)
-    usual = Candidate(config, dataclasses.replace(hyper, **extras))
+        # It lets go of rows that lie in another class.
+        settings = dataclasses.replace(settings, loss="sigmoid")
+    usual = Candidate(*space.configure(learner, settings))
     if tries_sizes:
-        return tvq_candidates.of_each_size(usual, data.train, settings)
+        return tvq_candidates.of_each_size(usual, space.rows.train, settings)
     return tvq_candidates.for_overlap(usual, settings)
 
 

@@ -70,7 +70,8 @@ class Classifier:
       classes: The user's label for each class number.
       scaling: The map from the user's units to the model's.
       schema: The features' names and shape.
-      preprocessing: What is done to scaled images before the model sees them.
+      preprocessing: What is done to scaled rows before the model sees them: a
+        `tangent.Preprocessing` for images, or `tangent.SignalFeatures`.
       min_confidence: A row whose confidence is below this is rejected.
       set_aside: The model's scores on rows that training set aside, if it did.
     """
@@ -79,7 +80,7 @@ class Classifier:
     classes: np.ndarray
     scaling: Scaling
     schema: Schema
-    preprocessing: Preprocessing | None = None
+    preprocessing: Any = None
     min_confidence: float = 0.0
     set_aside: SetAside | None = added_later(None)
 
@@ -369,7 +370,7 @@ def explain_inputs(classifier: Classifier, x: np.ndarray) -> Explanation:
         pair, numbers, nearest = map(np.asarray, model.nearest_points(x))
     squares = np.square(x[:, None] - nearest)
     total, shares = squares.sum(-1, keepdims=True), None
-    if classifier.schema.image_shape is None:
+    if not (classifier.schema.image_shape or classifier.schema.signal_shape):
         shares = sum_by_column(squares, classifier.schema) / np.where(total, total, 1)
     return Explanation(
         input=restore(classifier, x),
@@ -386,13 +387,15 @@ def restore(classifier: Classifier, rows: np.ndarray) -> np.ndarray:
     """Points of the model's space in the user's units and shape; after preprocessing,
     as the pictures that it leaves. Edge directions have no such units."""
     preprocessing, scaling = classifier.preprocessing, classifier.scaling
-    if preprocessing is not None:
+    if isinstance(preprocessing, Preprocessing):
         ink = preprocessing.picture(rows)
         if preprocessing.edges:
             return ink
         blank = scaling.undo(np.asarray(preprocessing.blank))
         return blank.reshape(preprocessing.shape)[0, 0] + ink / scaling.gain.max()
-    shape = classifier.schema.image_shape or rows.shape[-1:]
+    rows = rows if preprocessing is None else preprocessing.undo(rows)
+    schema = classifier.schema
+    shape = schema.image_shape or schema.signal_shape or rows.shape[-1:]
     values = classifier.scaling.undo(rows)
     noise = 4 * np.finfo(rows.dtype).eps * np.abs(classifier.scaling.offset)
     return np.where(np.abs(values) < noise, 0, values).reshape(*rows.shape[:-1], *shape)

@@ -1,6 +1,6 @@
 """Tangent models, their distances, and the learners that fit them."""
 
-from jaxmargin.tangent import hss, lvq, neighbours, td_neuron, tvq
+from jaxmargin.tangent import head, hss, lvq, neighbours, td_neuron, tvq
 from jaxmargin.tangent.certificates import certified_radius
 from jaxmargin.tangent.distance import (
     Prediction,
@@ -12,17 +12,21 @@ from jaxmargin.tangent.distance import (
 )
 from jaxmargin.tangent.gradients import ascend, margin_gradient
 from jaxmargin.tangent.images import Preprocessing
+from jaxmargin.tangent.invariance import Invariance, make_invariance
 from jaxmargin.tangent.models import TangentModel, make_model
 from jaxmargin.tangent.outcome import Outcome
 from jaxmargin.tangent.presets import configure
+from jaxmargin.tangent.signals import SignalFeatures, signal_invariance
 from jaxmargin.tangent.subspaces import orthonormalize
 from jaxmargin.tangent.two_sided import TwoSidedModel, two_sided_distance
-from jaxmargin.tangent.warps import Warps, image_tangents
+from jaxmargin.tangent.warps import Warps, image_invariance, image_tangents
 
 __all__ = [
+    "Invariance",
     "Outcome",
     "Prediction",
     "Preprocessing",
+    "SignalFeatures",
     "TangentModel",
     "TwoSidedModel",
     "Warps",
@@ -31,15 +35,19 @@ __all__ = [
     "classify",
     "configure",
     "distances",
+    "head",
     "hss",
+    "image_invariance",
     "image_tangents",
     "lvq",
+    "make_invariance",
     "make_model",
     "margin_gradient",
     "margins",
     "neighbours",
     "orthonormalize",
     "predict",
+    "signal_invariance",
     "tangent_distance",
     "td_neuron",
     "tvq",

@@ -23,9 +23,10 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxmargin._arrays import map_blocks, matmul, weighted_mean
-from jaxmargin._containers import container
+from jaxmargin._containers import added_later, container
 from jaxmargin.tangent.distance import project
 from jaxmargin.tangent.images import as_image, smooth
+from jaxmargin.tangent.invariance import Invariance
 from jaxmargin.tangent.local_pca import local_pca
 from jaxmargin.tangent.models import TangentModel
 from jaxmargin.tangent.outcome import Outcome, check_sizes, has_diverged
@@ -35,7 +36,7 @@ from jaxmargin.tangent.two_sided import (
     STIFFNESS,
     TwoSidedModel,
     check_images,
-    image_plane,
+    plane_of,
     slide,
 )
 from jaxmargin.training import Batch, run
@@ -59,6 +60,7 @@ class Config:
       image_shape: The shape of the images, whose background must be 0. Giving it
         selects the two-sided form.
       blur: The standard deviation, in pixels, with which that form smooths the images.
+      two_sided: Selects that form for other rows, which need `Hyper.invariance`.
     """
 
     n_classes: int
@@ -67,6 +69,7 @@ class Config:
     epochs: int = 12
     image_shape: tuple[int, ...] | None = None
     blur: float = 0.75
+    two_sided: bool = False
 
     @property
     def batch_size(self) -> None:
@@ -80,9 +83,12 @@ class Hyper:
     Attributes:
       stiffness: In the two-sided form, the penalty on the squared distance that an
         image slides along its own tangents.
+      invariance: What gives a row its tangents. In the two-sided form it slides along
+        them; in the one-sided form, the principal axes take them in.
     """
 
     stiffness: ArrayLike = STIFFNESS
+    invariance: Invariance | None = added_later(None)
 
 
 @container
@@ -131,14 +137,17 @@ def init(key: Array, data: Batch, config: Config, hyper: Hyper) -> State:
     """
     check_sizes(config, data.x.shape[1])
     key, model_key = jax.random.split(key)
-    if (shape := config.image_shape) is not None:
-        check_images(shape, config.blur, data.x.shape[1])
+    shape = config.image_shape or ()
+    if _slides(config):
+        check_images(shape, config.blur, data.x.shape[1], hyper.invariance)
+    if shape:
         smoothed = jax.vmap(
             lambda row: smooth(as_image(row, shape), config.blur).ravel()
         )
         data = dataclasses.replace(data, x=map_blocks(smoothed, data.x))
     sizes = config.n_classes, config.models_per_class, config.n_tangents
-    subspaces = initial_model(model_key, data, *sizes, "kmeans")
+    invariance = None if _slides(config) else hyper.invariance
+    subspaces = initial_model(model_key, data, *sizes, "kmeans", invariance=invariance)
     return State(
         model=_model(subspaces, config, hyper), key=key, step=jnp.zeros((), jnp.int32)
     )
@@ -160,7 +169,8 @@ def step(
       The next state, and the `Info` of the batch before the update.
     """
     old = _subspaces(state.model)
-    if config.image_shape is None:
+    invariance = None if _slides(config) else hyper.invariance
+    if not _slides(config):
         x = batch.x
         z, owner = map_blocks(functools.partial(_nearest, old), batch)
     else:
@@ -171,7 +181,7 @@ def step(
 
     def refit(m: Array) -> Array:
         weight = jnp.where(owner == m, batch.weight, 0)
-        vectors = local_pca(axes_key, x, weight, config.n_tangents)
+        vectors = local_pca(axes_key, x, weight, config.n_tangents, invariance)
         return jnp.where(jnp.any(weight > 0), vectors, old.vectors[m])
 
     vectors = lax.map(refit, jnp.arange(len(old.labels)))
@@ -204,6 +214,10 @@ def fit(key: Array, data: Batch, config: Config, hyper: Hyper) -> Outcome:
     return Outcome(state=state, history=history, diverged=diverged)
 
 
+def _slides(config: Config) -> bool:
+    return config.two_sided or config.image_shape is not None
+
+
 def _nearest(model: TangentModel, rows: Batch) -> tuple[Array, Array]:
     z = jnp.where(model.labels[:, None] == rows.y, project(model, rows.x).z, jnp.inf)
     return z.min(0), z.argmin(0)
@@ -212,9 +226,8 @@ def _nearest(model: TangentModel, rows: Batch) -> tuple[Array, Array]:
 def _slide_to_nearest(
     model: TangentModel, config: Config, hyper: Hyper, row: Batch
 ) -> tuple[Array, Array, Array]:
-    assert config.image_shape is not None
     own = row.y * config.models_per_class + jnp.arange(config.models_per_class)
-    plane = image_plane(row.x, config.image_shape, config.blur)
+    plane = plane_of(row.x, config.image_shape or (), config.blur, hyper.invariance)
     z, a = jax.vmap(slide, (None, 0, None))(plane, model.vectors[own], hyper.stiffness)
     best = jnp.where(model.labels[own] == UNUSED, jnp.inf, z).argmin()
     return z[best], own[best], plane[0] + matmul(a[best], plane[1:])
@@ -223,13 +236,14 @@ def _slide_to_nearest(
 def _model(
     subspaces: TangentModel, config: Config, hyper: Hyper
 ) -> TangentModel | TwoSidedModel:
-    if config.image_shape is None:
+    if not _slides(config):
         return subspaces
     return TwoSidedModel(
         subspaces=subspaces,
         stiffness=jnp.asarray(hyper.stiffness, subspaces.dtype),
-        shape=config.image_shape,
+        shape=config.image_shape or (),
         blur=config.blur,
+        invariance=hyper.invariance,
     )
 
 

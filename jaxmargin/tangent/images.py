@@ -251,6 +251,6 @@ class Preprocessing:
 
 
 @program
-def apply_each(maps: tuple[Preprocessing, ...], x: ArrayLike) -> list[Any]:
-    """What each of some maps makes of the same images, in one program."""
+def apply_each(maps: tuple[Any, ...], x: ArrayLike) -> list[Any]:
+    """What each of some maps makes of the same rows, in one program."""
     return [each.apply(x) for each in maps]

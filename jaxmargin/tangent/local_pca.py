@@ -12,12 +12,14 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxmargin._arrays import divide, map_blocks, matmul
+from jaxmargin.tangent.invariance import Invariance
 
 _GATHER_ROWS = 256
 _POWER_ITERATIONS = 10
 _SPARE_DIRECTIONS = 8
 _LLOYD_ITERATIONS = 15
 _SAMPLE_ROWS_PER_CLUSTER = 128
+_ROWS_WITH_TANGENTS = 16
 
 
 def _support(weight: Array) -> tuple[Array, Array]:
@@ -26,11 +28,14 @@ def _support(weight: Array) -> tuple[Array, Array]:
     return jnp.flatnonzero(weight, size=size), jnp.count_nonzero(weight)
 
 
-def local_pca(key: Array, x: Array, weight: Array, k: int) -> Array:
+def local_pca(
+    key: Array, x: Array, weight: Array, k: int, invariance: Invariance | None = None
+) -> Array:
     """The weighted mean and top `k` principal axes, stacked as (1 + k, features).
 
     Subspace iteration finds the axes without a features x features matrix. Axes past
-    the rank of the rows are zero.
+    the rank of the rows are zero. With an invariance, they are the axes of rows that
+    have been moved along their own tangents by standard normal amounts.
     """
     d = x.shape[1]
     rows, count = _support(weight)
@@ -49,11 +54,22 @@ def local_pca(key: Array, x: Array, weight: Array, k: int) -> Array:
     if k == 0:
         return mean[None]
 
+    spread = jnp.zeros((0, d), x.dtype)
+    if invariance is not None:
+        place = jnp.arange(_ROWS_WITH_TANGENTS)
+        some = rows[place * jnp.maximum(count, len(place)) // len(place)]
+        own = jnp.where(place < count, weight[some], 0)
+        tangents = jax.vmap(invariance.tangents)(x[some])
+        spread = jnp.sqrt(divide(own, own.sum()))[:, None, None] * tangents
+        spread = spread.reshape(-1, d)
+
     def times_covariance(axes: Array) -> Array:
         def term(block: Array, w: Array) -> Array:
             return matmul(w * matmul(axes, (block - mean).T), block - mean)
 
-        return total(term, axes)
+        if invariance is None:
+            return total(term, axes)
+        return total(term, axes) + matmul(matmul(axes, spread.T), spread)
 
     def iterate(_: Array, pair: tuple[Array, Array]) -> tuple[Array, Array]:
         axes = jnp.linalg.qr(pair[1].T)[0].T

@@ -16,6 +16,7 @@ from jaxmargin._containers import added_later, container, static, stored
 from jaxmargin._programs import program
 from jaxmargin._rivals import Searchable
 from jaxmargin.errors import InputError, check_number
+from jaxmargin.margins import class_margins
 from jaxmargin.tangent import calibration, certificates, distance
 from jaxmargin.tangent.rivals import TangentRivals
 from jaxmargin.tangent.subspaces import Subspaces, orthonormalize
@@ -110,6 +111,29 @@ class TangentModel(Subspaces, Searchable):
             bias = xp.pad(bias, (0, n_classes))[:n_classes]
         found = calibration.probabilities(xp.asarray(z), sharpness, floor, bias)
         return jax.device_put(found)
+
+    def decision_function(self, x: ArrayLike) -> Array:
+        """The margin that each row has if each class is its true one.
+
+        It is (zₙ - zₚ) / (zₙ + zₚ + floor), so that it ranks rows as `probabilities`
+        does. Under `jit`, a model that is an argument needs `n_columns`.
+
+        Args:
+          x: Rows in the units that the models were trained in, (rows, features).
+
+        Returns:
+          Margins in [-1, 1], (rows, classes). Only the predicted class's is positive.
+        """
+        n_classes = self.n_columns if is_traced(self.labels) else self.n_classes
+        if n_classes is None:
+            raise InputError(
+                "under jit, the model needs n_columns, the number of classes"
+            )
+        z = calibration.class_distances(self, x, n_classes)
+        xp, (z, floor) = where_to_compute(
+            (z, 0.0 if self.floor is None else self.floor)
+        )
+        return jax.device_put(class_margins(xp.asarray(z), floor))
 
     def remoteness(self, x: ArrayLike) -> Array:
         """How unlike the training data each row is.

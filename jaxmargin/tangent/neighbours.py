@@ -21,11 +21,12 @@ from jaxmargin._arrays import (
     weighted_mean,
     where_to_compute,
 )
-from jaxmargin._containers import container, static, stored
+from jaxmargin._containers import added_later, container, static, stored
 from jaxmargin.errors import check_count
+from jaxmargin.tangent.invariance import Invariance
 from jaxmargin.tangent.models import TangentModel
 from jaxmargin.tangent.subspaces import UNUSED
-from jaxmargin.tangent.two_sided import between_planes, check_images, image_plane
+from jaxmargin.tangent.two_sided import between_planes, check_images, plane_of
 from jaxmargin.training import Batch
 
 __all__ = ["Neighbours", "fit"]
@@ -46,6 +47,7 @@ class Neighbours:
       blur: The standard deviation, in pixels, with which those images are smoothed.
       candidates: How many rows are measured exactly for each new row. They are those
         nearest to it by Euclidean distance.
+      invariance: What gives any rows their tangents, for two-sided distance.
     """
 
     x: Array
@@ -53,6 +55,7 @@ class Neighbours:
     shape: tuple[int, ...] | None = static(None)
     blur: float = static(0.75)
     candidates: int = static(200)
+    invariance: Invariance | None = added_later(None)
 
     @property
     def n_features(self) -> int:
@@ -96,7 +99,7 @@ class Neighbours:
 
         def nearest(query: tuple[Array, Array]) -> Array:
             plane, rows = query
-            if self.shape is None:  # Subtracting settles what the product rounded.
+            if len(plane) == 1:  # Subtracting settles what the product rounded.
                 z = jnp.sum((planes[rows, 0] - plane[0]) ** 2, axis=1)
             else:
                 z = jax.vmap(between_planes, (None, 0))(plane, planes[rows])
@@ -112,13 +115,13 @@ class Neighbours:
         TangentModel(vectors=self.x[:, None], labels=self.labels).validate()
         check_count("candidates", self.candidates)
         if self.shape is not None:
-            check_images(self.shape, self.blur, self.n_features)
+            check_images(self.shape, self.blur, self.n_features, self.invariance)
 
     def _planes(self, x: Array) -> Array:
-        shape = self.shape
-        if shape is None:
+        if self.shape is None and self.invariance is None:
             return x[:, None]
-        return map_blocks(jax.vmap(lambda row: image_plane(row, shape, self.blur)), x)
+        how = self.shape or (), self.blur, self.invariance
+        return map_blocks(jax.vmap(lambda row: plane_of(row, *how)), x)
 
 
 def fit(
@@ -127,6 +130,7 @@ def fit(
     *,
     blur: float = 0.75,
     candidates: int | None = None,
+    invariance: Invariance | None = None,
 ) -> Neighbours:
     """Makes a nearest-neighbour classifier, by storing the training rows.
 
@@ -138,6 +142,7 @@ def fit(
       blur: The standard deviation, in pixels, with which those images are smoothed.
       candidates: How many of the rows nearest by Euclidean distance are measured
         exactly; by default 200 for two-sided distance, and otherwise 4.
+      invariance: Asks for two-sided distance by its tangents, for rows of any kind.
 
     Returns:
       The classifier.
@@ -146,10 +151,10 @@ def fit(
       InputError: The rows are not images of that shape, or a setting is out of range.
     """
     if candidates is None:
-        candidates = 4 if image_shape is None else 200
+        candidates = 4 if image_shape is None and invariance is None else 200
     if image_shape is not None:
         image_shape = tuple(image_shape)
-        check_images(image_shape, blur, data.x.shape[1])
+        check_images(image_shape, blur, data.x.shape[1], invariance)
     xp, (y, weight) = where_to_compute((data.y, data.weight))
     return Neighbours(
         x=data.x,
@@ -157,4 +162,5 @@ def fit(
         shape=image_shape,
         blur=blur,
         candidates=check_count("candidates", candidates),
+        invariance=invariance,
     )

@@ -6,6 +6,7 @@
 | margin, with a focus f | tanh(k μ) / k, where k = f / 2θ. A sigmoid of slope 1. |
 | theta | -max(0, θ - μ), the θ-loss itself. |
 | sigmoid | 1 / (1 + exp(-μ/θ)), as in GTLVQ with a steepness of 1/θ. |
+| a function | -loss(μ, θ) |
 
 The margin is "relative", (zₙ - zₚ) / (zₙ + zₚ); or "radius", the tanh of an estimate
 of the signed distance to the boundary, in units of the data's radius. An `Attacker`
@@ -13,13 +14,19 @@ gives that distance another norm, and bounds.
 """
 
 import functools
+from collections.abc import Callable, Hashable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxmargin._arrays import divide, map_blocks, matmul, scan_blocks
+from jaxmargin._imports import choice_or_function
+from jaxmargin._programs import program
+from jaxmargin.errors import InputError
 from jaxmargin.margins import relative_margin, split_by_class
 from jaxmargin.tangent.attacker import Attacker
 from jaxmargin.tangent.certificates import quadratic_bound
@@ -29,16 +36,21 @@ from jaxmargin.tangent.models import TangentModel
 from jaxmargin.tangent.subspaces import is_centroid
 from jaxmargin.training import Batch
 
+Loss = str | Callable[[Array, Array], Array]
+
 LOSSES = ("margin", "theta", "sigmoid")
 MARGINS = ("relative", "radius")
 
 # The certificate's λ is a worst case. The way to a boundary usually bends this much.
 _TYPICAL_CURVATURE = 0.3
 _TILE_ROWS = 32
+_WIDEST = 1 - 1e-6  # A loss such as log(1 + μ) has no slope at the very end.
 
 
-def gain(loss: str, mu: Array, theta: Array, focus: ArrayLike | None = None) -> Array:
+def gain(loss: Loss, mu: Array, theta: Array, focus: ArrayLike | None = None) -> Array:
     """h(μ)."""
+    if callable(loss):
+        return -jnp.asarray(loss(jnp.clip(mu, -_WIDEST, _WIDEST), theta), mu.dtype)
     if loss == "theta":
         return jnp.where(mu < theta, mu - theta, 0)
     if loss == "sigmoid":
@@ -47,6 +59,44 @@ def gain(loss: str, mu: Array, theta: Array, focus: ArrayLike | None = None) -> 
         return mu
     k = jnp.asarray(focus, mu.dtype) / jnp.maximum(2 * theta, 1e-6)
     return jnp.where(k > 0, divide(jnp.tanh(k * mu), k), mu)
+
+
+def checked_loss(loss: Any, theta: float) -> Loss:
+    """One of `LOSSES`, or a function that can be descended; or it raises."""
+    loss = choice_or_function("loss", loss, LOSSES)
+    if isinstance(loss, str):
+        return loss
+    if not isinstance(loss, Hashable):
+        loss = functools.partial(loss)
+    mu = np.linspace(-1, 1, 200, dtype=np.float32)
+    try:
+        found = jax.eval_shape(loss, mu, np.float32(theta))
+    except TypeError as error:
+        reason = str(error).partition("\n")[0]
+        raise InputError(
+            f"loss must be a function (margins, theta) in jax.numpy: {reason}"
+        ) from error
+    if (shape := getattr(found, "shape", None)) != mu.shape:
+        raise InputError(
+            f"loss must give one number for each row, and not their sum or mean; for "
+            f"{len(mu)} margins it gave the shape {shape}"
+        )
+    values, slopes = jax.device_get(_values_and_slopes(loss, mu, np.float32(theta)))
+    if not (finite := np.isfinite(values + slopes)).all():
+        raise InputError(
+            f"the loss or its slope is not finite at a margin of {mu[~finite][0]:.2g}; "
+            "margins run from -1 to 1"
+        )
+    if not (slopes > 0).any():
+        raise InputError(
+            "the loss never slopes down as the margin grows, so it cannot train a model"
+        )
+    return loss
+
+
+@functools.partial(program, static=(0,))
+def _values_and_slopes(loss: Loss, mu: Array, theta: Array) -> tuple[Array, Array]:
+    return gain(loss, mu, theta), jax.grad(lambda m: gain(loss, m, theta).sum())(mu)
 
 
 @functools.partial(jax.jit, static_argnames="margin")
@@ -78,7 +128,7 @@ def measure(
 def gradient(
     model: TangentModel,
     batch: Batch,
-    loss: str,
+    loss: Loss,
     margin: str,
     theta: Array,
     unit: Array,

@@ -17,9 +17,11 @@ from jaxmargin.errors import (
     check_count,
     check_number,
 )
-from jaxmargin.tangent.objectives import LOSSES
+from jaxmargin.tangent.invariance import Invariance, Transform, make_invariance
+from jaxmargin.tangent.objectives import Loss, checked_loss
 from jaxmargin.tangent.starts import STARTS
 from jaxmargin.tangent.tvq import Config, Hyper
+from jaxmargin.tangent.warps import Warps
 from jaxmargin.training import Batch, class_sizes, steps_per_epoch
 
 PRESETS = ("default", "paper", "accurate", "robust")
@@ -55,6 +57,7 @@ _BUDGETS = {
 
 # Held-out rows fall short of what training rows reach, so aim past the radius.
 _PAST_THE_RADIUS = 1.35
+_TYPICAL_THETA = 0.2
 
 
 def configure(
@@ -69,13 +72,14 @@ def configure(
     batch_size: int | None = None,
     start: str | None = None,
     optimizer: Callable[[Any], optax.GradientTransformation] | None = None,
-    loss: str | None = None,
+    loss: Loss | None = None,
     radius: float | None = None,
     replicas: float | None = None,
     schedule: reweighting.Schedule = reweighting.constant,
     forget: bool = False,
     max_replicas: float | None = None,
     class_names: Sequence[object] | None = None,
+    invariance: Invariance | Transform | None = None,
 ) -> tuple[Config, Hyper]:
     """Picks TVQ's settings to suit a data set, and checks those that are given.
 
@@ -98,7 +102,8 @@ def configure(
       batch_size: Rows in a step.
       start: How the first models are made: "kmeans", "hss", "mean" or "random".
       optimizer: Makes an optax optimiser from a learning rate, as `optax.adam` does.
-      loss: "margin", "theta" or "sigmoid"; see `tvq.Config`.
+      loss: "margin", "theta" or "sigmoid"; or a function `(margins, theta)` that gives
+        each row's loss. See `tvq.Config`.
       radius: The Euclidean distance that the robust preset trains to certify, in the
         units of `data`. It sets a floor for θ, and cannot be given with `theta`.
       replicas: A factor on the replicas that re-weighting adds; 0 turns it off. By
@@ -107,6 +112,8 @@ def configure(
       forget: Whether old replicas fade; see `reweighting.add_replicas`.
       max_replicas: A cap on each row's replicas, of 1 or more. None and inf are no cap.
       class_names: What to call each class in error messages.
+      invariance: An `Invariance`, or a `transform(row, amounts)` for rows like those of
+        `data`. It gives the first models tangents, and the training rows random warps.
 
     Returns:
       The static and the traced settings, for `tvq.fit` or `tvq.init`.
@@ -128,11 +135,14 @@ def configure(
     name = smallest if class_names is None else class_names[smallest]
     scarce = f"class '{name}' has {rows} training row{'s' * (rows != 1)}"
 
+    if invariance is not None and not isinstance(invariance, Invariance):
+        invariance = make_invariance(invariance, data.x)
+    n_amounts = 0 if invariance is None else invariance.n_amounts
     if n_tangents is None:
-        n_tangents = min(budget.tangents, d // 4, typical // 8)
+        n_tangents = min(budget.tangents, d // 4, typical // 8 + n_amounts)
     else:
         n_tangents = check_count("n_tangents", n_tangents, 0)
-        _check_tangents(n_tangents, d, rows, scarce)
+        _check_tangents(n_tangents, d, rows * (1 + n_amounts), scarce)
     if models_per_class is None:
         supported = typical // (budget.rows_a_vector * (1 + n_tangents))
         models_per_class = int(np.clip(supported, 1, budget.models))
@@ -162,7 +172,9 @@ def configure(
         learning_rate = budget.rate / math.sqrt(d)
     if loss is None:
         loss = "theta" if preset in ("accurate", "robust") else "margin"
-    check_choice("loss", loss, LOSSES)
+    if theta is not None:
+        theta = check_number("theta", theta, 0, 1)
+    loss = checked_loss(loss, _TYPICAL_THETA if theta is None else theta)
     if replicas is None:
         replicas = float(loss == "margin")
 
@@ -183,8 +195,10 @@ def configure(
     )
     hyper = Hyper(
         learning_rate=check_number("learning_rate", learning_rate),
-        theta=None if theta is None else check_number("theta", theta, 0, 1),
+        theta=theta,
         replicas=check_number("replicas", replicas),
+        invariance=invariance,
+        warps=None if invariance is None else Warps(invariance=invariance),
     )
     if max_replicas is not None:
         if max_replicas != math.inf:

@@ -9,6 +9,7 @@ from jax.typing import ArrayLike
 
 from jaxmargin._arrays import map_blocks, weighted_mean
 from jaxmargin.errors import check_choice
+from jaxmargin.tangent.invariance import Invariance
 from jaxmargin.tangent.local_pca import cluster, local_pca
 from jaxmargin.tangent.models import TangentModel
 from jaxmargin.tangent.subspaces import UNUSED, orthonormalize
@@ -34,10 +35,12 @@ def initial_model(
     start: str,
     models_in_use: ArrayLike | None = None,
     tangents_in_use: ArrayLike | None = None,
+    invariance: Invariance | None = None,
 ) -> TangentModel:
     """Builds `models_per_class` models for each class; those with no rows are unused.
 
     So are those past `models_in_use`, and tangents past `tangents_in_use` are zero.
+    Principal axes take in the rows' own tangents under an `invariance`.
 
     `start` is one of:
       kmeans: Cluster each class, and take each cluster's mean and principal axes.
@@ -56,7 +59,7 @@ def initial_model(
             # Heavy-tailed, or the models of a large class would be nearly equal.
             weight *= jax.random.exponential(first_key, weight.shape, x.dtype) ** 4
         if start in ("kmeans", "hss"):
-            return local_pca(second_key, x, weight, n_tangents)
+            return local_pca(second_key, x, weight, n_tangents, invariance)
         noise = jax.random.normal(first_key, (1 + n_tangents, d), x.dtype)
         nudge = noise[:1] * radius / d**0.5
         if start == "random":

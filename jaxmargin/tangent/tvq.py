@@ -27,9 +27,10 @@ from jax.typing import ArrayLike
 
 from jaxmargin import reweighting
 from jaxmargin._arrays import weighted_median
-from jaxmargin._containers import container
+from jaxmargin._containers import added_later, container
 from jaxmargin.tangent import objectives
 from jaxmargin.tangent.attacker import Attacker
+from jaxmargin.tangent.invariance import Invariance
 from jaxmargin.tangent.models import TangentModel
 from jaxmargin.tangent.scores import (
     Info,
@@ -86,7 +87,8 @@ class Config:
       schedule: f(t), the replicas added in epoch t for a row whose margin is below θ.
       forget: See `reweighting.add_replicas`.
       loss: "margin" ascends Σ γᵢ μᵢ, "theta" descends the θ-loss itself, and "sigmoid"
-        ascends Σ γᵢ sigmoid(μᵢ / θ), as GTLVQ does.
+        ascends Σ γᵢ sigmoid(μᵢ / θ), as GTLVQ does. A function `(margins, theta)` gives
+        each row's loss, and training descends Σ γᵢ lossᵢ.
       margin: "relative", the paper's; or "radius", the tanh of the distance to the
         boundary over the data's radius.
     """
@@ -102,7 +104,7 @@ class Config:
     decay: bool = True
     schedule: reweighting.Schedule = reweighting.constant
     forget: bool = False
-    loss: str = "margin"
+    loss: objectives.Loss = "margin"
     margin: str = "relative"
 
 
@@ -117,7 +119,7 @@ class Hyper:
         initial margins.
       replicas: A factor on f(t); 0 turns re-weighting off.
       least_theta: A floor for a θ that is taken from the initial margins.
-      warps: Distorts each image afresh whenever it is visited.
+      warps: Distorts each row afresh whenever it is visited.
       max_replicas: A cap on each row's replicas; see `reweighting.add_replicas`.
       focus: Above 0, it turns the "margin" loss into sigmoid(focus · μ / θ), which lets
         go of rows far from the boundary. One program can thus train by either loss.
@@ -125,6 +127,7 @@ class Hyper:
         next, it lets one program train any size up to the `Config`'s.
       tangents_in_use: Leaves all but so many of each model's tangents zero.
       attacker: The norm and the bounds of the "radius" margin.
+      invariance: The first models take in the rows' own tangents under it.
     """
 
     learning_rate: ArrayLike
@@ -137,6 +140,7 @@ class Hyper:
     models_in_use: ArrayLike | None = None
     tangents_in_use: ArrayLike | None = None
     attacker: Attacker | None = None
+    invariance: Invariance | None = added_later(None)
 
 
 @functools.partial(jax.jit, static_argnames="config")
@@ -159,14 +163,17 @@ def init(key: Array, data: Batch, config: Config, hyper: Hyper) -> State:
     chex.assert_shape(data.x, (config.n_rows, None))
     key, model_key = jax.random.split(key)
     sizes = config.n_classes, config.models_per_class, config.n_tangents
-    in_use = hyper.models_in_use, hyper.tangents_in_use
-    model = initial_model(model_key, data, *sizes, config.start, *in_use)
+    extras = hyper.models_in_use, hyper.tangents_in_use, hyper.invariance
+    model = initial_model(model_key, data, *sizes, config.start, *extras)
     theta, radius = hyper.theta, centre_and_radius(data)[1]
     if theta is None:
         # Random tangents say nothing of the margins within reach; fitted ones do.
         guide = model
         if config.start in ("mean", "random"):
-            guide = initial_model(model_key, data, *sizes, "kmeans", *in_use)
+            guide = initial_model(model_key, data, *sizes, "kmeans", *extras)
+        if hyper.invariance is not None and hyper.warps is not None:
+            # A few rows lie on their models, and only their warps have margins to gain.
+            data = dataclasses.replace(data, x=hyper.warps.apply(model_key, data.x))
         mu = objectives.measure(guide, data, config.margin, radius, hyper.attacker)[0]
         typical = weighted_median(jnp.abs(mu), data.weight)
         most = _WIDEST_SIGMOID if config.loss == "sigmoid" else 1

@@ -1,9 +1,10 @@
-"""Two-sided tangent distance: the image slides along its own tangents, too.
+"""Two-sided tangent distance: the row slides along its own tangents, too.
 
     z = min over a, b of |x + Σ aᵢ Uᵢ - C - Σ bⱼ Tⱼ|² + stiffness · |a|²
 
-The Uᵢ are the image's seven tangents at unit length. A little stiffness keeps the
-minimum unique where they are dependent, or lie in the model.
+The Uᵢ are the row's tangents at unit length: those of an `Invariance`, or else Simard's
+seven for an image. A little stiffness keeps the minimum unique where they are dependent,
+or lie in the model.
 """
 
 import math
@@ -15,10 +16,11 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxmargin._arrays import as_float, divide, matmul
-from jaxmargin._containers import container, static, stored
+from jaxmargin._containers import added_later, container, static, stored
 from jaxmargin.errors import InputError, check_number
 from jaxmargin.tangent.distance import residual
 from jaxmargin.tangent.images import as_image, smooth
+from jaxmargin.tangent.invariance import Invariance
 from jaxmargin.tangent.models import OnSubspaces, TangentModel
 from jaxmargin.tangent.subspaces import UNUSED
 from jaxmargin.tangent.warps import image_tangents
@@ -28,17 +30,26 @@ STIFFNESS = 1e-4
 _BLOCK_ROWS = 64
 
 
-def image_plane(row: Array, shape: tuple[int, ...], blur: float) -> Array:
-    """An image smoothed, and then its tangents at unit length: (8, pixels)."""
-    tangents = image_tangents(row, shape, blur)
+def plane_of(
+    row: Array,
+    shape: tuple[int, ...],
+    blur: float,
+    invariance: Invariance | None = None,
+) -> Array:
+    """A row, smoothed if it has an image's shape, and then its tangents at length 1."""
+    point = smooth(as_image(row, shape), blur).ravel() if shape else row
+    if invariance is None:
+        tangents = image_tangents(row, shape, blur)
+    else:
+        tangents = invariance.tangents(point)
     # The squares of a thickening would overflow long before the image's own.
     tangents = divide(tangents, jnp.abs(tangents).max(1, keepdims=True))
     tangents = divide(tangents, jnp.linalg.norm(tangents, axis=1, keepdims=True))
-    return jnp.vstack([smooth(as_image(row, shape), blur).ravel(), tangents])
+    return jnp.vstack([point, tangents])
 
 
 def slide(plane: Array, vectors: Array, stiffness: ArrayLike) -> tuple[Array, Array]:
-    """z and the best a, between an image's plane and one model's stacked vectors."""
+    """z and the best a, between a row's plane and one model's stacked vectors."""
     own, r = plane[1:], residual(plane[0], vectors)
     shared = matmul(own, vectors[1:].T)
     gram = matmul(own, own.T) - matmul(shared, shared.T)
@@ -48,33 +59,41 @@ def slide(plane: Array, vectors: Array, stiffness: ArrayLike) -> tuple[Array, Ar
 
 
 def two_sided_distance(
-    first: ArrayLike, second: ArrayLike, shape: tuple[int, ...], blur: float = 0.75
+    first: ArrayLike,
+    second: ArrayLike,
+    shape: tuple[int, ...] = (),
+    blur: float = 0.75,
+    *,
+    invariance: Invariance | None = None,
 ) -> Array:
-    """Compares two images in a way that forgives small distortions of either.
+    """Compares two rows in a way that forgives small distortions of either.
 
     Each image is smoothed, and stands for the plane that its `image_tangents` span
-    through it. The distance is that between the two planes.
+    through it. The distance is that between the two planes. Other rows need an
+    `invariance`, and no `shape`.
 
     Args:
       first: A flattened image whose background is 0, (pixels,).
       second: Another one, (pixels,).
       shape: Their (height, width) or (height, width, channels).
       blur: The standard deviation of the smoothing, in pixels.
+      invariance: Its tangents replace `image_tangents`.
 
     Returns:
-      The squared distance, a scalar. It is symmetric in the two images.
+      The squared distance, a scalar. It is symmetric in the two rows.
 
     >>> stroke = jnp.zeros((8, 8)).at[2:6, 3].set(1)
     >>> rows = stroke.ravel(), jnp.roll(stroke, 1, axis=1).ravel()
     >>> bool(two_sided_distance(*rows, (8, 8)) < 0.08)  # The Euclidean one is 8.
     True
     """
-    planes = [image_plane(as_float(row), shape, blur) for row in (first, second)]
-    return between_planes(*planes)
+    rows = as_float(first), as_float(second)
+    check_images(shape, blur, rows[0].size, invariance)
+    return between_planes(*(plane_of(row, shape, blur, invariance) for row in rows))
 
 
 def between_planes(first: Array, second: Array) -> Array:
-    """z between two `image_plane`s. Both are stiff, so it is symmetric."""
+    """z between two results of `plane_of`. Both are stiff, so it is symmetric."""
     tangents, delta = jnp.vstack([first[1:], second[1:]]), first[0] - second[0]
     gram = matmul(tangents, tangents.T)
     gram += STIFFNESS * jnp.eye(len(gram), dtype=gram.dtype)
@@ -87,22 +106,24 @@ def between_planes(first: Array, second: Array) -> Array:
 @stored("TwoSidedModel")
 @container
 class TwoSidedModel(OnSubspaces):
-    """Tangent models that classify images by two-sided distance.
+    """Tangent models that classify rows by two-sided distance.
 
-    An image may slide along its own tangents to get nearer to a model. This model has
+    A row may slide along its own tangents to get nearer to a model. This model has
     no certified radius.
 
     Attributes:
       subspaces: The models, of smoothed images.
-      stiffness: The penalty on the squared distance that an image slides.
-      shape: The images' shape. Their background must be 0.
+      stiffness: The penalty on the squared distance that a row slides.
+      shape: The images' shape. Their background must be 0. Empty for other rows.
       blur: The standard deviation of the smoothing, in pixels.
+      invariance: What gives a row its tangents, in place of `image_tangents`.
     """
 
     subspaces: TangentModel
     stiffness: ArrayLike = STIFFNESS
     shape: tuple[int, ...] = static(())
     blur: float = static(0.75)
+    invariance: Invariance | None = added_later(None)
 
     @jax.jit
     def distances(self, x: ArrayLike) -> Array:
@@ -116,7 +137,7 @@ class TwoSidedModel(OnSubspaces):
         """
 
         def one_row(row: Array) -> Array:
-            plane = image_plane(row, self.shape, self.blur)
+            plane = plane_of(row, self.shape, self.blur, self.invariance)
             to_each = jax.vmap(slide, (None, 0, None))
             z, _ = to_each(plane, self.subspaces.vectors, self.stiffness)
             return jnp.where(self.subspaces.labels == UNUSED, jnp.inf, z)
@@ -140,11 +161,15 @@ class TwoSidedModel(OnSubspaces):
     def validate(self) -> None:
         """Raises `InputError` unless the models are of images of this shape."""
         check_number("stiffness", np.asarray(self.stiffness).tolist())
-        check_images(self.shape, self.blur, self.n_features)
+        check_images(self.shape, self.blur, self.n_features, self.invariance)
 
 
-def check_images(shape: tuple[int, ...], blur: float, n_features: int) -> None:
+def check_images(
+    shape: tuple[int, ...], blur: float, n_features: int, invariance: Invariance | None
+) -> None:
     """Raises `InputError` unless rows can be smoothed as images of this shape."""
+    if not shape and invariance is not None:
+        return
     check_number("blur", blur)
     if len(shape) not in (2, 3) or min(shape) < 1 or math.prod(shape) != n_features:
         raise InputError(f"rows of {n_features} features are not images of {shape}")

@@ -1,20 +1,25 @@
 """Small distortions of images: Simard's tangents, and random warps for training."""
 
-import jax
+import dataclasses
+
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
 from jaxmargin._arrays import as_float, matmul
-from jaxmargin._containers import container, static
+from jaxmargin._containers import added_later, container, static, stored
+from jaxmargin.errors import InputError, check_count
 from jaxmargin.tangent.images import as_image, pixel_grid, sample, smooth
+from jaxmargin.tangent.invariance import Coordinates, Invariance, within
 
 # Deviations at strength 1. The shift and the bend are shares of the image's side.
 _LINEAR = 0.06
 _SHIFT = 0.02
 _BEND = 0.02
 _BEND_WAVES = 4
+_BRIGHTNESS = 0.5
+_CONTRAST = 0.18
 
 
 def image_tangents(row: ArrayLike, shape: tuple[int, ...], blur: float = 0.75) -> Array:
@@ -51,44 +56,88 @@ def image_tangents(row: ArrayLike, shape: tuple[int, ...], blur: float = 0.75) -
     return jnp.stack(tangents).reshape(len(tangents), -1)
 
 
+@stored("ImageWarp")
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ImageWarp:
+    """The transform of `image_invariance`."""
+
+    shape: tuple[int, ...]
+    lighting: bool = False
+
+    def __call__(self, row: Array, amounts: Array) -> Array:
+        fields = jnp.asarray(_displacements(self.shape), row.dtype)
+        grid = pixel_grid(self.shape, row.dtype)
+        move = matmul(amounts[: 2 * len(fields)].reshape(2, -1), fields)
+        moved = sample(as_image(row, self.shape), grid + move.reshape(grid.shape))
+        if not self.lighting:
+            return moved.ravel()
+        brightness, contrast = amounts[-2:]
+        more = jnp.expm1(_CONTRAST * contrast) * (moved - row.mean())
+        return (moved + more + _BRIGHTNESS * brightness * row.std()).ravel()
+
+
+def image_invariance(
+    shape: tuple[int, ...], lighting: bool | None = None
+) -> Invariance:
+    """Affine maps and smooth bends of images; and in colour, brightness and contrast.
+
+    At an amount of 1, shears and scalings are 6%, and shifts and bends 2% of the side.
+    The last two amounts of a colour image add half its standard deviation to every
+    value, and stretch the values about their mean by 20%.
+
+    Args:
+      shape: (height, width) or (height, width, channels).
+      lighting: Whether brightness and contrast vary; by default, if there are three
+        channels.
+
+    Returns:
+      The invariance, for flattened images whose background is 0.
+
+    >>> image_invariance((8, 8)).n_amounts, image_invariance((8, 8, 3)).n_amounts
+    (32, 34)
+    """
+    if np.shape(shape) not in ((2,), (3,)):
+        raise InputError(f"an image has a height, a width and any channels: {shape}")
+    shape = tuple(check_count("an image's side", side) for side in shape)
+    lighting = shape[2:] == (3,) if lighting is None else bool(lighting)
+    return Invariance(
+        transform=ImageWarp(shape=shape, lighting=lighting),
+        n_amounts=2 * (len(_displacements(shape)) + lighting),
+    )
+
+
 @container
 class Warps:
-    """Random affine maps and smooth bends, of images whose background is 0.
+    """Random changes of the training rows, by any invariance.
 
     Attributes:
-      strength: A factor on the displacements. At 1, shears and scalings have a
-        deviation of 6%, and shifts and bends one of 2% of the image's side.
-      basis: Orthonormal images, (components, pixels), if rows are coordinates in them.
-      shape: (height, width) or (height, width, channels).
+      strength: The standard deviation of the amounts.
+      basis: Orthonormal rows, (components, features), if rows are coordinates in them.
+      shape: Without an `invariance`, the shape of images whose background is 0. They
+        get the affine maps and bends of `image_invariance`.
+      invariance: The changes to make.
     """
 
     strength: ArrayLike = 1.0
     basis: Array | None = None
     shape: tuple[int, ...] = static(())
+    invariance: Invariance | None = added_later(None)
 
     def apply(self, key: Array, x: ArrayLike) -> Array:
-        """Distorts each image by a random warp of its own.
+        """Distorts each row by a random warp of its own.
 
         Args:
           key: A random key.
-          x: Flattened images, (rows, pixels); or, if there is a `basis`, their
-            coordinates in it, (rows, components).
+          x: (rows, features); or, if there is a `basis`, their coordinates in it,
+            (rows, components).
 
         Returns:
           The warped rows, in the shape of `x`.
         """
-        x = as_float(x)
-        fields = jnp.asarray(_displacements(self.shape), x.dtype)
-        amounts = jax.random.normal(key, (2 * len(x), len(fields)), x.dtype)
-        moves = matmul(jnp.asarray(self.strength, x.dtype) * amounts, fields)
-        grid = pixel_grid(self.shape, x.dtype)
-
-        def one_row(row: Array, move: Array) -> Array:
-            return sample(as_image(row, self.shape), grid + move).ravel()
-
-        pixels = x if self.basis is None else matmul(x, self.basis)
-        warped = jax.vmap(one_row)(pixels, moves.reshape(len(x), *grid.shape))
-        return warped if self.basis is None else matmul(warped, self.basis.T)
+        invariance = self.invariance or image_invariance(self.shape, lighting=False)
+        if self.basis is not None:
+            invariance = within(invariance, Coordinates(basis=self.basis))
+        return invariance.warp(key, x, self.strength)
 
 
 def _displacements(shape: tuple[int, ...]) -> np.ndarray:

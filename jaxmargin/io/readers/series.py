@@ -62,6 +62,6 @@ def read_series(text: str, source: str) -> Dataset:
     y = to_labels(labels, gaps=["?"]) if labelled else None
     return Dataset(
         train=Rows(x=np.stack(rows), y=y, source=source, lines=np.array(numbers)),
-        schema=Schema(n_features=sum(shape)),
+        schema=Schema(n_features=sum(shape), signal_shape=(len(shape), shape[0])),
         notes=(f"read series of {len(shape)} channel(s) and {shape[0]} steps",),
     )

@@ -1,0 +1,79 @@
+"""What the setting `invariance` means for some prepared rows."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxmargin._imports import choice_or_function
+from jaxmargin.errors import InputError
+from jaxmargin.fitting.prepare import Prepared
+from jaxmargin.fitting.preprocess import has_images, preprocess
+from jaxmargin.fitting.settings import setting
+from jaxmargin.tangent.invariance import Invariance, Units, make_invariance, within
+from jaxmargin.tangent.signals import signal_invariance
+from jaxmargin.tangent.warps import image_invariance
+
+NAMES = ("image", "signal")
+
+_CHECKED_ROWS = 64
+
+
+def invariance_setting() -> str | None:
+    """The field of a learner's settings."""
+    return setting(
+        None,
+        "Changes that keep a row's label: image, signal, or MODULE:OBJECT for a "
+        "function transform(row, amounts) that is the identity at 0.",
+        recipe=True,
+    )
+
+
+def scaling_for(invariance: Any) -> str:
+    """What a learner's `Needs` should ask for."""
+    return "per_channel" if invariance == "signal" else "auto"
+
+
+def check_suits(data: Prepared, invariance: Any) -> Any:
+    """A name or a function, if these rows can have that invariance; or it raises."""
+    if invariance is None:
+        return None
+    invariance = choice_or_function("invariance", invariance, NAMES)
+    if invariance == "image" and not has_images(data):
+        raise InputError(
+            "the image invariance needs images (give image_shape) with one shared scale"
+        )
+    if invariance == "signal":
+        shape, scaling = data.schema.signal_shape, data.scaling
+        maps = np.stack([scaling.offset, scaling.gain])
+        if shape is None or np.ptp(maps.reshape(2, *shape), axis=2).any():
+            raise InputError(
+                "the signal invariance needs the scaling per_channel, which is its default"
+            )
+    return invariance
+
+
+def with_invariance(data: Prepared, given: Any) -> tuple[Prepared, Invariance | None]:
+    """The rows, with an image's background at 0; and the invariance in their space."""
+    given = check_suits(data, given)
+    if given is None:
+        return data, None
+    if given == "image":
+        data = preprocess(data) if data.preprocessing is None else data
+        return data, image_invariance(data.image_shape or ())
+    steps: Any = data.preprocessing
+    if given == "signal":
+        found = signal_invariance(data.schema.signal_shape or ())
+        return data, found if steps is None else within(found, steps)
+    if steps is not None:
+        raise InputError(
+            "a transform takes rows in the data's own units, and these are preprocessed"
+        )
+    x, scaling = np.asarray(data.train.x), data.scaling
+    some = x[:: 1 + len(x) // _CHECKED_ROWS]
+    found = make_invariance(given, scaling.undo(some).astype(x.dtype))
+    units = {
+        "offset": scaling.offset.astype(x.dtype),
+        "gain": scaling.gain.astype(x.dtype),
+    }
+    return data, within(found, Units(**jax.device_put(units)))

@@ -1,0 +1,172 @@
+"""Signals: their distortions, and features that forgive a shift.
+
+A signal is a (channels, steps) array. Its row has the first channel, then the next.
+"""
+
+import dataclasses
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxmargin._arrays import as_float, map_blocks, matmul
+from jaxmargin._containers import container, static, stored
+from jaxmargin.errors import InputError, check_count, check_number
+from jaxmargin.tangent.invariance import Invariance
+
+# Deviations at an amount of 1. The shift and the bend are shares of the length.
+_SHIFT = 0.02
+_BEND = 0.02
+_BEND_WAVES = 4
+_GAIN = 0.05
+
+_KINDS = 4  # Rising, falling, a trough and a peak.
+_QUIET = 1e-4  # It keeps the root's slope finite where a signal is flat.
+
+
+@stored("SignalWarp")
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SignalWarp:
+    """The transform of `signal_invariance`."""
+
+    shape: tuple[int, ...]
+
+    def __call__(self, row: Array, amounts: Array) -> Array:
+        signal, steps = row.reshape(self.shape), self.shape[1]
+        waves = np.arange(1, 1 + _BEND_WAVES)[:, None]
+        bends = np.cos(np.pi * waves * (np.arange(steps) + 0.5) / steps) / waves
+        bends *= _BEND / np.sqrt(np.mean(np.sum(bends**2, axis=0)))
+        fields = steps * np.vstack([np.full(steps, _SHIFT), bends])
+        # The whole and the part are kept apart, or a long signal would round the part.
+        move = matmul(amounts[:-1], jnp.asarray(fields, row.dtype))
+        whole = jnp.floor(move)
+        first = jnp.arange(steps) + whole.astype(jnp.int32)
+        a, b = (signal[:, jnp.clip(first + i, 0, steps - 1)] for i in (0, 1))
+        return jnp.exp(_GAIN * amounts[-1]) * (a + (b - a) * (move - whole)).ravel()
+
+
+def signal_invariance(shape: tuple[int, ...]) -> Invariance:
+    """Shifts, smooth warps of time, and changes of gain.
+
+    The six amounts are the shift, four waves that bend time, and the gain. At 1, the
+    shift is 2% of the length, the bends together as much, and the gain 5%. All channels
+    move alike, and each end of a signal is held at its last value.
+
+    Args:
+      shape: (channels, steps).
+
+    Returns:
+      The invariance, for flattened signals.
+
+    >>> ramp = jnp.arange(100.0)
+    >>> float(signal_invariance((1, 100))(ramp, jnp.eye(6)[0])[10])
+    12.0
+    """
+    transform = SignalWarp(shape=check_shape(shape))
+    return Invariance(transform=transform, n_amounts=2 + _BEND_WAVES)
+
+
+def check_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
+    """The shape as plain numbers, if it is that of a signal."""
+    if np.shape(shape) != (2,):
+        raise InputError(f"a signal's shape is (channels, steps); got {shape}")
+    return tuple(check_count("a signal's side", side) for side in shape)
+
+
+def n_measures(steps: int) -> int:
+    """How many kinds of activity `SignalFeatures` measures in a channel."""
+    return _KINDS * max(1, (steps // 8).bit_length())
+
+
+@stored("SignalFeatures")
+@container
+class SignalFeatures:
+    """A map from a signal to itself, followed by its local activity.
+
+    The activity is how much a channel rises, falls, and bends up and down, over 1, 2, 4
+    and more steps, up to an eighth of its length. Each of those is averaged over
+    overlapping windows, so that a small shift hardly changes it, and its root is taken.
+
+    Attributes:
+      gain: The factor on the signal itself.
+      weights: The factor on each measure of each channel, (channels, measures).
+      shape: The signal's (channels, steps).
+      windows: How many windows cover the signal. Fewer forgive larger shifts.
+    """
+
+    gain: Array
+    weights: Array
+    shape: tuple[int, ...] = static(())
+    windows: int = static(1)
+
+    only_shifts = False
+    stretch = math.nan  # As `Preprocessing` has them: the map is not linear.
+
+    def __str__(self) -> str:
+        return f"signals and their activity in {self.windows} window(s)"
+
+    @property
+    def output_shape(self) -> tuple[int, ...]:
+        """The length of a mapped row."""
+        return (math.prod(self.shape) + math.prod(self.weights.shape) * self.windows,)
+
+    @jax.jit
+    def apply(self, x: ArrayLike) -> Array:
+        """Adds the activity to signals.
+
+        Args:
+          x: Flattened signals whose channels have a deviation near 1, (rows, features).
+
+        Returns:
+          The mapped rows, (rows, *output_shape).
+        """
+
+        def one_block(block: Array) -> Array:
+            activity = self._activity(block.reshape(-1, *self.shape))
+            weighted = activity * self.weights[..., None].astype(block.dtype)
+            own = self.gain.astype(block.dtype) * block
+            return jnp.hstack([own, weighted.reshape(len(block), -1)])
+
+        return map_blocks(one_block, as_float(x))
+
+    def undo(self, rows: Array) -> Array:
+        """Takes the signals back out of mapped rows.
+
+        Args:
+          rows: Rows such as `apply` gives, or points of a model: (..., *output_shape).
+
+        Returns:
+          Flattened signals, (..., features).
+        """
+        gain = np.asarray(self.gain) if isinstance(rows, np.ndarray) else self.gain
+        return rows[..., : math.prod(self.shape)] / gain.astype(rows.dtype)
+
+    def validate(self) -> None:
+        """Raises `InputError` unless the fields describe one map."""
+        channels, steps = check_shape(self.shape)
+        check_count("windows", self.windows)
+        weights = np.asarray(self.weights)
+        fits = weights.shape == (channels, n_measures(steps))
+        gain = check_number("gain", np.asarray(self.gain).tolist())
+        if not (gain and fits and np.isfinite(weights).all()):
+            raise InputError(f"the weights are not those of signals of {self.shape}")
+
+    def _activity(self, signals: Array) -> Array:
+        """(rows, channels, measures, windows), by smoothing at ever wider spacings."""
+        steps, found = self.shape[1], []
+        centres = (np.arange(self.windows) + 0.5)[:, None]
+        offsets = (np.arange(steps) + 0.5) * self.windows / steps - centres
+        # Subnormal products are slow.
+        kernel = np.exp(-(offsets**2) / 2) * (np.abs(offsets) < 5)
+        pool = jnp.asarray(kernel.T / kernel.sum(1), signals.dtype)
+        for scale in range(n_measures(steps) // _KINDS):
+            gap = 2**scale
+            padded = jnp.pad(signals, ((0, 0), (0, 0), (gap, gap)), "edge")
+            before, after = padded[..., :steps], padded[..., 2 * gap :]
+            slope, bend = (after - before) / 2, (after + before) / 2 - signals
+            found += [slope, -slope, bend, -bend]
+            signals += bend / 2
+        return jnp.sqrt(matmul(jax.nn.relu(jnp.stack(found, 2)), pool) + _QUIET)
