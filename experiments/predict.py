@@ -1,15 +1,17 @@
 """Classifies rows with a saved model, and writes a CSV with one row for each.
 
 Its columns are label, confidence, certified_radius and rejected. A cell is empty where
-the model has no such figure. Image files also get a column, file. A model from the gha
-script gives each row's coordinates instead. If the rows have labels, the model's scores
-on them are printed too.
+the model has no such figure. A model that set rows aside adds set and typicality, and
+--radius adds certified and attacked. Image files also get a column, file. A model from
+the gha script gives each row's coordinates instead. If the rows have labels, the
+model's scores on them are printed too.
 
 Examples:
   jaxmargin predict --model=runs/flowers/model.npz --data=new.csv --out=labels.csv
   jaxmargin predict --model=runs/usps/model.npz --data=usps --split=test
   jaxmargin predict --model=runs/flowers --data=new.csv --keep=id --probabilities
   jaxmargin predict --model=runs/usps --data=usps --explain=why --out=labels.csv
+  jaxmargin predict --model=runs/usps --data=usps --radius=0.1 --norm=inf --bounds=-1,1
   jaxmargin predict --learner=mylab:LINEAR --model=runs/linear --data=new.csv
 """
 
@@ -32,25 +34,25 @@ from jaxmargin.data.dataset import Rows, Schema
 from jaxmargin.data.scaling import Scaling
 from jaxmargin.data.tables import list_lines
 from jaxmargin.data.values import spell_out
-from jaxmargin.errors import InputError, check_choice, check_number
+from jaxmargin.errors import InputError, check_choice
 from jaxmargin.experiments.common import cli
 from jaxmargin.experiments.common.cli import flag, log
 from jaxmargin.experiments.common.data_flags import DATA_HELP, TableFlags, read
+from jaxmargin.experiments.common.guarantee_flags import ThreatFlags
 from jaxmargin.experiments.common.learner_flags import find_here
 from jaxmargin.experiments.common.runs import run_folder
 from jaxmargin.experiments.reports import explanations
 from jaxmargin.experiments.reports import scores as report
-from jaxmargin.experiments.reports.tally import Tally, label_numbers
+from jaxmargin.experiments.reports.answers import Answers, Columns
 from jaxmargin.io.files import write_atomically
-from jaxmargin.predictors.inference import map_blocks_of_rows, probabilities
 from jaxmargin.predictors.projector import project_blocks
-from jaxmargin.predictors.robustness import quick_radii
 
-Columns = dict[str, list[Any]]
+_OF_A_CLASSIFIER = ["explain", "probabilities", "min_confidence", "coverage", "tight"]
+_OF_A_CLASSIFIER += vars(ThreatFlags())
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Options(TableFlags):
+class Options(ThreatFlags, TableFlags):
     """The script's flags."""
 
     model: str | None = flag(None, "A model.npz, or the folder of a run.")
@@ -66,6 +68,14 @@ class Options(TableFlags):
     probabilities: bool = flag(False, "Add a column p_CLASS for each class.")
     min_confidence: float | None = flag(
         None, "Reject rows below this confidence, in place of the model's own level."
+    )
+    coverage: float | None = flag(
+        None, "How often a row's set of labels must hold the true one; by default 0.9."
+    )
+    tight: bool | None = flag(
+        None,
+        "Search for tight radii, which takes about 1 to 50 ms a row. By default it "
+        "does for up to 500 rows, or with a flag such as --radius or --norm.",
     )
     explain: str | None = flag(
         None,
@@ -101,19 +111,19 @@ def run(options: Options) -> np.ndarray:
         both = [dataset.train, dataset.test]
         parts = {"train": both[:1], "test": both[1:], "all": both}[options.split]
     blanks = [_fill_blank_rows(rows, model.scaling) for rows in parts]
-    projects = isinstance(model, jaxmargin.Projector)
-    n_classes = 0 if isinstance(model, jaxmargin.Projector) else len(model.classes)
-    tally = Tally(n_classes, n_classes + 1)
-    work: Any = _project if projects else functools.partial(_classify, tally=tally)
+    answers, n_rows = None, sum(len(rows.x) for rows in parts)
+    if isinstance(model, jaxmargin.Classifier):
+        answers = Answers(model, dataset.schema, options, n_rows)
+    project = functools.partial(_project, model, dataset.schema, options)
     results: list[np.ndarray] = []
     with _output(out) as file:
         writer = csv.writer(file, lineterminator="\n")
         for rows, blank in zip(parts, blanks, strict=True):
             start = 0
-            for result, columns in work(model, rows, dataset.schema, options):
+            for result, columns in answers.of(rows) if answers else project(rows):
                 block = slice(start, start := start + len(result))
                 for row in np.flatnonzero(blank[block]):
-                    result[row] = np.nan if projects else -1
+                    result[row] = -1 if answers else np.nan
                     for cells in columns.values():
                         cells[row] = ""
                 columns = _with_sources(columns, rows, block)
@@ -124,15 +134,11 @@ def run(options: Options) -> np.ndarray:
             _explain(model, parts, dataset.schema, np.concatenate(blanks), options)
     found = np.concatenate(results)
     sources = " and ".join(rows.source for rows in parts)
-    verb = "Projected" if projects else "Classified"
+    verb = "Classified" if answers else "Projected"
     log(f"{verb} {len(found)} row(s) of {sources}" + f" into {out}" * bool(out) + ".")
-    if isinstance(model, jaxmargin.Projector):
+    if isinstance(model, jaxmargin.Projector) or answers is None:
         return found
-    if tally.matrix[:n_classes].any():  # Otherwise those are another task's labels.
-        scored = tally.scores()
-        # Standard output may be the CSV.
-        (print if out else log)(report.score_line("Error", scored))
-        report.warn_if_no_better("labelled rows", scored)
+    answers.print_scores(print if out else log)  # Standard output may be the CSV.
     unanswered = any(blank.any() for blank in blanks)
     return spell_out(
         np.append(model.classes.astype(str), "") if unanswered else model.classes, found
@@ -180,51 +186,14 @@ def _with_sources(columns: Columns, rows: Rows, block: slice) -> Columns:
     } | columns
 
 
-def _classify(
-    classifier: Any, rows: Rows, schema: Schema, options: Options, tally: Tally
-) -> Iterator[tuple[np.ndarray, Columns]]:
-    """Yields blocks of class numbers, with their cells; and tallies labelled rows."""
-    truth = None if rows.y is None else label_numbers(rows.y, classifier.classes)
-    level, classes = classifier.min_confidence, classifier.classes.tolist()
-    if options.min_confidence is not None:
-        level = check_number("min_confidence", options.min_confidence, 0, 1)
-    labels = np.array([report.as_text(str(label)) for label in classes], object)
-    functions = (functools.partial(f, classifier) for f in (probabilities, quick_radii))
-    for numbers, chances, radius in map_blocks_of_rows(
-        classifier, rows, schema, *functions
-    ):
-        if truth is not None:
-            y, truth = np.split(truth, [len(numbers)])
-            tally.add(y[y >= 0], numbers[y >= 0], chances[y >= 0])
-        confidence = chances.max(1)
-        asked = "probabilities" if options.probabilities else "min_confidence"
-        if np.isnan(confidence).any() and (
-            options.probabilities or options.min_confidence is not None
-        ):
-            raise InputError(
-                f"--{asked} needs probabilities; {options.model} gives none"
-            )
-        columns = {
-            "label": labels[numbers].tolist(),
-            "confidence": _numbers(confidence),
-            "certified_radius": _numbers(radius),
-            "rejected": ["" if p != p else p < level for p in confidence.tolist()],
-        }
-        if options.probabilities:
-            columns |= {
-                f"p_{c}": _numbers(p) for c, p in zip(classes, chances.T, strict=True)
-            }
-        yield numbers.astype(np.int32), columns
-
-
 def _project(
-    projector: Any, rows: Rows, schema: Schema, options: Options
+    projector: Any, schema: Schema, options: Options, rows: Rows
 ) -> Iterator[tuple[np.ndarray, Columns]]:
     """Yields blocks of coordinates, with their cells."""
-    if options.explain or options.probabilities or options.min_confidence is not None:
-        raise InputError(
-            "--explain, --probabilities and --min_confidence need a classifier"
-        )
+    usual = Options()
+    for name in _OF_A_CLASSIFIER:
+        if getattr(options, name) != getattr(usual, name):
+            raise InputError(f"--{name} needs a classifier")
     for _, y in project_blocks(projector, rows, schema):
         yield np.array(y), {f"component_{i}": a.tolist() for i, a in enumerate(y.T, 1)}
 
@@ -246,11 +215,6 @@ def _explain(
             explanations.draw_model(scratch, classifier, parts[-1], schema)
         written = sorted(path.name for path in scratch.iterdir())
     log(f"Explained them in {out}: {', '.join(written)}.")
-
-
-def _numbers(values: np.ndarray) -> list[Any]:
-    """The shortest texts that read back as the same numbers; none for NaN."""
-    return ["" if text == "nan" else text for text in map(str, values)]
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -6,6 +6,7 @@ the current folder.
 
 Examples:
   jaxmargin train --data=flowers.csv --label=species
+  jaxmargin train --data=loans.csv --target_error=0.05 --guarantee=0.9
   jaxmargin train --learner=lvq --data=flowers.csv --label=species
   jaxmargin train --learner=hss --data=usps --models_per_class=3
   jaxmargin train --learner=mylab:LINEAR --learning_rate=0.1 --out=runs/linear
@@ -24,6 +25,7 @@ from jaxmargin.experiments.common.data_flags import (
     read_parts,
     read_split,
 )
+from jaxmargin.experiments.common.guarantee_flags import GuaranteeFlags, guarantee_flags
 from jaxmargin.experiments.common.jobs import JobFlags, launch
 from jaxmargin.experiments.common.learner_flags import (
     LEARNER_HELP,
@@ -34,7 +36,7 @@ from jaxmargin.experiments.common.learner_flags import (
     with_settings,
 )
 from jaxmargin.experiments.common.loop import step_through
-from jaxmargin.experiments.reports import scores
+from jaxmargin.experiments.reports import guarantees, scores
 from jaxmargin.experiments.reports.train import (
     FIGURES,
     TABLES,
@@ -44,11 +46,11 @@ from jaxmargin.experiments.reports.train import (
 )
 from jaxmargin.experiments.reports.train import draw as _draw
 
-FILES = (*scores.FILES, *FIGURES, *TABLES)
+FILES = (*scores.FILES, *FIGURES, *guarantees.FIGURES, *TABLES)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Options(JobFlags, TrainingFlags):
+class Options(JobFlags, GuaranteeFlags, TrainingFlags):
     """The script's flags, besides the learner's settings; `options_for` adds those."""
 
     learner: str | None = cli.flag(
@@ -73,7 +75,7 @@ def run(options: Options) -> dict[str, Any]:
         dataset = read_parts(options)
         options = for_default_learner(options, Options, dataset.schema)
     learner = find_here(str(options.learner))
-    settings = settings_of(options, learner)
+    settings, flags = settings_of(options, learner), guarantee_flags(options, learner)
     with launch(options, "train", FILES) as job:
         data = read_split(options, learner, settings, dataset)
         began = time.perf_counter()
@@ -84,7 +86,7 @@ def run(options: Options) -> dict[str, Any]:
             mesh=job.mesh,
             loop=step_through,  # It calls `start`, then `advance` for each epoch.
             checkpoint=job.checkpoint,
-            **settings,
+            **flags.promise | settings,
         )
         seconds = time.perf_counter() - began
         job.disband()
@@ -92,12 +94,15 @@ def run(options: Options) -> dict[str, Any]:
             return {}
 
         metrics = {"learner": options.learner, "train_seconds": seconds}
-        metrics |= measure(fitted, data)
+        report = guarantees.measure(fitted.predictor, data, flags)
+        metrics |= measure(fitted, data) | report.metrics
         scores.write_run(job.scratch, options, fitted.predictor, metrics)
         write_tables(job.scratch, fitted)
         print_scores(metrics)
+        guarantees.print_report(metrics)
         _draw(job.scratch, fitted, data)
-    scores.print_files(job.out, FIGURES)
+        guarantees.draw(job.scratch, fitted.predictor, report)
+    scores.print_files(job.out, (*FIGURES, *guarantees.FIGURES))
     if "relevance" in metrics:
         print(f"Tables:  {', '.join(TABLES)} in {job.out}")
     return metrics

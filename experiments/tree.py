@@ -3,6 +3,7 @@
 Examples:
   jaxmargin tree
   jaxmargin tree --data=cancer --preset=fat --out=runs/cancer
+  jaxmargin tree --data=cancer --radius=0.01 --norm=inf --bounds=0,
   jaxmargin tree --data=train.data --tree=train.dt --fat
 """
 
@@ -18,19 +19,20 @@ from jaxmargin import InputError, io
 from jaxmargin.experiments.common import cli, given_trees
 from jaxmargin.experiments.common.cli import flag
 from jaxmargin.experiments.common.data_flags import DATA_HELP, TrainingFlags, read_split
+from jaxmargin.experiments.common.guarantee_flags import GuaranteeFlags
 from jaxmargin.experiments.common.learner_flags import settings_of
 from jaxmargin.experiments.common.runs import run_folder
-from jaxmargin.experiments.reports import scores
+from jaxmargin.experiments.reports import guarantees, scores
 from jaxmargin.experiments.reports.tree import FIGURES, measure, print_scores
 from jaxmargin.experiments.reports.tree import draw as _draw
 from jaxmargin.learners import TreeSettings
 
 EXPORTS = ("rules.txt", "tree.dot", "tree.dt")
-FILES = (*scores.FILES, *EXPORTS, *FIGURES)
+FILES = (*scores.FILES, *EXPORTS, *FIGURES, *guarantees.FIGURES)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Options(TreeSettings, TrainingFlags):
+class Options(TreeSettings, GuaranteeFlags, TrainingFlags):
     """The script's flags."""
 
     data: str = flag("iris", DATA_HELP)
@@ -55,6 +57,11 @@ def run(options: Options) -> dict[str, Any]:
                 raise InputError(
                     f"--{name} is for growing a tree, and --tree gives one"
                 )
+        if options.sets_rows_aside():
+            raise InputError(
+                "--target_error, --guarantee and --calibration_fraction need rows that "
+                "the tree has not seen, and any row of --data may have shaped --tree"
+            )
         path = str(Path(options.tree).expanduser().resolve())
         learner = given_trees.reading(path)
         # Any row of --data may have shaped that tree, so none of them can test it.
@@ -66,18 +73,24 @@ def run(options: Options) -> dict[str, Any]:
         data = read_split(options, learner, settings)
         began = time.perf_counter()
         with cli.showing_progress():
-            fitted = jaxmargin.fit(learner, data, seed=options.seed, **settings)
+            fitted = jaxmargin.fit(
+                learner, data, seed=options.seed, **settings | options.promise
+            )
         seconds, classifier = time.perf_counter() - began, fitted.predictor
 
-        metrics = measure(fitted, options.delta) | {"train_seconds": seconds}
+        report = guarantees.measure(classifier, data, options)
+        metrics = measure(fitted, options.delta) | report.metrics
+        metrics["train_seconds"] = seconds
         scores.write_run(scratch, options, classifier, metrics)
         io.write_dt(scratch / "tree.dt", classifier)
         rules, graph = io.to_rules(classifier, None), io.to_graphviz(classifier)
         (scratch / "rules.txt").write_text(rules + "\n", encoding="utf-8")
         (scratch / "tree.dot").write_text(graph, encoding="utf-8")
         print_scores(metrics, io.to_rules(classifier))
+        guarantees.print_report(metrics)
         _draw(scratch, fitted.details["result"], fitted.data)
-    scores.print_files(out, (*EXPORTS, *FIGURES), "Also")
+        guarantees.draw(scratch, classifier, report)
+    scores.print_files(out, (*EXPORTS, *FIGURES, *guarantees.FIGURES), "Also")
     return metrics
 
 

@@ -4,7 +4,8 @@ Examples:
   jaxmargin tvq
   jaxmargin tvq --data=usps --models_per_class=1 --n_tangents=15 --preset=paper
   jaxmargin tvq --data=mnist --preset=accurate --target_error=0.001
-  jaxmargin tvq --data=mnist --preset=robust --radius=403
+  jaxmargin tvq --data=mnist --preset=robust --radius=1.58 --scale=255 --bounds=0,255
+  jaxmargin tvq --data=usps --target_error=0.01 --guarantee=0.9
   jaxmargin tvq --data=flowers.csv --label=species --out=runs/flowers
   jaxmargin tvq --data=x.npy --label=y.npy --out=runs/large --resume
 """
@@ -18,19 +19,20 @@ from typing import Any
 import jaxmargin
 from jaxmargin.experiments.common import cli
 from jaxmargin.experiments.common.data_flags import TrainingFlags, read_split
+from jaxmargin.experiments.common.guarantee_flags import GuaranteeFlags
 from jaxmargin.experiments.common.jobs import JobFlags, launch
 from jaxmargin.experiments.common.learner_flags import settings_of
 from jaxmargin.experiments.common.loop import step_through
-from jaxmargin.experiments.reports import scores
+from jaxmargin.experiments.reports import guarantees, scores
 from jaxmargin.experiments.reports.tvq import FIGURES, measure, print_scores
 from jaxmargin.experiments.reports.tvq import draw as _draw
 from jaxmargin.learners import TVQSettings
 
-FILES = (*scores.FILES, *FIGURES)
+FILES = (*scores.FILES, *FIGURES, *guarantees.FIGURES)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Options(JobFlags, TVQSettings, TrainingFlags):
+class Options(JobFlags, TVQSettings, GuaranteeFlags, TrainingFlags):
     """The script's flags. Those left as None are fitted to the data."""
 
     stream: bool | None = cli.flag(
@@ -56,19 +58,23 @@ def run(options: Options) -> dict[str, Any]:
             mesh=job.mesh,
             loop=step_through,  # It calls `start`, then `advance` for each epoch.
             checkpoint=job.checkpoint,
-            **settings,
+            **settings | options.promise,
         )
         seconds = time.perf_counter() - began
         job.disband()
         if not job.leads:
             return {}
 
-        metrics, radii = measure(fitted, data, options)
+        robust = options.preset == "robust"
+        report = guarantees.measure(fitted.predictor, data, options, certify=robust)
+        metrics = measure(fitted, data, options) | report.metrics
         metrics["train_seconds"] = seconds
         scores.write_run(job.scratch, options, fitted.predictor, metrics)
         print_scores(metrics)
-        _draw(job.scratch, fitted, radii, options.radius)
-    scores.print_files(job.out, FIGURES)
+        guarantees.print_report(metrics)
+        _draw(job.scratch, fitted)
+        guarantees.draw(job.scratch, fitted.predictor, report)
+    scores.print_files(job.out, (*FIGURES, *guarantees.FIGURES))
     return metrics
 
 

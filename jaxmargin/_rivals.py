@@ -44,7 +44,7 @@ class Rivals(Protocol):
         """A tight lower bound on each distance. Work may stop once it passes `cap`."""
 
     def attack(self, rows: Any, rivals: Any, cap: np.ndarray) -> list[np.ndarray]:
-        """Moves that should reach the rivals, the best first; NaN where none is near."""
+        """Moves that should reach the rivals, best first; NaN where none is near."""
 
 
 class Searchable:
@@ -87,9 +87,9 @@ class Searchable:
           boundary gets 0, and one that the model cannot label gets NaN.
         """
         norm = check_norm(norm)
-        if norm == 2 and bounds is None:
-            if (quick := self._quick_radius(x, gain)) is not None:
-                return quick if up_to == math.inf else quick.clip(max=up_to)
+        plain = norm == 2 and bounds is None
+        if plain and (quick := self._quick_radius(x, gain)) is not None:
+            return quick if up_to == math.inf else quick.clip(max=up_to)
         if not is_traced(self, x, gain, bounds):
             return _radii(self, x, gain, bounds, norm, up_to)
         dtype = jax.dtypes.canonicalize_dtype(float)

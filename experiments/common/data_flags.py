@@ -10,6 +10,8 @@ import numpy as np
 
 from jaxmargin.errors import InputError, check_number
 from jaxmargin.experiments.common.cli import OutputFlags, flag, log
+from jaxmargin.experiments.common.guarantee_flags import check_for, guarantee_flags
+from jaxmargin.fitting.guarantees import with_rows_aside
 from jaxmargin.fitting.record import Learner, find, needs_of
 from jaxmargin.fitting.splits import ClassWeight, Split, split_for
 from jaxmargin.io import Dataset, Schema, load_data
@@ -163,7 +165,11 @@ def read_split(
     """
     labelled = needs_of(find(learner), settings).labelled
     dataset = dataset or read_parts(options, labelled=labelled)
+    flags = guarantee_flags(options, learner)
+    more["calibration_fraction"] = flags.calibration_fraction
     data = split_for(learner, dataset, settings, **split_settings(options) | more)
+    check_for(flags, data)
+    data = with_rows_aside(data, find(learner), settings, **flags.promise)
     announce(options, data)
     return data
 
@@ -254,4 +260,6 @@ def _describe(data: Split) -> str:
     rows = ", ".join(f"{n} {names_of[part]} rows" for part, n in data.sizes.items())
     if "test" in data.sizes and data.dataset.test is None:
         rows += " (a stratified split)"
+    if data.aside is not None:
+        rows += f", and {data.aside.sum()} rows set aside"
     return f"{rows}; {features}; {classes}"

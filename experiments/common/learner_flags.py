@@ -10,6 +10,7 @@ from typing import Any
 
 from jaxmargin import InputError, Learner
 from jaxmargin.experiments.common.cli import flag, log
+from jaxmargin.experiments.common.guarantee_flags import GuaranteeFlags
 from jaxmargin.fitting import Training, find
 from jaxmargin.fitting.record import model_of
 from jaxmargin.fitting.settings import fields_of
@@ -36,7 +37,7 @@ def find_here(learner: str | Learner) -> Learner:
 
 def with_settings(options: type, settings: type | None, learner: str) -> type:
     """A script's class of options for one learner, with the fields of `settings`."""
-    taken = fields_of(options).keys() | _ABSLS_OWN
+    taken = fields_of(options).keys() - fields_of(GuaranteeFlags).keys() | _ABSLS_OWN
     for name in fields_of(settings).keys() & taken:
         raise InputError(
             f"--{name} is one of this script's own flags, so rename that setting of "
@@ -62,6 +63,8 @@ def with_default_settings(options: type) -> type:
         kind = LEARNERS[learner].settings
         hints |= typing.get_type_hints(kind)
         for name, field in fields_of(kind).items():
+            if name in fields_of(options):
+                continue
             helps.setdefault(name, []).append(f"{learner}: {field.metadata['help']}")
     fields: list[Any] = [
         (name, hints[name] | None, flag(None, " ".join(texts)))

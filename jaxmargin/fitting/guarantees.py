@@ -61,12 +61,10 @@ def scored(
     target_error: float | None,
     guarantee: float | None,
 ) -> Classifier:
-    """The classifier, with its scores on the rows set aside and its level of rejection."""
+    """The classifier, with its scores on the rows aside and its level of rejection."""
     assert split.aside is not None
-    rows, model = (
-        gather(split.parts["train"][0], np.flatnonzero(split.aside)),
-        classifier.model,
-    )
+    rows = gather(split.parts["train"][0], np.flatnonzero(split.aside))
+    model = classifier.model
     functions = [functools.partial(probabilities, classifier)]
     functions += [model.remoteness] if hasattr(model, "remoteness") else []
     label, chances, *remote = map_rows(classifier, rows, split.schema, *functions)

@@ -104,8 +104,8 @@ class TVQSettings:
     radius: float | None = setting(
         None,
         "The radius that the robust preset trains for, and at which scripts report the "
-        "certified and attacked accuracy. It is in the data's units: with pixels from 0 "
-        "to 255, what papers call 1.58 is 403, or 1.58 with a scale of 255.",
+        "certified and attacked accuracy. It is in the data's units: with pixels from "
+        "0 to 255, what papers call 1.58 is 403, or 1.58 with a scale of 255.",
         recipe=True,
     )
     target_error: float | None = setting(

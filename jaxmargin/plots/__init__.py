@@ -1,6 +1,7 @@
 """Figures. Each function draws on given axes, or on new ones, and returns them."""
 
 from jaxmargin.plots.components import plot_components, plot_spectra
+from jaxmargin.plots.counterfactuals import plot_counterfactuals
 from jaxmargin.plots.curves import (
     plot_certified,
     plot_errors,
@@ -18,6 +19,7 @@ __all__ = [
     "plot_centroids",
     "plot_certified",
     "plot_components",
+    "plot_counterfactuals",
     "plot_display",
     "plot_errors",
     "plot_explanation",

@@ -102,14 +102,18 @@ def plot_certified(
     """
     ax = given_or_new(ax)
     arrays = {name: np.sort(np.asarray(values)) for name, values in radii.items()}
-    reach = max(target or 0, *(np.quantile(r, 0.99) for r in arrays.values()))
+    reach = max(target or 0, *(_nearly_largest(r) for r in arrays.values()))
     levels = np.linspace(0, 1.1 * reach if reach > 0 else 1, 400)
     for name, values in arrays.items():
         ax.plot(levels, 1 - np.searchsorted(values, levels) / len(values), label=name)
     if target is not None:
         ax.axvline(target, color="grey", linestyle=":", label=f"radius {target:g}")
     ax.set(xlim=levels[[0, -1]], ylim=(0, 1))
-    return finish(ax, "Radius, in the units of the input", "Correct and certified")
+    return finish(ax, "Radius", "Correct and certified")
+
+
+def _nearly_largest(radii: np.ndarray) -> float:
+    return float(np.quantile(np.where(np.isfinite(radii), radii, 0), 0.99))
 
 
 def plot_sizes(

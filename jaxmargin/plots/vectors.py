@@ -74,7 +74,7 @@ def plot_tangents(classifier: Classifier, ax: Axes | None = None) -> Axes:
             for sign in (1, -1)
         )
         tiles = [
-            [centroid, *(_signed(change, change.shape) for change in changes)]
+            [centroid, *(signed(change, change.shape) for change in changes)]
             for centroid, changes in zip(centroids, ahead - behind, strict=True)
         ]
         mosaic(ax, tiles, turn=False)
@@ -101,7 +101,8 @@ def ink(images: np.ndarray, leading: int) -> np.ndarray:
     return matplotlib.colormaps["gray_r"]((images - low) / ((high - low) or 1))
 
 
-def _signed(row: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+def signed(row: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """An RGBA tile that is red where the image is positive, and blue where negative."""
     image = row.reshape(*shape[:2], -1).mean(-1)
     return matplotlib.colormaps["RdBu_r"](0.5 + image / (2 * np.abs(image).max() or 1))
 

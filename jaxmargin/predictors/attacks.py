@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxmargin._arrays import precision_of
 from jaxmargin._buckets import on_padded
 from jaxmargin._moves import Moves, cross
 from jaxmargin._rivals import shorten
@@ -21,20 +22,28 @@ _BACK = 0.8
 _JITTER = 1e-2  # An edge's direction has no gradient where the image is blank.
 
 
+def can_attack(classifier: Any) -> bool:
+    """Whether the model has distances or probabilities that JAX can differentiate."""
+    model, dtype = classifier.model, dtype_of(classifier.model)
+    if not (hasattr(model, "nearest_points") or hasattr(model, "probabilities")):
+        return False
+    x = jax.ShapeDtypeStruct((1, classifier.schema.n_features), dtype)
+    try:
+        with precision_of(dtype):
+            jax.eval_shape(_lead_and_slope, model, classifier.preprocessing, x)
+    except TypeError:  # JAX's errors of tracing are among these.
+        return False
+    return True
+
+
 def by_gradient(classifier: Any) -> Callable[..., np.ndarray]:
     """What stands in for a model's `counterfactual`, on rows before preprocessing."""
-    if not any(
-        hasattr(classifier.model, n) for n in ("nearest_points", "probabilities")
-    ):
-        raise _refusal(classifier)
+    if not can_attack(classifier):
+        raise InputError(
+            f"a {type(classifier.model).__name__} gives no counterfactuals; a model "
+            "needs a method counterfactual, or probabilities that JAX can differentiate"
+        )
     return functools.partial(_search, classifier)
-
-
-def _refusal(classifier: Any) -> InputError:
-    return InputError(
-        f"a {type(classifier.model).__name__} gives no counterfactuals; a model needs a "
-        "method counterfactual, or probabilities that JAX can differentiate"
-    )
 
 
 @jax.jit
@@ -71,12 +80,8 @@ def _search(
     differentiate = functools.partial(_lead_and_slope, model, preprocessing)
     for _ in range(_STEPS):
         jitter = _JITTER * rng.normal(size=len(gain)) * (preprocessing is not None)
-        try:
-            value, slope = on_padded(
-                differentiate, (moves.points(v) + jitter).astype(dtype)
-            )
-        except TypeError as error:  # JAX's errors of tracing are among these.
-            raise _refusal(classifier) from error
+        points = (moves.points(v) + jitter).astype(dtype)
+        value, slope = on_padded(differentiate, points)
         here = Moves(moves.x, gain, moves.down + v, moves.up - v, norm)
         value = np.nan_to_num(value.astype(float)) + 1e-6
         step = cross(value, np.nan_to_num(slope) * gain, 0, here, no_cap)[1]

@@ -81,7 +81,7 @@ class Classifier:
     schema: Schema
     preprocessing: Preprocessing | None = None
     min_confidence: float = 0.0
-    set_aside: SetAside | None = added_later(None)
+    set_aside: SetAside | None = added_later(None)  # noqa: RUF009
 
     def __post_init__(self) -> None:
         check_number("min_confidence", self.min_confidence)
@@ -201,7 +201,7 @@ class Classifier:
           Whether each of `classes` is in each row's set, (rows, classes). A set may be
           empty.
         """
-        least = self._scores("predict_set", "truth").least_probability(coverage)
+        least = scores_for(self, "predict_set", "truth").least_probability(coverage)
         return self._probable(x, lambda found: found).astype(float) >= least
 
     def typicality(self, x: Any) -> np.ndarray:
@@ -215,7 +215,7 @@ class Classifier:
         Returns:
           (rows,). Of rows like the training data, at most a share p get p or less.
         """
-        aside = self._scores("typicality", "remoteness")
+        aside = scores_for(self, "typicality", "remoteness")
         found = map_rows(self, *rows_like(x, self.schema), self.model.remoteness)[1]
         return aside.p_values(found)
 
@@ -280,19 +280,6 @@ class Classifier:
         """
         return place_rows(self, *rows_like(x, self.schema), member)
 
-    def _scores(self, method: str, kind: str) -> SetAside:
-        needed = {"truth": "probabilities", "remoteness": "remoteness"}[kind]
-        if self.set_aside is None and hasattr(self.model, needed):
-            raise InputError(
-                f"{method} needs rows that training set aside; train with "
-                "`guarantee=0.9`, or a `calibration_fraction`"
-            )
-        if self.set_aside is None or getattr(self.set_aside, kind) is None:
-            lacks = "probabilities" if kind == "truth" else "distances"
-            name = type(self.model).__name__
-            raise InputError(f"{method} needs {lacks}, and this {name} has none")
-        return self.set_aside
-
     def _probable(self, x: Any, reduce: Callable[[np.ndarray], Any]) -> np.ndarray:
         rows, schema = rows_like(x, self.schema)
         _, found = map_rows(
@@ -301,6 +288,21 @@ class Classifier:
         if np.isnan(found).any():
             raise InputError(f"this {type(self.model).__name__} gives no probabilities")
         return found
+
+
+def scores_for(classifier: Classifier, method: str, kind: str) -> SetAside:
+    """Its scores on the rows set aside; or an error that says what `method` lacks."""
+    needed = {"truth": "probabilities", "remoteness": "remoteness"}[kind]
+    if classifier.set_aside is None and hasattr(classifier.model, needed):
+        raise InputError(
+            f"{method} needs rows that training set aside; train with "
+            "`guarantee=0.9`, or a `calibration_fraction`"
+        )
+    if classifier.set_aside is None or getattr(classifier.set_aside, kind) is None:
+        lacks = "probabilities" if kind == "truth" else "distances"
+        name = type(classifier.model).__name__
+        raise InputError(f"{method} needs {lacks}, and this {name} has none")
+    return classifier.set_aside
 
 
 def explain_rows(classifier: Classifier, rows: Rows, schema: Schema) -> Any:

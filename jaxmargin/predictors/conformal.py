@@ -52,15 +52,17 @@ class SetAside:
         missed = 1 - check_chance("coverage", coverage)
         rank = math.floor(missed * (self.n_rows + 1) + 1e-9)
         if not rank:
+            needed = math.ceil(1 / missed - 1 - 1e-9)
             warnings.warn(
-                f"a coverage of {coverage:g} needs {math.ceil(1 / missed - 1 - 1e-9)} rows "
-                f"set aside, and there are {self.n_rows}, so every set has every class",
+                f"a coverage of {coverage:g} needs {needed} rows set aside, and there "
+                f"are {self.n_rows}, so every set has every class",
+                TrainingWarning,
                 stacklevel=3,
             )
         return float(self.truth[rank - 1]) * (1 - _ROUNDING) if rank else 0.0
 
     def p_values(self, remoteness: np.ndarray) -> np.ndarray:
-        """The share of the rows, with a new one among them, that are as remote as it."""
+        """The share of the rows, a new one among them, that are as remote as it."""
         assert self.remoteness is not None
         nearer = np.searchsorted(self.remoteness, remoteness * (1 - _ROUNDING))
         return (1 + self.n_rows - nearer) / (1 + self.n_rows)
@@ -107,15 +109,15 @@ def guaranteed_level(
         best, allowed = (float(level), allowed) if chance <= allowed else (best, 0.0)
     if best == REJECT_ALL:
         _warn(
-            f"{n} rows set aside cannot show that any level of confidence keeps the error "
-            f"within {target:g} with probability {guarantee:g}, so every row is rejected. "
-            + _advice(n, kept, errors[kept], target, guarantee)
+            f"{n} rows set aside cannot show that any level of confidence keeps the "
+            f"error within {target:g} with probability {guarantee:g}, so every row is "
+            "rejected. " + _advice(n, kept, errors[kept], target, guarantee)
         )
     return best
 
 
 def _sizes_to_test(n: int, target: float, guarantee: float) -> tuple[np.ndarray, float]:
-    """How many rows each level keeps, and each test's share of the chance to be wrong."""
+    """How many rows each level keeps, and each test's share of the chance to err."""
     count = int(np.clip(n * target / 2, 1, _MOST_LEVELS))
     share = (1 - guarantee) / count
     fewest = min(n, math.ceil(math.log(share) / math.log1p(-target)))

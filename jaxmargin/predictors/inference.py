@@ -1,4 +1,4 @@
-"""Taking a user's rows through a `Classifier`'s scaling and model, a block at a time."""
+"""Taking a user's rows through a `Classifier`'s scaling and model, in blocks."""
 
 import functools
 from collections.abc import Callable, Iterator

@@ -14,6 +14,7 @@ import numpy as np
 
 from jaxmargin._arrays import precision_of
 from jaxmargin._buckets import on_padded
+from jaxmargin._rivals import Searchable
 from jaxmargin.data.dataset import Rows, Schema, blocks
 from jaxmargin.predictors import attacks
 from jaxmargin.predictors.inference import (
@@ -23,6 +24,7 @@ from jaxmargin.predictors.inference import (
     probabilities,
 )
 from jaxmargin.predictors.threats import Threat
+from jaxmargin.tangent.models import TangentModel
 
 _MOST_SWITCHES = 12
 
@@ -55,18 +57,43 @@ def counterfactuals(
     return np.concatenate(found)
 
 
+def has_counterfactuals(classifier: Any) -> bool:
+    """Whether the model has a search of its own that applies, or else gradients."""
+    return _has_own_search(classifier) or attacks.can_attack(classifier)
+
+
 def quick_radii(classifier: Any, x: Any) -> Any:
-    """The model's own Euclidean radius, for rows that are scaled and preprocessed."""
+    """A Euclidean radius with no search, for rows that are scaled and preprocessed."""
+    model, found = classifier.model, None
     gain = _through_preprocessing(classifier, classifier.scaling.gain)
-    if not hasattr(classifier.model, "certified_radius") or np.isnan(gain).any():
-        return np.full(len(x), np.nan)
-    return classifier.model.certified_radius(x, gain)
+    name = "_quick_radius" if isinstance(model, Searchable) else "certified_radius"
+    if hasattr(model, name) and not np.isnan(gain).any():
+        found = getattr(model, name)(x, gain)
+    return np.full(len(x), np.nan) if found is None else found
+
+
+def needs_search(classifier: Any, threat: Threat) -> bool:
+    """Whether `radii` would add to `quick_radii`.
+
+    Among tangent models, it adds little unless features differ in gain or have bounds.
+    """
+    gain = _through_preprocessing(classifier, classifier.scaling.gain * threat.scale)
+    if not isinstance(classifier.model, Searchable) or np.isnan(gain).any():
+        return False
+    free = threat.norm == 2 and np.isinf([threat.low, threat.high]).all()
+    return not (
+        free and np.ptp(gain) == 0 and isinstance(classifier.model, TangentModel)
+    )
+
+
+def _has_own_search(classifier: Any) -> bool:
+    return hasattr(classifier.model, "counterfactual") and _keeps_features(classifier)
 
 
 def _blocks(
     classifier: Any, rows: Rows, schema: Schema, threat: Threat
 ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-    """Blocks of rows as they were given and as the model sees them, and their classes."""
+    """Blocks of rows as given and as the model sees them, and their classes."""
     start = 0
     for own, x in map_blocks_of_rows(classifier, rows, schema, lambda x: x):
         if not start:  # By now the rows are known to have the model's features.
@@ -111,7 +138,12 @@ def _certify(
     if not gain.any():
         return np.full(len(x), up_to)
     with precision_of(dtype_of(model)):
-        if _keeps_features(classifier) and {"norm", "bounds"} <= takes.keys():
+        quick = isinstance(model, Searchable) and not needs_search(classifier, threat)
+        if (
+            _keeps_features(classifier)
+            and {"norm", "bounds"} <= takes.keys()
+            and not quick
+        ):
             bounds = _bounds(classifier, raw, x, threat)
             more = {"up_to": up_to} if "up_to" in takes else {}
             found = model.certified_radius(
@@ -129,15 +161,12 @@ def _move_numbers(
     classifier: Any, raw: np.ndarray, own: np.ndarray, threat: Threat
 ) -> np.ndarray:
     """Counterfactuals that keep every category; NaN where none is found."""
-    model, scaling, best = (
-        classifier.model,
-        classifier.scaling,
-        np.full(raw.shape, np.nan),
-    )
+    model, scaling = classifier.model, classifier.scaling
+    best = np.full(raw.shape, np.nan)
     gain = scaling.gain * _numbers_only(threat).scale
     if not (gain.any() and len(raw)):
         return best
-    direct = hasattr(model, "counterfactual") and _keeps_features(classifier)
+    direct = _has_own_search(classifier)
     x = scaling.apply(raw, dtype_of(model))
     if direct and classifier.preprocessing is not None:
         x = x - np.asarray(classifier.preprocessing.blank)

@@ -59,9 +59,10 @@ class Threat:
             if outside.any():
                 row, j = np.argwhere(outside)[0]
                 raise InputError(
-                    f"{rows.place(block.start + row)}, {schema.column(j)}: {x[row, j]:g} "
-                    f"is outside the `bounds`, {self.low[j]:g} to {self.high[j]:g}; "
-                    f"these rows run from {np.nanmin(x):g} to {np.nanmax(x):g}"
+                    f"{rows.place(block.start + row)}, {schema.column(j)}: "
+                    f"{x[row, j]:g} is outside the `bounds`, {self.low[j]:g} to "
+                    f"{self.high[j]:g}; that column runs from {np.nanmin(x[:, j]):g} "
+                    f"to {np.nanmax(x[:, j]):g}"
                 )
 
 
@@ -179,8 +180,8 @@ def _bounds_from_text(text: str) -> Any:
         return {name: (_number(low), _number(high)) for name, low, high in items}
     except ValueError:
         raise InputError(
-            "`bounds` looks like 0,255 for all columns, or age:0:120,income:0: for some; "
-            f"got '{text}'"
+            "`bounds` looks like 0,255 for all columns, or age:0:120,income:0: for "
+            f"some; got '{text}'"
         ) from None
 
 
@@ -192,6 +193,6 @@ def _scale_from_text(text: str) -> Any:
         return {name: float(size) for name, size in items}
     except ValueError:
         raise InputError(
-            "`scale` looks like 255 for all columns, or age:5,income:1000 for some; got "
-            f"'{text}'"
+            "`scale` looks like 255 for all columns, or age:5,income:1000 for some; "
+            f"got '{text}'"
         ) from None

@@ -76,7 +76,7 @@ class PrototypeRivals:
         self.rounding = (
             _ROUNDING * np.finfo(np.float32).eps * (1 + model.sharpness * size)
         )
-        # No distance is negative, so this rules out no rival. It puts the closest first.
+        # No distance is negative, so this only puts the closest rivals first.
         lead = logits.max(1, keepdims=True) - logits
         self.screen = np.where(np.isinf(lead), np.inf, -1 / (1 + lead))
         self.screen[np.arange(len(logits)), self.winner] = np.inf
@@ -124,7 +124,7 @@ class PrototypeRivals:
         return np.where(safe, cap, side)
 
     def attack(self, rows: Any, rivals: Any, cap: np.ndarray) -> list[np.ndarray]:
-        """See `Rivals`. It weighs each class's prototypes as at the last point tried."""
+        """See `Rivals`. It weighs a class's prototypes as at the last point tried."""
         curves, both = self.curves, np.stack([rivals, self.winner[rows]])
         moves, to_knots = self._along_curves(rows)
         heights, start = curves.heights[both], self.near[rows, both]
@@ -222,12 +222,9 @@ def _in_a_ball(most: Any, holds: Any, side: np.ndarray, d: int) -> np.ndarray:
 def _climb(
     curve: np.ndarray, to_knots: np.ndarray, moves: Moves, length: Any, lead: Any
 ) -> np.ndarray:
-    """Moves each feature to where its curve is highest, for a move of about `length`."""
-    low, high, length = (
-        -moves.down[..., None],
-        moves.up[..., None],
-        length[:, None, None],
-    )
+    """Moves each feature to the top of its curve, in a move of about `length`."""
+    low, high = -moves.down[..., None], moves.up[..., None]
+    length = length[:, None, None]
     price = np.maximum(lead[:, None, None], 1e-6) / length**2
     if moves.norm != 2:
         low, high = np.maximum(low, -length), np.minimum(high, length)

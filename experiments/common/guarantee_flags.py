@@ -1,0 +1,86 @@
+"""The flags that ask a script for certificates, attacks and safe rejection."""
+
+import dataclasses
+from typing import Any
+
+from jaxmargin import InputError, Learner
+from jaxmargin._containers import is_ours
+from jaxmargin.errors import check_number
+from jaxmargin.experiments.common.cli import flag
+from jaxmargin.fitting import find
+from jaxmargin.fitting.settings import fields_of
+from jaxmargin.io import Schema
+from jaxmargin.predictors import threats
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ThreatFlags:
+    """Which changes to a row its certificate covers."""
+
+    radius: float | None = flag(
+        None, "Report the certified and the attacked accuracy at this radius."
+    )
+    norm: float = flag(2.0, threats.NORM_HELP)
+    bounds: str | None = flag(None, threats.BOUNDS_HELP)
+    scale: str | None = flag(None, threats.SCALE_HELP)
+    fixed: str | None = flag(None, "Columns that cannot change, with commas between.")
+
+    def names_a_threat(self) -> bool:
+        """Whether any of these flags was given."""
+        usual = vars(ThreatFlags())
+        return any(getattr(self, name) != value for name, value in usual.items())
+
+    def threat(self, schema: Schema) -> threats.Threat:
+        """Reads and checks the flags."""
+        if self.radius is not None:
+            check_number("radius", self.radius)
+        own = self.norm, self.bounds, self.scale, self.fixed
+        return threats.threat_for(schema, *own)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class GuaranteeFlags(ThreatFlags):
+    """With what training must know of."""
+
+    target_error: float | None = flag(
+        None, "Reject doubtful rows, so that the error of the rest is about this."
+    )
+    guarantee: float | None = flag(
+        None,
+        "The probability, such as 0.9, with which --target_error must be met. It sets "
+        "rows aside, which also gives predict its sets of labels and typicality.",
+    )
+    calibration_fraction: float = flag(
+        0.0,
+        "The share of the training rows to set aside. By default --guarantee takes a "
+        "quarter, or about 5,000 of many.",
+    )
+
+    def sets_rows_aside(self) -> bool:
+        """Whether any of the flags asks for rejection or for rows to be set aside."""
+        asked = self.target_error is not None or self.guarantee is not None
+        return asked or self.calibration_fraction != 0
+
+    @property
+    def promise(self) -> dict[str, Any]:
+        """The keywords of `fit`."""
+        return {"target_error": self.target_error, "guarantee": self.guarantee}
+
+
+def guarantee_flags(options: Any, learner: str | Learner) -> GuaranteeFlags:
+    """A script's own such flags. A setting of a user's learner takes over its name."""
+    settings = find(learner).settings
+    theirs = set() if is_ours(settings) else fields_of(settings).keys()
+    names = fields_of(GuaranteeFlags).keys() & vars(options).keys() - theirs
+    return GuaranteeFlags(**{name: getattr(options, name) for name in names})
+
+
+def check_for(flags: GuaranteeFlags, data: Any) -> None:
+    """Refuses flags that do not suit a `Split`, before any time goes on training."""
+    if flags != GuaranteeFlags() and not len(data.classes):
+        raise InputError("certificates and guarantees need a learner that classifies")
+    threat = flags.threat(data.schema)
+    if flags.bounds is not None:
+        for rows in (data.dataset.train, data.dataset.test):
+            if rows is not None:
+                threat.check(rows, data.schema)

@@ -1,0 +1,234 @@
+"""How a classifier's certificates, counterfactuals and rejections fare on some rows."""
+
+import dataclasses
+import functools
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxmargin import Classifier
+from jaxmargin.data.dataset import Rows, Schema
+from jaxmargin.experiments.common.cli import log
+from jaxmargin.experiments.common.guarantee_flags import GuaranteeFlags
+from jaxmargin.fitting import Split
+from jaxmargin.fitting.feeds import gather
+from jaxmargin.predictors import robustness
+from jaxmargin.predictors.inference import map_rows, probabilities
+from jaxmargin.predictors.threats import Threat
+
+FIGURES = "certified.png", "counterfactuals.png"
+
+_MOST_ROWS = 20_000
+_MEASURED_IN_FULL = 1000
+_DRAWN = 8
+_COVERAGE = 0.9
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Report:
+    """What `measure` found.
+
+    Attributes:
+      metrics: The entries of `metrics.json`.
+      part: Which rows were judged: "test", or without those "train".
+      radii: Some rows' certified radii, or -1 where the label is wrong.
+      drawn: The arguments of `plots.plot_counterfactuals`.
+    """
+
+    metrics: dict[str, Any]
+    part: str = "test"
+    radii: np.ndarray | None = None
+    drawn: dict[str, Any] | None = None
+
+
+def measure(
+    classifier: Any, whole: Split, flags: GuaranteeFlags, certify: bool = False
+) -> Report:
+    """Judges what the flags ask for. With `certify`, they need not name a radius."""
+    certify = certify or flags.names_a_threat()
+    if not (certify or flags.sets_rows_aside()):
+        return Report(metrics={})
+    part = "test" if "test" in whole.parts else "train"
+    rows, used = whole.parts[part]
+    numbers = _spread(np.flatnonzero(used), _MOST_ROWS)
+    rows = gather(rows, numbers)
+    chances = functools.partial(probabilities, classifier)
+    label, found = map_rows(classifier, rows, whole.schema, chances)
+    metrics = _promises(classifier, flags)
+    if part == "test" and not np.isnan(found).any():
+        metrics |= _kept(
+            classifier, flags, found.astype(float), rows.y, label == rows.y
+        )
+    if not certify:
+        return Report(metrics=metrics)
+    report = _robustness(
+        classifier, rows, whole.schema, flags, label == rows.y, numbers
+    )
+    return dataclasses.replace(report, metrics=metrics | report.metrics, part=part)
+
+
+def verdicts(
+    classifier: Classifier,
+    rows: Rows,
+    schema: Schema,
+    threat: Threat,
+    radius: float,
+    radii: np.ndarray,
+    asked: Any = True,
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """Which rows are certified at `radius`, and which of those `asked` about have a
+    counterfactual within it. The second is None if the model cannot be attacked."""
+    certified, beaten = radii >= radius, np.zeros(len(radii), bool)
+    if not robustness.has_counterfactuals(classifier):
+        return certified, None
+    if len(due := np.flatnonzero(~certified & asked)):
+        rows = rows.take(due)
+        moved = robustness.counterfactuals(classifier, rows, schema, threat)
+        beaten[due] = threat.distance(np.asarray(rows.x, float), moved) <= radius
+    return certified, beaten
+
+
+def accuracies(right: np.ndarray, certified: Any, beaten: Any) -> dict[str, Any]:
+    """The shares of rows that are right and certified, and right and not beaten."""
+    masks = {"certified": certified, "attacked": None if beaten is None else ~beaten}
+    return {
+        f"{name}_accuracy": None if mask is None else float(np.mean(right & mask))
+        for name, mask in masks.items()
+    }
+
+
+def _spread(items: np.ndarray, most: int) -> np.ndarray:
+    """At most so many of them, evenly spaced."""
+    return items[np.linspace(0, len(items) - 1, min(most, len(items))).astype(int)]
+
+
+def _promises(classifier: Classifier, flags: GuaranteeFlags) -> dict[str, Any]:
+    metrics = {name: v for name, v in flags.promise.items() if v is not None}
+    if flags.target_error is not None:
+        metrics["min_confidence"] = classifier.min_confidence
+    if classifier.set_aside is not None:
+        metrics["rows_set_aside"] = classifier.set_aside.n_rows
+    return metrics
+
+
+def _kept(
+    classifier: Classifier,
+    flags: GuaranteeFlags,
+    chances: np.ndarray,
+    y: Any,
+    right: np.ndarray,
+) -> dict[str, Any]:
+    """How the rejections and the sets of labels fare."""
+    metrics: dict[str, Any] = {}
+    if flags.target_error is not None:
+        accepted = chances.max(1) >= classifier.min_confidence
+        metrics["test_rejected"] = float(np.mean(~accepted))
+        error = float(np.mean(~right[accepted])) if accepted.any() else None
+        metrics["test_accepted_error"] = error
+    if classifier.set_aside is not None:
+        sets = chances >= classifier.set_aside.least_probability(_COVERAGE)
+        holds = (sets & (y[:, None] == np.arange(sets.shape[1]))).any(1)
+        metrics["test_set_coverage"] = float(holds.mean())
+        metrics["test_set_size"] = float(sets.sum(1).mean())
+    return metrics
+
+
+def _robustness(
+    classifier: Classifier,
+    rows: Rows,
+    schema: Schema,
+    flags: GuaranteeFlags,
+    right: np.ndarray,
+    numbers: np.ndarray,
+) -> Report:
+    """A sample of the rows gets its whole radius, and the rest a check at one."""
+    threat, radius = flags.threat(schema), flags.radius
+    radii, sample = np.full(len(right), -1.0), np.zeros(len(right), bool)
+    sample[_spread(np.arange(len(right)), _MEASURED_IN_FULL)] = True
+
+    def certify(due: np.ndarray, up_to: float) -> None:
+        if due.any():
+            some = rows.take(due)
+            radii[due] = robustness.radii(classifier, some, schema, threat, up_to)
+
+    certify(right & sample, math.inf)
+    median = float(np.median(np.maximum(radii[sample], 0)))
+    if math.isnan(median):
+        why = "the preprocessing is not linear, so there is no certificate"
+        log(f"warning: {why if classifier.preprocessing else 'the model has no radii'}")
+    elif radius is None:
+        radius = median / 2
+    elif 0 < radius < median / 30 < math.inf:
+        log(
+            f"warning: the radius {radius:g} is tiny beside the median certified one, "
+            f"{median:.3g}. It is in the data's own units; for pixels from 0 to 255, a "
+            f"radius of {radius:g} on a scale of 0 to 1 needs --scale=255"
+        )
+    metrics = dict.fromkeys(("radius", "certified_accuracy", "attacked_accuracy"))
+    metrics["median_radius"] = median if math.isfinite(median) else None
+    if radius is None or math.isinf(radius):
+        return Report(metrics=metrics)
+    certify(right & ~sample, radius)
+    certified, beaten = verdicts(classifier, rows, schema, threat, radius, radii, right)
+    known = not math.isnan(median)
+    metrics |= accuracies(right, certified if known else None, beaten)
+    metrics |= {"radius": radius, "norm": f"{threat.norm:g}", "judged_rows": len(right)}
+    drawn = None
+    if beaten is not None and len(shown := np.flatnonzero(right & sample)):
+        shown = _spread(shown[np.argsort(radii[shown])], _DRAWN + 2)
+        shown = shown[1:-1] if len(shown) > _DRAWN else shown
+        x = np.asarray(rows.x[shown], float)
+        moved = robustness.counterfactuals(classifier, Rows(x=x), schema, threat)
+        drawn = {"x": x, "counterfactuals": moved, "numbers": numbers[shown].tolist()}
+        drawn["distances"] = threat.distance(x, moved)
+    return Report(metrics=metrics, radii=radii[sample] if known else None, drawn=drawn)
+
+
+def accuracy_line(metrics: dict[str, Any]) -> str:
+    """The certified and the attacked accuracy, as far as they are known."""
+    titles = {"certified_accuracy": "Certified", "attacked_accuracy": "Attacked"}
+    return " ".join(
+        f"{title} accuracy at radius {metrics['radius']:g}: {metrics[name]:.2%}."
+        for name, title in titles.items()
+        if metrics.get(name) is not None
+    )
+
+
+def print_report(metrics: dict[str, Any]) -> None:
+    """Prints what `measure` found."""
+    lines = []
+    if "test_rejected" in metrics:
+        error = metrics["test_accepted_error"]
+        lines.append(
+            f"Rejected {metrics['test_rejected']:.2%} of the test rows"
+            + ("." if error is None else f"; the error of the rest is {error:.2%}.")
+        )
+    if "test_set_coverage" in metrics:
+        lines.append(
+            f"Sets for a coverage of {_COVERAGE:.0%} hold the true label of "
+            f"{metrics['test_set_coverage']:.2%} of the test rows, with "
+            f"{metrics['test_set_size']:.2f} labels on average."
+        )
+    if line := accuracy_line(metrics):
+        median = metrics["median_radius"]
+        lines.append(line + (f" The median radius is {median:.3g}." if median else ""))
+    if lines:
+        print("", *lines, sep="\n")
+
+
+def draw(folder: Path, classifier: Any, report: Report) -> None:
+    """Writes those of the `FIGURES` that apply."""
+    if report.radii is None and report.drawn is None:
+        return
+    from jaxmargin import plots
+    from jaxmargin.plots.axes import saved_axes
+
+    if report.radii is not None:
+        with saved_axes(folder / "certified.png") as ax:
+            radii = {report.part: report.radii}
+            plots.plot_certified(radii, report.metrics["radius"], ax)
+    if report.drawn is not None and np.isfinite(report.drawn["distances"]).any():
+        with saved_axes(folder / "counterfactuals.png", (10, 5)) as ax:
+            plots.plot_counterfactuals(classifier, **report.drawn, ax=ax)
