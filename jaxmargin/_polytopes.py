@@ -79,7 +79,7 @@ def _interior_point(
     b = np.pad(b, ((0, 0), (0, len(grows) - b.shape[1]), (0, 0)))
     side = np.resize([1.0, -1.0], grows.shape)
 
-    v, eps = np.zeros(moves.x.shape), np.full((len(c), 1, 1), 2.0)
+    v, eps = np.zeros_like(moves.x), np.full((len(c), 1, 1), 2.0)
     slack, gap = np.maximum(-c, 1), np.maximum(b + grows * eps, 1)
     alpha, y = 1 / slack, 1 / gap / v.shape[1]
     best_v, best_alpha, live = v.copy(), alpha.copy(), np.arange(len(c))

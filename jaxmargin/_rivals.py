@@ -95,7 +95,8 @@ class Searchable:
         dtype = jax.dtypes.canonicalize_dtype(float)
 
         def on_host(*arguments: Any) -> np.ndarray:
-            radii = _radii(*jax.tree.map(np.asarray, arguments), norm, up_to)
+            model, x, gain, bounds = jax.tree.map(np.asarray, arguments)
+            radii = _radii(model, x, gain, bounds, norm, up_to)
             return (radii * (1 - np.finfo(dtype).eps)).astype(dtype)
 
         shape = jax.ShapeDtypeStruct(np.shape(x)[:1], dtype)

@@ -78,7 +78,8 @@ class Answers:
         ):
             found = dict(zip(wanted, values, strict=True))
             block = np.arange(start, start := start + len(numbers))
-            y, chances, more = truth[block], found["chances"], {}
+            y, chances = truth[block], found["chances"]
+            more: Columns = {}
             self.tally.add(y[y >= 0], numbers[y >= 0], chances[y >= 0])
             if self.tight:
                 found["radii"], more = self._search(rows.take(block), y, numbers)

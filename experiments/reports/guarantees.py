@@ -90,7 +90,7 @@ def verdicts(
     return certified, beaten
 
 
-def accuracies(right: np.ndarray, certified: Any, beaten: Any) -> dict[str, Any]:
+def accuracies(right: Any, certified: Any, beaten: Any) -> dict[str, Any]:
     """The shares of rows that are right and certified, and right and not beaten."""
     masks = {"certified": certified, "attacked": None if beaten is None else ~beaten}
     return {

@@ -51,8 +51,9 @@ def with_rows_aside(
         return data
     enough = max(_ENOUGH_ROWS, _ENOUGH_ERRORS / (target_error or 1))
     n_rows = data.sizes["train"] + data.sizes.get("validation", 0)
-    share = {"calibration_fraction": min(_USUAL_SHARE, enough / n_rows)}
-    return split_for(learner, data.dataset, settings, **data.request | share)
+    request = dict(data.request)
+    request["calibration_fraction"] = min(_USUAL_SHARE, enough / n_rows)
+    return split_for(learner, data.dataset, settings, **request)
 
 
 def scored(

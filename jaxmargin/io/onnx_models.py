@@ -35,11 +35,11 @@ def _just_above(values: Tensor, roundings: int, width: int) -> Tensor:
     The constants are vectors, since onnxruntime drops a sum or a product with a scalar
     that is 0 or 1 in float32.
     """
-    info = np.finfo(values.graph.dtype)
+    info = np.finfo(values.graph.dtype.name)
     return values * np.full(width, 1 + roundings * info.eps) + np.full(width, info.tiny)
 
 
-def _distances(x: Tensor, vectors: np.ndarray) -> Tensor:
+def _distances(x: Tensor, vectors: Any) -> Tensor:
     """As `tangent.distance.project`, but not yet clamped at 0: (rows, models)."""
     origin = vectors[:, 0].mean(0)
     centroids, tangents = vectors[:, 0].astype(float) - origin, vectors[:, 1:]

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from jaxmargin.data.dataset import Schema
 from jaxmargin.plots.axes import given_or_new
-from jaxmargin.plots.vectors import _signed, mosaic
+from jaxmargin.plots.vectors import mosaic, signed
 
 _MOST_AXES = 32
 _MOST_CLASSES = 10
@@ -43,7 +43,7 @@ def plot_components(vectors: ArrayLike, schema: Schema, ax: Axes | None = None) 
         ax.set_yticks(range(len(rows)), [str(i + 1) for i in range(len(rows))])
         ax.set(xlabel="Feature", ylabel="Axis", title="Principal axes")
         return ax
-    tiles = [_signed(row, schema.image_shape) for row in rows]
+    tiles = [signed(row, schema.image_shape) for row in rows]
     width = min(len(tiles), 4 if len(tiles) <= 12 else 8)
     mosaic(ax, [tiles[i : i + width] for i in range(0, len(tiles), width)], turn=False)
     for i in range(len(tiles)):

@@ -54,7 +54,7 @@ class Curves:
     def at(self, heights: np.ndarray, x: np.ndarray) -> np.ndarray:
         """Each pair's own `heights` at its own point, (pairs, features, ...)."""
         left = np.count_nonzero(self.knots[:, 1:-1] < x[..., None], axis=2)
-        pairs, features = np.indices(x.shape, sparse=True)
+        pairs, features = np.ogrid[: len(x), : x.shape[1]]
         low, high = self.knots[features, left], self.knots[features, left + 1]
         share = np.where(high > low, (x - low) / (high - low), 0).clip(0, 1)
         first, second = (heights[pairs, features, left + i] for i in (0, 1))
@@ -93,7 +93,7 @@ class PrototypeRivals:
         near, distance = self.near[rows, rivals], np.abs(to_knots)
         down, up = moves.down[..., None], moves.up[..., None]
         distance[(to_knots <= -down) | (to_knots >= up)] = np.inf  # The ends come next.
-        pairs, features = np.indices(moves.x.shape, sparse=True)
+        pairs, features = np.ogrid[: len(rows), : len(moves.gain)]
         peaks = rise[
             pairs[..., None], features[..., None], np.argsort(distance, axis=2)
         ]
@@ -203,7 +203,7 @@ def _in_a_ball(most: Any, holds: Any, side: np.ndarray, d: int) -> np.ndarray:
     """
     rungs = np.geomspace(0.5 / d**0.25, d**0.5, _RUNGS)
     usual = most(side).sum(1) / 1.5
-    prices = [usual / np.float32(r) for r in np.geomspace(1, d / 2, _PRICES)]
+    prices = np.stack([usual / np.float32(r) for r in np.geomspace(1, d / 2, _PRICES)])
     profits = np.zeros((_PRICES, len(side), d, *usual.shape[1:]), np.float32)
     for below, rung in zip([0, *rungs], rungs, strict=False):
         gains = most(side * rung)
@@ -211,7 +211,7 @@ def _in_a_ball(most: Any, holds: Any, side: np.ndarray, d: int) -> np.ndarray:
             np.maximum(
                 profit, gains - price[:, None] * np.float32(below**2), out=profit
             )
-    totals, prices = profits.sum(2), np.stack(prices)
+    totals = profits.sum(2)
 
     def within(ratio: np.ndarray) -> np.ndarray:
         return holds((totals + prices * ratio[:, None, None] ** 2).min(0))

@@ -126,7 +126,7 @@ def _from_residuals(
         return relative_margin(z_p, z_n)
     g, tiny = r[1] - r[0], jnp.finfo(r.dtype).eps
     if attacker is None:
-        slope, length = jnp.sqrt(jnp.sum(g * g) + tiny**2), 1.0
+        slope, length = jnp.sqrt(jnp.sum(g * g) + tiny**2), jnp.ones((), r.dtype)
     else:
         move, length = attacker.worst_move(x, g)
         slope = tiny - jnp.sum(g * move)

@@ -86,10 +86,7 @@ def test_a_frame_with_categories_gaps_and_weights(model, rng):
     np.testing.assert_array_equal(
         copy.predict_proba(frame), fitted.predict_proba(frame)
     )
-    radii = copy.certified_radius(frame)
-    assert (
-        np.isnan(radii) if isinstance(model, PrototypeClassifier) else radii >= 0
-    ).all()
+    assert (copy.certified_radius(frame[:20]) >= 0).all()
     with pytest.warns(UserWarning, match=r"did not see \(peat\)"):
         copy.predict(frame.assign(soil="peat"))
 

@@ -43,7 +43,8 @@ def test_the_main_job(command):
     assert str(folder / "model.npz") in out
     assert "stratified split" in err
     assert "100%" in err
-    assert {path.name for path in folder.iterdir()} == {*tvq.FILES} - {"certified.png"}
+    unasked = {"certified.png", "counterfactuals.png"}
+    assert {path.name for path in folder.iterdir()} == {*tvq.FILES} - unasked
 
     assert command("tvq", f"--flagfile={folder}/flags.txt", "--out=again")[0] == 0
     first, second = (jaxmargin.load(Path(f, "model.npz")) for f in (folder, "again"))

@@ -1,0 +1,81 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.datasets import make_blobs
+
+import jaxmargin
+from jaxmargin import plots
+from jaxmargin.experiments import tree
+
+THREAT = "--radius=0.5", "--norm=inf", "--bounds=a:-50:50", "--scale=b:1000"
+DATA = "--data=train.csv", "--test_data=test.csv"
+
+
+@pytest.fixture
+def test_rows(tmp_path):
+    x, y = make_blobs(700, 3, centers=3, cluster_std=4, random_state=3)
+    frame = pd.DataFrame(x * [1, 1000, 1], columns=["a", "b", "$c_$"])
+    frame["label"] = np.array(["=x", "y", "z"])[y]
+    frame[:600].to_csv(tmp_path / "train.csv", index=False)
+    frame[600:].to_csv(tmp_path / "test.csv", index=False)
+    return pd.read_csv(tmp_path / "test.csv")
+
+
+def test_from_training_to_prediction(command, refused, test_rows):
+    promise = "--target_error=0.15", "--guarantee=0.9"
+    status, out, err = command(
+        "train", "--learner=qp", *DATA, *THREAT, *promise, "--out=r"
+    )
+    assert status == 0 and "150 rows set aside" in err
+    found = json.loads(Path("r/metrics.json").read_text(encoding="utf-8"))
+    model, x, y = jaxmargin.load("r/model.npz"), test_rows.iloc[:, :3], test_rows.label
+    threat = np.inf, {"a": (-50, 50)}, {"b": 1000}
+    right, radius = model.predict(x) == y, model.certified_radius(x, *threat)
+    reach = ((model.counterfactual(x, *threat) - x).abs() / [1, 1000, 1]).max(axis=1)
+    assert (
+        found["certified_accuracy"] == np.mean(right & (radius >= 0.5)) < right.mean()
+    )
+    assert found["attacked_accuracy"] == np.mean(right & (reach > 0.5))
+    assert found["test_rejected"] == model.rejected(x).mean()
+    line = f"Attacked accuracy at radius 0.5: {found['attacked_accuracy']:.2%}"
+    assert line in out and Path("r/counterfactuals.png").exists()
+
+    predict = "predict", "--model=r", "--data=test.csv"
+    assert line in command(*predict, *THREAT, "--coverage=0.95", "--out=p.csv")[1]
+    written = pd.read_csv("p.csv", keep_default_na=False)
+    np.testing.assert_allclose(written.certified_radius, np.minimum(radius, 0.5))
+    assert written.certified.tolist() == (radius >= 0.5).tolist()
+    assert written.attacked.tolist() == (reach <= 0.5).tolist()
+    sets = [" | ".join(model.classes[row]) for row in model.predict_set(x, 0.95)]
+    assert written.set.tolist() == ["'" * s.startswith("=") + s for s in sets]
+    assert "line 2, column 'a'" in refused(*predict, "--bounds=a:99:100")
+    assert "--tight searches" in command("predict", "--model=r", "--data=train.csv")[2]
+
+
+def test_typicality_is_written(command, test_rows):
+    command("train", "--learner=lvq", *DATA, "--guarantee=0.9", "--epochs=1", "--out=r")
+    command("predict", "--model=r", "--data=test.csv", "--out=p.csv")
+    expected = jaxmargin.load("r/model.npz").typicality(test_rows.iloc[:, :3])
+    np.testing.assert_allclose(pd.read_csv("p.csv").typicality, expected)
+
+
+def test_flags_are_checked_before_training(refused, test_rows, monkeypatch):
+    monkeypatch.setattr(tree.jaxmargin, "fit", None)
+    assert "outside the --bounds" in refused("tree", *DATA, "--bounds=0,1")
+    assert "names 'd'" in refused("tvq", *DATA, "--fixed=d")
+    assert "norm must be 2 or inf" in refused("train", *DATA, "--norm=1")
+    assert "classifies" in refused("train", "--learner=gha", *DATA, "--radius=1")
+    assert "may have shaped" in refused("tree", *DATA, "--tree=a.dt", "--guarantee=0.9")
+
+
+def test_the_figure_shows_old_and_new_values(test_rows):
+    x = test_rows.iloc[:, :3]
+    model = jaxmargin.estimators.MaxMarginClassifier().fit(x, test_rows.label)
+    moved = model.counterfactual(x[:2], fixed=["a", "b"])
+    ax = plots.plot_counterfactuals(model.classifier_, x[:2], moved)
+    texts = [text.get_text() for text in ax.texts]
+    assert f"{x.iloc[0, 2]:.4g}\n→ {moved.iloc[0, 2]:.4g}" in texts
+    assert f"{x.a[0]:.4g}" in texts
