@@ -24,6 +24,7 @@ _TILE_CELLS = 2**19
 # A move is tried at these multiples of its length. The first clears any rounding.
 _STRETCHES = 1.001, 1.01, 1.03, 1.1, 1.25, 1.6, 2.5, 5.0
 _HALVINGS = 10
+_PROBES = 200
 
 
 class Rivals(Protocol):
@@ -204,7 +205,20 @@ def _nearest_flips(rivals: Rivals, label: Callable[[Any], Any]) -> np.ndarray:
         return lengths
 
     _best_first(rivals, measure, math.inf)
+    if len(missed := np.flatnonzero(np.isinf(least))):
+        best[missed] = _probe(moves[missed], own[missed], label)
     return moves.points(shorten(moves, best, own, label))
+
+
+def _probe(moves: Moves, own: np.ndarray, label: Any) -> np.ndarray:
+    """The last resort: the first of some ever longer random moves that flips a row."""
+    found, rows = np.full(moves.x.shape, np.nan), np.arange(len(own))
+    rng = np.random.default_rng(0)
+    for size in np.geomspace(0.03, 1e3, _PROBES):
+        tried = moves[rows].clip(size * rng.normal(size=len(moves.gain)))
+        flips = _flips(moves[rows], tried, own[rows], label)
+        found[rows[flips]], rows = tried[flips], rows[~flips]
+    return found
 
 
 def _flips(moves: Moves, v: np.ndarray, own: np.ndarray, label: Any) -> np.ndarray:

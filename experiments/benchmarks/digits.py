@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import io
+import math
 import statistics
 import tempfile
 from collections.abc import Callable
@@ -16,7 +17,8 @@ from jaxmargin.experiments import tvq as script
 from jaxmargin.experiments.benchmarks.measure import Figures, in_new_process, timed
 from jaxmargin.io import Dataset, load_data, prepare
 
-_RADIUS = 1.58 * 255  # The pixels run from 0 to 255.
+_RADII = {2: 1.58, math.inf: 0.1}  # For pixels from 0 to 1.
+_WHITE = 255
 _ACCURATE = "test_error", "stored_vectors", "test_calibration_error"
 
 
@@ -60,12 +62,38 @@ def mnist_time(repeats: int) -> Figures:
 
 
 def robust(repeats: int) -> Figures:
-    """The robust preset on MNIST, certified at an L2 radius of 1.58 x 255."""
-    names = "certified_accuracy", "test_error", "median_radius", "stored_vectors"
-    with tempfile.TemporaryDirectory() as folder:
-        return _runs(
-            folder, repeats, names, data="mnist", preset="robust", radius=_RADIUS
-        )
+    """The robust preset on MNIST, given only a Euclidean radius of 1.58."""
+    return _certified(repeats, radius=_RADII[2] * _WHITE)
+
+
+def robust_for_each(repeats: int) -> Figures:
+    """The robust preset on MNIST, trained within the bounds for each norm."""
+    pixels = {"bounds": (0, _WHITE), "scale": _WHITE}
+    return {
+        f"trained_for_norm_{norm}": _certified(repeats, radius=r, norm=norm, **pixels)
+        for norm, r in _RADII.items()
+    }
+
+
+def _certified(seeds: int, **threat: Any) -> Figures:
+    """Certified accuracy on the test set in both norms, with and without bounds."""
+    mnist, runs = load_data("mnist"), []
+    assert mnist.test is not None
+    for seed in range(seeds):
+        fit = functools.partial(jaxmargin.fit, seed=seed, preset="robust", **threat)
+        seconds, fitted = timed(lambda fit=fit: fit("tvq", mnist).predictor)  # type: ignore[misc]
+        right = fitted.predict(mnist.test.x) == mnist.test.y
+        run = {"test_error": 1 - right.mean(), "fit_seconds": seconds}
+        run["stored_vectors"] = int(fitted.model.n_vectors)
+        for norm, radius in _RADII.items():
+            for word, bounds in (("bounded", (0, _WHITE)), ("free", None)):
+                check = functools.partial(fitted.certified_radius, up_to=radius)
+                own = mnist.test.x, norm, bounds, _WHITE
+                seconds, found = timed(functools.partial(check, *own))
+                run[f"norm_{norm}_{word}"] = np.mean(right & (found >= radius))
+                run[f"norm_{norm}_{word}_seconds"] = seconds
+        runs.append(run)
+    return {name: float(np.mean([run[name] for run in runs])) for name in runs[0]}
 
 
 def letter(repeats: int) -> Figures:

@@ -38,7 +38,8 @@ def _makers(*names: str) -> Makers:
     return {name: makers[name] for name in names}
 
 
-def _tables() -> dict[str, Path]:
+def table_paths() -> dict[str, Path]:
+    """The files in the data folder's tables/, by name."""
     folder = Path(os.environ.get("JAXMARGIN_DATA", ""), "tables").expanduser()
     paths = sorted([*folder.glob("*.csv"), *folder.glob("*.csv.gz")])
     if not paths:
@@ -49,7 +50,7 @@ def _tables() -> dict[str, Path]:
     return {path.name.partition(".")[0]: path for path in paths}
 
 
-def _split(path: Path, one_hot: bool) -> list[Any]:
+def split_table(path: Path, one_hot: bool) -> list[Any]:
     """A stratified 70% to train on, as x, test x, y and test y."""
     import pandas as pd
     from sklearn.model_selection import train_test_split
@@ -88,13 +89,13 @@ def _measure(
 
 def _compare(makers: Makers, seeds: int) -> Figures:
     """Each entrant's figures on every table, with mean scores and total times."""
-    paths = _tables()
+    paths = table_paths()
     found: dict[str, list[Figures]] = {name: [] for name in makers}
     for path in paths.values():  # The entrants take turns, as in `race`.
         for name, make in makers.items():
             is_peer = name in _PEERS
             found[name].append(
-                _measure(make, _split(path, is_peer), seeds, not is_peer)
+                _measure(make, split_table(path, is_peer), seeds, not is_peer)
             )
     figures: Figures = {"tables": list(paths)}
     for name, each in found.items():
