@@ -76,11 +76,11 @@ def rejection(repeats: int) -> Figures:
     The rows that a model did not train on stand for the population, so each draw's true
     error and coverage are known.
     """
-    x, new, y, truth = split_table(table_paths()["magic"], True)
+    x, new, y, truth = split_table(table_paths()["credit"], True)
     letter: Any = load_data("letter")
     seen, unseen = letter.train, letter.test
     tasks = {
-        "magic": ("prototypes", 0.05, x, y, new, truth),
+        "credit": ("prototypes", 0.1, x, y, new, truth),
         "letter": ("tvq", 0.02, seen.x, seen.y, unseen.x, unseen.y),
     }
     figures: Figures = {}
@@ -158,11 +158,11 @@ def _mapies_sets(chances: np.ndarray, y: np.ndarray, own: np.ndarray) -> np.ndar
 
 
 def typicality(repeats: int) -> Figures:
-    """The AUROC with which TVQ tells strange rows from USPS test digits 0 to 8."""
+    """The AUROC with which TVQ tells strange rows from USPS test digits 0 to 4."""
     from sklearn.metrics import roc_auc_score
 
     usps: Any = load_data("usps")
-    known, usual = usps.train.take(usps.train.y != 9), usps.test.x[usps.test.y != 9]
+    known, usual = usps.train.take(usps.train.y < 5), usps.test.x[usps.test.y < 5]
     runs: dict[str, list[float]] = {}
     for seed in range(repeats):
         model = estimators.TVQClassifier(
@@ -171,7 +171,7 @@ def typicality(repeats: int) -> Figures:
         strange = {
             "noise": np.random.default_rng(seed).uniform(-1, 1, usual.shape),
             "times_100": 100 * usual,
-            "unseen_digit": usps.test.x[usps.test.y == 9],
+            "digits_5_to_9": usps.test.x[usps.test.y >= 5],
         }
         own = model.typicality(usual)
         runs.setdefault("usual_rows_below_0.05", []).append(np.mean(own <= 0.05))

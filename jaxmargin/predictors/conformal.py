@@ -16,7 +16,7 @@ from jaxmargin.errors import InputError, TrainingWarning, check_number
 from jaxmargin.margins import rejection_threshold
 
 REJECT_ALL = 2.0
-_MOST_LEVELS = 20
+_MOST_LEVELS = 40
 _ROUNDING = 1e-6  # Programs of different shapes may round a probability differently.
 
 
@@ -77,6 +77,7 @@ def check_chance(name: str, value: Any) -> float:
 
 def estimated_level(confidence: Any, correct: Any, target: float, weight: Any) -> float:
     """The lowest confidence at which these rows' own error meets the target."""
+    weight = 1.0 if weight is None else weight
     level = float(rejection_threshold(confidence, correct, target, weight))
     if level > 1:
         _warn(
@@ -121,7 +122,9 @@ def _sizes_to_test(n: int, target: float, guarantee: float) -> tuple[np.ndarray,
     count = int(np.clip(n * target / 2, 1, _MOST_LEVELS))
     share = (1 - guarantee) / count
     fewest = min(n, math.ceil(math.log(share) / math.log1p(-target)))
-    return np.linspace(n, fewest, count).round().astype(int)[::-1], share
+    # Levels lie closer where few rows are rejected, since errors are dense there.
+    rejected = (n - fewest) * np.linspace(0, 1, count) ** 1.5
+    return n - rejected.round().astype(int)[::-1], share
 
 
 def _advice(n: int, kept: Any, errors: Any, target: float, guarantee: float) -> str:
