@@ -24,6 +24,7 @@ _TILE_CELLS = 2**19
 # A move is tried at these multiples of its length. The first clears any rounding.
 _STRETCHES = 1.001, 1.01, 1.03, 1.1, 1.25, 1.6, 2.5, 5.0
 _HALVINGS = 10
+_PROBES = 200
 
 
 class Rivals(Protocol):
@@ -44,7 +45,7 @@ class Rivals(Protocol):
         """A tight lower bound on each distance. Work may stop once it passes `cap`."""
 
     def attack(self, rows: Any, rivals: Any, cap: np.ndarray) -> list[np.ndarray]:
-        """Moves that should reach the rivals, the best first; NaN where none is near."""
+        """Moves that should reach the rivals, best first; NaN where none is near."""
 
 
 class Searchable:
@@ -87,15 +88,16 @@ class Searchable:
           boundary gets 0, and one that the model cannot label gets NaN.
         """
         norm = check_norm(norm)
-        if norm == 2 and bounds is None:
-            if (quick := self._quick_radius(x, gain)) is not None:
-                return quick if up_to == math.inf else quick.clip(max=up_to)
+        plain = norm == 2 and bounds is None
+        if plain and (quick := self._quick_radius(x, gain)) is not None:
+            return quick if up_to == math.inf else quick.clip(max=up_to)
         if not is_traced(self, x, gain, bounds):
             return _radii(self, x, gain, bounds, norm, up_to)
         dtype = jax.dtypes.canonicalize_dtype(float)
 
         def on_host(*arguments: Any) -> np.ndarray:
-            radii = _radii(*jax.tree.map(np.asarray, arguments), norm, up_to)
+            model, x, gain, bounds = jax.tree.map(np.asarray, arguments)
+            radii = _radii(model, x, gain, bounds, norm, up_to)
             return (radii * (1 - np.finfo(dtype).eps)).astype(dtype)
 
         shape = jax.ShapeDtypeStruct(np.shape(x)[:1], dtype)
@@ -203,7 +205,20 @@ def _nearest_flips(rivals: Rivals, label: Callable[[Any], Any]) -> np.ndarray:
         return lengths
 
     _best_first(rivals, measure, math.inf)
+    if len(missed := np.flatnonzero(np.isinf(least))):
+        best[missed] = _probe(moves[missed], own[missed], label)
     return moves.points(shorten(moves, best, own, label))
+
+
+def _probe(moves: Moves, own: np.ndarray, label: Any) -> np.ndarray:
+    """The last resort: the first of some ever longer random moves that flips a row."""
+    found, rows = np.full(moves.x.shape, np.nan), np.arange(len(own))
+    rng = np.random.default_rng(0)
+    for size in np.geomspace(0.03, 1e3, _PROBES):
+        tried = moves[rows].clip(size * rng.normal(size=len(moves.gain)))
+        flips = _flips(moves[rows], tried, own[rows], label)
+        found[rows[flips]], rows = tried[flips], rows[~flips]
+    return found
 
 
 def _flips(moves: Moves, v: np.ndarray, own: np.ndarray, label: Any) -> np.ndarray:

@@ -51,8 +51,9 @@ def with_rows_aside(
         return data
     enough = max(_ENOUGH_ROWS, _ENOUGH_ERRORS / (target_error or 1))
     n_rows = data.sizes["train"] + data.sizes.get("validation", 0)
-    share = {"calibration_fraction": min(_USUAL_SHARE, enough / n_rows)}
-    return split_for(learner, data.dataset, settings, **data.request | share)
+    request = dict(data.request)
+    request["calibration_fraction"] = min(_USUAL_SHARE, enough / n_rows)
+    return split_for(learner, data.dataset, settings, **request)
 
 
 def scored(
@@ -61,12 +62,10 @@ def scored(
     target_error: float | None,
     guarantee: float | None,
 ) -> Classifier:
-    """The classifier, with its scores on the rows set aside and its level of rejection."""
+    """The classifier, with its scores on the rows aside and its level of rejection."""
     assert split.aside is not None
-    rows, model = (
-        gather(split.parts["train"][0], np.flatnonzero(split.aside)),
-        classifier.model,
-    )
+    rows = gather(split.parts["train"][0], np.flatnonzero(split.aside))
+    model = classifier.model
     functions = [functools.partial(probabilities, classifier)]
     functions += [model.remoteness] if hasattr(model, "remoteness") else []
     label, chances, *remote = map_rows(classifier, rows, split.schema, *functions)
