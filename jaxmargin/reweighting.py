@@ -206,11 +206,13 @@ def reweight(
     schedule: Schedule = constant,
     forget: bool = False,
     max_replicas: ArrayLike | None = None,
+    traced: bool = True,
 ) -> Result:
     """Trains a weighted learner so that its margins reach θ, by re-weighting its rows.
 
     The loop is one `lax.scan`, so it works under `jit` and `vmap`. For a learner that
-    JAX cannot trace, call this inside `with jax.disable_jit():`.
+    JAX cannot trace, pass `traced=False`; for one from scikit-learn, there is
+    `estimators.ReweightedClassifier`.
 
     Args:
       improve: `(hypothesis, data) -> hypothesis`. It gets γ as `data.weight`, and may
@@ -223,6 +225,8 @@ def reweight(
       schedule: f(t), for t from 0. Any optax schedule will do.
       forget: See `add_replicas`.
       max_replicas: See `add_replicas`.
+      traced: If False, the loop is Python's. The two functions may then run any code,
+        and the hypothesis may be any object.
 
     Returns:
       The last hypothesis and γ, and the θ-loss after each round.
@@ -233,7 +237,7 @@ def reweight(
         hypothesis, replicas = carry
         weighted = dataclasses.replace(data, weight=distribution(replicas))
         hypothesis = improve(hypothesis, weighted)
-        mu = margins(hypothesis, data)
+        mu = as_float(margins(hypothesis, data))
         amount = schedule(replicas.round)
         replicas = add_replicas(
             replicas, rows, mu, theta, amount, forget=forget, max_replicas=max_replicas
@@ -241,5 +245,12 @@ def reweight(
         return (hypothesis, end_round(replicas)), theta_loss(mu, theta, data.weight)
 
     start = (hypothesis, init(data.weight))
-    (hypothesis, replicas), loss = lax.scan(one_round, start, length=rounds)
+    if traced:
+        (hypothesis, replicas), loss = lax.scan(one_round, start, length=rounds)
+    else:
+        losses = []
+        for _ in range(rounds):
+            start, latest = one_round(start, None)
+            losses.append(latest)
+        (hypothesis, replicas), loss = start, jnp.array(losses)
     return Result(hypothesis=hypothesis, distribution=distribution(replicas), loss=loss)

@@ -4,6 +4,7 @@ from jaxmargin.estimators.gha import HebbianPCA
 from jaxmargin.estimators.learner import LearnerClassifier
 from jaxmargin.estimators.max_margin import MaxMarginClassifier
 from jaxmargin.estimators.prototypes import PrototypeClassifier
+from jaxmargin.estimators.reweighted import ReweightedClassifier
 from jaxmargin.estimators.tree import MarginTreeClassifier
 from jaxmargin.estimators.tvq import TVQClassifier
 
@@ -13,5 +14,6 @@ __all__ = [
     "MarginTreeClassifier",
     "MaxMarginClassifier",
     "PrototypeClassifier",
+    "ReweightedClassifier",
     "TVQClassifier",
 ]

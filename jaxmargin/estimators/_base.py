@@ -137,14 +137,22 @@ class MarginClassifier(ClassifierMixin, Estimator):
         Returns:
           This estimator.
         """
+        self._fit(self._dataset(X, y, sample_weight))
+        return self
+
+    def _settings_and_options(self) -> tuple[dict[str, Any], dict[str, Any], int]:
+        """The parameters that are for `fit`, those for `split_for`, and the seed."""
         settings = self._parameters()
         seed = seed_from(settings.pop("random_state", 0))
-        shape = settings.pop("image_shape", None)
+        settings.pop("image_shape", None)
         options = {name: settings.pop(name) for name in _OF_THE_SPLIT & settings.keys()}
+        return settings, options, seed
+
+    def _fit(self, dataset: Dataset, **changes: Any) -> Fitted:
+        settings, options, seed = self._settings_and_options()
         promise = {name: settings.pop(name) for name in ("target_error", "guarantee")}
-        dataset = self._dataset(X, y, sample_weight, shape)
         data = split_for(
-            self._learner, dataset, settings, seed=seed, stream=False, **options
+            self._learner, dataset, settings, seed=seed, stream=False, **options | changes
         )
         fitted = fit(self._learner, data, seed=seed, **promise, **settings)
         # A missing value may first turn up in a test fold.
@@ -152,7 +160,7 @@ class MarginClassifier(ClassifierMixin, Estimator):
         self.classifier_ = dataclasses.replace(fitted.predictor, scaling=scaling)
         self.classes_ = data.classes
         self._describe(fitted)
-        return self
+        return fitted
 
     def predict(self, X: Any) -> np.ndarray:
         """Classifies rows.
@@ -289,11 +297,12 @@ class MarginClassifier(ClassifierMixin, Estimator):
         tags.input_tags.allow_nan = True
         return tags
 
-    def _dataset(self, X: Any, y: Any, sample_weight: Any, image_shape: Any) -> Dataset:
+    def _dataset(self, X: Any, y: Any, sample_weight: Any, least_rows: int = 0) -> Dataset:
         X, schema = self._training_rows(X)
-        checks = {"ensure_all_finite": False, "ensure_min_samples": self._least_rows}
+        checks = {"ensure_all_finite": False, "ensure_min_samples": least_rows or self._least_rows}
         X, y = check_X_y(X, per_row(y, "label", "y"), estimator=self, **checks)
         check_classification_targets(y)
+        image_shape = self._parameters().get("image_shape")
         shape = schema.image_shape if image_shape is None else tuple(image_shape)
         return Dataset(
             train=make_rows(X, y, sample_weight, source="X"),

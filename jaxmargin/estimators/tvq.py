@@ -1,14 +1,24 @@
 """Tangent Vector Quantization as a scikit-learn classifier."""
 
+import dataclasses
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_consistent_length, column_or_1d
 
+from jaxmargin.data.dataset import Dataset, Rows, make_rows, per_row
+from jaxmargin.data.frames import rows_like
+from jaxmargin.errors import InputError
 from jaxmargin.estimators._base import MarginClassifier
 from jaxmargin.fitting.driver import Fitted
-from jaxmargin.fitting.splits import ClassWeight
+from jaxmargin.fitting.splits import ClassWeight, labels_of, sample_weights
+from jaxmargin.learners import tvq_further
+from jaxmargin.learners.tvq import TVQSettings
 from jaxmargin.predictors.classifier import Explanation
+from jaxmargin.predictors.inference import map_rows
+from jaxmargin.tangent.rehearsal import Cloud
 
 
 class TVQClassifier(MarginClassifier):
@@ -59,7 +69,7 @@ class TVQClassifier(MarginClassifier):
     Attributes:
       classes_: The labels, sorted.
       classifier_: The fitted `jaxmargin.Classifier`, which `jaxmargin.save` takes.
-      theta_: The θ that was used.
+      theta_: The θ that was used; None while `partial_fit` has only class means.
 
     >>> from sklearn.datasets import load_iris
     >>> x, y = load_iris(return_X_y=True)
@@ -69,6 +79,7 @@ class TVQClassifier(MarginClassifier):
 
     _learner = "tvq"
     _least_rows = 2
+    _clouds: tuple[Cloud, ...]
 
     def __init__(
         self,
@@ -135,6 +146,85 @@ class TVQClassifier(MarginClassifier):
         self.scale = scale
         self.invariance = invariance
 
+    def partial_fit(
+        self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None
+    ) -> Self:
+        """Learns further rows, which may be of new classes, without the earlier rows.
+
+        It trains on them together with random stand-ins for those. The scaling and any
+        preprocessing stay as the first call, or `fit`, chose them. While no class has
+        more than five rows, and there is no invariance, the models are the class means.
+
+        Args:
+          X: As for `fit`. It may have a single row, or a single class.
+          y: Labels, (rows,). Any that are new join `classes_`.
+          classes: Labels to list in `classes_` before they have rows. It is never needed.
+          sample_weight: As for `fit`, on the same scale as that of earlier calls.
+
+        Returns:
+          This estimator.
+
+        Raises:
+          InputError: It has a `target_error`, a `guarantee` or a `calibration_fraction`,
+            which need rows of every class to be held out.
+        """
+        given, options, seed = self._settings_and_options()
+        promised = given.pop("guarantee"), given["target_error"]
+        if promised != (None, None) or options["calibration_fraction"]:
+            raise InputError(
+                "partial_fit cannot keep a target_error, a guarantee or a "
+                "calibration_fraction, since the rows that they rest on are gone; use fit"
+            )
+        settings, first = TVQSettings(**given), not hasattr(self, "classifier_")
+        if first:
+            dataset = self._dataset(X, y, sample_weight, least_rows=1)
+            rows, schema = dataset.train, dataset.schema
+            scaling = tvq_further.first_scaling(dataset, settings, options["scaling"])
+            if trained := tvq_further.can_train(rows, settings):
+                self._fit(dataset, scaling=scaling)
+        elif not hasattr(self, "_clouds"):
+            raise InputError(
+                "this estimator was fitted by an earlier release, which kept no summary "
+                "of its rows; fit it again before partial_fit"
+            )
+        else:
+            rows, schema = rows_like(self._checked(X), self.classifier_.schema)
+            rows = _labelled(rows, y, sample_weight)
+        if first and not trained:
+            known = tvq_further.knowing_nothing(dataset, scaling)
+        else:
+            known = tvq_further.Learned(
+                classifier=self.classifier_, clouds=self._clouds, theta=self.theta_
+            )
+        labels = known.classifier.classes, labels_of(rows)
+        known = known.with_classes(_all_of(*labels, classes))
+        if not (first and trained):
+            old, weight = known.classifier, sample_weights(rows)
+            if first:
+                rows, schema = rows_like(self._new_rows(X, old.schema), old.schema)
+            x = map_rows(old, rows, schema, lambda x: x)[1]
+            new = x, np.searchsorted(old.classes, labels[1]), weight
+            known = tvq_further.learn_further(known, new, settings, self.class_weight, seed)
+        self.classifier_, self.classes_ = known.classifier, known.classifier.classes
+        self._clouds, self.theta_ = known.clouds, known.theta
+        return self
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """The margin that each row has if each class is its true one.
+
+        Args:
+          X: As for `predict`.
+
+        Returns:
+          Margins in [-1, 1], (rows, classes), of which only the predicted class's is
+          positive. With two classes it is the second one's alone, (rows,).
+        """
+        X, own = self._checked(X), self.classifier_
+        found = map_rows(own, *rows_like(X, own.schema), own.model.decision_function)[1]
+        absent = len(self.classes_) - found.shape[1]
+        found = np.pad(found, ((0, 0), (0, absent)), constant_values=-1)
+        return found[:, 1] if found.shape[1] == 2 else found
+
     def explain(self, X: Any) -> Explanation:
         """Shows why rows got their labels.
 
@@ -150,8 +240,31 @@ class TVQClassifier(MarginClassifier):
     def _takes_stacks(self) -> bool:
         return self.invariance is not None
 
-    def _describe(self, fitted: Fitted) -> None:
-        self.theta_ = float(fitted.state.theta)
+    def _fit(self, dataset: Dataset, **changes: Any) -> Fitted:
+        fitted = super()._fit(dataset, **changes)
+        self.theta_: float | None = float(fitted.state.theta)
+        self._clouds = tvq_further.clouds_of(fitted, dataset.train)
+        return fitted
 
     def _has_probabilities(self) -> bool:
         return self.calibrate
+
+
+def _labelled(rows: Rows, y: Any, sample_weight: Any) -> Rows:
+    """The rows with their labels and weights, checked as `fit` checks them."""
+    y = column_or_1d(per_row(y, "label", "y"), warn=True)
+    check_consistent_length(rows.x, y)
+    checked = make_rows(rows.x, y, sample_weight, source="X")
+    check_classification_targets(labels_of(checked))
+    return dataclasses.replace(rows, y=checked.y, weight=checked.weight)
+
+
+def _all_of(known: np.ndarray, new: np.ndarray, declared: Any) -> np.ndarray:
+    """The labels of all three, sorted."""
+    lists = [known, new] if declared is None else [known, new, np.ravel(declared)]
+    if len({np.array(labels[:1].tolist()).dtype.kind == "U" for labels in lists}) > 1:
+        raise InputError(
+            f"labels must be all numbers or all text; the classes so far are "
+            f"{known[:5].tolist()}"
+        )
+    return np.unique(np.concatenate([np.array(labels.tolist()) for labels in lists]))

@@ -40,6 +40,15 @@ SCHEDULES: dict[str, reweighting.Schedule] = {
     "harmonic": harmonic,
 }
 
+
+def schedule_for(name: Any) -> reweighting.Schedule:
+    """The schedule of that name. A function is returned as it is."""
+    if callable(name):
+        return name
+    check_choice("schedule", name, SCHEDULES)
+    return SCHEDULES[name]
+
+
 _OF_THE_RECIPE = {"warps", "target_error", "calibrate", "class_biases", "full_search"}
 _OF_THE_RECIPE |= {"norm", "bounds", "scale", "invariance"}
 
@@ -193,9 +202,8 @@ def configure(
     if (kind := given.pop("reweighting")) is not None:
         check_choice("reweighting", kind, ("counts", "forget", "off"))
         replicas, forget = float(kind != "off"), kind == "forget"
-    if given["schedule"] is not None and not callable(given["schedule"]):
-        check_choice("schedule", given["schedule"], SCHEDULES)
-        given["schedule"] = SCHEDULES[given["schedule"]]
+    if given["schedule"] is not None:
+        given["schedule"] = schedule_for(given["schedule"])
     given["optimizer"] = optimizer_for(given["optimizer"])
     given["invariance"] = in_model_space
     return presets.configure(

@@ -85,9 +85,10 @@ def recipe(train_once: Trainer, data: Prepared, settings: Any) -> Fitted:
         rows, first = whole, None
 
     fitted = train_once(rows, configured=chosen, state=first)
-    # Letting go of noise rightly costs margins on the training rows.
+    # Letting go of noise, or learning warps, rightly costs the training rows' margins.
+    lets_go = (guarded and mixed) or settings.invariance is not None
     own_pace = settings.learning_rate is None and settings.optimizer is None
-    status = _judge_run(fitted, lets_go=guarded and mixed and own_pace)
+    status = _judge_run(fitted, lets_go and own_pace)
     padded, (q, k) = fitted.predictor.model, chosen.size
     fitted = dataclasses.replace(
         fitted,

@@ -128,6 +128,7 @@ class Hyper:
       tangents_in_use: Leaves all but so many of each model's tangents zero.
       attacker: The norm and the bounds of the "radius" margin.
       invariance: The first models take in the rows' own tangents under it.
+      pace: A factor on each model's moves, (models,). With 0, it stays where it is.
     """
 
     learning_rate: ArrayLike
@@ -141,6 +142,7 @@ class Hyper:
     tangents_in_use: ArrayLike | None = None
     attacker: Attacker | None = None
     invariance: Invariance | None = added_later(None)
+    pace: Array | None = added_later(None)
 
 
 @functools.partial(jax.jit, static_argnames="config")
@@ -287,6 +289,8 @@ def _ascend(
         grad=downhill,
         value_fn=objective,
     )
+    if hyper.pace is not None:
+        updates *= hyper.pace[:, None, None].astype(updates.dtype)
     return to_model(vectors + updates * unit), opt_state, mu
 
 
