@@ -83,7 +83,7 @@ def _table(
     columns = np.argsort(-(shares**4).sum(0), kind="stable")[:_MOST_COLUMNS]
     ax.imshow(shares[:, columns].T, cmap="Oranges", vmin=0, vmax=2, aspect="auto")
     for i, pair in enumerate(zip(old, new, strict=True)):
-        before, after = (spell_row(row, schema, 4) for row in pair)
+        before, after = (spell_row(row, schema, 5) for row in pair)
         for place, j in enumerate(columns):
             cells = dict.fromkeys([before[j], after[j]])
             text = "\n→ ".join(shorten(cell, 14) for cell in cells)

@@ -77,5 +77,5 @@ def test_the_figure_shows_old_and_new_values(test_rows):
     moved = model.counterfactual(x[:2], fixed=["a", "b"])
     ax = plots.plot_counterfactuals(model.classifier_, x[:2], moved)
     texts = [text.get_text() for text in ax.texts]
-    assert f"{x.iloc[0, 2]:.4g}\n→ {moved.iloc[0, 2]:.4g}" in texts
-    assert f"{x.a[0]:.4g}" in texts
+    assert f"{x.iloc[0, 2]:.5g}\n→ {moved.iloc[0, 2]:.5g}" in texts
+    assert f"{x.a[0]:.5g}" in texts
