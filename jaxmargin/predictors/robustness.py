@@ -27,6 +27,7 @@ from jaxmargin.predictors.threats import Threat
 from jaxmargin.tangent.models import TangentModel
 
 _MOST_SWITCHES = 12
+_NOT_WORTH_COMPILING = 2**17
 
 
 def radii(
@@ -64,26 +65,32 @@ def has_counterfactuals(classifier: Any) -> bool:
 
 def quick_radii(classifier: Any, x: Any) -> Any:
     """A Euclidean radius with no search, for rows that are scaled and preprocessed."""
-    model, found = classifier.model, None
     gain = _through_preprocessing(classifier, classifier.scaling.gain)
-    name = "_quick_radius" if isinstance(model, Searchable) else "certified_radius"
-    if hasattr(model, name) and not np.isnan(gain).any():
-        found = getattr(model, name)(x, gain)
-    return np.full(len(x), np.nan) if found is None else found
+    return _quick(classifier.model, x, gain)
 
 
 def needs_search(classifier: Any, threat: Threat) -> bool:
-    """Whether `radii` would add to `quick_radii`.
-
-    Among tangent models, it adds little unless features differ in gain or have bounds.
-    """
+    """Whether `radii` would add to `quick_radii`."""
     gain = _through_preprocessing(classifier, classifier.scaling.gain * threat.scale)
     if not isinstance(classifier.model, Searchable) or np.isnan(gain).any():
         return False
     free = threat.norm == 2 and np.isinf([threat.low, threat.high]).all()
-    return not (
-        free and np.ptp(gain) == 0 and isinstance(classifier.model, TangentModel)
-    )
+    return not (free and _is_exact(classifier.model, gain))
+
+
+def _is_exact(model: Any, gain: np.ndarray) -> bool:
+    """Whether the quick radius is the distance to a boundary between two classes."""
+    return isinstance(model, TangentModel) and bool(np.ptp(gain) == 0)
+
+
+def _quick(model: Any, x: np.ndarray, gain: np.ndarray) -> Any:
+    name = "_quick_radius" if isinstance(model, Searchable) else "certified_radius"
+    found = None
+    if _is_exact(model, gain) and x.size <= _NOT_WORTH_COMPILING:
+        found = model.certified_radius(x, gain, bounds=(-math.inf, math.inf))
+    elif hasattr(model, name) and not np.isnan(gain).any():
+        found = on_padded(lambda x: getattr(model, name)(x, gain), x)
+    return np.full(len(x), np.nan) if found is None else found
 
 
 def _has_own_search(classifier: Any) -> bool:
@@ -150,10 +157,12 @@ def _certify(
                 x, gain, norm=threat.norm, bounds=bounds, **more
             )
         else:  # The Euclidean ball must hold the corners of the maximum norm's cube.
-            found = on_padded(lambda x: model.certified_radius(x, gain), x)
-            found = found / (
-                1 if threat.norm == 2 else np.count_nonzero(threat.scale) ** 0.5
-            )
+            if isinstance(model, Searchable) and not _is_exact(model, gain):
+                found = model.certified_radius(x, gain, bounds=(-math.inf, math.inf))
+            else:
+                found = _quick(model, x, gain)
+            moving = 1 if threat.norm == 2 else np.count_nonzero(threat.scale)
+            found = found / math.sqrt(moving)
     return np.minimum(np.asarray(found, float), up_to)
 
 

@@ -56,6 +56,9 @@ class TangentRivals:
         self.vectors, used = np.array(model.vectors, float), self.labels != UNUSED
         self.origin = self.vectors[used, 0].mean(0)
         self.vectors[:, 0] -= self.origin
+        # In such a ball, the winner alone gives nearly the whole radius.
+        free = np.isinf(moves.down).all() and np.isinf(moves.up).all()
+        self.plain = free and moves.norm == 2 and moves.gain.min() == 1
         self.cells = 4 * self.vectors.shape[2] + self.vectors[0].size // 4
 
         x, rows = moves.x - self.origin, np.arange(len(moves.x))
@@ -81,6 +84,8 @@ class TangentRivals:
     def bound(self, rows: Any, rivals: Any, cap: np.ndarray) -> np.ndarray:
         """See `Rivals`."""
         length, v = self._past_the_winner(rows, rivals, cap)
+        if self.plain:
+            return length
         # Another model of the row's class may take over before the rival does.
         near = np.flatnonzero(length < cap)
         own = self._own_distances(rows[near], self.moves[rows[near]], v[near])
