@@ -181,7 +181,7 @@ class MarginClassifier(ClassifierMixin, Estimator):
           Distances in the units of `X`, (rows,), as from `Classifier.certified_radius`.
           They are NaN if the model has no certificate.
         """
-        X = self._checked(X)
+        X = self._typed(X)
         return self.classifier_.certified_radius(
             X, norm, bounds, scale, fixed=fixed, up_to=up_to
         )
@@ -208,14 +208,8 @@ class MarginClassifier(ClassifierMixin, Estimator):
           An array or a data frame like `X`. Where no such row was found, every feature
           of the row is missing.
         """
-        checked, schema = self._checked(X), self.classifier_.schema
-        found = self.classifier_.counterfactual(
-            checked, norm, bounds, scale, fixed=fixed
-        )
-        if is_frame(X) and not is_frame(found):
-            columns = self._in_order(X, schema).columns
-            return type(X)(found, X.index, columns)[X.columns]
-        return found
+        X = self._typed(X)
+        return self.classifier_.counterfactual(X, norm, bounds, scale, fixed=fixed)
 
     def rejected(self, X: Any) -> np.ndarray:
         """Marks the rows that are too doubtful to meet `target_error`.
@@ -277,6 +271,11 @@ class MarginClassifier(ClassifierMixin, Estimator):
             train=make_rows(X, y, sample_weight, source="X"),
             schema=dataclasses.replace(schema, image_shape=shape),
         )
+
+    def _typed(self, X: Any) -> Any:
+        """`_checked`, but a frame stays one, since its types say how it can change."""
+        checked = self._checked(X)
+        return X if is_frame(X) else checked
 
     def _checked(self, X: Any) -> Any:
         check_is_fitted(self, "classifier_")

@@ -213,11 +213,17 @@ def _threat(
     if plain:
         return settings.radius * data.scaling.gain.max(), None
     gain, steps = data.scaling.gain * threat.scale, data.preprocessing
-    if not (settings.radius and gain.any()) or (steps and not steps.only_shifts):
+    lacks = {
+        "a `radius` above 0": not settings.radius,
+        "a `scale` above 0 for a feature that varies": not gain.any(),
+        "images that are not preprocessed": steps and not steps.only_shifts,
+    }
+    for need in filter(lacks.get, lacks):
         raise InputError(
-            "to train for a norm, bounds or a scale, the robust preset needs a radius "
-            "and a scale above 0, and images that are not preprocessed"
+            f"to train for a norm, bounds or a scale, `robust` needs {need}"
         )
+    if data.source is not None:
+        threat.check(data.source, data.schema)
     with np.errstate(invalid="ignore"):  # A constant feature has no gain.
         ends = (
             np.array([threat.low, threat.high]) - data.scaling.offset

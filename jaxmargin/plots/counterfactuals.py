@@ -55,7 +55,7 @@ def plot_counterfactuals(
     labels = np.c_[classifier.predict(old), classifier.predict(new)].astype(str)
     captions = [
         f"row {row if numbers is None else numbers[row]}\n"
-        + " → ".join(shorten(label, 14) for label in pair)
+        + "\n→ ".join(shorten(label, 14) for label in pair)
         + ("" if distances is None else f"\nmoved {distances[row]:.3g}")
         for row, pair in zip(shown, labels, strict=True)
     ]

@@ -14,7 +14,7 @@ from jaxmargin.data.dataset import (
     Rows,
     Schema,
 )
-from jaxmargin.data.frames import is_frame, rows_like
+from jaxmargin.data.frames import is_frame, rows_like, truth_features
 from jaxmargin.data.scaling import Scaling
 from jaxmargin.data.values import spell_out
 from jaxmargin.errors import InputError, check_count, check_number
@@ -30,7 +30,7 @@ from jaxmargin.predictors.explanations import (
 )
 from jaxmargin.predictors.inference import dtype_of, map_rows, probabilities
 from jaxmargin.predictors.spelling import column_names, like_frame, sum_by_column
-from jaxmargin.predictors.threats import threat_for
+from jaxmargin.predictors.threats import Threat, threat_for
 from jaxmargin.tangent.images import Preprocessing
 
 
@@ -135,7 +135,7 @@ class Classifier:
         """How far each row can move and keep its label.
 
         A missing value stays missing. A change of category is a move of √2, or of 1 in
-        the maximum norm.
+        the maximum norm. A change in a data frame's boolean column is a move of 1.
 
         Args:
           x: As for `predict`.
@@ -155,9 +155,10 @@ class Classifier:
         Raises:
           InputError: A row lies outside the bounds.
         """
-        threat = threat_for(self.schema, norm, bounds, scale, fixed)
-        limit = math.inf if up_to is None else check_number("up_to", up_to)
-        return robustness.radii(self, *rows_like(x, self.schema), threat, limit)
+        limit = math.inf if up_to in (None, math.inf) else check_number("up_to", up_to)
+        return robustness.radii(
+            self, *self._under(x, norm, bounds, scale, fixed), limit
+        )
 
     def counterfactual(
         self,
@@ -181,8 +182,7 @@ class Classifier:
           The new rows: an array in the shape of `x`, or a data frame like `x`. Where
           none was found, every feature of the row is missing.
         """
-        threat = threat_for(self.schema, norm, bounds, scale, fixed)
-        rows, schema = rows_like(x, self.schema)
+        rows, schema, threat = self._under(x, norm, bounds, scale, fixed)
         found = robustness.counterfactuals(self, rows, schema, threat)
         if is_frame(x):
             return like_frame(x, rows.x, found, schema)
@@ -279,6 +279,14 @@ class Classifier:
           (rows, 2). The `places` of that member's `prototypes` are in the same plane.
         """
         return place_rows(self, *rows_like(x, self.schema), member)
+
+    def _under(
+        self, x: Any, norm: float, bounds: Any, scale: Any, fixed: Any
+    ) -> tuple[Rows, Schema, Threat]:
+        """The rows, their own schema, and the changes that the arguments allow."""
+        rows, schema = rows_like(x, self.schema)
+        truths = is_frame(x) and truth_features(x, schema)
+        return rows, schema, threat_for(self.schema, norm, bounds, scale, fixed, truths)
 
     def _probable(self, x: Any, reduce: Callable[[np.ndarray], Any]) -> np.ndarray:
         rows, schema = rows_like(x, self.schema)

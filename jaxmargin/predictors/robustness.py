@@ -27,6 +27,7 @@ from jaxmargin.predictors.threats import Threat
 from jaxmargin.tangent.models import TangentModel
 
 _MOST_SWITCHES = 12
+_ROUNDING = 1e-9
 _NOT_WORTH_COMPILING = 2**17
 
 
@@ -40,6 +41,7 @@ def radii(
         # A change of category is at least as long as one switch, and as the radius
         # would be if categories could change by degrees.
         switch = _switch_costs(raw, threat, classifier.schema).min(1, initial=np.inf)
+        switch *= 1 - _ROUNDING  # A move as long as the radius must be safe too.
         if (far := radius > switch).any():
             by_degrees = _certify(classifier, raw[far], x[far], threat, up_to)
             radius[far] = np.minimum(radius[far], np.maximum(switch[far], by_degrees))
@@ -185,7 +187,9 @@ def _move_numbers(
         moved = np.asarray(search(x, gain, norm=threat.norm, bounds=bounds), float)
     rows = np.flatnonzero(~np.isnan(moved).all(1))
     change = np.nan_to_num(moved - x)[rows] / np.where(gain > 0, scaling.gain, np.inf)
-    moved = np.clip(raw[rows] + change, threat.low, threat.high)
+    moved, slack = raw[rows] + change, _ROUNDING * np.abs(change)
+    moved = np.where(moved - slack < threat.low, threat.low, moved)
+    moved = np.where(moved + slack > threat.high, threat.high, moved)
     if len(rows):
         flips = _labels(classifier, moved)[0] != own[rows]
         best[rows[flips]] = moved[flips]
@@ -206,10 +210,12 @@ def _switch_costs(raw: np.ndarray, threat: Threat, schema: Schema) -> np.ndarray
     # A category that training did not see has no feature to turn off.
     marks = np.add.reduceat(raw[:, own], firsts, axis=1)
     marks = np.repeat(marks, np.diff(firsts, append=len(own)), axis=1)
+    marks *= ~threat.is_truth[own]
     largest = np.maximum.reduceat(threat.scale[own], firsts)
     length = np.sqrt(1 + marks) if threat.norm == 2 else np.ones(marks.shape)
     length /= np.repeat(largest, np.diff(firsts, append=len(own)))
-    return np.where(raw[:, own] == 0, length, np.inf)
+    possible = (raw[:, own] == 0) | (threat.is_truth[own] & (raw[:, own] == 1))
+    return np.where(possible, length, np.inf)
 
 
 def _switch_categories(
@@ -234,7 +240,7 @@ def _switch_categories(
         due, live = live, live[:0]
         for block in blocks(raw[due], together.size):
             rows = due[block]
-            tried = np.where(together, marks, now[rows, None])
+            tried = np.where(together, marks * (1 - raw[rows, None]), now[rows, None])
             length = threat.distance(raw[rows, None], tried)
             worth = unused[rows] & (length < threat.distance(raw, best)[rows, None])
             if not worth.any():

@@ -85,7 +85,7 @@ def spell_number(value: float, form: str | None, digits: int) -> str:
 def like_frame(frame: Any, old: np.ndarray, new: np.ndarray, schema: Schema) -> Any:
     """A copy of a frame whose features were `old`, in which they are `new`.
 
-    A column that changes becomes plain numbers, dates, durations or categories.
+    A column that changes keeps its type, except that numbers become floats.
     """
     import pandas as pd
 
@@ -103,12 +103,19 @@ def like_frame(frame: Any, old: np.ndarray, new: np.ndarray, schema: Schema) -> 
             known = dict(enumerate(levels)) | dict(itertools.compress(had, seen))
             picked = [None if np.isnan(v[0]) else known[v.argmax()] for v in values]
             found = cells.astype(object).where(~rows, np.array(picked, object))
-            found = found.astype("category") if cells.dtype == "category" else found
+            if cells.dtype == "category":
+                lacking = pd.Index(found.dropna()).difference(cells.cat.categories)
+                found = found.astype(cells.cat.add_categories(lacking).dtype)
+            elif isinstance(cells.dtype, pd.StringDtype):
+                found = found.astype(cells.dtype)
         elif is_time_format(form or None):
             found = pd.to_timedelta(np.round(values[:, 0] * 864e8), "us")
             found = found if form == DURATION else found + _EPOCH
             if zone := getattr(cells.dtype, "tz", None):
                 found = found.tz_localize("UTC").tz_convert(zone)
+        elif cells.dtype.kind == "b":
+            found = pd.array(values[:, 0]).astype("boolean")
+            found = found if found.isna().any() else found.astype(cells.dtype)
         else:
             found = values[:, 0]
         frame.isetitem(position, found)

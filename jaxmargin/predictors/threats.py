@@ -1,6 +1,7 @@
 """Which changes to a row a certificate covers, read from a user's arguments."""
 
 import dataclasses
+import datetime
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -8,7 +9,9 @@ from typing import Any
 import numpy as np
 
 from jaxmargin._moves import check_norm
+from jaxmargin.data import times
 from jaxmargin.data.dataset import Rows, Schema, blocks
+from jaxmargin.data.readings import is_time_format
 from jaxmargin.errors import InputError
 from jaxmargin.predictors.spelling import column_names
 
@@ -33,7 +36,9 @@ class Threat:
       low: No change takes a feature below this. It is 0 for a category.
       high: Nor above this. It is 1 for a category.
       scale: The change that counts as a move of 1. It is 0 for a fixed feature.
-      is_category: Whether the feature marks a category.
+      is_category: Whether the feature is 0 or 1, and changes only by a switch.
+      is_truth: Whether such a feature is a column of truth values, and not one of the
+        several that mark a column's categories.
     """
 
     norm: float
@@ -41,6 +46,7 @@ class Threat:
     high: np.ndarray
     scale: np.ndarray
     is_category: np.ndarray
+    is_truth: np.ndarray
 
     def distance(self, x: np.ndarray, moved: np.ndarray) -> np.ndarray:
         """How far rows have moved; infinite where `moved` is all NaN."""
@@ -72,14 +78,20 @@ def threat_for(
     bounds: Any = None,
     scale: Any = None,
     fixed: Any = None,
+    truths: Any = False,
 ) -> Threat:
-    """Checks the arguments of `Classifier.certified_radius`, or the flags' texts."""
+    """Checks the arguments of `Classifier.certified_radius`, or the flags' texts.
+
+    `truths` marks the features that came from columns of truth values.
+    """
     low, high = _ends(_bounds_from_text(bounds) if isinstance(bounds, str) else bounds)
     low = _per_feature("bounds", low, -math.inf, schema)
     high = _per_feature("bounds", high, math.inf, schema)
     scale = _scale_from_text(scale) if isinstance(scale, str) else scale
     scale = _per_feature("scale", scale, 1.0, schema)
     is_category = np.array([c is not None for c in schema.levels or [None] * len(low)])
+    is_truth = truths & ~is_category
+    is_category |= is_truth
     low, high = np.where(is_category, 0, low), np.where(is_category, 1, high)
     for j in np.flatnonzero(~(low <= high))[:1]:
         raise InputError(
@@ -93,7 +105,12 @@ def threat_for(
         )
     scale = scale * (1 - _per_feature("fixed", _as_mask(fixed), 0, schema))
     return Threat(
-        norm=check_norm(norm), low=low, high=high, scale=scale, is_category=is_category
+        norm=check_norm(norm),
+        low=low,
+        high=high,
+        scale=scale,
+        is_category=is_category,
+        is_truth=is_truth,
     )
 
 
@@ -115,26 +132,36 @@ def _ends(bounds: Any) -> tuple[Any, Any]:
 def _as_mask(fixed: Any) -> Any:
     if isinstance(fixed, str):
         fixed = fixed.split(",")
-    if fixed is None or np.asarray(fixed).dtype == bool:
+    if fixed is None or (_by_name(fixed) and np.asarray(fixed).dtype == bool):
         return fixed
-    return dict.fromkeys([fixed] if np.isscalar(fixed) else fixed, 1)
+    items = [fixed] if np.isscalar(fixed) else list(fixed)
+    if items and all(isinstance(item, bool | np.bool_) for item in items):
+        return items
+    return dict.fromkeys(map(str, items), 1)
 
 
 def _per_feature(name: str, value: Any, default: float, schema: Schema) -> np.ndarray:
     """From one number; one for each feature or column; or some columns' by name."""
     columns, groups = schema.columns(), list(schema.groups)
-    try:
-        if _by_name(value):
-            given, value = value, np.full(columns.n_features, default, float)
-            for key, own in given.items():
-                if (j := _column(name, key, schema, given)) is not None:
-                    value[j] = default if own is None else own
-        found = np.asarray(default if value is None else value, object).ravel()
-        found = np.array([default if each is None else each for each in found], float)
-    except InputError:
-        raise
-    except (TypeError, ValueError):
-        raise InputError(f"`{name}` must hold numbers; got {value!r:.80}") from None
+    if _by_name(value):
+        given, value = value, [None] * columns.n_features
+        for key, own in given.items():
+            if (j := _column(name, key, schema, given)) is not None:
+                value[j] = own
+    # A cast of NumPy's dates to objects would lose their unit.
+    items = np.ravel(value if hasattr(value, "dtype") else np.array(value, object))
+    forms = columns.formats if len(items) == columns.n_features else None
+    timed = [is_time_format(form) for form in forms or [None] * len(items)]
+    if len(items) == columns.n_features and name == "bounds":
+        # A frame's least and greatest words are of no use.
+        words = schema.categories()
+        items = [None if j in words else item for j, item in enumerate(items)]
+    found = np.array(
+        [
+            default if item is None else _as_number(name, item, is_time)
+            for item, is_time in zip(items, timed, strict=True)
+        ]
+    )
     if len(found) in (1, schema.n_features):
         return np.broadcast_to(found, schema.n_features)
     if len(found) == columns.n_features:
@@ -147,6 +174,23 @@ def _per_feature(name: str, value: Any, default: float, schema: Schema) -> np.nd
     )
 
 
+def _as_number(name: str, value: Any, is_time: bool) -> float:
+    """A date becomes days since 1970, and a duration days."""
+    if isinstance(value, np.datetime64 | np.timedelta64):
+        value = value.astype(f"{value.dtype.kind}8[us]").item()
+    if is_time and isinstance(value, datetime.timedelta):
+        return value / datetime.timedelta(days=1)
+    try:
+        return float(value)
+    except (TypeError, ValueError):
+        if is_time and (days := times.to_date(str(value), False)) is not None:
+            return days
+    raise InputError(
+        f"`{name}` must hold numbers, or dates and durations for columns of those; got "
+        f"{value!r:.80}"
+    )
+
+
 def _column(argument: str, key: Any, schema: Schema, given: Any) -> int | None:
     """The number of the column with this name, or else at this position."""
     columns, text = schema.columns(), str(key).strip()
@@ -156,17 +200,24 @@ def _column(argument: str, key: Any, schema: Schema, given: Any) -> int | None:
     positions = columns.positions or range(columns.n_features)
     if text.isdecimal() and int(text) in positions:
         return positions.index(int(text))
-    if not isinstance(given, Mapping) and schema.positions:
-        return None  # A frame's summary also has the columns that training left out.
     known = column_names(schema)
+    if not isinstance(given, Mapping) and schema.positions:
+        # A whole frame's summary also has the columns that training left out.
+        forms, words = columns.formats or [None] * len(known), schema.categories()
+        plain = {n for j, n in enumerate(known) if not forms[j] and j not in words}
+        if plain <= {str(name).strip() for name in given.index}:
+            return None
     raise InputError(
         f"`{argument}` names '{key}', which is none of the model's columns: "
         f"{', '.join(known[:12])}{', ...' * (len(known) > 12)}"
     )
 
 
-def _number(text: str) -> float | None:
-    return float(text) if text.strip() else None
+def _end(text: str) -> float | str | None:
+    """An empty end is no bound, and a date waits until its column is known."""
+    if times.to_date(text := text.strip(), False) is not None and "-" in text[4:5]:
+        return text
+    return float(text) if text else None
 
 
 def _bounds_from_text(text: str) -> Any:
@@ -174,10 +225,10 @@ def _bounds_from_text(text: str) -> Any:
     sizes = [len(item) for item in items]
     try:
         if sizes == [1, 1]:
-            return [_number(end) for [end] in items]
+            return [_end(end) for [end] in items]
         if set(sizes) == {2}:
-            return [[_number(item[i]) for item in items] for i in (0, 1)]
-        return {name: (_number(low), _number(high)) for name, low, high in items}
+            return [[_end(item[i]) for item in items] for i in (0, 1)]
+        return {name: (_end(low), _end(high)) for name, low, high in items}
     except ValueError:
         raise InputError(
             "`bounds` looks like 0,255 for all columns, or age:0:120,income:0: for "

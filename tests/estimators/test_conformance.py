@@ -47,6 +47,9 @@ def test_an_estimator_spells_out_its_learners_settings(estimator, learner):
     expected = vars(LEARNERS[learner].settings())
     if learner == "tree":
         expected["prune"] = True  # This is what None stands for.
+    if learner != "gha":
+        unasked = {"target_error": None, "guarantee": None, "calibration_fraction": 0}
+        expected = unasked | expected
     assert found == expected
 
 

@@ -13,6 +13,7 @@ from scipy.optimize import linprog, minimize
 from jaxmargin import InputError, io
 from jaxmargin.estimators import MaxMarginClassifier
 from jaxmargin.predictors import robustness
+from jaxmargin.predictors.threats import threat_for
 from jaxmargin.tangent.images import Preprocessing
 
 GAIN = np.array([1, 0.03, 2, 0.5, 8, 1])
@@ -223,6 +224,59 @@ def test_dates_move_by_days(loans):
     )
 
 
+@pytest.mark.parametrize(
+    "threat",
+    [
+        {
+            "bounds": {"since": (pd.Timestamp("2020"), None)},
+            "scale": {"since": pd.Timedelta(hours=48)},
+        },
+        {
+            "bounds": {"since": (np.datetime64("2020", "ns"), None)},
+            "scale": [1, 1, 1, np.timedelta64(48, "h")],
+        },
+        {"bounds": "since:2020-01-01:", "scale": "since:2"},
+    ],
+)
+def test_dates_and_durations_are_bounds_and_scales(loans, threat):
+    schema = loans[0].classifier_.schema
+    found = threat_for(schema, **threat)
+    assert (found.low[-1], found.high[-1], found.scale[-1]) == (18262, np.inf, 2)
+
+
+def test_a_frames_summaries_serve_as_bounds_and_scale(loans):
+    model, frame = loans
+    spread = frame.drop(columns="home").assign(left_out=1.0).std()
+    moved = model.counterfactual(frame, 2, (frame.min(), frame.max()), spread).dropna()
+    assert len(moved) > 20
+    for name in ("income", "age", "since"):
+        assert moved[name].between(frame[name].min(), frame[name].max()).all()
+
+
+@pytest.mark.parametrize(
+    "dtype", [bool, "boolean", "string", pd.CategoricalDtype(["b", "c", "a"], True)]
+)
+def test_a_switch_is_not_certified_at_its_own_length_and_keeps_its_type(dtype):
+    y = np.arange(40) % 2 == 0
+    column = y if dtype in (bool, "boolean") else np.where(y, "a", "b")
+    frame = pd.DataFrame(
+        {"x": np.arange(40) % 5.0, "c": pd.Series(column).astype(dtype)}
+    )
+    model = MaxMarginClassifier().fit(frame, y)
+    radius = model.certified_radius(frame, np.inf, fixed="x", up_to=1)
+    assert ((radius > 0.999) & (radius < 1)).all()
+    moved = model.counterfactual(frame, np.inf, fixed="x")
+    assert moved.c.dtype == frame.c.dtype
+    assert moved.c.tolist() == np.roll(frame.c, 1).tolist()
+
+
+def test_a_value_that_meets_a_bound_is_exactly_that_bound():
+    x = np.array([[0.1, 0.1], [0.7, 9.0]])
+    model = MaxMarginClassifier(C=np.inf).fit(pd.DataFrame(x), [0, 1])
+    moved = model.counterfactual(pd.DataFrame([[0.6, 8.0]]), bounds=([0.55, 0], None))
+    assert moved.iloc[0, 0] == 0.55
+
+
 def test_flags_texts_mean_what_the_values_do(loans):
     model, frame = loans
     given = {"bounds": {"age": (18, 70), "income": (0, None)}, "scale": {"income": 1e3}}
@@ -245,6 +299,10 @@ def test_flags_texts_mean_what_the_values_do(loans):
         ({"scale": -1}, "0 or more"),
         ({"scale": "a"}, "looks like 255"),
         ({"fixed": ["agee"]}, "names 'agee', which is none of the model's columns"),
+        ({"fixed": [["age"], "home"]}, "none of the model's columns"),
+        ({"scale": pd.Series({"incme": 9.0})}, "names 'incme'"),
+        ({"scale": {"age": pd.Timedelta(days=1)}}, "must hold numbers.*Timedelta"),
+        ({"bounds": {"since": ("soon", None)}}, "must hold numbers.*soon"),
         ({"up_to": -1}, "up_to"),
     ],
 )

@@ -1,6 +1,5 @@
 """Random models of each kind, which take no time to train."""
 
-
 import numpy as np
 
 from jaxmargin import Classifier, io, prototypes

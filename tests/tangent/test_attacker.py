@@ -33,5 +33,7 @@ def test_training_for_a_norm_certifies_more_in_it(rng):
         return np.median(model.fit(x, y).certified_radius(x, np.inf))
 
     assert median(radius=0.6, norm=np.inf) > 1.5 * median(radius=0.6)
-    with pytest.raises(InputError, match="needs a radius"):
+    with pytest.raises(InputError, match="needs a `radius`"):
         median(norm=np.inf)
+    with pytest.raises(InputError, match="is outside the `bounds`"):
+        median(radius=0.6, bounds=(0, 1))
