@@ -21,6 +21,7 @@ from jaxmargin.io import Checkpoint, load_data, named
 
 # The tests compile hundreds of small programs, and run each briefly.
 jax.config.update("jax_disable_most_optimizations", True)
+os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"  # For the processes that they start.
 jax.config.update("jax_enable_compilation_cache", False)
 gc.set_threshold(100_000, 50, 100)  # Tracing makes many objects, and few cycles.
 threadpoolctl.threadpool_limits(1)  # Each core has a worker of its own.

@@ -99,7 +99,6 @@ def test_help_has_an_example_of_the_scripts_own_flags(script, command):
 def test_a_notebook_runs_offline(path, tmp_path, monkeypatch):
     monkeypatch.delenv("JAXMARGIN_DATA", raising=False)
     monkeypatch.delenv("MPLBACKEND")
-    monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
     for variable in ("IPYTHONDIR", "JUPYTER_RUNTIME_DIR"):
         monkeypatch.setenv(variable, str(tmp_path))
     notebook = nbformat.read(path, 4)

@@ -163,7 +163,7 @@ def typicality(repeats: int) -> Figures:
 
     usps: Any = load_data("usps")
     known, usual = usps.train.take(usps.train.y < 5), usps.test.x[usps.test.y < 5]
-    runs: dict[str, list[float]] = {}
+    runs: dict[str, list[Any]] = {}
     for seed in range(repeats):
         model = estimators.TVQClassifier(
             image_shape=(16, 16), guarantee=_GUARANTEE, random_state=seed

@@ -1,1 +1,5 @@
 """Estimators that were pickled by the first release name this module."""
+
+from jaxmargin.predictors.classifier import Classifier, Explanation
+
+__all__ = ["Classifier", "Explanation"]

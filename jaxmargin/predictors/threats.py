@@ -149,7 +149,7 @@ def _per_feature(name: str, value: Any, default: float, schema: Schema) -> np.nd
             if (j := _column(name, key, schema, given)) is not None:
                 value[j] = own
     # A cast of NumPy's dates to objects would lose their unit.
-    items = np.ravel(value if hasattr(value, "dtype") else np.array(value, object))
+    items: Any = np.ravel(value if hasattr(value, "dtype") else np.array(value, object))
     forms = columns.formats if len(items) == columns.n_features else None
     timed = [is_time_format(form) for form in forms or [None] * len(items)]
     if len(items) == columns.n_features and name == "bounds":

@@ -62,7 +62,6 @@ def start(command, monkeypatch):
                 "JAX_NUM_CPU_DEVICES": str(devices),
                 "JAX_ENABLE_COMPILATION_CACHE": "0",
                 "OPENBLAS_NUM_THREADS": "1",
-                "JAX_DISABLE_MOST_OPTIMIZATIONS": "1",
             }
             process = subprocess.Popen(
                 [sys.executable, "-c", PROGRAM, *arguments],

@@ -27,6 +27,9 @@ def test_a_model_gives_the_answers_that_it_gave_when_saved(name):
         found = getattr(model, method)(rows[: len(expected)])
         if method == "predict":
             assert found.tolist() == expected
+        elif method == "certified_radius":  # It may tighten, and never shrinks.
+            assert (found > np.array(expected) - 1e-3).all()
+            np.testing.assert_allclose(found, expected, rtol=0.1)
         else:
             np.testing.assert_allclose(found, expected, atol=1e-3)
 

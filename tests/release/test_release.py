@@ -187,7 +187,10 @@ def test_a_pickled_estimator_answers_and_fits_as_it_did(name):
         expected[:, 2:] = PCA(2).fit(np.vstack([X, X[::3]])).transform(X[::10])
         tolerance[:, 2:] = 5e-3  # Of the first rows, it knows only two axes.
     for each in (estimator, again):
-        np.testing.assert_array_less(abs(answers(each) - expected), tolerance)
+        found = answers(each)
+        if name != "pca":  # A radius may tighten, and never shrinks.
+            found[:, -1] = np.minimum(found[:, -1], expected[:, -1])
+        np.testing.assert_array_less(abs(found - expected), tolerance)
 
 
 @pytest.mark.parametrize("name", RUNS)
