@@ -63,20 +63,22 @@ def mnist_time(repeats: int) -> Figures:
 
 def robust(repeats: int) -> Figures:
     """The robust preset on MNIST, given only a Euclidean radius of 1.58."""
-    return _certified(repeats, radius=_RADII[2] * _WHITE)
+    return _certified(repeats, _RADII, radius=_RADII[2] * _WHITE)
 
 
 def robust_for_each(repeats: int) -> Figures:
     """The robust preset on MNIST, trained within the bounds for each norm."""
     pixels = {"bounds": (0, _WHITE), "scale": _WHITE}
     return {
-        f"trained_for_norm_{norm}": _certified(repeats, radius=r, norm=norm, **pixels)
+        f"trained_for_norm_{norm}": _certified(
+            repeats, {norm: r}, radius=r, norm=norm, **pixels
+        )
         for norm, r in _RADII.items()
     }
 
 
-def _certified(seeds: int, **threat: Any) -> Figures:
-    """Certified accuracy on the test set in both norms, with and without bounds."""
+def _certified(seeds: int, radii: dict[float, float], **threat: Any) -> Figures:
+    """Certified accuracy on the test set at each norm's radius, with bounds and without."""
     mnist, runs = load_data("mnist"), []
     assert mnist.test is not None
     for seed in range(seeds):
@@ -85,7 +87,7 @@ def _certified(seeds: int, **threat: Any) -> Figures:
         right = fitted.predict(mnist.test.x) == mnist.test.y
         run = {"test_error": 1 - right.mean(), "fit_seconds": seconds}
         run["stored_vectors"] = int(fitted.model.n_vectors)
-        for norm, radius in _RADII.items():
+        for norm, radius in radii.items():
             for word, bounds in (("bounded", (0, _WHITE)), ("free", None)):
                 check = functools.partial(fitted.certified_radius, up_to=radius)
                 own = mnist.test.x, norm, bounds, _WHITE
