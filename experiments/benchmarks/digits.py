@@ -78,7 +78,7 @@ def robust_for_each(repeats: int) -> Figures:
 
 
 def _certified(seeds: int, radii: dict[float, float], **threat: Any) -> Figures:
-    """Certified accuracy on the test set at each norm's radius, with bounds and without."""
+    """Certified accuracy on the test set at each radius, with bounds and without."""
     mnist, runs = load_data("mnist"), []
     assert mnist.test is not None
     for seed in range(seeds):
