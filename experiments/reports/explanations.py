@@ -11,7 +11,7 @@ import numpy as np
 from jaxmargin import Classifier
 from jaxmargin.data.dataset import Rows, Schema
 from jaxmargin.experiments.reports.scores import as_text
-from jaxmargin.predictors.classifier import explain_rows, place_rows
+from jaxmargin.predictors.explaining import explain_rows, place_rows
 from jaxmargin.predictors.explanations import Contributions, Explanation, Paths
 from jaxmargin.predictors.inference import map_rows
 from jaxmargin.predictors.spelling import column_names

@@ -11,7 +11,7 @@ from jaxmargin._programs import program
 from jaxmargin.experiments.reports import scores
 from jaxmargin.fitting import Split
 from jaxmargin.learners.tvq_judging import Judged
-from jaxmargin.predictors.classifier import explain_inputs
+from jaxmargin.predictors.explaining import explain_inputs
 from jaxmargin.tangent import objectives
 
 FIGURES = (

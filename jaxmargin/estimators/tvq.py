@@ -8,7 +8,7 @@ import numpy as np
 from jaxmargin.estimators._base import MarginClassifier
 from jaxmargin.fitting.driver import Fitted
 from jaxmargin.fitting.splits import ClassWeight
-from jaxmargin.predictors.classifier import Explanation
+from jaxmargin.predictors.explanations import Explanation
 
 
 class TVQClassifier(MarginClassifier):

@@ -1,5 +1,6 @@
 """Estimators that were pickled by the first release name this module."""
 
-from jaxmargin.predictors.classifier import Classifier, Explanation
+from jaxmargin.predictors.classifier import Classifier
+from jaxmargin.predictors.explanations import Explanation
 
 __all__ = ["Classifier", "Explanation"]

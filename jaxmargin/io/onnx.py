@@ -16,7 +16,8 @@ from jaxmargin.io import onnx_inputs
 from jaxmargin.io.files import write_atomically
 from jaxmargin.io.onnx_graph import Graph, Tensor
 from jaxmargin.io.onnx_models import WRITERS, Answer
-from jaxmargin.predictors.classifier import Classifier, dtype_of
+from jaxmargin.predictors.classifier import Classifier
+from jaxmargin.predictors.inference import dtype_of
 
 DTYPES = ("auto", "float32", "float64")
 

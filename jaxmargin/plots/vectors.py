@@ -7,7 +7,8 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from jaxmargin.plots.axes import given_or_new
-from jaxmargin.predictors.classifier import Classifier, restore
+from jaxmargin.predictors.classifier import Classifier
+from jaxmargin.predictors.explaining import restore
 
 _MOST_ROWS = 30
 _MOST_COLUMNS = 20

@@ -8,7 +8,6 @@ from typing import Any, Protocol
 import numpy as np
 from jax import Array
 
-from jaxmargin._arrays import precision_of
 from jaxmargin._containers import added_later, stored
 from jaxmargin.data.dataset import (
     Rows,
@@ -17,18 +16,16 @@ from jaxmargin.data.dataset import (
 from jaxmargin.data.frames import is_frame, rows_like, truth_features
 from jaxmargin.data.scaling import Scaling
 from jaxmargin.data.values import spell_out
-from jaxmargin.errors import InputError, check_count, check_number
+from jaxmargin.errors import InputError, check_number
 from jaxmargin.predictors import robustness
 from jaxmargin.predictors.conformal import SetAside
+from jaxmargin.predictors.explaining import explain_rows, place_rows, plain_schema
 from jaxmargin.predictors.explanations import (
-    Contributions,
-    Explanation,
     Prototypes,
     list_prototypes,
     summary_of,
-    trace_paths,
 )
-from jaxmargin.predictors.inference import dtype_of, map_rows, probabilities
+from jaxmargin.predictors.inference import map_rows, probabilities
 from jaxmargin.predictors.spelling import column_names, like_frame, sum_by_column
 from jaxmargin.predictors.threats import Threat, threat_for
 from jaxmargin.tangent.images import Preprocessing
@@ -251,7 +248,7 @@ class Classifier:
           By name, in the table's order: each column's share of the mean size of the
           contributions to the training rows. The shares add up to 1.
         """
-        model, schema = self.model, _plain_schema(self)
+        model, schema = self.model, plain_schema(self)
         shares = np.asarray(summary_of(model).relevance, float)
         if len(shares) == schema.n_features:  # It was trained without their groups.
             shares = sum_by_column(shares, schema)
@@ -264,7 +261,7 @@ class Classifier:
           Each prototype's label, support and nearest training rows.
         """
         return list_prototypes(
-            self.model, self.classes, self.scaling, _plain_schema(self)
+            self.model, self.classes, self.scaling, plain_schema(self)
         )
 
     def map(self, x: Any, member: int = 0) -> np.ndarray:
@@ -311,98 +308,3 @@ def scores_for(classifier: Classifier, method: str, kind: str) -> SetAside:
         name = type(classifier.model).__name__
         raise InputError(f"{method} needs {lacks}, and this {name} has none")
     return classifier.set_aside
-
-
-def explain_rows(classifier: Classifier, rows: Rows, schema: Schema) -> Any:
-    """`Classifier.explain`, with messages that point into the rows' own file."""
-    model = classifier.model
-    if hasattr(model, "nearest_points"):
-        x = map_rows(classifier, rows, schema, lambda x: x)[1]
-        return explain_inputs(classifier, x)
-    if hasattr(model, "contributions"):
-        return _contributions(classifier, rows, schema)
-    if hasattr(model, "apply") and hasattr(model, "children"):
-        own = _plain_schema(classifier)
-        numbers, leaves = map_rows(classifier, rows, schema, model.apply)
-        labels = classifier.classes[numbers]
-        return trace_paths(model, rows.x, leaves, labels, classifier.scaling, own)
-    raise InputError(
-        "only prototype models, trees and tangent models, or others with contributions "
-        f"or nearest_points, explain a prediction; this is a {type(model).__name__}"
-    )
-
-
-def place_rows(
-    classifier: Classifier, rows: Rows, schema: Schema, member: int = 0
-) -> np.ndarray:
-    """`Classifier.map`, with messages that point into the rows' own file."""
-    model = classifier.model
-    axes = np.asarray(summary_of(model).axes)
-    if check_count("member", member, 0) >= len(axes):
-        raise InputError(f"member must be from 0 to {len(axes) - 1}; got {member}")
-
-    def place(x: np.ndarray) -> np.ndarray:
-        return np.asarray(model.embed(x))[:, member] @ axes[member]
-
-    return map_rows(classifier, rows, schema, place)[1]
-
-
-def _plain_schema(classifier: Classifier) -> Schema:
-    """The schema, if its columns are what the model sees."""
-    if classifier.preprocessing is not None:
-        raise InputError("this model sees preprocessed images, which have no columns")
-    return classifier.schema
-
-
-def _contributions(classifier: Classifier, rows: Rows, schema: Schema) -> Contributions:
-    own = _plain_schema(classifier)
-
-    def side_by_side(x: np.ndarray) -> np.ndarray:
-        pair, margin, parts = map(np.asarray, classifier.model.contributions(x))
-        return np.column_stack([pair, margin, sum_by_column(parts.astype(float), own)])
-
-    found = map_rows(classifier, rows, schema, side_by_side)[1]
-    return Contributions(
-        input=np.array(rows.x, float),
-        labels=classifier.classes[found[:, :2].astype(int)],
-        margins=found[:, 2],
-        contributions=found[:, 3:],
-        baselines=found[:, 2] - found[:, 3:].sum(1),
-        schema=own,
-    )
-
-
-def explain_inputs(classifier: Classifier, x: np.ndarray) -> Explanation:
-    """`Classifier.explain`, for rows that are scaled and preprocessed."""
-    model = classifier.model
-    with precision_of(dtype_of(model)):
-        pair, numbers, nearest = map(np.asarray, model.nearest_points(x))
-    squares = np.square(x[:, None] - nearest)
-    total, shares = squares.sum(-1, keepdims=True), None
-    if classifier.schema.image_shape is None:
-        shares = sum_by_column(squares, classifier.schema) / np.where(total, total, 1)
-    return Explanation(
-        input=restore(classifier, x),
-        models=pair,
-        labels=classifier.classes[numbers],
-        reconstructions=restore(classifier, nearest),
-        distances=np.sqrt(total[..., 0]),
-        shares=shares,
-        schema=classifier.schema,
-    )
-
-
-def restore(classifier: Classifier, rows: np.ndarray) -> np.ndarray:
-    """Points of the model's space in the user's units and shape; after preprocessing,
-    as the pictures that it leaves. Edge directions have no such units."""
-    preprocessing, scaling = classifier.preprocessing, classifier.scaling
-    if preprocessing is not None:
-        ink = preprocessing.picture(rows)
-        if preprocessing.edges:
-            return ink
-        blank = scaling.undo(np.asarray(preprocessing.blank))
-        return blank.reshape(preprocessing.shape)[0, 0] + ink / scaling.gain.max()
-    shape = classifier.schema.image_shape or rows.shape[-1:]
-    values = classifier.scaling.undo(rows)
-    noise = 4 * np.finfo(rows.dtype).eps * np.abs(classifier.scaling.offset)
-    return np.where(np.abs(values) < noise, 0, values).reshape(*rows.shape[:-1], *shape)

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
+from handmade import quick_radius
 
 import jaxmargin
 from jaxmargin import io, tangent
@@ -30,6 +31,8 @@ def test_a_model_gives_the_answers_that_it_gave_when_saved(name):
         elif method == "certified_radius":  # It may tighten, and never shrinks.
             assert (found > np.array(expected) - 1e-3).all()
             np.testing.assert_allclose(found, expected, rtol=0.1)
+            quick = quick_radius(model, rows[: len(expected)])
+            np.testing.assert_allclose(quick, expected, atol=1e-3)
         else:
             np.testing.assert_allclose(found, expected, atol=1e-3)
 

@@ -189,7 +189,10 @@ def test_a_pickled_estimator_answers_and_fits_as_it_did(name):
     for each in (estimator, again):
         found = answers(each)
         if name != "pca":  # A radius may tighten, and never shrinks.
-            found[:, -1] = np.minimum(found[:, -1], expected[:, -1])
+            from handmade import quick_radius  # The release runs this file too.
+
+            assert (found[:, -1] > expected[:, -1] - tolerance[:, -1]).all()
+            found[:, -1] = quick_radius(each.classifier_, FRAME[::10])
         np.testing.assert_array_less(abs(found - expected), tolerance)
 
 

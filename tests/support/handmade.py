@@ -1,8 +1,13 @@
 """Random models of each kind, which take no time to train."""
 
+import functools
+
 import numpy as np
 
 from jaxmargin import Classifier, io, prototypes
+from jaxmargin.data.frames import rows_like
+from jaxmargin.predictors import robustness
+from jaxmargin.predictors.inference import map_rows
 from jaxmargin.prototypes.encoding import fit_encoding
 from jaxmargin.prototypes.model import Members
 from jaxmargin.qp.pairwise import Planes
@@ -84,3 +89,9 @@ def wrap(model, offset=0.1, gain=0.9, impute=False, d=6, **fields):
     )
     fields = {"classes": LABELS, "schema": io.Schema(n_features=d)} | fields
     return Classifier(model=model, scaling=scaling, **fields)
+
+
+def quick_radius(classifier, rows):
+    """The radius that needs no search. The first release gave no other."""
+    quick = functools.partial(robustness.quick_radii, classifier)
+    return map_rows(classifier, *rows_like(rows, classifier.schema), quick)[1]

@@ -1,0 +1,112 @@
+"""Asking a classifier's model why rows got their labels, in the user's units."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxmargin._arrays import precision_of
+from jaxmargin.data.dataset import Rows, Schema
+from jaxmargin.errors import InputError, check_count
+from jaxmargin.predictors.explanations import (
+    Contributions,
+    Explanation,
+    summary_of,
+    trace_paths,
+)
+from jaxmargin.predictors.inference import dtype_of, map_rows
+from jaxmargin.predictors.spelling import sum_by_column
+
+
+def explain_rows(classifier: Any, rows: Rows, schema: Schema) -> Any:
+    """`Classifier.explain`, with messages that point into the rows' own file."""
+    model = classifier.model
+    if hasattr(model, "nearest_points"):
+        x = map_rows(classifier, rows, schema, lambda x: x)[1]
+        return explain_inputs(classifier, x)
+    if hasattr(model, "contributions"):
+        return _contributions(classifier, rows, schema)
+    if hasattr(model, "apply") and hasattr(model, "children"):
+        own = plain_schema(classifier)
+        numbers, leaves = map_rows(classifier, rows, schema, model.apply)
+        labels = classifier.classes[numbers]
+        return trace_paths(model, rows.x, leaves, labels, classifier.scaling, own)
+    raise InputError(
+        "only prototype models, trees and tangent models, or others with contributions "
+        f"or nearest_points, explain a prediction; this is a {type(model).__name__}"
+    )
+
+
+def place_rows(
+    classifier: Any, rows: Rows, schema: Schema, member: int = 0
+) -> np.ndarray:
+    """`Classifier.map`, with messages that point into the rows' own file."""
+    model = classifier.model
+    axes = np.asarray(summary_of(model).axes)
+    if check_count("member", member, 0) >= len(axes):
+        raise InputError(f"member must be from 0 to {len(axes) - 1}; got {member}")
+
+    def place(x: np.ndarray) -> np.ndarray:
+        return np.asarray(model.embed(x))[:, member] @ axes[member]
+
+    return map_rows(classifier, rows, schema, place)[1]
+
+
+def plain_schema(classifier: Any) -> Schema:
+    """The schema, if its columns are what the model sees."""
+    if classifier.preprocessing is not None:
+        raise InputError("this model sees preprocessed images, which have no columns")
+    return classifier.schema
+
+
+def _contributions(classifier: Any, rows: Rows, schema: Schema) -> Contributions:
+    own = plain_schema(classifier)
+
+    def side_by_side(x: np.ndarray) -> np.ndarray:
+        pair, margin, parts = map(np.asarray, classifier.model.contributions(x))
+        return np.column_stack([pair, margin, sum_by_column(parts.astype(float), own)])
+
+    found = map_rows(classifier, rows, schema, side_by_side)[1]
+    return Contributions(
+        input=np.array(rows.x, float),
+        labels=classifier.classes[found[:, :2].astype(int)],
+        margins=found[:, 2],
+        contributions=found[:, 3:],
+        baselines=found[:, 2] - found[:, 3:].sum(1),
+        schema=own,
+    )
+
+
+def explain_inputs(classifier: Any, x: np.ndarray) -> Explanation:
+    """`Classifier.explain`, for rows that are scaled and preprocessed."""
+    model = classifier.model
+    with precision_of(dtype_of(model)):
+        pair, numbers, nearest = map(np.asarray, model.nearest_points(x))
+    squares = np.square(x[:, None] - nearest)
+    total, shares = squares.sum(-1, keepdims=True), None
+    if classifier.schema.image_shape is None:
+        shares = sum_by_column(squares, classifier.schema) / np.where(total, total, 1)
+    return Explanation(
+        input=restore(classifier, x),
+        models=pair,
+        labels=classifier.classes[numbers],
+        reconstructions=restore(classifier, nearest),
+        distances=np.sqrt(total[..., 0]),
+        shares=shares,
+        schema=classifier.schema,
+    )
+
+
+def restore(classifier: Any, rows: np.ndarray) -> np.ndarray:
+    """Points of the model's space in the user's units and shape; after preprocessing,
+    as the pictures that it leaves. Edge directions have no such units."""
+    preprocessing, scaling = classifier.preprocessing, classifier.scaling
+    if preprocessing is not None:
+        ink = preprocessing.picture(rows)
+        if preprocessing.edges:
+            return ink
+        blank = scaling.undo(np.asarray(preprocessing.blank))
+        return blank.reshape(preprocessing.shape)[0, 0] + ink / scaling.gain.max()
+    shape = classifier.schema.image_shape or rows.shape[-1:]
+    values = classifier.scaling.undo(rows)
+    noise = 4 * np.finfo(rows.dtype).eps * np.abs(classifier.scaling.offset)
+    return np.where(np.abs(values) < noise, 0, values).reshape(*rows.shape[:-1], *shape)
