@@ -208,8 +208,9 @@ class MarginClassifier(ClassifierMixin, Estimator):
           An array or a data frame like `X`. Where no such row was found, every feature
           of the row is missing.
         """
-        X = self._typed(X)
-        return self.classifier_.counterfactual(X, norm, bounds, scale, fixed=fixed)
+        rows = self._typed(X)
+        found = self.classifier_.counterfactual(rows, norm, bounds, scale, fixed=fixed)
+        return found.set_axis(X.columns, axis=1) if is_frame(X) else found
 
     def rejected(self, X: Any) -> np.ndarray:
         """Marks the rows that are too doubtful to meet `target_error`.
@@ -274,8 +275,13 @@ class MarginClassifier(ClassifierMixin, Estimator):
 
     def _typed(self, X: Any) -> Any:
         """`_checked`, but a frame stays one, since its types say how it can change."""
-        checked = self._checked(X)
-        return X if is_frame(X) else checked
+        checked, names = self._checked(X), self.classifier_.schema.names
+        if is_frame(checked) or not is_frame(X):
+            return checked
+        by_name = sorted(column_names(X) or ()) == sorted(names or ())
+        if not names or (by_name and not hasattr(self, "feature_names_in_")):
+            return X
+        return X.set_axis(names, axis=1)  # `predict` takes these columns in order.
 
     def _checked(self, X: Any) -> Any:
         check_is_fitted(self, "classifier_")

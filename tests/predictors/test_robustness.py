@@ -270,6 +270,17 @@ def test_a_switch_is_not_certified_at_its_own_length_and_keeps_its_type(dtype):
     assert moved.c.tolist() == np.roll(frame.c, 1).tolist()
 
 
+@pytest.mark.filterwarnings("ignore:X does not have valid feature names")
+def test_a_frame_without_names_is_taken_in_order_as_by_predict():
+    named = pd.DataFrame([[0.0, 0.0], [4.0, 0.0]], columns=["a", "b"])
+    model = MaxMarginClassifier(C=np.inf).fit(named, [0, 1])
+    row = pd.DataFrame([[0.5, 3.0]])
+    assert model.certified_radius(row) == pytest.approx([1.5], abs=1e-2)
+    moved = model.counterfactual(row)
+    assert moved.columns.equals(row.columns)
+    np.testing.assert_allclose(moved, [[2, 3]], atol=1e-2)
+
+
 def test_a_value_that_meets_a_bound_is_exactly_that_bound():
     x = np.array([[0.1, 0.1], [0.7, 9.0]])
     model = MaxMarginClassifier(C=np.inf).fit(pd.DataFrame(x), [0, 1])
