@@ -152,7 +152,12 @@ class MarginClassifier(ClassifierMixin, Estimator):
         settings, options, seed = self._settings_and_options()
         promise = {name: settings.pop(name) for name in ("target_error", "guarantee")}
         data = split_for(
-            self._learner, dataset, settings, seed=seed, stream=False, **options | changes
+            self._learner,
+            dataset,
+            settings,
+            seed=seed,
+            stream=False,
+            **options | changes,
         )
         fitted = fit(self._learner, data, seed=seed, **promise, **settings)
         # A missing value may first turn up in a test fold.
@@ -211,7 +216,7 @@ class MarginClassifier(ClassifierMixin, Estimator):
           Distances in the units of `X`, (rows,), as from `Classifier.certified_radius`.
           They are NaN if the model has no certificate.
         """
-        X = self._checked(X)
+        X = self._typed(X)
         return self.classifier_.certified_radius(
             X, norm, bounds, scale, fixed=fixed, up_to=up_to
         )
@@ -238,13 +243,10 @@ class MarginClassifier(ClassifierMixin, Estimator):
           An array or a data frame like `X`. Where no such row was found, every feature
           of the row is missing.
         """
-        checked, schema = self._checked(X), self.classifier_.schema
-        found = self.classifier_.counterfactual(
-            checked, norm, bounds, scale, fixed=fixed
-        )
-        if is_frame(X) and not is_frame(found):
-            columns = self._in_order(X, schema).columns
-            return type(X)(found, X.index, columns)[X.columns]
+        rows = self._typed(X)
+        found = self.classifier_.counterfactual(rows, norm, bounds, scale, fixed=fixed)
+        if is_frame(X):
+            return found.set_axis(X.columns, axis=1)
         return found.reshape(np.shape(X)) if np.ndim(X) > 2 else found
 
     def rejected(self, X: Any) -> np.ndarray:
@@ -297,9 +299,14 @@ class MarginClassifier(ClassifierMixin, Estimator):
         tags.input_tags.allow_nan = True
         return tags
 
-    def _dataset(self, X: Any, y: Any, sample_weight: Any, least_rows: int = 0) -> Dataset:
+    def _dataset(
+        self, X: Any, y: Any, sample_weight: Any, least_rows: int = 0
+    ) -> Dataset:
         X, schema = self._training_rows(X)
-        checks = {"ensure_all_finite": False, "ensure_min_samples": least_rows or self._least_rows}
+        checks = {
+            "ensure_all_finite": False,
+            "ensure_min_samples": least_rows or self._least_rows,
+        }
         X, y = check_X_y(X, per_row(y, "label", "y"), estimator=self, **checks)
         check_classification_targets(y)
         image_shape = self._parameters().get("image_shape")
@@ -308,6 +315,16 @@ class MarginClassifier(ClassifierMixin, Estimator):
             train=make_rows(X, y, sample_weight, source="X"),
             schema=dataclasses.replace(schema, image_shape=shape),
         )
+
+    def _typed(self, X: Any) -> Any:
+        """`_checked`, but a frame stays one, since its types say how it can change."""
+        checked, names = self._checked(X), self.classifier_.schema.names
+        if is_frame(checked) or not is_frame(X):
+            return checked
+        by_name = sorted(column_names(X) or ()) == sorted(names or ())
+        if not names or (by_name and not hasattr(self, "feature_names_in_")):
+            return X
+        return X.set_axis(names, axis=1)  # `predict` takes these columns in order.
 
     def _checked(self, X: Any) -> Any:
         check_is_fitted(self, "classifier_")

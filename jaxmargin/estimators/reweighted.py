@@ -94,7 +94,10 @@ class ReweightedClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         Returns:
           This estimator.
         """
-        rounds, schedule = check_count("rounds", self.rounds), schedule_for(self.schedule)
+        rounds, schedule = (
+            check_count("rounds", self.rounds),
+            schedule_for(self.schedule),
+        )
         if self.theta is not None:
             check_number("theta", self.theta, 0, 1)
         if self.max_replicas not in (None, np.inf):
@@ -103,7 +106,9 @@ class ReweightedClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         validate_data(self, X, y, skip_check_array=True)
         y = column_or_1d(validate_data(self, y=y, reset=False), warn=True)
         check_classification_targets(y)
-        given = sample_weights(make_rows(np.ones((len(y), 1)), None, sample_weight, source="X"))
+        given = sample_weights(
+            make_rows(np.ones((len(y), 1)), None, sample_weight, source="X")
+        )
         if not given.any():
             raise InputError("every training row has a weight of zero")
 
@@ -196,7 +201,9 @@ def _margins(model: Any, X: Any, y: np.ndarray) -> np.ndarray:
     if not hasattr(model, "decision_function") or (pairwise and own.shape[1] > 2):
         return np.where(model.predict(X) == y, 1.0, -1.0)
     scores = model.decision_function(X)
-    return np.tanh(_lead(np.c_[0 * scores, scores] if scores.ndim == 1 else scores, own))
+    return np.tanh(
+        _lead(np.c_[0 * scores, scores] if scores.ndim == 1 else scores, own)
+    )
 
 
 def _lead(scores: np.ndarray, own: np.ndarray) -> np.ndarray:

@@ -16,7 +16,7 @@ from jaxmargin.fitting.driver import Fitted
 from jaxmargin.fitting.splits import ClassWeight, labels_of, sample_weights
 from jaxmargin.learners import tvq_further
 from jaxmargin.learners.tvq import TVQSettings
-from jaxmargin.predictors.classifier import Explanation
+from jaxmargin.predictors.explanations import Explanation
 from jaxmargin.predictors.inference import map_rows
 from jaxmargin.tangent.rehearsal import Cloud
 
@@ -204,7 +204,9 @@ class TVQClassifier(MarginClassifier):
                 rows, schema = rows_like(self._new_rows(X, old.schema), old.schema)
             x = map_rows(old, rows, schema, lambda x: x)[1]
             new = x, np.searchsorted(old.classes, labels[1]), weight
-            known = tvq_further.learn_further(known, new, settings, self.class_weight, seed)
+            known = tvq_further.learn_further(
+                known, new, settings, self.class_weight, seed
+            )
         self.classifier_, self.classes_ = known.classifier, known.classifier.classes
         self._clouds, self.theta_ = known.clouds, known.theta
         return self

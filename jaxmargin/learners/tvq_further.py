@@ -1,7 +1,6 @@
 """Teaching a TVQ classifier further rows and classes, when the old rows are gone."""
 
 import dataclasses
-from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -12,7 +11,13 @@ from jaxmargin.data.dataset import Dataset, Rows, check_values
 from jaxmargin.data.scaling import fit_scaling
 from jaxmargin.fitting.driver import Fitted, Trainer, quietly
 from jaxmargin.fitting.prepare import Prepared, prepare
-from jaxmargin.fitting.splits import ClassWeight, class_factors, labels_of, number_classes, sample_weights
+from jaxmargin.fitting.splits import (
+    ClassWeight,
+    class_factors,
+    labels_of,
+    number_classes,
+    sample_weights,
+)
 from jaxmargin.learners import tvq as record
 from jaxmargin.learners.tvq_judging import Judged
 from jaxmargin.learners.tvq_space import space_for
@@ -31,7 +36,8 @@ _FEW_ROWS = 5  # While no class has more, the models are the class means.
 
 _ENOUGH_TO_CALIBRATE = 30
 import os
-E=lambda k,d: float(os.environ.get(k,d))
+
+E = lambda k, d: float(os.environ.get(k, d))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -84,7 +90,9 @@ def first_scaling(dataset: Dataset, settings: record.TVQSettings, given: str) ->
     """
     x, schema = dataset.train.x, dataset.schema
     given = record.needs(settings).scaling if given == "auto" else given
-    if given != "auto" or (len(x) > _ROWS_A_FEATURE * x.shape[1] and can_train(dataset.train, settings)):
+    if given != "auto" or (
+        len(x) > _ROWS_A_FEATURE * x.shape[1] and can_train(dataset.train, settings)
+    ):
         return given
     check_values(dataset.train, schema, allow_missing=True)
     gain = fit_scaling(x, np.ones(len(x)), per_feature=True, impute=True).gain
@@ -96,8 +104,12 @@ def knowing_nothing(dataset: Dataset, scaling: str) -> Learned:
     """The labels, the schema and the scaling of first rows, with a place for a model."""
     data = prepare(dataset, scaling=scaling, allow_constant=True)
     # Later rows may vary where these do not.
-    gain = np.where(data.scaling.gain > 0, data.scaling.gain, data.scaling.gain.max() or 1)
-    data = dataclasses.replace(data, scaling=dataclasses.replace(data.scaling, gain=gain, impute=True))
+    gain = np.where(
+        data.scaling.gain > 0, data.scaling.gain, data.scaling.gain.max() or 1
+    )
+    data = dataclasses.replace(
+        data, scaling=dataclasses.replace(data.scaling, gain=gain, impute=True)
+    )
     origin = np.zeros((1, 1, data.schema.n_features), data.train.x.dtype)
     arrays = jax.device_put({"vectors": origin, "labels": np.zeros(1, np.int32)})
     return Learned(classifier=data.classifier(TangentModel(**arrays)))
@@ -152,7 +164,13 @@ def learn_further(
         else:
             factors = class_factors(class_weight, old.classes, weights)
             rows = _topped_up((x, y, weight * factors[y]), rng)
-            data, model, theta = _train(known, rows, np.bincount(new[1], minlength=n_classes) / np.maximum(counts, 1), settings, int(rng.integers(2**31)))
+            data, model, theta = _train(
+                known,
+                rows,
+                np.bincount(new[1], minlength=n_classes) / np.maximum(counts, 1),
+                settings,
+                int(rng.integers(2**31)),
+            )
             classifier, x = data.classifier(model), np.asarray(data.train.x)[: len(x)]
             held = Judged.of(old.model, _batch(new, x.dtype), ..., n_classes)
         if settings.calibrate:
@@ -186,8 +204,13 @@ def _class_means(
     z, rows = np.full((len(y), n_classes), np.inf), np.arange(len(y))
     z[:, labels] = np.stack([np.sum((x - mean) ** 2, axis=1) for mean in means], 1)
     others = 1 - shares[own, rows]
-    z[rows, y] = np.where(others > 0, z[rows, y], np.inf) / np.where(others, others, 1) ** 2
-    arrays = {"vectors": means[:, None].astype(x.dtype), "labels": labels.astype(np.int32)}
+    z[rows, y] = (
+        np.where(others > 0, z[rows, y], np.inf) / np.where(others, others, 1) ** 2
+    )
+    arrays = {
+        "vectors": means[:, None].astype(x.dtype),
+        "labels": labels.astype(np.int32),
+    }
     return TangentModel(**jax.device_put(arrays)), Judged(z=z, y=y, weight=weight)
 
 
@@ -196,7 +219,11 @@ def _calibrated(model: TangentModel, old: TangentModel, held: Judged) -> Tangent
     judged = np.isfinite(held.z[np.arange(len(held.y)), held.y])
     judged &= np.isfinite(held.z).sum(1) > 1
     numbers: Any = old.sharpness, old.floor
-    if old.sharpness is None or judged.sum() >= _ENOUGH_TO_CALIBRATE or not old.tangents.size:
+    if (
+        old.sharpness is None
+        or judged.sum() >= _ENOUGH_TO_CALIBRATE
+        or not old.tangents.size
+    ):
         held = Judged(**{name: a[judged] for name, a in vars(held).items()})
         numbers = held.calibrate(biased=False)[:2]
     sharpness, floor = jax.device_put([np.asarray(a, model.dtype) for a in numbers])
@@ -212,19 +239,29 @@ def _topped_up(rows: Arrays, rng: np.random.Generator) -> Arrays:
     sizes = np.bincount(y)
     means = np.stack([x[y == c].sum(0) / max(n, 1) for c, n in enumerate(sizes)])
     donors = np.flatnonzero(sizes[y] > 1)
-    enough = min(int(E('EN',128)), int(np.median(sizes[y]) * E('FR',.5))) * bool(len(donors))
+    enough = min(int(E("EN", 128)), int(np.median(sizes[y]) * E("FR", 0.5))) * bool(
+        len(donors)
+    )
     parts = [rows]
     for label in np.flatnonzero((sizes > 0) & (sizes < enough)):
         n = enough - sizes[label]
         some, own = rng.choice(donors, n), rng.choice(np.flatnonzero(y == label), n)
-        borrowed = means[label] + E('OW',.5)*(x[own]-means[label]) + E('BO',.7)*(x[some] - means[y[some]])
-        parts.append((borrowed, y[own], weight[own]*E('WT',1)))
+        borrowed = (
+            means[label]
+            + E("OW", 0.5) * (x[own] - means[label])
+            + E("BO", 0.7) * (x[some] - means[y[some]])
+        )
+        parts.append((borrowed, y[own], weight[own] * E("WT", 1)))
     x, y, weight = map(np.concatenate, zip(*parts, strict=True))
     return x, y, weight
 
 
 def _train(
-    known: Learned, rows: Arrays, news: np.ndarray, settings: record.TVQSettings, seed: int
+    known: Learned,
+    rows: Arrays,
+    news: np.ndarray,
+    settings: record.TVQSettings,
+    seed: int,
 ) -> tuple[Prepared, TangentModel, float]:
     old = known.classifier
     data = Prepared(
@@ -244,15 +281,20 @@ def _train(
     q = settings.models_per_class or config.models_per_class
     k = config.n_tangents if settings.n_tangents is None else settings.n_tangents
     labels, vectors = np.asarray(old.model.labels), np.asarray(old.model.vectors)
-    own = int(np.bincount(labels[labels != UNUSED], minlength=1).max()), vectors.shape[1] - 1
+    own = (
+        int(np.bincount(labels[labels != UNUSED], minlength=1).max()),
+        vectors.shape[1] - 1,
+    )
     # Models go on from where they are, until the rows could support twice as much.
     goes_on = known.theta is not None and q * (1 + k) < 2 * own[0] * (1 + own[1])
     q, k = own if goes_on else (q, k)
     config = dataclasses.replace(config, models_per_class=q, n_tangents=k)
     if goes_on:
-        hyper = dataclasses.replace(hyper, theta=known.theta, learning_rate=hyper.learning_rate*E('LR',1))
-        config = dataclasses.replace(config, epochs=int(config.epochs*E('EP',1)))
-    hyper = dataclasses.replace(hyper, max_replicas=E('CAP',3), focus=E('FO',3))
+        hyper = dataclasses.replace(
+            hyper, theta=known.theta, learning_rate=hyper.learning_rate * E("LR", 1)
+        )
+        config = dataclasses.replace(config, epochs=int(config.epochs * E("EP", 1)))
+    hyper = dataclasses.replace(hyper, max_replicas=E("CAP", 3), focus=E("FO", 3))
     train_once = Trainer(
         learner=record.LEARNER,
         needs=record.needs(settings),
@@ -267,13 +309,17 @@ def _train(
     if goes_on:
         model, kept = _keeping(old.model, state.model, q)
         state = dataclasses.replace(state, model=model)
-        pace = np.where(kept, E('PF',.3)*news[: len(kept)]**E('PP',.5), 1)
-        hyper = dataclasses.replace(hyper, pace=np.repeat(pace, q).astype(vectors.dtype))
+        pace = np.where(kept, E("PF", 0.3) * news[: len(kept)] ** E("PP", 0.5), 1)
+        hyper = dataclasses.replace(
+            hyper, pace=np.repeat(pace, q).astype(vectors.dtype)
+        )
     fitted = train_once(space.rows, configured=(config, hyper), state=state)
     return space.data, fitted.predictor.model, float(fitted.state.theta)
 
 
-def _keeping(old: TangentModel, fresh: TangentModel, q: int) -> tuple[TangentModel, np.ndarray]:
+def _keeping(
+    old: TangentModel, fresh: TangentModel, q: int
+) -> tuple[TangentModel, np.ndarray]:
     """The fresh models, but for each class whose old ones had as many vectors."""
     vectors, labels = np.array(fresh.vectors), np.array(fresh.labels)
     theirs, classes = np.asarray(old.vectors), np.asarray(old.labels)

@@ -55,7 +55,7 @@ def plot_counterfactuals(
     labels = np.c_[classifier.predict(old), classifier.predict(new)].astype(str)
     captions = [
         f"row {row if numbers is None else numbers[row]}\n"
-        + " → ".join(shorten(label, 14) for label in pair)
+        + "\n→ ".join(shorten(label, 14) for label in pair)
         + ("" if distances is None else f"\nmoved {distances[row]:.3g}")
         for row, pair in zip(shown, labels, strict=True)
     ]
@@ -83,7 +83,7 @@ def _table(
     columns = np.argsort(-(shares**4).sum(0), kind="stable")[:_MOST_COLUMNS]
     ax.imshow(shares[:, columns].T, cmap="Oranges", vmin=0, vmax=2, aspect="auto")
     for i, pair in enumerate(zip(old, new, strict=True)):
-        before, after = (spell_row(row, schema, 4) for row in pair)
+        before, after = (spell_row(row, schema, 5) for row in pair)
         for place, j in enumerate(columns):
             cells = dict.fromkeys([before[j], after[j]])
             text = "\n→ ".join(shorten(cell, 14) for cell in cells)

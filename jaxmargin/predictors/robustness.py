@@ -27,6 +27,8 @@ from jaxmargin.predictors.threats import Threat
 from jaxmargin.tangent.models import TangentModel
 
 _MOST_SWITCHES = 12
+_ROUNDING = 1e-9
+_NOT_WORTH_COMPILING = 2**17
 
 
 def radii(
@@ -39,6 +41,7 @@ def radii(
         # A change of category is at least as long as one switch, and as the radius
         # would be if categories could change by degrees.
         switch = _switch_costs(raw, threat, classifier.schema).min(1, initial=np.inf)
+        switch *= 1 - _ROUNDING  # A move as long as the radius must be safe too.
         if (far := radius > switch).any():
             by_degrees = _certify(classifier, raw[far], x[far], threat, up_to)
             radius[far] = np.minimum(radius[far], np.maximum(switch[far], by_degrees))
@@ -64,26 +67,32 @@ def has_counterfactuals(classifier: Any) -> bool:
 
 def quick_radii(classifier: Any, x: Any) -> Any:
     """A Euclidean radius with no search, for rows that are scaled and preprocessed."""
-    model, found = classifier.model, None
     gain = _through_preprocessing(classifier, classifier.scaling.gain)
-    name = "_quick_radius" if isinstance(model, Searchable) else "certified_radius"
-    if hasattr(model, name) and not np.isnan(gain).any():
-        found = getattr(model, name)(x, gain)
-    return np.full(len(x), np.nan) if found is None else found
+    return _quick(classifier.model, x, gain)
 
 
 def needs_search(classifier: Any, threat: Threat) -> bool:
-    """Whether `radii` would add to `quick_radii`.
-
-    Among tangent models, it adds little unless features differ in gain or have bounds.
-    """
+    """Whether `radii` would add to `quick_radii`."""
     gain = _through_preprocessing(classifier, classifier.scaling.gain * threat.scale)
     if not isinstance(classifier.model, Searchable) or np.isnan(gain).any():
         return False
     free = threat.norm == 2 and np.isinf([threat.low, threat.high]).all()
-    return not (
-        free and np.ptp(gain) == 0 and isinstance(classifier.model, TangentModel)
-    )
+    return not (free and _is_exact(classifier.model, gain))
+
+
+def _is_exact(model: Any, gain: np.ndarray) -> bool:
+    """Whether the quick radius is the distance to a boundary between two classes."""
+    return isinstance(model, TangentModel) and bool(np.ptp(gain) == 0)
+
+
+def _quick(model: Any, x: np.ndarray, gain: np.ndarray) -> Any:
+    name = "_quick_radius" if isinstance(model, Searchable) else "certified_radius"
+    found = None
+    if _is_exact(model, gain) and x.size <= _NOT_WORTH_COMPILING:
+        found = model.certified_radius(x, gain, bounds=(-math.inf, math.inf))
+    elif hasattr(model, name) and not np.isnan(gain).any():
+        found = on_padded(lambda x: getattr(model, name)(x, gain), x)
+    return np.full(len(x), np.nan) if found is None else found
 
 
 def _has_own_search(classifier: Any) -> bool:
@@ -150,10 +159,12 @@ def _certify(
                 x, gain, norm=threat.norm, bounds=bounds, **more
             )
         else:  # The Euclidean ball must hold the corners of the maximum norm's cube.
-            found = on_padded(lambda x: model.certified_radius(x, gain), x)
-            found = found / (
-                1 if threat.norm == 2 else np.count_nonzero(threat.scale) ** 0.5
-            )
+            if isinstance(model, Searchable) and not _is_exact(model, gain):
+                found = model.certified_radius(x, gain, bounds=(-math.inf, math.inf))
+            else:
+                found = _quick(model, x, gain)
+            moving = 1 if threat.norm == 2 else np.count_nonzero(threat.scale)
+            found = found / math.sqrt(moving)
     return np.minimum(np.asarray(found, float), up_to)
 
 
@@ -176,7 +187,9 @@ def _move_numbers(
         moved = np.asarray(search(x, gain, norm=threat.norm, bounds=bounds), float)
     rows = np.flatnonzero(~np.isnan(moved).all(1))
     change = np.nan_to_num(moved - x)[rows] / np.where(gain > 0, scaling.gain, np.inf)
-    moved = np.clip(raw[rows] + change, threat.low, threat.high)
+    moved, slack = raw[rows] + change, _ROUNDING * np.abs(change)
+    moved = np.where(moved - slack < threat.low, threat.low, moved)
+    moved = np.where(moved + slack > threat.high, threat.high, moved)
     if len(rows):
         flips = _labels(classifier, moved)[0] != own[rows]
         best[rows[flips]] = moved[flips]
@@ -197,10 +210,12 @@ def _switch_costs(raw: np.ndarray, threat: Threat, schema: Schema) -> np.ndarray
     # A category that training did not see has no feature to turn off.
     marks = np.add.reduceat(raw[:, own], firsts, axis=1)
     marks = np.repeat(marks, np.diff(firsts, append=len(own)), axis=1)
+    marks *= ~threat.is_truth[own]
     largest = np.maximum.reduceat(threat.scale[own], firsts)
     length = np.sqrt(1 + marks) if threat.norm == 2 else np.ones(marks.shape)
     length /= np.repeat(largest, np.diff(firsts, append=len(own)))
-    return np.where(raw[:, own] == 0, length, np.inf)
+    possible = (raw[:, own] == 0) | (threat.is_truth[own] & (raw[:, own] == 1))
+    return np.where(possible, length, np.inf)
 
 
 def _switch_categories(
@@ -225,7 +240,7 @@ def _switch_categories(
         due, live = live, live[:0]
         for block in blocks(raw[due], together.size):
             rows = due[block]
-            tried = np.where(together, marks, now[rows, None])
+            tried = np.where(together, marks * (1 - raw[rows, None]), now[rows, None])
             length = threat.distance(raw[rows, None], tried)
             worth = unused[rows] & (length < threat.distance(raw, best)[rows, None])
             if not worth.any():

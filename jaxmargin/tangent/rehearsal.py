@@ -48,8 +48,12 @@ class Cloud:
 def totals(clouds: Sequence[Cloud], n_classes: int) -> tuple[np.ndarray, np.ndarray]:
     """Each class's count of rows, and its weight."""
     labels = np.array([cloud.label for cloud in clouds], int)
-    counts, weights = ([getattr(c, name) for c in clouds] for name in ("count", "weight"))
-    return np.bincount(labels, counts, n_classes), np.bincount(labels, weights, n_classes)
+    counts, weights = (
+        [getattr(c, name) for c in clouds] for name in ("count", "weight")
+    )
+    return np.bincount(labels, counts, n_classes), np.bincount(
+        labels, weights, n_classes
+    )
 
 
 def remember(
@@ -82,9 +86,19 @@ def remember(
         for m in np.unique(owner):
             part = owner == m
             mean, axes, noise = _gaussian(own[part], share[part], rng)
-            count, total = sizes[0][label] * part.mean(), sizes[1][label] * share[part].sum()
+            count, total = (
+                sizes[0][label] * part.mean(),
+                sizes[1][label] * share[part].sum(),
+            )
             clouds.append(
-                Cloud(label=label, count=count, weight=total, mean=mean, axes=axes, noise=noise)
+                Cloud(
+                    label=label,
+                    count=count,
+                    weight=total,
+                    mean=mean,
+                    axes=axes,
+                    noise=noise,
+                )
             )
     return tuple(clouds)
 
