@@ -16,6 +16,7 @@ from jaxmargin.fitting.driver import Fitted
 from jaxmargin.fitting.splits import ClassWeight, labels_of, sample_weights
 from jaxmargin.learners import tvq_further
 from jaxmargin.learners.tvq import TVQSettings
+from jaxmargin.learners.tvq_further import Learned
 from jaxmargin.predictors.explanations import Explanation
 from jaxmargin.predictors.inference import map_rows
 from jaxmargin.tangent.rehearsal import Cloud
@@ -158,58 +159,45 @@ class TVQClassifier(MarginClassifier):
         Args:
           X: As for `fit`. It may have a single row, or a single class.
           y: Labels, (rows,). Any that are new join `classes_`.
-          classes: Labels to list in `classes_` before they have rows. It is never needed.
+          classes: Labels to list in `classes_` before they have rows. It is optional.
           sample_weight: As for `fit`, on the same scale as that of earlier calls.
 
         Returns:
           This estimator.
 
         Raises:
-          InputError: It has a `target_error`, a `guarantee` or a `calibration_fraction`,
-            which need rows of every class to be held out.
+          InputError: It has a `target_error`, a `guarantee` or rows to set aside, which
+            need held-out rows of every class.
         """
         given, options, seed = self._settings_and_options()
         promised = given.pop("guarantee"), given["target_error"]
         if promised != (None, None) or options["calibration_fraction"]:
             raise InputError(
                 "partial_fit cannot keep a target_error, a guarantee or a "
-                "calibration_fraction, since the rows that they rest on are gone; use fit"
+                "calibration_fraction, since their rows are gone; use fit"
             )
-        settings, first = TVQSettings(**given), not hasattr(self, "classifier_")
-        if first:
+        settings = TVQSettings(**given)
+        if not hasattr(self, "classifier_"):
             dataset = self._dataset(X, y, sample_weight, least_rows=1)
-            rows, schema = dataset.train, dataset.schema
             scaling = tvq_further.first_scaling(dataset, settings, options["scaling"])
-            if trained := tvq_further.can_train(rows, settings):
+            if tvq_further.can_train(dataset.train, settings):
                 self._fit(dataset, scaling=scaling)
-        elif not hasattr(self, "_clouds"):
-            raise InputError(
-                "this estimator was fitted by an earlier release, which kept no summary "
-                "of its rows; fit it again before partial_fit"
-            )
+                known = self._known()
+                labels = _all_of(self.classes_, self.classes_, classes)
+                return self._keep(known.with_classes(labels))
+            known = Learned.nothing(dataset, scaling)
         else:
-            rows, schema = rows_like(self._checked(X), self.classifier_.schema)
-            rows = _labelled(rows, y, sample_weight)
-        if first and not trained:
-            known = tvq_further.knowing_nothing(dataset, scaling)
-        else:
-            known = tvq_further.Learned(
-                classifier=self.classifier_, clouds=self._clouds, theta=self.theta_
-            )
-        labels = known.classifier.classes, labels_of(rows)
-        known = known.with_classes(_all_of(*labels, classes))
-        if not (first and trained):
-            old, weight = known.classifier, sample_weights(rows)
-            if first:
-                rows, schema = rows_like(self._new_rows(X, old.schema), old.schema)
-            x = map_rows(old, rows, schema, lambda x: x)[1]
-            new = x, np.searchsorted(old.classes, labels[1]), weight
-            known = tvq_further.learn_further(
-                known, new, settings, self.class_weight, seed
-            )
-        self.classifier_, self.classes_ = known.classifier, known.classifier.classes
-        self._clouds, self.theta_ = known.clouds, known.theta
-        return self
+            known = self._known()
+        old = known.classifier
+        rows, schema = rows_like(self._new_rows(X, old.schema), old.schema)
+        rows = _labelled(rows, y, sample_weight)
+        labels = _all_of(old.classes, labels_of(rows), classes)
+        x = map_rows(old, rows, schema, lambda x: x)[1]
+        new = x, np.searchsorted(labels, labels_of(rows)), sample_weights(rows)
+        known = known.with_classes(labels)
+        return self._keep(
+            tvq_further.learn_further(known, new, settings, self.class_weight, seed)
+        )
 
     def decision_function(self, X: Any) -> np.ndarray:
         """The margin that each row has if each class is its true one.
@@ -244,9 +232,24 @@ class TVQClassifier(MarginClassifier):
 
     def _fit(self, dataset: Dataset, **changes: Any) -> Fitted:
         fitted = super()._fit(dataset, **changes)
-        self.theta_: float | None = float(fitted.state.theta)
-        self._clouds = tvq_further.clouds_of(fitted, dataset.train)
+        known = Learned.from_fit(fitted, dataset.train)
+        self._keep(dataclasses.replace(known, classifier=self.classifier_))
         return fitted
+
+    def _known(self) -> Learned:
+        if not hasattr(self, "_clouds"):
+            raise InputError(
+                "this estimator was fitted by an earlier release, which kept no "
+                "summary of its rows; fit it again before partial_fit"
+            )
+        own = self.classifier_
+        return Learned(classifier=own, clouds=self._clouds, theta=self.theta_)
+
+    def _keep(self, known: Learned) -> Self:
+        self.classifier_, self.classes_ = known.classifier, known.classifier.classes
+        self._clouds = known.clouds
+        self.theta_: float | None = known.theta
+        return self
 
     def _has_probabilities(self) -> bool:
         return self.calibrate

@@ -134,7 +134,7 @@ def fit(
         settings=resolved,
         seed=seed,
         mesh=mesh,
-        loop=loop or quietly,
+        loop=loop or _quietly,
         checkpoint=checkpoint,
         padded=programs.shares_programs(learner)
         and not (checkpoint is not None and checkpoint.is_of_version_1),
@@ -211,10 +211,10 @@ class Trainer:
                 given["class_names"] = data.classes.tolist()
             configured = record.configure(self.learner, data.train, given)
         training = self._training(data, *configured, trial, state)
-        loop: Loop = quietly
+        loop: Loop = _quietly
         if not trial:
             training = dataclasses.replace(training, checkpoint=self.checkpoint)
-            loop, self.loop, self.checkpoint = self.loop, quietly, None
+            loop, self.loop, self.checkpoint = self.loop, _quietly, None
         progress = loop(training)
         if not isinstance(progress, Progress):
             raise InputError("a loop must return the Progress that it ended with")
@@ -268,8 +268,7 @@ class Trainer:
         )
 
 
-def quietly(training: Training) -> Progress:
-    """The loop of a run that is given no other."""
+def _quietly(training: Training) -> Progress:
     progress = start(training)
     while progress.epoch < training.epochs:
         most = training.epochs if training.checkpoint is None else 1

@@ -18,6 +18,7 @@ from jaxmargin.training import Batch, steps_per_epoch
 # Classes overlap if the first models make over this share of the majority's errors.
 _OVERLAP = 0.1
 _ROWS_A_FEATURE = 5  # With fewer, the first models fit their rows whatever the labels.
+_SHARES_OF_A_WARP = 1.0, 0.2, 0.0
 
 
 class Candidate(NamedTuple):
@@ -36,22 +37,22 @@ class Candidate(NamedTuple):
 
     @property
     def details(self) -> dict[str, Any]:
-        """Its loss, and any cap on its replicas."""
+        """Its loss, any cap on its replicas, and the strength of any invariance."""
         hyper = self.hyper
         capped = hyper.replicas and hyper.max_replicas != math.inf
         loss = "sigmoid" if hyper.focus else self.config.loss
-        return {
-            "loss": loss
-            if isinstance(loss, str)
-            else getattr(loss, "__name__", "given"),
-            "max_replicas": hyper.max_replicas if capped else None,
-        }
+        name = loss if isinstance(loss, str) else getattr(loss, "__name__", "given")
+        found = {"loss": name, "max_replicas": hyper.max_replicas if capped else None}
+        if hyper.invariance is not None and hyper.warps is not None:
+            found["warps"] = hyper.warps.strength
+        return found
 
     def __str__(self) -> str:
         found = self.details
-        cap = found["max_replicas"]
+        cap, warps = found["max_replicas"], found.get("warps")
         words = "{} x {} by the {loss} loss".format(*self.size, **found)
-        return words + (f" with a cap of {cap:g}" if cap else "")
+        words += f" with a cap of {cap:g}" if cap else ""
+        return words + (f" with warps of {warps:g}" if warps else "")
 
     def varied(self, size: tuple[int, int], **changes: Any) -> "Candidate":
         """One that shares its program, with another size and other traced settings."""
@@ -82,8 +83,6 @@ def for_overlap(usual: Candidate, settings: Any) -> list[Candidate]:
     chosen = settings.loss, settings.reweighting, settings.max_replicas
     if settings.preset != "default" or chosen != (None,) * 3 or not usual.config.epochs:
         return [usual]
-    if settings.invariance is not None:  # Its warps keep a few rows from being learned.
-        return [usual]
     size, rate = usual.size, float(np.asarray(usual.hyper.learning_rate))
     least = settings.models_per_class or 1, settings.n_tangents or 0
     faster = rate * (2 if settings.learning_rate is None else 1)
@@ -93,6 +92,28 @@ def for_overlap(usual: Candidate, settings: Any) -> list[Candidate]:
         usual.varied(size, max_replicas=1.0, focus=3.0),
         usual.varied(size, max_replicas=2.0, focus=0.0),
         usual.varied(least, max_replicas=1.0, focus=2.0),
+    ]
+
+
+def of_each_strength(usual: Candidate, settings: Any) -> list[Candidate]:
+    """The strengths of an invariance's warps, since labels may bear only slight ones.
+
+    Args:
+      usual: What `configure` picked, with its warps.
+      settings: The user's. A strength that was given stays as it is.
+
+    Returns:
+      The candidates, the strongest first.
+    """
+    warps = usual.hyper.warps
+    if settings.warps is not None or warps is None or not usual.config.epochs:
+        return [usual]
+    weaker = (
+        dataclasses.replace(warps, strength=share * warps.strength)
+        for share in _SHARES_OF_A_WARP
+    )
+    return [
+        usual._replace(hyper=dataclasses.replace(usual.hyper, warps=w)) for w in weaker
     ]
 
 

@@ -57,7 +57,8 @@ def recipe(train_once: Trainer, data: Prepared, settings: Any) -> Fitted:
     def judge(candidate: Candidate, fold: np.ndarray | None) -> Judged:
         if fold is folds[0]:
             _log.info(f"Training {candidate} without some rows, to judge it on them.")
-        rest, own = _without(whole, fold), (id(fold), candidate.size)
+        rest = _without(whole, fold)
+        own = id(fold), candidate.size, id(candidate.hyper.warps)
         if own not in starts:  # Neither the loss nor the cap changes a start.
             starts.clear()
             starts[own] = train_once.begin(rest, candidate)
@@ -66,7 +67,8 @@ def recipe(train_once: Trainer, data: Prepared, settings: Any) -> Fitted:
 
     folds, spare = _folds(data, rng)
     rows = _without(whole, folds[0]) if spare and settings.calibrate else whole
-    guarded = settings.preset == "default" and len(candidates) > 1
+    plain = settings.preset == "default" and settings.invariance is None
+    guarded = plain and len(candidates) > 1
     first, held, mixed = None, None, False
     if guarded or len(candidates) == 1:
         first = train_once.begin(rows, candidates[0])
@@ -164,12 +166,15 @@ def _candidates(
 ) -> list[Candidate]:
     """The settings to choose from."""
     tries_sizes = settings.preset == "accurate" and not images
+    tries_sizes &= settings.invariance is None
     if tries_sizes and settings.loss is None:
         # It lets go of rows that lie in another class.
         settings = dataclasses.replace(settings, loss="sigmoid")
     usual = Candidate(*space.configure(learner, settings))
     if tries_sizes:
         return tvq_candidates.of_each_size(usual, space.rows.train, settings)
+    if settings.invariance is not None:
+        return tvq_candidates.of_each_strength(usual, settings)
     return tvq_candidates.for_overlap(usual, settings)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxmargin._arrays import precision_of
 from jaxmargin._buckets import row_bucket
+from jaxmargin._programs import program
 from jaxmargin.data.dataset import (
     Rows,
     Schema,
@@ -19,9 +20,10 @@ from jaxmargin.data.dataset import (
 )
 from jaxmargin.data.scaling import Scaling, check_width
 from jaxmargin.errors import InputError
-from jaxmargin.tangent.images import apply_each
 
 _LEAST_OUTPUTS = 64  # It caps the rows of a block, however few their features.
+
+_preprocess = program(lambda steps, x: steps.apply(x), hot=True)
 
 
 def dtype_of(model: Any) -> np.dtype:
@@ -95,7 +97,7 @@ def map_blocks_of_rows(
         x = np.pad(x, ((0, padding), (0, 0))) if padding else x
         with precision_of(dtype):
             if classifier.preprocessing is not None:
-                [x] = apply_each((classifier.preprocessing,), x)
+                x = _preprocess(classifier.preprocessing, x)
             numbers = class_numbers(classifier, x)[:n]
             if not finite.all():  # A model need not notice.
                 numbers[~finite.all(1)] = -1

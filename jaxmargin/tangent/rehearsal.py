@@ -12,8 +12,12 @@ import numpy as np
 from jaxmargin._holdout import shuffled
 from jaxmargin.tangent.models import TangentModel
 
+Weighted = tuple[np.ndarray, np.ndarray, np.ndarray]  # Rows, class numbers and weights.
+
 _AXES = 32
 _MOST_ROWS = 1024  # Of a class.
+_SCARCE = 64
+_TOWARDS_RIVALS = 0.8
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -37,7 +41,7 @@ class Cloud:
     noise: np.ndarray
 
     def draw(self, n: int, rng: np.random.Generator) -> np.ndarray:
-        """Rows with just this mean; and with this spread along the axes, if `n` allows."""
+        """Rows with just this mean; and this spread along the axes, if `n` allows."""
         axes = self.axes[: n - 1]
         along = np.c_[np.ones(n), rng.normal(size=(n, len(axes)))]
         along = np.linalg.qr(along)[0][:, 1:] * n**0.5
@@ -58,7 +62,7 @@ def totals(clouds: Sequence[Cloud], n_classes: int) -> tuple[np.ndarray, np.ndar
 
 def remember(
     model: TangentModel,
-    rows: tuple[np.ndarray, np.ndarray, np.ndarray],
+    rows: Weighted,
     sizes: tuple[np.ndarray, np.ndarray],
     rng: np.random.Generator,
 ) -> tuple[Cloud, ...]:
@@ -118,15 +122,39 @@ def _gaussian(
     return mean, axes, np.sqrt(np.maximum(rest, 0))
 
 
-def stand_ins(
-    clouds: Sequence[Cloud], rng: np.random.Generator
-) -> list[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-    """For each cloud: rows like its own, their class numbers, and their weights."""
-    counts = totals(clouds, 0)[0]
-    found = []
+def rehearse(
+    clouds: Sequence[Cloud], new: Weighted, rng: np.random.Generator
+) -> Weighted:
+    """Stand-ins for the rows of each cloud, with their weight; and then the new rows."""
+    counts, parts = totals(clouds, 0)[0], []
     for cloud in clouds:
         n = max(1, round(cloud.count * min(1, _MOST_ROWS / counts[cloud.label])))
-        found.append(
-            (cloud.draw(n, rng), np.full(n, cloud.label), np.full(n, cloud.weight / n))
-        )
-    return found
+        label, weight = np.full(n, cloud.label), np.full(n, cloud.weight / n)
+        parts.append((cloud.draw(n, rng), label, weight))
+    return _joined([*parts, new])
+
+
+def topped_up(rows: Weighted, rng: np.random.Generator) -> Weighted:
+    """Makes up rows for each class that has few, and far fewer than the others.
+
+    Its own could not claim any ground from the others' subspaces. A made-up row starts
+    on the way from its mean to another's, and is moved as a row of that class lies.
+    """
+    x, y, weight = rows
+    sizes, parts = np.bincount(y), [rows]
+    usual = min(np.median(sizes[y]), _MOST_ROWS)
+    enough = min(_SCARCE, usual / 4)
+    means = np.stack([x[y == c].sum(0) / max(n, 1) for c, n in enumerate(sizes)])
+    donors = np.flatnonzero(sizes[y] >= enough)
+    for label in np.flatnonzero((sizes > 0) & (sizes < enough)):
+        n = int(usual * (1 - sizes[label] / enough))
+        some, own = rng.choice(donors, n), rng.choice(np.flatnonzero(y == label), n)
+        back = (1 - _TOWARDS_RIVALS * rng.random((n, 1))).astype(x.dtype)
+        made = x[some] + back * (means[label] - means[y[some]])
+        parts.append((made, y[own], weight[own]))
+    return _joined(parts)
+
+
+def _joined(parts: Sequence[Weighted]) -> Weighted:
+    x, y, weight = map(np.concatenate, zip(*parts, strict=True))
+    return x, y, weight

@@ -44,8 +44,13 @@ class SignalWarp:
         move = matmul(amounts[:-1], jnp.asarray(fields, row.dtype))
         whole = jnp.floor(move)
         first = jnp.arange(steps) + whole.astype(jnp.int32)
-        a, b = (signal[:, jnp.clip(first + i, 0, steps - 1)] for i in (0, 1))
-        return jnp.exp(_GAIN * amounts[-1]) * (a + (b - a) * (move - whole)).ravel()
+        padded = jnp.pad(signal, ((0, 0), (1, 1)), "reflect", reflect_type="odd")
+        smooth = (padded[:, :-2] + 2 * signal + padded[:, 2:]) / 4
+        here, beyond = (jnp.clip(first + i, 0, steps - 1) for i in (0, 1))
+        moved = smooth[:, here] + (smooth[:, beyond] - smooth[:, here]) * (move - whole)
+        # Interpolation would wipe out noise and spikes, so they move by whole steps.
+        moved += (signal - smooth)[:, jnp.where(move - whole < 0.5, here, beyond)]
+        return jnp.exp(_GAIN * amounts[-1]) * moved.ravel()
 
 
 def signal_invariance(shape: tuple[int, ...]) -> Invariance:
