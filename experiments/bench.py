@@ -21,10 +21,12 @@ from jaxmargin.errors import check_choice, check_count
 from jaxmargin.experiments.benchmarks import (
     bounds,
     digits,
+    extensions,
     gha,
     guarantees,
     qp,
     reading,
+    signals,
     startup,
     steps,
     sweeps,
@@ -54,6 +56,7 @@ BENCHMARKS: dict[str, Callable[[int], Figures]] = {
     "tvq_usps": tvq.usps_accuracy,
     "tvq_noisy": tvq.noisy_table,
     "tvq_mnist": tvq.mnist,
+    "accurate_usps": digits.usps,
     "accurate_mnist": digits.mnist,
     "accurate_mnist_time": digits.mnist_time,
     "accurate_letter": digits.letter,
@@ -81,6 +84,10 @@ BENCHMARKS: dict[str, Callable[[int], Figures]] = {
     "sweep_memory": sweeps.memory,
     "tvq_streaming": sweeps.streaming,
     "reading": reading.growth,
+    "signals": signals.accuracy_and_speed,
+    "learning_on": extensions.learning_on,
+    "head": extensions.network_head,
+    "reweighted": extensions.reweighted,
 }
 
 

@@ -30,7 +30,8 @@ from typing import Any, TextIO
 import numpy as np
 
 import jaxmargin
-from jaxmargin.data.dataset import Rows, Schema
+from jaxmargin._imports import choice_or_function
+from jaxmargin.data.dataset import Rows, Schema, unlabelled
 from jaxmargin.data.scaling import Scaling
 from jaxmargin.data.tables import list_lines
 from jaxmargin.data.values import spell_out
@@ -39,11 +40,12 @@ from jaxmargin.experiments.common import cli
 from jaxmargin.experiments.common.cli import flag, log
 from jaxmargin.experiments.common.data_flags import DATA_HELP, TableFlags, read
 from jaxmargin.experiments.common.guarantee_flags import ThreatFlags
-from jaxmargin.experiments.common.learner_flags import find_here
+from jaxmargin.experiments.common.learner_flags import find_here, look_here
 from jaxmargin.experiments.common.runs import run_folder
 from jaxmargin.experiments.reports import explanations
 from jaxmargin.experiments.reports import scores as report
 from jaxmargin.experiments.reports.answers import Answers, Columns
+from jaxmargin.fitting import invariances
 from jaxmargin.io.files import write_atomically
 from jaxmargin.predictors.projector import project_blocks
 
@@ -83,6 +85,9 @@ class Options(ThreatFlags, TableFlags):
         "figures: what each column adds, a tree's path, or a tangent model's misses.",
     )
     overwrite: bool = flag(False, "Replace --out and the explanations if they exist.")
+    invariance: str | None = flag(
+        None, "For a two-sided model with a transform of your own: its MODULE:OBJECT."
+    )
 
 
 def run(options: Options) -> np.ndarray:
@@ -97,6 +102,9 @@ def run(options: Options) -> np.ndarray:
         raise InputError(f"{out} exists; choose another --out, or pass --overwrite")
     if options.learner is not None:
         find_here(options.learner)  # Importing its module makes its types known.
+    if options.invariance is not None:
+        look_here(options.invariance)
+        choice_or_function("invariance", options.invariance, invariances.NAMES)
     path = Path(options.model).expanduser()
     model = jaxmargin.load(path / "model.npz" if path.is_dir() else path)
     if not isinstance(model, jaxmargin.Classifier | jaxmargin.Projector):
@@ -206,10 +214,14 @@ def _explain(
     options: Options,
 ) -> None:
     found = explanations.explain_parts(classifier, parts, schema)
+    truth, labels = None, [rows.y for rows in parts if rows.y is not None]
+    if len(labels) == len(parts):
+        each = [np.where(unlabelled(y), "?", y.astype(str)) for y in labels]
+        truth = np.concatenate(each)
     with run_folder(
         options.explain, "predict", explanations.FILES, overwrite=options.overwrite
     ) as (scratch, out):
-        explanations.write_explanation(scratch, found, blank)
+        explanations.write_explanation(scratch, found, blank, truth)
         if explanations.has_summary(classifier):
             explanations.write_model_tables(scratch, classifier)
             explanations.draw_model(scratch, classifier, parts[-1], schema)

@@ -35,6 +35,7 @@ from jaxmargin.experiments.common.jobs import JobFlags, launch
 from jaxmargin.experiments.common.learner_flags import (
     LEARNER_HELP,
     find_here,
+    look_here,
     with_settings,
 )
 from jaxmargin.experiments.common.sweep_data import read_folds, split_rows
@@ -93,6 +94,7 @@ def run(options: SweepFlags) -> dict[str, Any]:
     settings = sweep_axes.settings(
         _axes(options), learner, options.samples, options.seed
     )
+    look_here(*(value for setting in settings for value in setting.values()))
     seeds = range(options.seed, options.seed + check_count("seeds", options.seeds))
     with launch(options, "sweep", FILES) as job:
         data, folds = read_folds(options, learner, settings[0])

@@ -1,4 +1,4 @@
-"""TVQ's accurate and robust presets on MNIST and letter, beside an SVM."""
+"""TVQ's accurate and robust presets on USPS, MNIST and letter, beside an SVM."""
 
 import contextlib
 import functools
@@ -14,35 +14,61 @@ import numpy as np
 
 import jaxmargin
 from jaxmargin.experiments import tvq as script
-from jaxmargin.experiments.benchmarks.measure import Figures, in_new_process, timed
-from jaxmargin.io import Dataset, load_data, prepare
+from jaxmargin.experiments.benchmarks.measure import (
+    Figures,
+    in_new_process,
+    race,
+    timed,
+)
+from jaxmargin.io import Dataset, load_data
 
 _RADII = {2: 1.58, math.inf: 0.1}  # For pixels from 0 to 1.
 _WHITE = 255
-_ACCURATE = "test_error", "stored_vectors", "test_calibration_error"
+_ACCURATE = "test_error", "stored_vectors", "test_calibration_error", "train_seconds"
+_TUNING_ROWS = 16_000
+_PENALTIES = 3, 30
+_WIDTHS = 0.5, 1, 2, 4, 8  # Multiples of scikit-learn's own gamma.
+
+
+def usps(repeats: int) -> Figures:
+    """The accurate preset on USPS, and a tuned RBF SVC on the same preprocessing."""
+    return _against_svc("usps", repeats)
 
 
 def mnist(repeats: int) -> Figures:
-    """The accurate preset on MNIST, and an RBF SVC on the same preprocessing."""
+    """The accurate preset on MNIST, and a tuned RBF SVC on the same preprocessing."""
+    return _against_svc("mnist", repeats, target_error=0.001)
+
+
+def letter(repeats: int) -> Figures:
+    """The accurate preset on letter, and a tuned RBF SVC on standardised features."""
+    return _against_svc("letter", repeats)
+
+
+def _against_svc(name: str, seeds: int, **flags: Any) -> Figures:
+    """Each of our runs is cold. The SVC's rows are those of our first."""
+    wanted = _ACCURATE + ("test_rejected", "test_accepted_error") * bool(flags)
     with tempfile.TemporaryDirectory() as folder:
-        ours = _runs(
-            folder,
-            repeats,
-            (*_ACCURATE, "test_rejected", "test_accepted_error"),
-            data="mnist",
-            preset="accurate",
-            target_error=0.001,
-        )
+        ours = _runs(folder, seeds, wanted, data=name, preset="accurate", **flags)
         classifier = jaxmargin.load(Path(folder, "0", "model.npz"))
+    dataset, steps = load_data(name), classifier.preprocessing
 
     def features(x: np.ndarray) -> Any:
-        return classifier.preprocessing.apply(classifier.scaling.apply(x))
+        x = classifier.scaling.apply(x)
+        return x if steps is None else steps.apply(x)
 
     return {
-        "preprocessing": str(classifier.preprocessing),
-        "jaxmargin": ours,
-        "svc": _svc(load_data("mnist"), features),
+        "preprocessing": str(steps),
+        "jaxmargin": ours | _prediction_times(classifier, dataset, seeds),
+        "svc": _svc(dataset, features, tuned=True),
     }
+
+
+def _prediction_times(classifier: Any, dataset: Dataset, repeats: int) -> Figures:
+    assert dataset.test is not None
+    predict = functools.partial(classifier.predict, dataset.test.x)
+    cold, warm = race({"": predict}, repeats)
+    return {"cold_predict_seconds": cold[""], "warm_predict_seconds": warm[""]}
 
 
 def mnist_time(repeats: int) -> Figures:
@@ -51,11 +77,7 @@ def mnist_time(repeats: int) -> Figures:
         ours = _runs(folder, 1, ("test_error",), data="mnist", preset="accurate")
         classifier = jaxmargin.load(Path(folder, "0", "model.npz"))
     dataset = load_data("mnist")
-    assert dataset.test is not None
-    predict = functools.partial(classifier.predict, dataset.test.x)
-    cold, *warm = (timed(predict)[0] for _ in range(1 + repeats))
-    ours["cold_predict_seconds"] = cold
-    ours["warm_predict_seconds"] = statistics.median(warm)
+    ours |= _prediction_times(classifier, dataset, repeats)
     svc = _svc(dataset, lambda x: x / 255)
     share = ours["cold_script_seconds"] / svc["fit_seconds"]
     return {"jaxmargin": ours, "svc": svc, "share_of_svc_fit": share}
@@ -98,15 +120,6 @@ def _certified(seeds: int, radii: dict[float, float], **threat: Any) -> Figures:
     return {name: float(np.mean([run[name] for run in runs])) for name in runs[0]}
 
 
-def letter(repeats: int) -> Figures:
-    """The accurate preset on letter, against an RBF SVC on standardised features."""
-    names = *_ACCURATE, "models_per_class", "n_tangents"
-    with tempfile.TemporaryDirectory() as folder:
-        ours = _runs(folder, repeats, names, data="letter", preset="accurate")
-    dataset = load_data("letter")
-    return {"jaxmargin": ours, "svc": _svc(dataset, prepare(dataset).scaling.apply)}
-
-
 def _runs(folder: str, seeds: int, names: tuple[str, ...], **flags: Any) -> Figures:
     """Some metrics of the tvq script, timed from the start of its interpreter."""
     runs = []
@@ -127,15 +140,29 @@ def _run(options: script.Options) -> dict[str, Any]:
         return script.run(options)
 
 
-def _svc(dataset: Dataset, features: Callable[[np.ndarray], Any]) -> Figures:
+def _svc(
+    dataset: Dataset, features: Callable[[np.ndarray], Any], tuned: bool = False
+) -> Figures:
+    """Its times leave out the preprocessing. Untuned, it has C = 10."""
+    from sklearn.model_selection import GridSearchCV, StratifiedShuffleSplit
     from sklearn.svm import SVC
 
     train, test = dataset.train, dataset.test
     assert test is not None
     x, new = (np.asarray(features(rows.x), float) for rows in (train, test))
-    fit_seconds, svc = timed(lambda: SVC(C=10, cache_size=1000).fit(x, train.y))
+    svc, figures = SVC(C=10, cache_size=1000), {}
+    if tuned:
+        rows, usual = min(len(x), _TUNING_ROWS), 1 / (x.shape[1] * x.var())
+        sizes = {"train_size": rows - rows // 5, "test_size": rows // 5}
+        grid = {"C": _PENALTIES, "gamma": [usual * factor for factor in _WIDTHS]}
+        split = StratifiedShuffleSplit(1, random_state=0, **sizes)
+        search = GridSearchCV(svc, grid, cv=split, refit=False, n_jobs=-1)
+        figures["tuning_seconds"] = timed(lambda: search.fit(x, train.y))[0]
+        svc.set_params(**search.best_params_)
+        figures |= {"C": svc.C, "gamma_over_the_usual": float(svc.gamma / usual)}
+    fit_seconds = timed(lambda: svc.fit(x, train.y))[0]
     predict_seconds, labels = timed(lambda: svc.predict(new))
-    return {
+    return figures | {
         "test_error": float(np.mean(labels != test.y)),
         "stored_vectors": len(svc.support_),
         "fit_seconds": fit_seconds,

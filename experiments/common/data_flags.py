@@ -250,7 +250,9 @@ def _describe(data: Split) -> str:
     features = f"{schema.n_features} features"
     if schema.levels:
         features += f" from {schema.columns().n_features} columns"
-    if schema.image_shape:
+    if schema.signal_shape:
+        features += " (signals of {} x {} steps)".format(*schema.signal_shape)
+    elif schema.image_shape:
         features += f" ({'x'.join(map(str, schema.image_shape))} images)"
     names = ", ".join(map(str, data.classes[:10])) + ", ..." * (len(data.classes) > 10)
     classes = f"{len(data.classes)} classes ({names})"

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxmargin import InputError, Learner
+from jaxmargin._imports import is_path
 from jaxmargin.experiments.common.cli import flag, log
 from jaxmargin.experiments.common.guarantee_flags import GuaranteeFlags
 from jaxmargin.fitting import Training, find
@@ -26,12 +27,17 @@ LEARNER_HELP = (
 _ABSLS_OWN = {"flagfile", "undefok", "help"}
 
 
-def find_here(learner: str | Learner) -> Learner:
-    """`find`, which also looks in the current folder, as `python -m` would."""
-    if isinstance(learner, str) and ":" in learner:
+def look_here(*names: object) -> None:
+    """Lets a MODULE:OBJECT be found in the current folder, as `python -m` would."""
+    if any(map(is_path, names)):
         if (here := str(Path.cwd())) not in sys.path:
             sys.path.insert(0, here)
         importlib.invalidate_caches()
+
+
+def find_here(learner: str | Learner) -> Learner:
+    """`find`, which also looks in the current folder."""
+    look_here(learner)
     return find(learner)
 
 
@@ -96,7 +102,9 @@ def for_default_learner(options: Any, base: type, schema: Schema) -> Any:
 def settings_of(options: Any, learner: str | Learner) -> dict[str, Any]:
     """Those of the options that are the learner's settings."""
     names = fields_of(find(learner).settings)
-    return {name: value for name, value in vars(options).items() if name in names}
+    settings = {name: value for name, value in vars(options).items() if name in names}
+    look_here(*settings.values())
+    return settings
 
 
 def check_can_be_saved(training: Training) -> None:

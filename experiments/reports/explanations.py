@@ -44,14 +44,16 @@ def explain_parts(classifier: Classifier, parts: Sequence[Rows], schema: Schema)
     return dataclasses.replace(each[0], **joined)
 
 
-def write_explanation(folder: Path, found: Any, blank: np.ndarray) -> None:
+def write_explanation(folder: Path, found: Any, blank: np.ndarray, truth: Any) -> None:
     """Writes the arrays, and a table and a figure if that kind has them.
 
-    Rows that are `blank` got no answer, and have only their number in the table.
+    Rows that are `blank` got no answer, and have only their number in the table. The
+    figure shows the `truth`, if the rows have labels.
     """
     arrays = _arrays(found)
     if schema := getattr(found, "schema", None):
-        arrays |= {} if schema.image_shape else {"columns": column_names(schema)}
+        shaped = schema.image_shape or getattr(found, "input", blank).ndim > 2
+        arrays |= {} if shaped else {"columns": column_names(schema)}
     np.savez(folder / "explanations.npz", **arrays)
     if table := _TABLES[type(found)](found):
         names, cells = table
@@ -64,7 +66,7 @@ def write_explanation(folder: Path, found: Any, blank: np.ndarray) -> None:
         from jaxmargin.plots.axes import saved_axes
 
         with saved_axes(folder / "explanations.png", (9, 5)) as ax:
-            plots.plot_explanation(found, ax=ax)
+            plots.plot_explanation(found, ax=ax, truth=truth)
 
 
 def write_model_tables(folder: Path, classifier: Classifier) -> None:

@@ -91,22 +91,28 @@ def draw(folder: Path, fit: Fitted) -> None:
     from jaxmargin.plots.axes import saved_axes
 
     data, classifier = fit.data, fit.predictor
-    rejections = {}
+    model, level, rejections = classifier.model, classifier.min_confidence, {}
     for part, rows in (("train", data.train), ("test", data.test)):
         if rows is not None:
-            found = Judged.of(classifier.model, rows, ..., len(data.classes))
-            rejections[part] = margins.rejection_curve(found.gaps(), found.correct())
+            found = Judged.of(model, rows, ..., len(data.classes))
+            # The paper rejects by the gap, and a classifier by its confidence.
+            sure = (
+                on_padded(model.probabilities, rows.x).max(1) if level else found.gaps()
+            )
+            rejections[part] = margins.rejection_curve(sure, found.correct())
+    chosen = float(np.mean(sure < level)) if level else None
     kept = None if data.validation is None else fit.progress.kept_epoch
     part, rows = judged_rows(fit)
     closest = np.argsort(found.gaps())[:10]
     explanation = explain_inputs(classifier, np.asarray(rows.x)[closest])
+    truth = np.array([*data.classes, *data.test_only])[found.y[closest]]
 
     with saved_axes(folder / "errors.png") as ax:
         plots.plot_errors(_errors(fit), kept, ax)
     with saved_axes(folder / "margins.png") as ax:
         plots.plot_margins(_margins(fit), float(fit.state.theta), ax)
     with saved_axes(folder / "rejection.png") as ax:
-        plots.plot_rejection(rejections, ax)
+        plots.plot_rejection(rejections, ax, chosen=chosen)
     with saved_axes(folder / "centroids.png", (8, 6)) as ax:
         plots.plot_centroids(classifier, ax)
     if fit.config.n_tangents:
@@ -114,7 +120,12 @@ def draw(folder: Path, fit: Fitted) -> None:
             plots.plot_tangents(classifier, ax)
     with saved_axes(folder / "explanations.png", (9, 4.4)) as ax:
         plots.plot_explanation(
-            explanation, None, data.schema.feature_names, closest.tolist(), ax
+            explanation,
+            None,
+            data.schema.feature_names,
+            closest.tolist(),
+            ax,
+            truth=truth,
         )
         ax.set_title(f"The closest calls among the {part} rows")
 

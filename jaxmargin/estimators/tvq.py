@@ -19,7 +19,6 @@ from jaxmargin.learners.tvq import TVQSettings
 from jaxmargin.learners.tvq_further import Learned
 from jaxmargin.predictors.explanations import Explanation
 from jaxmargin.predictors.inference import map_rows
-from jaxmargin.tangent.rehearsal import Cloud
 
 
 class TVQClassifier(MarginClassifier):
@@ -80,7 +79,7 @@ class TVQClassifier(MarginClassifier):
 
     _learner = "tvq"
     _least_rows = 2
-    _clouds: tuple[Cloud, ...]
+    _learned: Learned
 
     def __init__(
         self,
@@ -237,17 +236,16 @@ class TVQClassifier(MarginClassifier):
         return fitted
 
     def _known(self) -> Learned:
-        if not hasattr(self, "_clouds"):
+        if not hasattr(self, "_learned"):
             raise InputError(
                 "this estimator was fitted by an earlier release, which kept no "
                 "summary of its rows; fit it again before partial_fit"
             )
-        own = self.classifier_
-        return Learned(classifier=own, clouds=self._clouds, theta=self.theta_)
+        return self._learned
 
     def _keep(self, known: Learned) -> Self:
         self.classifier_, self.classes_ = known.classifier, known.classifier.classes
-        self._clouds = known.clouds
+        self._learned = known
         self.theta_: float | None = known.theta
         return self
 

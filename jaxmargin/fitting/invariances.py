@@ -48,7 +48,7 @@ def check_suits(data: Prepared, invariance: Any) -> Any:
         maps = np.stack([scaling.offset, scaling.gain])
         if shape is None or np.ptp(maps.reshape(2, *shape), axis=2).any():
             raise InputError(
-                "the signal invariance needs the scaling per_channel, which is its default"
+                "the signal invariance needs its default scaling, which is per_channel"
             )
     return invariance
 
@@ -60,7 +60,7 @@ def with_invariance(data: Prepared, given: Any) -> tuple[Prepared, Invariance | 
         return data, None
     if given == "image":
         data = preprocess(data) if data.preprocessing is None else data
-        return data, image_invariance(data.image_shape or ())
+        return data, _of_images(data)
     steps: Any = data.preprocessing
     if given == "signal":
         found = signal_invariance(data.schema.signal_shape or ())
@@ -72,8 +72,21 @@ def with_invariance(data: Prepared, given: Any) -> tuple[Prepared, Invariance | 
     x, scaling = np.asarray(data.train.x), data.scaling
     some = x[:: 1 + len(x) // _CHECKED_ROWS]
     found = make_invariance(given, scaling.undo(some).astype(x.dtype))
-    units = {
-        "offset": scaling.offset.astype(x.dtype),
-        "gain": scaling.gain.astype(x.dtype),
-    }
-    return data, within(found, Units(**jax.device_put(units)))
+    return data, within(found, _units(scaling.offset, scaling.gain, x.dtype))
+
+
+def _of_images(data: Prepared) -> Invariance:
+    """Lighting changes in the user's units, where black is 0."""
+    steps: Any = data.preprocessing
+    shape = steps.output_shape
+    found = image_invariance(shape)
+    if shape[2:] != (3,):
+        return found
+    background = data.scaling.undo(np.asarray(steps.blank))[:3]
+    offset, gain = np.tile(background, shape[0] * shape[1]), data.scaling.gain.max()
+    return within(found, _units(offset, gain, data.train.x.dtype))
+
+
+def _units(offset: Any, gain: Any, dtype: np.dtype) -> Units:
+    arrays = {"offset": np.asarray(offset, dtype), "gain": np.asarray(gain, dtype)}
+    return Units(**jax.device_put(arrays))

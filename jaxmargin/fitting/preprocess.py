@@ -1,4 +1,4 @@
-"""Preprocessing prepared images and signals, and choosing how from the training rows."""
+"""Preprocessing images and signals, and choosing how from the training rows."""
 
 import dataclasses
 from collections.abc import Callable

@@ -16,6 +16,7 @@ from jaxmargin.io.readers.idx import parse_idx
 HOMES = {
     "usps": "https://hastie.su.domains/ElemStatLearn/datasets/",
     "mnist": "https://ossci-datasets.s3.amazonaws.com/mnist/",
+    "qmnist": "https://raw.githubusercontent.com/facebookresearch/qmnist/master/",
     "uci": "https://archive.ics.uci.edu/ml/machine-learning-databases/",
 }
 
@@ -31,6 +32,12 @@ CHECKSUMS = {
     ),
     "mnist/train-labels-idx1-ubyte.gz": (
         "3552534a0a558bbed6aed32b30c495cca23d567ec52cac8be1a0730e8010255c"
+    ),
+    "qmnist/qmnist-test-labels-idx2-int.gz": (
+        "9fbcbe594c3766fdf4f0b15c5165dc0d1e57ac604e01422608bb72c906030d06"
+    ),
+    "qmnist/qmnist-train-labels-idx2-int.gz": (
+        "2c05dc77f6b916b38e455e97ab129a42a444f3dbef09b278a366f82904e0dd9f"
     ),
     "usps/zip.test.gz": (
         "8dacc3c6e136af6c3488de9e5113a7daf140c8c2f1f0b61c54ee02f03f1a962f"
@@ -96,10 +103,26 @@ def _mnist() -> Dataset:
     return Dataset(train=part("train"), test=part("t10k"), schema=schema)
 
 
+def _nist3() -> Dataset:
+    """MNIST's digits from NIST Special Database 3, which QMNIST calls series 0."""
+    mnist = _mnist()
+
+    def part(rows: Rows | None, name: str) -> Rows:
+        assert rows is not None and rows.y is not None
+        path = _fetch("qmnist", f"qmnist-{name}-labels-idx2-int.gz")
+        # QMNIST has further test rows, after those that are MNIST's.
+        own = parse_idx(read_bytes(path), path)[: len(rows.y), 1] == 0
+        return make_rows(rows.x[own], rows.y[own], source=f"nist3 ({name})")
+
+    train, test = part(mnist.train, "train"), part(mnist.test, "test")
+    return Dataset(train=train, test=test, schema=mnist.schema)
+
+
 NAMED: dict[str, Callable[[], Dataset]] = {
     "digits": _digits,
     "usps": _usps,
     "mnist": _mnist,
+    "nist3": _nist3,
     "iris": _iris,
     **{read.__name__: functools.partial(read, fetch_uci) for read in uci.READERS},
 }

@@ -82,7 +82,7 @@ def _check_exportable(classifier: Any) -> None:
     if preprocessing is not None and math.isnan(preprocessing.stretch):
         raise InputError(
             f"cannot export a model whose preprocessing is not linear ({preprocessing})"
-            "; train TVQ with `preset='default'` or `preset='robust'`"
+            "; train TVQ with `preset='robust'`, or on images with `preset='default'`"
         )
     classifier.model.validate()
 

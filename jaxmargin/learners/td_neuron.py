@@ -5,6 +5,7 @@ from typing import Any
 
 import jax.numpy as jnp
 
+from jaxmargin.errors import check_choice
 from jaxmargin.fitting.record import DIVERGED, Learner, error
 from jaxmargin.fitting.settings import resolve, setting
 from jaxmargin.learners._shared import by_fields
@@ -29,6 +30,10 @@ class Settings:
     n_tangents: int | None = setting(
         None, "Tangents a neuron; by default 15, or a quarter of the features."
     )
+    output: str = setting(
+        td_neuron.Config.output,
+        "rational, 1 / (1 + a z); or sigmoid, sigmoid(b - a z), which is stable.",
+    )
 
 
 def configure(train: Batch, **settings: Any) -> tuple[Any, Any]:
@@ -37,8 +42,10 @@ def configure(train: Batch, **settings: Any) -> tuple[Any, Any]:
     if given["n_tangents"] is None:
         given["n_tangents"] = min(td_neuron.Config.n_tangents, d // 4)
     n_classes = len(class_sizes(train))
-    config, hyper = by_fields(td_neuron, given, n_rows=n, n_classes=n_classes)
+    fixed = {"n_rows": n, "n_classes": n_classes, "output": given["output"]}
+    config, hyper = by_fields(td_neuron, given, **fixed)
     check_sizes(config, d)
+    check_choice("output", config.output, td_neuron.OUTPUTS)
     td_neuron.check_length(config)
     return config, hyper
 

@@ -94,8 +94,8 @@ class TVQSettings:
     loss: str | None = setting(
         None,
         "margin (the paper's), theta (the θ-loss itself), sigmoid (GTLVQ's, with a "
-        "steepness of 1/θ), or MODULE:OBJECT for a function (margins, theta) that gives "
-        "each row's loss. By default it goes by the preset.",
+        "steepness of 1/θ), or MODULE:OBJECT for a function (margins, theta) that "
+        "gives each row's loss. By default it goes by the preset.",
     )
     reweighting: str | None = setting(
         None,
@@ -111,8 +111,8 @@ class TVQSettings:
     )
     warps: float | None = setting(
         None,
-        "The strength of random warps. By default it is 1 with an invariance. For images "
-        "it is 0.6 if accurate or with the image invariance, 0.4 if robust, or else 0.",
+        "The strength of random warps. With an invariance, held-out rows choose it by "
+        "default. For other images it is 0.6 if accurate, 0.4 if robust, or else 0.",
         recipe=True,
     )
     radius: float | None = setting(

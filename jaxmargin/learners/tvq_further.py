@@ -38,11 +38,13 @@ class Learned:
       classifier: It has a label for every class so far.
       clouds: The rows so far, summed up in the space of its model.
       theta: The θ that it was trained for; None if it is only the class means.
+      warps: The strength of warps that held-out rows chose, if they did.
     """
 
     classifier: Classifier
     clouds: tuple[Cloud, ...] = ()
     theta: float | None = None
+    warps: float | None = None
 
     @classmethod
     def from_fit(cls, fitted: Fitted, given: Rows) -> "Learned":
@@ -55,8 +57,8 @@ class Learned:
             (np.bincount(y, weight > 0), np.bincount(y, weight)),
             np.random.default_rng(0),
         )
-        theta = float(fitted.state.theta)
-        return cls(classifier=fitted.predictor, clouds=clouds, theta=theta)
+        theta, warps = float(fitted.state.theta), fitted.details.get("warps")
+        return cls(classifier=fitted.predictor, clouds=clouds, theta=theta, warps=warps)
 
     @classmethod
     def nothing(cls, dataset: Dataset, scaling: str) -> "Learned":
@@ -158,7 +160,8 @@ def learn_further(
         model = classifier.model
         if settings.calibrate:
             model = _calibrated(model, old.model, held)
-    return Learned(
+    return dataclasses.replace(
+        known,
         classifier=dataclasses.replace(classifier, model=model),
         clouds=rehearsal.remember(model, (x, y, weight), (counts, weights), rng),
         theta=theta,
@@ -197,7 +200,7 @@ def _class_means(
 
 
 def _calibrated(model: TangentModel, old: TangentModel, held: Judged) -> TangentModel:
-    """By rows as they were judged before being learned; or as before, if those are few."""
+    """By rows as judged before they were learned; or as before, if those are few."""
     judged = np.isfinite(held.z[np.arange(len(held.y)), held.y])
     judged &= np.isfinite(held.z).sum(1) > 1
     numbers: Any = old.sharpness, old.floor
@@ -221,7 +224,7 @@ def _train(
 
     def recipe(train_once: Trainer, data: Prepared, settings: Any) -> Fitted:
         space = space_for(data, settings)
-        # A class may have too few rows for the user's sizes, and then uses less of them.
+        # A class may have too few rows for the user's sizes, and then uses less.
         unsized = dataclasses.replace(settings, models_per_class=None, n_tangents=None)
         config, hyper = space.configure(record.LEARNER, unsized)
         q = settings.models_per_class or config.models_per_class
@@ -258,7 +261,8 @@ def _train(
         preprocessing=old.preprocessing,
     )
     learner = dataclasses.replace(record.LEARNER, recipe=recipe)
-    return fit(learner, data, seed=int(rng.integers(2**31)), **vars(settings))
+    given = vars(settings) | ({"warps": known.warps} if settings.warps is None else {})
+    return fit(learner, data, seed=int(rng.integers(2**31)), **given)
 
 
 def _keeping(

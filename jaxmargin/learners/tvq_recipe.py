@@ -120,7 +120,8 @@ def _check(data: Prepared, settings: Any) -> None:
     can_warp = has_images(data) or settings.invariance is not None
     if warps is not None and check_number("warps", warps) and not can_warp:
         raise InputError(
-            "warps need images (give image_shape) with one shared scale, or an invariance"
+            "warps need images (give image_shape) with one shared scale, or an "
+            "invariance"
         )
     if settings.target_error is not None:
         check_number("target_error", settings.target_error, 0, 1)

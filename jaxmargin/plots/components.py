@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from jaxmargin.data.dataset import Schema
 from jaxmargin.plots.axes import given_or_new
-from jaxmargin.plots.vectors import mosaic, signed
+from jaxmargin.plots.tiles import mosaic, signed, signs
 
 _MOST_AXES = 32
 _MOST_CLASSES = 10
@@ -48,7 +48,7 @@ def plot_components(vectors: ArrayLike, schema: Schema, ax: Axes | None = None) 
     mosaic(ax, [tiles[i : i + width] for i in range(0, len(tiles), width)], turn=False)
     for i in range(len(tiles)):
         ax.text(i % width - 0.44, i // width - 0.44, str(i + 1), va="top", size=8)
-    ax.set(xticks=[], yticks=[], title="Principal axes (red +, blue -)")
+    ax.set(xticks=[], yticks=[], title=f"Principal axes ({signs(schema.image_shape)})")
     return ax
 
 

@@ -10,12 +10,13 @@ from jaxmargin.data.dataset import Schema
 from jaxmargin.data.frames import rows_like
 from jaxmargin.errors import InputError
 from jaxmargin.plots.axes import given_or_new, shorten
-from jaxmargin.plots.vectors import ink, mosaic, signed
+from jaxmargin.plots.tiles import caption, ink, mosaic, signed, signs, traces
 from jaxmargin.predictors.classifier import Classifier
 from jaxmargin.predictors.spelling import column_names, spell_row, sum_by_column
 
 _MOST_ROWS = 10
 _MOST_COLUMNS = 7
+_MOST_TRACES = 5
 
 
 def plot_counterfactuals(
@@ -28,8 +29,9 @@ def plot_counterfactuals(
 ) -> Axes:
     """Draws the first ten rows that have a counterfactual, each beside it.
 
-    Images are shown with their change. For a table, each cell has a column's old and
-    new value, and only the columns that change most are shown.
+    Images are shown with their change, and five signals as curves. For a table, each
+    cell has a column's old and new value, and only the columns that change most are
+    shown.
 
     Args:
       classifier: What labelled them.
@@ -59,11 +61,16 @@ def plot_counterfactuals(
         + ("" if distances is None else f"\nmoved {distances[row]:.3g}")
         for row, pair in zip(shown, labels, strict=True)
     ]
-    if schema.image_shape is None:
-        _table(ax, old, new, classifier.scaling.gain, schema)
+    if schema.signal_shape is not None:
+        pairs = np.stack([old, new], axis=1).reshape(len(old), 2, *schema.signal_shape)
+        names = [text.replace("\n→", " →") for text in captions[:_MOST_TRACES]]
+        traces(ax, list(pairs[:_MOST_TRACES]), names, ["Row", "Counterfactual"])
     else:
-        _images(ax, old, new, schema.image_shape)
-    ax.set_xticks(range(len(shown)), captions, parse_math=False, fontsize="small")
+        if schema.image_shape is None:
+            _table(ax, old, new, classifier.scaling.gain, schema)
+        else:
+            _images(ax, old, new, schema.image_shape)
+        caption(ax, captions)
     ax.set_title("Rows beside the nearest rows found that get another label")
     return ax
 
@@ -72,7 +79,7 @@ def _images(ax: Axes, old: np.ndarray, new: np.ndarray, shape: tuple[int, ...]) 
     pairs = ink(np.stack([old, new], axis=1).reshape(len(old), 2, *shape), 2)
     changes = [signed(change, shape) for change in new - old]
     mosaic(ax, [[*pair, c] for pair, c in zip(pairs, changes, strict=True)], turn=True)
-    ax.set_yticks(range(3), ["Row", "Counterfactual", "Change\n(red is up)"])
+    ax.set_yticks(range(3), ["Row", "Counterfactual", f"Change\n({signs(shape)})"])
 
 
 def _table(

@@ -62,15 +62,20 @@ def plot_margins(
 
 
 def plot_rejection(
-    curves: Mapping[str, RejectionCurve], ax: Axes | None = None
+    curves: Mapping[str, RejectionCurve],
+    ax: Axes | None = None,
+    *,
+    chosen: float | None = None,
 ) -> Axes:
     """Draws the error on the accepted rows against the share of rows rejected.
 
-    The plot ends soon after the last error is rejected, or at half the rows.
+    The plot ends soon after the last error is rejected, or at half the rows; but it
+    always reaches past the `chosen` rate.
 
     Args:
       curves: Results of `margins.rejection_curve`, by the name to show in the legend.
       ax: Where to draw; by default a new figure.
+      chosen: A share of rows to mark as the one that the classifier rejects.
 
     Returns:
       The axes that were drawn on.
@@ -81,7 +86,9 @@ def plot_rejection(
         rejected, error = np.asarray(curve.rejected), np.asarray(curve.error)
         ax.plot(rejected, error, label=name, drawstyle="steps-post")
         end = max(end, 1.1 * rejected[error > 0].max(initial=0))
-    ax.set_xlim(0, min(end, 0.5))
+    if chosen is not None:
+        ax.axvline(chosen, color="grey", linestyle=":", label=f"chosen: {chosen:.1%}")
+    ax.set_xlim(0, max(min(end, 0.5), min(1.1 * (chosen or 0), 1.01)))
     ax.xaxis.set_major_formatter(PercentFormatter(1))
     return finish(ax, "Rows rejected", "Error on the accepted rows")
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -9,12 +10,13 @@ from matplotlib.axes import Axes
 from jaxmargin.data.dataset import Schema
 from jaxmargin.errors import InputError
 from jaxmargin.plots.axes import given_or_new, shorten
-from jaxmargin.plots.vectors import ink, mosaic
+from jaxmargin.plots.tiles import caption, ink, mosaic, traces
 from jaxmargin.predictors.explanations import Contributions, Explanation
 from jaxmargin.predictors.spelling import describe_row
 
 _MOST_ROWS = 10
 _MOST_BARS = 15
+_MOST_TRACES = 5
 
 
 def plot_explanation(
@@ -23,21 +25,24 @@ def plot_explanation(
     names: Sequence[str] | None = None,
     numbers: Sequence[int] | None = None,
     ax: Axes | None = None,
+    *,
+    truth: Any = None,
 ) -> Axes:
     """Draws why rows got their labels and not their rivals'.
 
     For a prototype model, bars show what each column adds. For a tangent model, they
-    show each column's share of the distances to the winner and to the rival; images are
-    drawn beside their reconstructions by those two.
+    show each column's share of the distances to the winner and to the rival; images and
+    signals are drawn with their reconstructions by those two.
 
     Args:
       explanation: From `Classifier.explain`.
       rows: The positions of the rows to show; by default the 10 with the closest
-        rivals. For a table, only the first is shown.
+        rivals, or 5 signals. For a table, only the first is shown.
       names: The names of a table's features, in place of the model's own. Columns of
         categories keep theirs.
       numbers: What to call each row of the explanation; by default its position.
       ax: Where to draw; by default a new figure.
+      truth: The true label of each row of the explanation, to show with its number.
 
     Returns:
       The axes that were drawn on.
@@ -47,16 +52,27 @@ def plot_explanation(
             f"{type(explanation).__name__} have no figure; a tree's paths are text"
         )
     ax = given_or_new(ax)
+    signals = explanation.schema is not None and explanation.schema.signal_shape
     if rows is None:
-        rows = np.argsort(_doubts(explanation))[:_MOST_ROWS].tolist()
-    titles = {row: f"row {row if numbers is None else numbers[row]}" for row in rows}
+        most = _MOST_TRACES if signals else _MOST_ROWS
+        rows = np.argsort(_doubts(explanation))[:most].tolist()
+    if truth is not None and len(truth := np.asarray(truth)) != len(explanation.input):
+        raise InputError(
+            f"truth has {len(truth)} labels, for {len(explanation.input)} rows"
+        )
+    titles = {
+        row: [f"row {row if numbers is None else numbers[row]}"]
+        + ([] if truth is None else [f"true: {shorten(str(truth[row]))}"])
+        for row in rows
+    }
+    first = " ".join(f"({t})" if i else t for i, t in enumerate(titles[rows[0]]))
     if isinstance(explanation, Contributions):
-        _contributions(ax, explanation, rows[0], names, titles[rows[0]])
+        _contributions(ax, explanation, rows[0], names, first)
     elif explanation.input.ndim > 2:
-        _images(ax, explanation, titles)
+        (_signals if signals else _images)(ax, explanation, titles)
         ax.set_title("Reconstructions by the winning model and its rival")
     else:
-        _shares(ax, explanation, rows[0], names, titles[rows[0]])
+        _shares(ax, explanation, rows[0], names, first)
     return ax
 
 
@@ -68,19 +84,33 @@ def _doubts(explanation: Explanation | Contributions) -> np.ndarray:
     return -winner / np.where(rival > 0, rival, np.inf)
 
 
-def _images(ax: Axes, explanation: Explanation, titles: dict[int, str]) -> None:
-    rows = list(titles)
-    seen = explanation.input[rows]
-    images = np.concatenate([seen[:, None], explanation.reconstructions[rows]], axis=1)
-    images = np.clip(images, seen.min(), seen.max())
+def _with_reconstructions(explanation: Explanation, rows: list[int]) -> np.ndarray:
+    parts = explanation.input[rows, None], explanation.reconstructions[rows]
+    return np.concatenate(parts, axis=1)
+
+
+def _images(ax: Axes, explanation: Explanation, titles: dict[int, list[str]]) -> None:
+    images = _with_reconstructions(explanation, list(titles))
+    images = np.clip(images, images[:, 0].min(), images[:, 0].max())
     mosaic(ax, [list(tiles) for tiles in ink(images, 2)], turn=True)
     captions = [
-        "\n".join([titles[row], *(_caption(explanation, row, i) for i in (0, 1))])
-        for row in rows
+        "\n".join([*title, *(_caption(explanation, row, i, "\n") for i in (0, 1))])
+        for row, title in titles.items()
     ]
-    ax.set_xticks(range(len(rows)), captions, parse_math=False, fontsize="small")
+    caption(ax, captions)
     ax.set_yticks(range(3), ["Input", "Winner", "Rival"])
     ax.set_xlabel("Label (distance) of the winner and the rival")
+
+
+def _signals(ax: Axes, explanation: Explanation, titles: dict[int, list[str]]) -> None:
+    names = [
+        f"{', '.join(title)}\nwinner: {_caption(explanation, row, 0)}"
+        f"\nrival: {_caption(explanation, row, 1)}"
+        for row, title in titles.items()
+    ]
+    curves = _with_reconstructions(explanation, list(titles))
+    traces(ax, list(curves), names, ["Input", "Winner", "Rival"])
+    ax.set_ylabel("Label (distance)")
 
 
 def _contributions(
@@ -152,5 +182,6 @@ def _name_bars(ax: Axes, texts: list[str]) -> None:
     ax.invert_yaxis()
 
 
-def _caption(explanation: Explanation, row: int, i: int) -> str:
-    return f"{explanation.labels[row, i]} ({explanation.distances[row, i]:.3g})"
+def _caption(explanation: Explanation, row: int, i: int, gap: str = " ") -> str:
+    label = shorten(str(explanation.labels[row, i]))
+    return f"{label}{gap}({explanation.distances[row, i]:.3g})"

@@ -1,24 +1,26 @@
-"""A classifier's centroids and tangents: as images, or for a table as a heat map."""
+"""A classifier's centroids and tangents: as images, as curves, or as a heat map."""
 
 from collections.abc import Sequence
 
-import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 
-from jaxmargin.plots.axes import given_or_new
+from jaxmargin.plots.axes import given_or_new, shorten
+from jaxmargin.plots.tiles import caption, ink, mosaic, signed, signs, traces
 from jaxmargin.predictors.classifier import Classifier
 from jaxmargin.predictors.explaining import restore
 
 _MOST_ROWS = 30
 _MOST_COLUMNS = 20
+_MOST_TRACES = 12
+_ALONG = 0.15  # How far a signal is moved along a tangent, over its own length.
 
 
 def plot_centroids(classifier: Classifier, ax: Axes | None = None) -> Axes:
     """Draws the centroids of a tangent classifier's first 30 classes.
 
-    Centroids of images are drawn as images, in the user's units. Those of a table are
-    drawn as a heat map of scaled values.
+    Centroids of images are drawn as images, and those of signals as curves, in the
+    user's units. Those of a table are drawn as a heat map of scaled values.
 
     Args:
       classifier: A classifier that holds a `TangentModel`.
@@ -30,7 +32,10 @@ def plot_centroids(classifier: Classifier, ax: Axes | None = None) -> Axes:
     ax = given_or_new(ax)
     centroids = np.asarray(classifier.model.vectors)[:, 0]
     groups = _models_by_class(classifier)
-    if classifier.schema.image_shape is None:
+    if classifier.schema.signal_shape is not None:
+        signals = restore(classifier, centroids)
+        traces(ax, [signals[m] for m in groups.values()], [*map(shorten, groups)])
+    elif classifier.schema.image_shape is None:
         each = max(1, _MOST_ROWS // len(groups))
         shown = [(name, m) for name, models in groups.items() for m in models[:each]]
         values = centroids[[m for _, m in shown]]
@@ -38,7 +43,7 @@ def plot_centroids(classifier: Classifier, ax: Axes | None = None) -> Axes:
     else:
         images = ink(restore(classifier, centroids), 1)
         mosaic(ax, [list(images[models]) for models in groups.values()], turn=True)
-        ax.set_xticks(range(len(groups)), list(groups), parse_math=False)
+        caption(ax, [*map(shorten, groups)])
         ax.set(xlabel="Class", yticks=[])
     ax.set_title("Centroids")
     return ax
@@ -47,8 +52,8 @@ def plot_centroids(classifier: Classifier, ax: Axes | None = None) -> Axes:
 def plot_tangents(classifier: Classifier, ax: Axes | None = None) -> Axes:
     """Draws the tangents of the first model of each class, for up to 30 classes.
 
-    For images, up to 20 tangents are drawn beside their centroid. For a table, they are
-    drawn as a heat map.
+    For images, up to 20 tangents are drawn beside their centroid. For signals, a few
+    are drawn as the centroid moved both ways. For a table, they are a heat map.
 
     Args:
       classifier: A classifier that holds a `TangentModel`.
@@ -60,7 +65,9 @@ def plot_tangents(classifier: Classifier, ax: Axes | None = None) -> Axes:
     ax = given_or_new(ax)
     first = {name: models[0] for name, models in _models_by_class(classifier).items()}
     vectors = np.asarray(classifier.model.vectors)[list(first.values())]
-    if classifier.schema.image_shape is None:
+    if classifier.schema.signal_shape is not None:
+        _moved_signals(ax, classifier, vectors, list(first))
+    elif classifier.schema.image_shape is None:
         tangents = vectors[:, 1 : 1 + max(1, _MOST_ROWS // len(first))]
         names = [
             f"{name}: T{j + 1}" for name in first for j in range(tangents.shape[1])
@@ -81,8 +88,9 @@ def plot_tangents(classifier: Classifier, ax: Axes | None = None) -> Axes:
         mosaic(ax, tiles, turn=False)
         names = ["C", *map(str, range(1, vectors.shape[1]))]
         ax.set_xticks(range(len(names)), names)
-        ax.set_yticks(range(len(first)), list(first), parse_math=False)
-        ax.set(xlabel="Centroid, then tangents (red +, blue -)", ylabel="Class")
+        ax.set_yticks(range(len(first)), [*map(shorten, first)], parse_math=False)
+        key = signs(classifier.schema.image_shape)
+        ax.set(xlabel=f"Centroid, then tangents ({key})", ylabel="Class")
     ax.set_title("Tangents of each class's first model")
     return ax
 
@@ -95,35 +103,24 @@ def _models_by_class(classifier: Classifier) -> dict[str, np.ndarray]:
     }
 
 
-def ink(images: np.ndarray, leading: int) -> np.ndarray:
-    """RGBA tiles on one grey scale, of images that have so many `leading` axes."""
-    images = images.reshape(*images.shape[: leading + 2], -1).mean(-1)
-    low, high = np.quantile(images, [0.005, 0.995])
-    return matplotlib.colormaps["gray_r"]((images - low) / ((high - low) or 1))
-
-
-def signed(row: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    """An RGBA tile that is red where the image is positive, and blue where negative."""
-    image = row.reshape(*shape[:2], -1).mean(-1)
-    return matplotlib.colormaps["RdBu_r"](0.5 + image / (2 * np.abs(image).max() or 1))
-
-
-def mosaic(ax: Axes, tiles: list[list[np.ndarray]], *, turn: bool) -> None:
-    """Draws RGBA tiles at whole coordinates: a list a row, or turned, a column."""
-    height, width, _ = tiles[0][0].shape
-    grid = np.zeros((len(tiles), max(map(len, tiles)), height + 2, width + 2, 4))
-    for i, row in enumerate(tiles):
-        grid[i, : len(row), 1:-1, 1:-1] = row
-    grid = grid.swapaxes(0, 1) if turn else grid
-    rows, columns = grid.shape[:2]
-    ax.imshow(
-        grid.swapaxes(1, 2).reshape(rows * (height + 2), -1, 4),
-        extent=(-0.5, columns - 0.5, rows - 0.5, -0.5),
-        aspect=(height + 2) / (width + 2),
-        interpolation="nearest",
-    )
-    ax.tick_params(length=0)
-    ax.spines[:].set_visible(False)
+def _moved_signals(
+    ax: Axes, classifier: Classifier, vectors: np.ndarray, classes: list[str]
+) -> None:
+    rows, names = [], []
+    for name, model in zip(classes[:_MOST_TRACES], vectors, strict=False):
+        own = restore(classifier, model[0])
+        for j, tangent in enumerate(
+            model[1 : 1 + max(1, _MOST_TRACES // len(classes))]
+        ):
+            change = restore(classifier, model[0] + tangent) - own
+            spread = np.linalg.norm(own - own.mean(1, keepdims=True)) or 1
+            change *= _ALONG * spread / (np.linalg.norm(change) or 1)
+            rows.append(np.stack([own, own + change, own - change]))
+            names.append(f"{shorten(name)}: T{j + 1}")
+    if rows:
+        traces(ax, rows, names, ["Centroid", "+ tangent", "- tangent"])
+    else:
+        ax.set_axis_off()
 
 
 def _heat_map(

@@ -64,7 +64,7 @@ class Invariance:
           row: (features,).
 
         Returns:
-          The derivative by each amount, (n_amounts, features). They are not orthonormal.
+          The derivative by each amount, (n_amounts, features); not orthonormal.
         """
         row = as_float(row)
         ways = jnp.eye(self.n_amounts, dtype=row.dtype)

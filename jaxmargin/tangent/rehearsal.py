@@ -125,7 +125,7 @@ def _gaussian(
 def rehearse(
     clouds: Sequence[Cloud], new: Weighted, rng: np.random.Generator
 ) -> Weighted:
-    """Stand-ins for the rows of each cloud, with their weight; and then the new rows."""
+    """Stand-ins for each cloud's rows, with their weight; and then the new rows."""
     counts, parts = totals(clouds, 0)[0], []
     for cloud in clouds:
         n = max(1, round(cloud.count * min(1, _MOST_ROWS / counts[cloud.label])))

@@ -1,9 +1,13 @@
-"""The TD-Neuron of Sona, Sperduti and Starita (NIPS 1996): one tangent model a class.
+"""The TD-Neuron, which has one tangent model for each class.
 
-A neuron's output is 1 / (1 + a z), for the tangent distance z and a learned steepness
-a. That form is our reading of the TVQ paper, and may not be the original's. Training
-lowers the squared error against 1 for the neuron's class and 0 for the others. It is
-constructive: the centroid is trained and frozen, and then each tangent in turn.
+The TVQ paper cites it from Sona, Sperduti and Starita (Neural Computation, 2000), and
+does not give its formula. A neuron's output falls with the tangent distance z, by a
+learned steepness a. Both forms here are our own, and were not checked against theirs:
+"rational" is 1 / (1 + a z), and "sigmoid" is sigmoid(b - a z), with a learned bias b.
+Only the second is stable: with the first, the error rate rises as the loss falls.
+
+Training lowers the squared error against 1 for the neuron's class and 0 for the others.
+It is constructive: the centroid is trained and frozen, and then each tangent in turn.
 
 >>> import jax, jaxmargin
 >>> from sklearn.datasets import load_iris
@@ -26,8 +30,8 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxmargin._arrays import as_float, divide, map_blocks, select, weighted_mean
-from jaxmargin._containers import container, stored
-from jaxmargin.errors import InputError
+from jaxmargin._containers import added_later, container, stored
+from jaxmargin.errors import InputError, check_choice
 from jaxmargin.tangent.distance import project
 from jaxmargin.tangent.models import OnSubspaces, TangentModel
 from jaxmargin.tangent.outcome import Outcome, check_sizes, has_diverged
@@ -36,6 +40,9 @@ from jaxmargin.tangent.subspaces import UNUSED
 from jaxmargin.training import Batch, cosine_decay, run, steps_per_epoch
 
 __all__ = ["Config", "Hyper", "Info", "Neurons", "State", "fit", "init", "step"]
+
+OUTPUTS = ("rational", "sigmoid")
+_FIRST_BIAS = 4.0
 
 
 @stored("Neurons")
@@ -46,13 +53,28 @@ class Neurons(OnSubspaces):
     Attributes:
       subspaces: Each neuron's tangent model.
       steepness: Each neuron's a, (neurons,), in one over the squared units of a row.
+      bias: Each neuron's b, (neurons,), for the sigmoid output; None for the rational.
     """
 
     subspaces: TangentModel
     steepness: Array
+    bias: Array | None = added_later(None)
+
+    def log_odds(self, x: Array) -> Array:
+        """The logit of each neuron's output, which ranks them without rounding to 0.
+
+        Args:
+          x: Rows in the units that the neurons were trained in, (rows, features).
+
+        Returns:
+          (rows, neurons). An unused neuron gives -inf.
+        """
+        far = self._scaled_distances(x)
+        found = -jnp.log(far) if self.bias is None else self.bias - far
+        return jnp.where(self.subspaces.labels == UNUSED, -jnp.inf, found)
 
     def outputs(self, x: Array) -> Array:
-        """Computes each neuron's output 1 / (1 + a z), for the squared distance z.
+        """Computes each neuron's output, from the squared distance z.
 
         Args:
           x: Rows in the units that the neurons were trained in, (rows, features).
@@ -60,8 +82,10 @@ class Neurons(OnSubspaces):
         Returns:
           Outputs from 0 to 1, (rows, neurons). An unused neuron gives 0.
         """
-        z = map_blocks(lambda block: project(self.subspaces, block).z.T, x)
-        return (self.subspaces.labels != UNUSED) / (1 + self.steepness * z)
+        far, used = self._scaled_distances(x), self.subspaces.labels != UNUSED
+        if self.bias is None:
+            return used / (1 + far)
+        return used * jax.nn.sigmoid(self.bias - far)
 
     @jax.jit
     def predict(self, x: ArrayLike) -> Array:
@@ -73,9 +97,10 @@ class Neurons(OnSubspaces):
         Returns:
           Class numbers, (rows,). A row that is not finite gets -1.
         """
-        outputs = self.outputs(as_float(x))
-        labels = self.subspaces.labels[outputs.argmax(1)]
-        return jnp.where(outputs.max(1) > 0, labels, -1)
+        odds = self.log_odds(as_float(x))
+        return jnp.where(
+            odds.max(1) > -jnp.inf, self.subspaces.labels[odds.argmax(1)], -1
+        )
 
     def validate(self) -> None:
         """Raises `InputError` unless each neuron has a positive steepness."""
@@ -83,6 +108,13 @@ class Neurons(OnSubspaces):
         sound = np.isfinite(steepness) & (steepness > 0)
         if steepness.shape != self.subspaces.labels.shape or not sound.all():
             raise InputError("each neuron needs a finite, positive steepness")
+        bias = steepness if self.bias is None else np.asarray(self.bias)
+        if bias.shape != steepness.shape or not np.isfinite(bias).all():
+            raise InputError("each neuron needs a finite bias, or none must have one")
+
+    def _scaled_distances(self, x: Array) -> Array:
+        z = map_blocks(lambda block: project(self.subspaces, block).z.T, x)
+        return self.steepness * z
 
 
 @jax.tree_util.register_static
@@ -96,6 +128,7 @@ class Config:
       n_tangents: How many tangents each neuron has.
       epochs: How long `fit` trains. The centroid and each tangent get an equal part.
       batch_size: Rows in a step, or None for all of them.
+      output: "rational" or "sigmoid".
     """
 
     n_rows: int
@@ -103,6 +136,7 @@ class Config:
     n_tangents: int = 15
     epochs: int = 48
     batch_size: int | None = 128
+    output: str = "rational"
 
 
 @container
@@ -124,7 +158,7 @@ class State:
     Attributes:
       model: The neurons. Tangents whose turn has not come are zero.
       guesses: Where each vector starts: the class's mean and principal axes.
-      opt_state: Adam's state, for the vector in training and the steepness.
+      opt_state: Adam's state, for the vector in training, the steepness and any bias.
       radius: The root mean squared distance of the rows from their mean.
       key: The source of the shuffles.
       step: How many steps have been taken.
@@ -182,6 +216,7 @@ def init(key: Array, data: Batch, config: Config, hyper: Hyper) -> State:
     chex.assert_shape(data.x, (config.n_rows, None))
     check_sizes(config, data.x.shape[1])
     check_length(config)
+    check_choice("output", config.output, OUTPUTS)
     key, model_key = jax.random.split(key)
     start = initial_model(
         model_key, data, config.n_classes, 1, config.n_tangents, "hss"
@@ -192,10 +227,14 @@ def init(key: Array, data: Batch, config: Config, hyper: Hyper) -> State:
         subspaces=dataclasses.replace(start, vectors=start.vectors.at[:, 1:].set(0)),
         steepness=jnp.full(config.n_classes, config.n_classes / radius**2),
     )
+    if config.output == "sigmoid":
+        ones = jnp.ones_like(model.steepness)
+        steepness = 2 * _FIRST_BIAS / radius**2 * ones
+        model = dataclasses.replace(model, steepness=steepness, bias=_FIRST_BIAS * ones)
     return State(
         model=model,
         guesses=start.vectors,
-        opt_state=optax.adam(0.0).init((start.centroids, model.steepness)),
+        opt_state=optax.adam(0.0).init(_no_change(model)),
         radius=radius,
         key=key,
         step=jnp.zeros((), jnp.int32),
@@ -221,27 +260,28 @@ def step(
     turn = jnp.maximum(steps // (1 + config.n_tangents), 1)
     j = jnp.minimum(state.step // turn, config.n_tangents)
     taken = state.step - j * turn
-    old = state.model.subspaces
+    old, bias = state.model.subspaces, state.model.bias
     vector = jnp.where(taken == 0, state.guesses[:, j], old.vectors[:, j])
     frozen = old.vectors.at[:, j].set(0)[:, 1:]
 
-    def moved(change: tuple[Array, Array]) -> Neurons:
+    def moved(change: tuple[Array, ...]) -> Neurons:
         tangent = _unit_across(vector + change[0], frozen)
         tangent *= jnp.any(state.guesses[:, j] != 0, axis=1, keepdims=True)
         new = jnp.where(j == 0, vector + state.radius * change[0], tangent)
         return Neurons(
             subspaces=dataclasses.replace(old, vectors=old.vectors.at[:, j].set(new)),
             steepness=state.model.steepness * jnp.exp(change[1]),
+            bias=None if bias is None else bias + _FIRST_BIAS * change[2],
         )
 
-    def objective(change: tuple[Array, Array]) -> tuple[Array, Info]:
+    def objective(change: tuple[Array, ...]) -> tuple[Array, Info]:
         outputs = moved(change).outputs(batch.x)
         squared = jnp.sum((outputs - (old.labels == batch.y[:, None])) ** 2, axis=1)
         loss = weighted_mean(squared, batch.weight)
         wrong = old.labels[outputs.argmax(1)] != batch.y
         return loss, Info(loss=loss, error=weighted_mean(wrong, batch.weight))
 
-    still = jnp.zeros_like(vector), jnp.zeros_like(state.model.steepness)
+    still = _no_change(state.model)
     gradient, info = jax.grad(objective, has_aux=True)(still)
     rate = hyper.learning_rate * cosine_decay(taken, turn)
     optimizer = optax.adam(jnp.asarray(rate, vector.dtype))
@@ -275,6 +315,12 @@ def fit(key: Array, data: Batch, config: Config, hyper: Hyper) -> Outcome:
     diverged = has_diverged(state.model.subspaces, data)
     diverged |= ~jnp.isfinite(jnp.log(state.model.steepness)).all()
     return Outcome(state=state, history=history, diverged=diverged)
+
+
+def _no_change(model: Neurons) -> tuple[Array, ...]:
+    """Zeros for what a step moves: a vector, the steepness and any bias."""
+    moved = model.subspaces.centroids, model.steepness, model.bias
+    return tuple(jnp.zeros_like(each) for each in moved if each is not None)
 
 
 def _unit_across(vectors: Array, tangents: Array) -> Array:

@@ -3,8 +3,8 @@
     z = min over a, b of |x + Σ aᵢ Uᵢ - C - Σ bⱼ Tⱼ|² + stiffness · |a|²
 
 The Uᵢ are the row's tangents at unit length: those of an `Invariance`, or else Simard's
-seven for an image. A little stiffness keeps the minimum unique where they are dependent,
-or lie in the model.
+seven for an image. A little stiffness keeps the minimum unique where they are
+dependent, or lie in the model.
 """
 
 import math

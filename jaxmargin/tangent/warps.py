@@ -18,7 +18,7 @@ _LINEAR = 0.06
 _SHIFT = 0.02
 _BEND = 0.02
 _BEND_WAVES = 4
-_BRIGHTNESS = 0.5
+_BRIGHTNESS = 0.2
 _CONTRAST = 0.18
 
 
@@ -68,12 +68,15 @@ class ImageWarp:
         fields = jnp.asarray(_displacements(self.shape), row.dtype)
         grid = pixel_grid(self.shape, row.dtype)
         move = matmul(amounts[: 2 * len(fields)].reshape(2, -1), fields)
-        moved = sample(as_image(row, self.shape), grid + move.reshape(grid.shape))
+        places = grid + move.reshape(grid.shape)
         if not self.lighting:
-            return moved.ravel()
-        brightness, contrast = amounts[-2:]
-        more = jnp.expm1(_CONTRAST * contrast) * (moved - row.mean())
-        return (moved + more + _BRIGHTNESS * brightness * row.std()).ravel()
+            return sample(as_image(row, self.shape), places).ravel()
+        # A photograph has no background, so its edges go on outwards.
+        places = jnp.clip(places, grid[:, :1, :1], grid[:, -1:, -1:])
+        moved, mean = sample(as_image(row, self.shape), places).ravel(), row.mean()
+        contrast = jnp.exp(_CONTRAST * amounts[-1])
+        brightness = _BRIGHTNESS * amounts[-2] * jnp.sqrt(jnp.mean(row**2))
+        return mean + contrast * (moved - mean) + brightness
 
 
 def image_invariance(
@@ -82,7 +85,7 @@ def image_invariance(
     """Affine maps and smooth bends of images; and in colour, brightness and contrast.
 
     At an amount of 1, shears and scalings are 6%, and shifts and bends 2% of the side.
-    The last two amounts of a colour image add half its standard deviation to every
+    The last two amounts of a colour image add a fifth of its root mean square to every
     value, and stretch the values about their mean by 20%.
 
     Args:
@@ -91,7 +94,8 @@ def image_invariance(
         channels.
 
     Returns:
-      The invariance, for flattened images whose background is 0.
+      The invariance, for flattened images. What moves in from outside is 0; with
+      lighting, it repeats the edge, and 0 should be black.
 
     >>> image_invariance((8, 8)).n_amounts, image_invariance((8, 8, 3)).n_amounts
     (32, 34)

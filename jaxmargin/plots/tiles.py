@@ -1,0 +1,153 @@
+"""Grids of small pictures: images as tiles, and signals as curves."""
+
+import functools
+import textwrap
+from collections.abc import Sequence
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.textpath import text_to_path
+
+_MOST_CHANNELS = 6
+_LINES_A_PHRASE = 2
+_FILL = 0.86  # Of a cell, by its curves or its caption.
+
+
+def is_colour(shape: tuple[int, ...]) -> bool:
+    """Whether images of this shape have a red, a green and a blue channel."""
+    return shape[2:] == (3,)
+
+
+def ink(images: np.ndarray, leading: int) -> np.ndarray:
+    """RGBA tiles on one scale, of images that have so many `leading` axes.
+
+    Colour images keep their colours. Any others are dark where their values are high.
+    """
+    low, high = np.quantile(images, [0.005, 0.995])
+    if is_colour(images.shape[leading:]):
+        low = min(low, 0)  # Taking more off would change the hues.
+        return _opaque((images - low) / ((high - low) or 1))
+    images = images.reshape(*images.shape[: leading + 2], -1).mean(-1)
+    return matplotlib.colormaps["gray_r"]((images - low) / ((high - low) or 1))
+
+
+def signed(row: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """An RGBA tile of a change to an image, in the colours that `signs` names."""
+    image = row.reshape(*shape[:2], -1)
+    image = image if is_colour(shape) else image.mean(-1)
+    levels = 0.5 + image / (2 * np.abs(image).max() or 1)
+    return (
+        _opaque(levels) if is_colour(shape) else matplotlib.colormaps["RdBu_r"](levels)
+    )
+
+
+def signs(shape: tuple[int, ...]) -> str:
+    """How to read `signed` tiles."""
+    return "grey is 0" if is_colour(shape) else "red +, blue -"
+
+
+def _opaque(rgb: np.ndarray) -> np.ndarray:
+    return np.concatenate([rgb.clip(0, 1), np.ones_like(rgb[..., :1])], axis=-1)
+
+
+def mosaic(ax: Axes, tiles: list[list[np.ndarray]], *, turn: bool) -> None:
+    """Draws RGBA tiles at whole coordinates: a list a row, or turned, a column."""
+    height, width, _ = tiles[0][0].shape
+    grid = np.zeros((len(tiles), max(map(len, tiles)), height + 2, width + 2, 4))
+    for i, row in enumerate(tiles):
+        grid[i, : len(row), 1:-1, 1:-1] = row
+    grid = grid.swapaxes(0, 1) if turn else grid
+    rows, columns = grid.shape[:2]
+    ax.imshow(
+        grid.swapaxes(1, 2).reshape(rows * (height + 2), -1, 4),
+        extent=(-0.5, columns - 0.5, rows - 0.5, -0.5),
+        aspect=(height + 2) / (width + 2),
+        interpolation="nearest",
+    )
+    _bare(ax)
+
+
+def traces(
+    ax: Axes,
+    rows: Sequence[np.ndarray],
+    names: Sequence[str],
+    legend: Sequence[str] = (),
+) -> None:
+    """Draws signals over each other, with a column of cells for each channel.
+
+    Args:
+      ax: Where to draw.
+      rows: The signals of each row of cells, (curves, channels, steps).
+      names: What to call each row.
+      legend: What to call each curve of a row, of which the first is black. Without it,
+        a row's curves share one colour.
+    """
+    _, channels, steps = rows[0].shape
+    shown = min(channels, _MOST_CHANNELS)
+    every = np.concatenate(rows)
+    low, high = np.nanmin(every, (0, 2)), np.nanmax(every, (0, 2))
+    across = _FILL * np.linspace(-0.5, 0.5, steps)
+    for i, j in np.ndindex(len(rows), shown):
+        heights = (rows[i][:, j] - (low[j] + high[j]) / 2) / ((high[j] - low[j]) or 1)
+        for c, curve in enumerate(heights):
+            colour = f"C{i}" if not legend else f"C{c - 1}" if c else "black"
+            label = legend[c] if legend and i == j == 0 else None
+            ax.plot(j + across, i - _FILL * curve, color=colour, lw=1, label=label)
+    ranges = [f"Channel {j + 1}\n{low[j]:.3g} to {high[j]:.3g}" for j in range(shown)]
+    ax.set(xlim=(-0.5, shown - 0.5), ylim=(len(rows) - 0.5, -0.5))
+    caption(ax, ranges)
+    ax.set_yticks(range(len(rows)), names, parse_math=False, fontsize="small")
+    ax.set_yticks(np.arange(1, len(rows)) - 0.5, minor=True)
+    ax.grid(axis="y", which="minor", alpha=0.4)
+    more = f"; the first {shown} of {channels} channels" * (shown < channels)
+    ax.set_xlabel(f"Time runs to the right, over {steps} steps{more}")
+    if legend:
+        ax.legend(loc="upper left", bbox_to_anchor=(1, 1), fontsize="small")
+    _bare(ax)
+
+
+def caption(ax: Axes, texts: Sequence[str]) -> None:
+    """Puts a text under each column. It is wrapped and cut to fit when it is drawn.
+
+    The texts must have the same number of lines.
+    """
+    ax.set_xticks(range(len(texts)), texts, parse_math=False, fontsize="small")
+    font = ax.get_xticklabels()[0].get_fontproperties()
+
+    @functools.cache
+    def width(text: str) -> float:
+        return text_to_path.get_text_width_height_descent(text, font, False)[0]
+
+    @functools.cache
+    def wrapped(phrase: str, room: float) -> list[str]:
+        lines = [phrase]
+        for most in range(min(len(phrase), int(room / 2)), 1, -1):
+            if (lines := _wrap(phrase, most)) and max(map(width, lines)) <= room:
+                break
+        return lines
+
+    def fitted(place: float, _: Any) -> str:
+        (left, _), (right, _) = ax.transData.transform([(0, 0), (1, 0)])
+        room = _FILL * abs(right - left) * 72 / ax.figure.dpi
+        each = [[wrapped(phrase, room) for phrase in t.split("\n")] for t in texts]
+        # Like phrases start on the same line in every column.
+        heights = [max(map(len, same)) for same in zip(*each, strict=False)]
+        own = zip(each[round(place)], heights, strict=False)
+        return "\n".join("\n".join(ls) + "\n" * (n - len(ls)) for ls, n in own)
+
+    ax.xaxis.set_major_formatter(fitted)
+
+
+def _wrap(phrase: str, most: int) -> list[str]:
+    lines = textwrap.wrap(phrase, most)
+    if len(lines) > _LINES_A_PHRASE:
+        rest = " ".join(lines[_LINES_A_PHRASE - 1 :])
+        lines[_LINES_A_PHRASE - 1 :] = [rest[: most - 1] + "…"]
+    return lines
+
+
+def _bare(ax: Axes) -> None:
+    ax.tick_params(length=0, which="both")
+    ax.spines[:].set_visible(False)
