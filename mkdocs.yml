@@ -35,6 +35,7 @@ nav:
   - Using the library:
       - Choosing a learner: choosing.md
       - Training and writing a learner: learners.md
+      - Your own invariance, loss or network: extending.md
       - Data: data.md
       - Runs and model files: files.md
       - Exporting to ONNX: export.md
@@ -71,6 +72,7 @@ nav:
       - jaxmargin.reweighting: reference/reweighting.md
       - jaxmargin.tangent: reference/tangent.md
       - jaxmargin.tangent.tvq: reference/tvq.md
+      - jaxmargin.tangent.head: reference/head.md
       - jaxmargin.tangent.hss: reference/hss.md
       - jaxmargin.tangent.lvq: reference/lvq.md
       - jaxmargin.tangent.td_neuron: reference/td_neuron.md

@@ -5,7 +5,7 @@ command goes on from where an interrupted run stopped.
 
 Examples:
   jaxmargin digits_study --data=usps --out=runs/usps-study
-  jaxmargin digits_study --data=mnist --train_rows=5000 --out=runs/mnist-study
+  jaxmargin digits_study --data=nist3 --train_rows=5000 --out=runs/nist3-study
   jaxmargin digits_study --only=losses,svm_rbf --seeds=1
 """
 
@@ -41,13 +41,15 @@ from jaxmargin.experiments.common.data_flags import (
 from jaxmargin.experiments.common.runs import run_folder
 from jaxmargin.experiments.reports import digits as digits_report
 from jaxmargin.experiments.reports import scores as report
+from jaxmargin.experiments.studies.digits_measures import measure
 from jaxmargin.experiments.studies.digits_methods import (
     GROUPS,
+    LONG,
     Method,
-    SupportVectors,
     Trained,
     methods,
 )
+from jaxmargin.experiments.studies.support_vectors import SupportVectors
 from jaxmargin.fitting.prepare import load_parts
 from jaxmargin.fitting.preprocess import fit_size, has_images, preprocess
 from jaxmargin.io import Prepared
@@ -55,6 +57,8 @@ from jaxmargin.io.files import write_atomically
 from jaxmargin.training import Batch
 
 FILES = ("metrics.json", "flags.txt", "tables.md", *digits_report.FIGURES)
+
+_JOURNAL_VERSION = 2  # The first had other grids, and no list of the wrong rows.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -72,7 +76,9 @@ class Options(TrainingFlags):
     )
     seeds: int = flag(3, "How many seeds to run, from --seed on.")
     thetas: str = flag("0.3,0.4", "The θ values for the paper's TVQ.")
-    epochs: int = flag(300, "Iterations of the paper's TVQ.")
+    epochs: int = flag(
+        300, f"Iterations of the paper's TVQ. Its starts get {LONG} times as many."
+    )
     only: Sequence[str] = flag(
         (), f"Some tables ({', '.join(GROUPS)}), or methods by name; by default all."
     )
@@ -96,10 +102,14 @@ class Journal:
                 f"{path} is from a study of other data or flags; choose another --out, "
                 "or pass --overwrite"
             )
+        if found.get("version") != _JOURNAL_VERSION:
+            log(f"{path} has an earlier release's trials, which are run again.")
+            self.methods = {}
 
     def write(self) -> None:
         """Replaces the file."""
-        content = {"identity": self.identity, "methods": self.methods}
+        content: dict[str, Any] = {"identity": self.identity, "methods": self.methods}
+        content["version"] = _JOURNAL_VERSION
         with write_atomically(self.path) as file:
             file.write(json.dumps(content).encode())
 
@@ -143,7 +153,7 @@ def run(options: Options) -> dict[str, Any]:
             "seeds": list(seeds),
             "methods": {
                 method.name: digits_report.summarize(
-                    method, journal.methods[method.name], seeds, len(small.test.y)
+                    method, journal.methods, seeds, len(small.test.y)
                 )
                 for method in chosen
             },
@@ -285,16 +295,19 @@ def _trial(
         return
     model = trained.model
     predict_seconds, labels = timed(functools.partial(trained.predict, data.test.x))
-    trial = {
+    trial: dict[str, Any] = {
         "test_error": _error(labels, data.test),
         "stored_vectors": int(model.n_vectors),
         "fit_seconds": fit_seconds,
         "predict_seconds": predict_seconds,
+        "wrong_rows": np.flatnonzero(np.asarray(labels) != data.test.y).tolist(),
     }
-    if method.groups != ("methods",):
+    figures, curves = measure(trained, data)
+    trial |= figures
+    if {*method.groups} - {"methods", "rejection"}:
         trial["train_error"] = _error(trained.predict(data.train.x), data.train)
     if models is not None:
-        entry["curves"] = digits_report.curves(trained, data)
+        entry["curves"] = curves
         if not isinstance(model, SupportVectors):
             if trained.preprocessing is not None:
                 data = dataclasses.replace(data, preprocessing=trained.preprocessing)

@@ -6,6 +6,7 @@ Examples:
   jaxmargin tvq --data=mnist --preset=accurate --target_error=0.001
   jaxmargin tvq --data=mnist --preset=robust --radius=1.58 --scale=255 --bounds=0,255
   jaxmargin tvq --data=usps --target_error=0.01 --guarantee=0.9
+  jaxmargin tvq --data=gestures.ts --invariance=signal
   jaxmargin tvq --data=flowers.csv --label=species --out=runs/flowers
   jaxmargin tvq --data=x.npy --label=y.npy --out=runs/large --resume
 """

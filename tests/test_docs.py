@@ -38,7 +38,7 @@ def examples(command, monkeypatch, mylab):
         test=io.Rows(x=x[150:], y=y[150:]),
         schema=io.Schema(n_features=64, image_shape=(8, 8)),
     )
-    for name in ("digits", "usps", "mnist", "cancer"):
+    for name in ("digits", "usps", "mnist", "nist3", "cancer"):
         monkeypatch.setitem(named.NAMED, name, lambda: digits)
     # Other tests draw these figures.
     monkeypatch.setattr("jaxmargin.experiments.tvq._draw", lambda *_: None)
@@ -49,6 +49,12 @@ def examples(command, monkeypatch, mylab):
         Image.fromarray(15 * row.reshape(8, 8).astype(np.uint8)).save(
             f"photos/{label}/{i}.png"
         )
+    lines = (
+        f"{','.join(map(str, r[:16]))}:{c}" for r, c in zip(x[:24], y, strict=False)
+    )
+    Path("gestures.ts").write_text(
+        "\n".join(["@classLabel true 0 1 2", "@data", *lines])
+    )
     iris = load_iris()
     frame = pd.DataFrame(iris.data).add_prefix("size")
     frame.to_csv("new.csv", index=False)
@@ -79,6 +85,7 @@ def test_the_commands_of_a_page_run(commands, examples, command):
     for line in commands:
         script, *flags = shlex.split(line)
         more = BRIEFLY.get(script, "").split() * ("--learner=qp" not in line)
+        more += ["--warps=1"] * ("--invariance" in line)
         more += ["--calibrate"] * ("--target_error" in line)
         status, _, err = command(script, *flags, *more)
         assert status == 0, f"{line}\n{err}"

@@ -1,6 +1,5 @@
 """The tables and figures of `digits_study`."""
 
-import statistics
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -9,9 +8,9 @@ import numpy as np
 from scipy.stats import binomtest
 
 import jaxmargin
-from jaxmargin import margins, tangent
-from jaxmargin.experiments.studies.digits_methods import GROUPS, Method, Trained
-from jaxmargin.io import Prepared
+from jaxmargin import margins
+from jaxmargin.experiments.studies.digits_measures import REJECTED
+from jaxmargin.experiments.studies.digits_methods import GROUPS, Method
 
 FIGURES = (
     "vectors.png",
@@ -26,8 +25,6 @@ FIGURES = (
     "hss_tangents.png",
 )
 
-_POINTS = 1000  # Of a distribution, kept for a figure.
-
 
 def wilson_interval(error: float, n: int) -> list[float]:
     """The 95% interval of an error rate on n rows, taken to the nearest whole row."""
@@ -35,29 +32,46 @@ def wilson_interval(error: float, n: int) -> list[float]:
     return [float(low), float(high)]
 
 
+def paired_difference(
+    wrong: list[list[int]], theirs: list[list[int]], n_test: int
+) -> list[float]:
+    """How much more one method errs than another, and half its 95% interval.
+
+    Each has a list of wrong rows for each seed. The variance is that over the test
+    rows, plus that over the seeds.
+    """
+    pairs = zip(wrong, theirs, strict=True)
+    rows = np.arange(n_test)
+    more = np.array([1.0 * np.isin(rows, a) - np.isin(rows, b) for a, b in pairs])
+    means = [mean for mean in (more.mean(0), more.mean(1)) if len(mean) > 1]
+    variance = sum(mean.var(ddof=1) / len(mean) for mean in means)
+    return [float(more.mean()), 1.96 * float(variance) ** 0.5]
+
+
 def summarize(
-    method: Method, entry: dict[str, Any], seeds: Iterable[int], n_test: int
+    method: Method, journal: dict[str, Any], seeds: Iterable[int], n_test: int
 ) -> dict[str, Any]:
     """A method's means over the seeds; for times, its medians."""
-    trials = [trial for seed in seeds if (trial := entry["seeds"][str(seed)])]
+    entry = journal[method.name]
+    trials = {key: trial for key in map(str, seeds) if (trial := entry["seeds"][key])}
     summary = {"title": method.title, "tables": list(method.groups)}
     summary |= {name: entry[name] for name in ("setting", "tuning")}
     if not trials:
         return summary | {"test_error": None}
-    found: dict[str, Any] = {}
-    for name in trials[0]:
-        average = statistics.median if name.endswith("seconds") else statistics.mean
-        found[name] = average(trial[name] for trial in trials)
-    return (
-        summary
-        | found
-        | {
-            "interval": wilson_interval(found["test_error"], n_test),
-            "by_seed": [trial["test_error"] for trial in trials],
-            "cold_fit_seconds": entry["cold_fit_seconds"],
-            "cold_predict_seconds": entry["cold_predict_seconds"],
-        }
-    )
+    for name in next(iter(trials.values())).keys() - {"wrong_rows"}:
+        average: Any = np.median if name.endswith("seconds") else np.mean
+        summary[name] = average([t[name] for t in trials.values()], axis=0).tolist()
+    others = journal.get(method.against or "", {}).get("seeds", {})
+    if method.against != method.name and (both := [*filter(others.get, trials)]):
+        wrong = ([each[key]["wrong_rows"] for key in both] for each in (trials, others))
+        summary["against"] = method.against
+        summary["more_errors"] = paired_difference(*wrong, n_test)  # type: ignore[call-arg]
+    return dict(sorted(summary.items())) | {
+        "interval": wilson_interval(summary["test_error"], n_test),
+        "by_seed": [trial["test_error"] for trial in trials.values()],
+        "cold_fit_seconds": entry["cold_fit_seconds"],
+        "cold_predict_seconds": entry["cold_predict_seconds"],
+    }
 
 
 def tables(metrics: dict[str, Any]) -> str:
@@ -66,10 +80,11 @@ def tables(metrics: dict[str, Any]) -> str:
         f"{metrics['train_rows']:,} training and {metrics['test_rows']:,} test images, "
         f"as {metrics['images']}; seeds {', '.join(map(str, metrics['seeds']))}.",
         "Errors are in %, with Wilson's 95% interval for a test set of this size.",
+        "A difference is paired by test row, and has its 95% interval.",
         "Times are medians in seconds; in brackets, the first call with any compiling.",
     ]
     for group, title in GROUPS.items():
-        rows = [_cells(m, group) for m in _in_table(metrics, group).values()]
+        rows = [_cells(m, group, metrics) for m in _in_table(metrics, group).values()]
         if rows:
             heads = list(dict.fromkeys(head for row in rows for head in row))
             lines += ["", f"### {title}", "", _line(heads), "|---" * len(heads) + "|"]
@@ -85,20 +100,38 @@ def _line(cells: Iterable[str]) -> str:
     return f"| {' | '.join(cells)} |"
 
 
-def _cells(m: dict[str, Any], group: str) -> dict[str, str]:
+def _cells(m: dict[str, Any], group: str, metrics: dict[str, Any]) -> dict[str, str]:
+    cells = {"Method": m["title"]}
     if m["test_error"] is None:
-        return {"Method": m["title"], "Test error": "diverged"}
-    low, high = (100 * bound for bound in m["interval"])
-    cells = {
-        "Method": m["title"],
-        "Test error": f"{100 * m['test_error']:.2f}",
-        "Interval": f"{low:.1f}–{high:.1f}",
-        "By seed": ", ".join(f"{100 * error:.2f}" for error in m["by_seed"]),
+        return cells | {"Test error": "diverged"}
+    if group == "rejection":
+        for share, error in zip(REJECTED, m["error_after_rejection"], strict=True):
+            kept = round((1 - share) * metrics["test_rows"])
+            interval = _percents(wilson_interval(error, kept), "–", 1)
+            cells[f"{share:.0%} rejected"] = f"{100 * error:.2f} ({interval})"
+        return cells
+    cells |= {
+        "Test error": _percents([m["test_error"]]),
+        "Interval": _percents(m["interval"], "–", 1),
+        "Difference": "",
     }
+    if "against" in m:
+        more, half = m["more_errors"]
+        cells["Difference"] = f"{100 * more:+.2f} ± {100 * half:.2f}"
     if group != "methods":
-        cells["Training error"] = f"{100 * m['train_error']:.2f}"
+        cells["Training error"] = _percents([m["train_error"]])
+    if group == "architectures":
+        del cells["Difference"]
+        cells["Training rows below θ"] = _percents(m["train_below_theta"], " → ", 1)
+        cells["Test rows below θ"] = _percents(m["test_below_theta"], " → ", 1)
+    if group == "starts":
+        cells["After a tenth of the run"] = _percents([m["early_test_error"]])
+        cells["Least on the way"] = _percents([m["least_test_error"]])
+        cells["Rows not clear of θ"] = _percents([m["unclear_rows"]], digits=1)
+        cells["Their weight"] = _percents([m["their_weight"]], digits=1)
     if group in ("methods", "architectures"):
         cells["Vectors"] = f"{m['stored_vectors']:,.0f}"
+    if group == "methods":
         cells["Fit"] = f"{m['fit_seconds']:.2f} ({m['cold_fit_seconds']:.1f})"
         cells["Predict"] = (
             f"{m['predict_seconds']:.3f} ({m['cold_predict_seconds']:.2f})"
@@ -108,32 +141,8 @@ def _cells(m: dict[str, Any], group: str) -> dict[str, str]:
     return cells
 
 
-def curves(trained: Trained, data: Prepared) -> dict[str, Any]:
-    """What the figures need of one trial, as plain lists."""
-    assert data.test is not None
-    found: dict[str, Any] = {}
-    if (gap := trained.gap(data.test.x)) is not None:
-        right = trained.predict(data.test.x) == data.test.y
-        curve = margins.rejection_curve(gap, right)
-        found["rejection"] = {name: _thin(a) for name, a in vars(curve).items()}
-    if iterations := list(trained.snapshots):
-        found["iterations"] = iterations
-        shown = {*iterations[:2], iterations[len(iterations) // 5], iterations[-1]}
-        for part, rows in (("train", data.train), ("test", data.test)):
-            mu = {
-                i: np.sort(tangent.margins(model, rows.x, rows.y))
-                for i, model in trained.snapshots.items()
-            }
-            found[part] = [float(np.mean(values <= 0)) for values in mu.values()]
-            found[f"margins_{part}"] = {
-                f"iteration {i}": _thin(mu[i]) for i in sorted(shown)
-            }
-    return found
-
-
-def _thin(values: Any) -> list[float]:
-    places = np.linspace(0, len(values) - 1, min(len(values), _POINTS)).round()
-    return np.asarray(values, float)[places.astype(int)].round(5).tolist()
+def _percents(shares: Iterable[float], between: str = "", digits: int = 2) -> str:
+    return between.join(f"{100 * share:.{digits}f}" for share in shares)
 
 
 def draw(
@@ -159,19 +168,16 @@ def draw(
     if sizes:
         with saved_axes(folder / "vectors.png", (9, 5)) as ax:
             plot_sizes(sizes, ax)
-    if found := having("methods", "rejection"):
+    if found := having("rejection", "rejection"):
         rejections = {
-            title: margins.RejectionCurve(**c["rejection"])
-            for title, c in found.items()
-            if not title.startswith(
-                ("SVM, degree 2", "SVM, degree 4", "1-sided HSS, 3")
-            )
+            t: margins.RejectionCurve(**c["rejection"]) for t, c in found.items()
         }
         with saved_axes(folder / "rejection.png", (7.5, 5)) as ax:
             plots.plot_rejection(rejections, ax).set_xlim(0, 0.25)
 
-    # The method that is in every table is the paper's chief run.
-    chief = next((n for n, m in metrics["methods"].items() if len(m["tables"]) > 1), "")
+    # The paper's chief run is the first architecture that is also among the methods.
+    both = _in_table(metrics, "architectures").keys() & _in_table(metrics, "methods")
+    chief = min(both, default="")
     size = metrics["methods"].get(chief, {}).get("title", "").partition(",")[0]
     for name, group in (
         ("errors", "architectures"),
@@ -183,7 +189,7 @@ def draw(
         }
         if runs:
             with saved_axes(folder / f"{name}.png", (7.5, 5)) as ax:
-                _plot_runs(runs, ax)
+                _plot_runs(runs, ax, log=group == "starts")
     if "curves" in journal.get(chief, {}):
         for part in ("train", "test"):
             with saved_axes(folder / f"margins_{part}.png") as ax:
@@ -203,7 +209,7 @@ def draw(
                 ax.set_title(metrics["methods"][name]["title"])
 
 
-def _plot_runs(runs: dict[str, Any], ax: Any) -> None:
+def _plot_runs(runs: dict[str, Any], ax: Any, log: bool) -> None:
     from jaxmargin.plots.curves import finish
 
     for title, run in runs.items():
@@ -211,4 +217,7 @@ def _plot_runs(runs: dict[str, Any], ax: Any) -> None:
         ax.plot(run["iterations"], run["train"], "--", color=line.get_color())
     worst = max(run["test"][-1] for run in runs.values())
     finish(ax, "Iteration", "Error: test (solid) and training (dashed)")
-    ax.set_ylim(0, 2 * worst or None)
+    ax.set_ylim(0, (5 if log else 2) * worst or None)
+    if log:
+        ax.set_xscale("symlog", linthresh=10)
+        ax.set_xlim(left=0)

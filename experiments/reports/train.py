@@ -53,7 +53,8 @@ def _plain(fields: Any) -> dict[str, Any]:
         fields = vars(fields)
     found = {}
     for name, value in fields.items() if isinstance(fields, dict) else ():
-        value = value.item() if getattr(value, "shape", None) == () else value
+        if hasattr(value, "item") and not np.ndim(value):
+            value = value.item()
         if isinstance(value, int | str) or (
             isinstance(value, float) and np.isfinite(value)
         ):

@@ -11,30 +11,38 @@ import numpy as np
 import jaxmargin
 from jaxmargin import Learner, tangent
 from jaxmargin.errors import InputError
+from jaxmargin.experiments.studies.support_vectors import SupportVectors
 from jaxmargin.fitting import Progress, Training, advance, start
+from jaxmargin.fitting.preprocess import preprocess_best
 from jaxmargin.io import Prepared
 from jaxmargin.learners import LEARNERS
-from jaxmargin.tangent.images import Preprocessing
 
 GROUPS = {
     "methods": "Every method",
     "architectures": "The paper's TVQ over θ and architectures",
     "starts": "The paper's TVQ from each start",
     "losses": "What re-weighting buys",
+    "rejection": "Test error once the least sure rows are rejected",
 }
 
+LONG = 10  # The starts are compared over so many times the usual iterations.
+
 _ITERATIONS_A_SNAPSHOT = 10
+_EARLY = 300  # After this iteration, snapshots are ten times as far apart.
+_ALSO_REJECTS = "methods", "rejection"
 _MOST_SVM_ROWS = 20_000
+_RBF_GRID: dict[str, Any] = {"C": (3, 30), "gamma": (0.5, 1, 2, 4)}
 # Without its recipe, TVQ is not calibrated, and a poor run is still reported.
 _BARE_TVQ = dataclasses.replace(LEARNERS["tvq"], recipe=None)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Trained:
-    """A model, any preprocessing of its own, and any earlier selves by iteration."""
+    """A model, its state, its own preprocessing, and its past selves by iteration."""
 
     model: Any
-    preprocessing: Preprocessing | None = None
+    state: Any = None
+    preprocessing: Any = None
     snapshots: dict[int, tangent.TangentModel] = dataclasses.field(default_factory=dict)
 
     def predict(self, x: Any) -> Any:
@@ -43,11 +51,21 @@ class Trained:
 
     def gap(self, x: Any) -> Any:
         """The winner's lead over the next class, by which the paper rejects rows."""
-        if isinstance(self.model, tangent.TangentModel):
-            return tangent.classify(self.model, self._input(x)).gap
-        if not hasattr(self.model, "outputs"):
-            return None
-        second, first = np.sort(self.model.outputs(x))[:, -2:].T
+        model, x = self.model, self._input(x)
+        if isinstance(model, tangent.neighbours.Neighbours):
+            if model.shape is not None:  # It measures only a few candidates.
+                return None
+            model = tangent.TangentModel(vectors=model.x[:, None], labels=model.labels)
+        if isinstance(model, tangent.TangentModel):
+            return tangent.classify(model, x).gap
+        if isinstance(model, tangent.TwoSidedModel):
+            z, labels = (
+                np.asarray(model.distances(x)),
+                np.asarray(model.subspaces.labels),
+            )
+            others = labels != labels[z.argmin(1), None]
+            return np.where(others, z, np.inf).min(1) - z.min(1)
+        second, first = np.sort(model.outputs(x))[:, -2:].T
         return first - second
 
     def _input(self, x: Any) -> Any:
@@ -65,6 +83,7 @@ class Method:
       fit: `(data, seed, **setting) -> Trained`.
       grid: The values to try for each setting, on validation rows.
       raw: Whether it does its own preprocessing, and so takes the images as read.
+      against: The name of the method that its error is compared with, row by row.
     """
 
     name: str
@@ -73,6 +92,7 @@ class Method:
     fit: Callable[..., Trained]
     grid: Mapping[str, Sequence[Any]] = dataclasses.field(default_factory=dict)
     raw: bool = False
+    against: str | None = None
 
     def settings(self) -> list[dict[str, Any]]:
         """Every combination in the grid."""
@@ -80,58 +100,23 @@ class Method:
         return [dict(zip(self.grid, values, strict=True)) for values in combinations]
 
 
-class SupportVectors:
-    """scikit-learn's SVMs, one class against all, with the interface of a model.
-
-    The machines share one kernel matrix, and so their support vectors. That is several
-    times faster than fitting and asking each alone, and holds rows² numbers.
-    """
-
-    def __init__(self, data: jaxmargin.Batch, C: float, **kernel: Any) -> None:
-        from sklearn.metrics.pairwise import pairwise_kernels
-        from sklearn.svm import SVC
-
-        used = np.asarray(data.weight) > 0
-        x, y, weight = (np.asarray(a)[used] for a in (data.x, data.y, data.weight))
-        self.classes, self.centre = np.unique(y), x.mean(0)
-        x = x - self.centre  # Polynomial kernels do better on centred rows.
-        weight = weight / weight.mean()
-        self.kernel = functools.partial(pairwise_kernels, **kernel)
-        gram = self.kernel(x).astype(float)
-        machines = [
-            SVC(C=C, kernel="precomputed").fit(gram, y == label, weight)
-            for label in self.classes
-        ]
-        coefficients = np.zeros((len(x), len(machines)))
-        for i, machine in enumerate(machines):
-            coefficients[machine.support_, i] = machine.dual_coef_[0]
-        support = coefficients.any(1)
-        self.vectors, self.coefficients = x[support], coefficients[support]
-        self.intercepts = np.array([machine.intercept_[0] for machine in machines])
-        self.n_vectors = len(self.vectors)
-
-    def outputs(self, x: Any) -> np.ndarray:
-        """Each machine's decision value, (rows, classes)."""
-        gram = self.kernel(np.asarray(x) - self.centre, self.vectors)
-        return gram @ self.coefficients + self.intercepts
-
-    def predict(self, x: Any) -> np.ndarray:
-        """The class of the largest decision value."""
-        return self.classes[self.outputs(x).argmax(1)]
-
-
 def methods(data: Prepared, thetas: Sequence[float], iterations: int) -> list[Method]:
     """All the methods, at the paper's sizes or the largest that the data allows."""
     sizes = np.bincount(np.asarray(data.train.y)[np.asarray(data.train.weight) > 0])
     rows = max(1, int(sizes[sizes > 0].min()) // 2)  # Tuning holds some out.
     most = min(data.train.x.shape[1] // 2, rows - 1)
-    found = [*_baselines(most, rows), *_tvqs(most, rows, thetas, iterations)]
+    largest = _name(min(3, rows), min(15, most), thetas[0])
+    found = [dataclasses.replace(m, against=largest) for m in _baselines(most, rows)]
+    found += _tvqs(most, rows, thetas, iterations)
     return list({method.name: method for method in found}.values())
 
 
 def _baselines(most: int, rows: int) -> Iterator[Method]:
     yield Method(
-        name="nn", title="Euclidean 1-NN", fit=functools.partial(_fit, "neighbours")
+        name="nn",
+        title="Euclidean 1-NN",
+        groups=_ALSO_REJECTS,
+        fit=functools.partial(_fit, "neighbours"),
     )
     yield Method(
         name="nn_two_sided",
@@ -143,6 +128,7 @@ def _baselines(most: int, rows: int) -> Iterator[Method]:
         yield Method(
             name=f"hss_{q}",
             title=f"1-sided HSS, {q} a class",
+            groups=_ALSO_REJECTS[: 1 + (q == 1)],
             fit=functools.partial(_fit, "hss", models_per_class=q, epochs=8 * (q > 1)),
             grid={"n_tangents": sorted({min(k, most) for k in (10, 15, 20, 30)})},
         )
@@ -150,6 +136,7 @@ def _baselines(most: int, rows: int) -> Iterator[Method]:
         yield Method(
             name=f"hss_two_sided_{q}x{k}",
             title=f"2-sided HSS, {q} x {k}",
+            groups=_ALSO_REJECTS[: 1 + (q == 1 and k <= 9)],
             fit=functools.partial(
                 _fit, "hss", two_sided=True, models_per_class=q, n_tangents=k
             ),
@@ -161,14 +148,20 @@ def _baselines(most: int, rows: int) -> Iterator[Method]:
         fit=functools.partial(_fit, "lvq", models_per_class=min(16, rows)),
         grid={"learning_rate": (0.01, 0.03, 0.1, 0.3), "window": (0.1, 0.2, 0.3, 0.45)},
     )
-    yield Method(
-        name="td_neuron",
-        title=f"TD-Neuron, {min(15, most)} tangents",
-        fit=functools.partial(
-            _fit, "td_neuron", n_tangents=min(15, most), epochs=4 * (1 + min(15, most))
-        ),
-        grid={"learning_rate": (0.0001, 0.0003, 0.001, 0.003, 0.01)},
-    )
+    k = min(15, most)
+    for name, output, rates in (
+        ("td_neuron", "rational", (0.0001, 0.0003, 0.001, 0.003, 0.01)),
+        ("td_neuron_sigmoid", "sigmoid", (0.0003, 0.001, 0.003, 0.01, 0.03)),
+    ):
+        yield Method(
+            name=name,
+            title=f"TD-Neuron, {k} tangents, {output}",
+            groups=_ALSO_REJECTS[: 1 + (output == "sigmoid")],
+            fit=functools.partial(
+                _fit, "td_neuron", n_tangents=k, epochs=4 * (1 + k), output=output
+            ),
+            grid={"learning_rate": rates},
+        )
     yield Method(
         name="svm_linear",
         title="SVM, linear",
@@ -179,6 +172,7 @@ def _baselines(most: int, rows: int) -> Iterator[Method]:
         yield Method(
             name=f"svm_degree_{degree}",
             title=f"SVM, degree {degree}",
+            groups=_ALSO_REJECTS[: 1 + (degree == 2)],
             fit=functools.partial(_svm, metric="poly", degree=degree, coef0=1),
             grid={"C": (0.3, 3, 30), "gamma": (1, 4)},
         )
@@ -186,8 +180,12 @@ def _baselines(most: int, rows: int) -> Iterator[Method]:
         name="svm_rbf",
         title="SVM, RBF",
         fit=functools.partial(_svm, metric="rbf"),
-        grid={"C": (3, 30), "gamma": (0.5, 1, 2, 4)},
+        grid=_RBF_GRID,
     )
+
+
+def _name(q: int, k: int, theta: float) -> str:
+    return f"tvq_{q}x{k}_theta_{theta:.3g}"
 
 
 def _tvqs(
@@ -196,63 +194,31 @@ def _tvqs(
     paper = functools.partial(_paper, epochs=iterations)
     main: dict[str, Any] = {"models_per_class": 1, "n_tangents": min(15, most)}
     size = f"1 x {main['n_tangents']}"
-    for q, k in ((1, 0), (1, 5), (1, 10), (1, 15), (3, 10)):
+    for q, k in ((1, 0), (1, 5), (1, 10), (1, 15), (3, 10), (3, 15)):
         q, k = min(q, rows), min(k, most)
         # Plain prototypes cannot reach the margins that tangents can.
         for theta in thetas if k else (min(thetas) / 3,):
-            chief = (q, k, theta) == (*main.values(), thetas[0])
+            groups: tuple[str, ...] = ("architectures",)
+            if (k, theta) == (main["n_tangents"], thetas[0]):
+                groups += _ALSO_REJECTS[: 1 + (q == min(3, rows))]
             yield Method(
-                name=f"tvq_{q}x{k}_theta_{theta:.3g}",
+                name=_name(q, k, theta),
                 title=f"TVQ {q} x {k}, paper, θ = {theta:.3g}",
-                groups=tuple(GROUPS) if chief else ("architectures",),
+                groups=groups,
                 fit=functools.partial(
                     paper, models_per_class=q, n_tangents=k, theta=theta
                 ),
             )
     paper = functools.partial(paper, theta=thetas[0], **main)
-    for first in ("mean", "random"):
+    for first in ("hss", "mean", "random"):
         yield Method(
             name=f"tvq_start_{first}",
             title=f"TVQ {size}, paper, {first} start",
             groups=("starts",),
-            fit=functools.partial(paper, start=first),
+            fit=functools.partial(paper, start=first, epochs=LONG * iterations),
+            against="tvq_start_hss",
         )
-    yield Method(
-        name="tvq_paper_off",
-        title=f"TVQ {size}, paper, re-weighting off",
-        groups=("losses",),
-        fit=functools.partial(paper, reweighting="off"),
-    )
-    rates, levels = (0.3, 1), (0.1, 0.2, 0.3)
-    settings: dict[str, Any]
-    for name, title, settings, grid in (
-        ("on", "re-weighting on", {}, {"theta": levels, "rate": rates}),
-        (
-            "off",
-            "re-weighting off",
-            {"reweighting": "off"},
-            {"rate": (0.003, 0.03, *rates)},
-        ),
-        (
-            "theta_loss",
-            "θ-loss minimised directly",
-            {"loss": "theta"},
-            {"theta": levels, "rate": rates},
-        ),
-        (
-            "gtlvq",
-            "sigmoid loss (GTLVQ)",
-            {"loss": "sigmoid"},
-            {"theta": (0.05, 0.1, 0.2), "rate": rates},
-        ),
-    ):
-        yield Method(
-            name=f"adam_{name}",
-            title=f"{size}, Adam, {title}",
-            groups=("losses",),
-            fit=functools.partial(_adam, **main, **dict[str, Any](settings)),
-            grid=grid,
-        )
+    yield from _losses(paper, functools.partial(_adam, **main), size)
     yield Method(name="tvq_default", title="TVQ, default preset", fit=_adam)
     yield Method(
         name="tvq_accurate",
@@ -260,12 +226,44 @@ def _tvqs(
         fit=functools.partial(_fit, "tvq", preset="accurate", calibrate=False),
         raw=True,
     )
+    yield Method(
+        name="svm_accurate",
+        title="SVM, RBF, on the accurate preset's preprocessing",
+        fit=_preprocessed_svm,
+        grid=_RBF_GRID,
+        raw=True,
+        against="tvq_accurate",
+    )
+
+
+def _losses(paper: Any, adam: Any, size: str) -> Iterator[Method]:
+    """Each is tuned over six settings. Without re-weighting, θ plays no part."""
+    usual = {"theta": (0.1, 0.2, 0.3), "rate": (0.3, 1)}
+    rates = {"rate": (0.001, 0.003, 0.01, 0.03, 0.1, 1)}
+    narrow = usual | {"theta": (0.05, 0.1, 0.2)}
+    off = {"reweighting": "off"}
+    for prefix, way, fit in (("tvq_paper", "paper", paper), ("adam", "Adam", adam)):
+        arms: list[Any] = [
+            ("on", "re-weighting on", {}, usual),
+            ("off", "re-weighting off", off, rates),
+            ("theta_loss", "θ-loss minimised directly", {"loss": "theta"}, usual),
+            ("gtlvq", "sigmoid loss (GTLVQ)", {"loss": "sigmoid"}, narrow),
+        ]
+        for name, title, settings, grid in arms if fit is adam else arms[:2]:
+            yield Method(
+                name=f"{prefix}_{name}",
+                title=f"TVQ {size}, {way}, {title}",
+                groups=("losses",),
+                fit=functools.partial(fit, **settings),
+                grid=grid,
+                against=f"{prefix}_on",
+            )
 
 
 def _fit(learner: str | Learner, data: Prepared, seed: int, **settings: Any) -> Trained:
     fitted = jaxmargin.fit(learner, data, seed=seed, **settings)
     own = fitted.data.preprocessing if data.preprocessing is None else None
-    return Trained(model=fitted.predictor.model, preprocessing=own)
+    return Trained(model=fitted.predictor.model, state=fitted.state, preprocessing=own)
 
 
 def _svm(data: Prepared, seed: int, gamma: float = 1, **settings: Any) -> Trained:
@@ -280,23 +278,35 @@ def _svm(data: Prepared, seed: int, gamma: float = 1, **settings: Any) -> Traine
     return Trained(model=SupportVectors(data.train, gamma=gamma, **settings))
 
 
+def _preprocessed_svm(data: Prepared, seed: int, **settings: Any) -> Trained:
+    data = preprocess_best(data, np.random.default_rng(seed))
+    trained = _svm(data, seed, metric="rbf", **settings)
+    return dataclasses.replace(trained, preprocessing=data.preprocessing)
+
+
 def _paper(data: Prepared, seed: int, **settings: Any) -> Trained:
     snapshots = {}
 
     def loop(training: Training) -> Progress:
         progress = start(training)
-        while progress.epoch < training.epochs:
-            if progress.epoch % _ITERATIONS_A_SNAPSHOT == 0:
-                snapshots[progress.epoch] = progress.state.model
+        while (i := progress.epoch) < training.epochs:
+            if i % (_ITERATIONS_A_SNAPSHOT * (1 if i < _EARLY else 10)) == 0:
+                snapshots[i] = progress.state.model
             progress = advance(training, progress)
-        snapshots[progress.epoch] = progress.state.model
+        snapshots[i] = progress.state.model
         return progress
 
-    trained = _fit(_BARE_TVQ, data, seed, loop=loop, preset="paper", **settings)
+    trained = _at_rate(data, seed, "paper", loop=loop, **settings)
     return dataclasses.replace(trained, snapshots=snapshots)
 
 
-def _adam(data: Prepared, seed: int, rate: float = 1, **settings: Any) -> Trained:
-    """`rate` is a multiple of the default learning rate."""
-    usual: Any = tangent.configure(data.train)[1].learning_rate
-    return _fit(_BARE_TVQ, data, seed, learning_rate=rate * usual, **settings)
+def _at_rate(
+    data: Prepared, seed: int, preset: str, rate: float = 1, **settings: Any
+) -> Trained:
+    """`rate` is a multiple of the preset's learning rate."""
+    usual: Any = tangent.configure(data.train, preset=preset)[1].learning_rate
+    settings |= {"preset": preset, "learning_rate": rate * usual}
+    return _fit(_BARE_TVQ, data, seed, **settings)
+
+
+_adam = functools.partial(_at_rate, preset="default")

@@ -17,6 +17,7 @@ from sklearn.utils.validation import (
 )
 
 from jaxmargin import reweighting
+from jaxmargin._buckets import bucket
 from jaxmargin.data.dataset import make_rows
 from jaxmargin.errors import InputError, check_count, check_number
 from jaxmargin.fitting.splits import sample_weights
@@ -128,15 +129,17 @@ class ReweightedClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
             if last is None or not loss(best):
                 return best
             # A penalty such as an SVM's C depends on the weights' sum.
-            found = fitted(np.asarray(rows.weight, float) * given.sum())
+            found = fitted(np.asarray(rows.weight, float)[: len(y)] * given.sum())
             best = min(best, found, key=loss)
             return found
 
+        spare = 0, bucket(len(y), least=1024) - len(y)  # Each size is compiled anew.
+        shares = np.pad(given / given.sum(), spare)
         result = reweighting.reweight(
             improve,
-            lambda found, _: found[2],
+            lambda found, _: np.pad(found[2], spare),
             None,
-            make_batch(np.zeros((len(y), 0)), weight=given / given.sum()),
+            make_batch(np.zeros((len(shares), 0)), weight=shares),
             theta=theta,
             rounds=rounds,
             schedule=schedule,

@@ -97,7 +97,7 @@ def _images(ax: Axes, explanation: Explanation, titles: dict[int, list[str]]) ->
         "\n".join([*title, *(_caption(explanation, row, i, "\n") for i in (0, 1))])
         for row, title in titles.items()
     ]
-    caption(ax, captions)
+    caption(ax, [text.replace("\ntrue: ", "\ntrue:\n", 1) for text in captions])
     ax.set_yticks(range(3), ["Input", "Winner", "Rival"])
     ax.set_xlabel("Label (distance) of the winner and the rival")
 

@@ -4,6 +4,7 @@ import jax
 import numpy as np
 import pytest
 from scipy import ndimage
+from scipy.special import expit
 from sklearn.datasets import load_digits
 from sklearn.neighbors import KNeighborsClassifier
 
@@ -158,6 +159,19 @@ def test_lvq_follows_kohonens_rule(data, fits):
 def test_a_wild_rate_is_reported_as_diverged(data):
     assert lvq.fit(KEY, data, LVQ, lvq.Hyper(learning_rate=3e4, window=0.9)).diverged
     assert td_neuron.fit(KEY, data, NEURON, td_neuron.Hyper(learning_rate=1e4)).diverged
+
+
+def test_a_sigmoid_neuron_follows_its_formula_and_ranks_far_rows(data, tmp_path):
+    config = dataclasses.replace(NEURON, output="sigmoid")
+    jaxmargin.save(
+        tmp_path / "m", td_neuron.fit(KEY, data, config, td_neuron.Hyper()).model
+    )
+    model = jaxmargin.load(tmp_path / "m")
+    rows = np.vstack([TEST[0], 100 * TEST[0]])
+    logits = model.bias - model.steepness * tangent.distances(model.subspaces, rows)
+    np.testing.assert_allclose(model.outputs(rows), expit(logits), atol=1e-5)
+    np.testing.assert_array_equal(model.predict(rows), logits.argmax(1))
+    assert np.mean(model.predict(TEST[0]) == TEST[1]) > 0.85 and np.ptp(model.bias) > 0
 
 
 def test_the_td_neuron_trains_and_freezes_one_vector_at_a_time(data, fits):

@@ -1,0 +1,81 @@
+import copy
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.spatial.distance import cdist
+from sklearn.datasets import load_digits
+
+from jaxmargin import InputError, load, save
+from jaxmargin.estimators import TVQClassifier
+from jaxmargin.tangent import rehearsal
+
+X, Y = load_digits(n_class=4, return_X_y=True)
+NAMES = np.array(["d", "b", "a", "c"])[Y]
+TRAIN = np.arange(len(Y)) % 3 > 0
+
+
+@pytest.fixture(scope="module")
+def without_a():
+    old = TRAIN & (NAMES != "a")
+    return TVQClassifier(image_shape=(8, 8), epochs=10).fit(X[old], NAMES[old])
+
+
+def test_a_new_class_takes_its_sorted_place_and_the_old_ones_stay(without_a, tmp_path):
+    new = TRAIN & (NAMES == "a")
+    model = pickle.loads(pickle.dumps(without_a)).partial_fit(X[new], NAMES[new])
+    assert model.classes_.tolist() == ["a", "b", "c", "d"]
+    labels, truth = model.predict(X[~TRAIN]), NAMES[~TRAIN]
+    assert min(np.mean(labels[truth == name] == name) for name in "abcd") > 0.95
+    for scores in (model.predict_proba(X[~TRAIN]), model.decision_function(X[~TRAIN])):
+        np.testing.assert_array_equal(model.classes_[scores.argmax(1)], labels)
+    save(tmp_path / "m", model.classifier_)
+    np.testing.assert_array_equal(load(tmp_path / "m").predict(X[~TRAIN]), labels)
+
+
+def test_three_rows_of_a_new_class_claim_most_of_it(without_a):
+    new = np.flatnonzero(TRAIN & (NAMES == "a"))[::40]
+    model = copy.deepcopy(without_a).partial_fit(X[new], NAMES[new])
+    right = model.predict(X[~TRAIN]) == NAMES[~TRAIN]
+    own = NAMES[~TRAIN] == "a"
+    assert right[own].mean() > 0.7 and right[~own].mean() > 0.95
+
+
+def test_up_to_five_rows_a_class_give_the_class_means_in_any_order(rng):
+    rows = rng.permutation(
+        np.concatenate([np.flatnonzero(c == Y)[: c + 2] for c in range(4)])
+    )
+    weight, model = rng.uniform(1, 3, len(rows)), TVQClassifier()
+    for part in np.split(np.arange(len(rows)), [1, 2, 7]):
+        model.partial_fit(X[rows[part]], Y[rows[part]], sample_weight=weight[part])
+    means = [np.average(X[rows], 0, weight * (Y[rows] == c)) for c in range(4)]
+    np.testing.assert_array_equal(model.predict(X), cdist(X, means).argmin(1))
+
+
+def test_a_declared_class_has_a_column_and_frames_keep_their_words():
+    frame = pd.DataFrame({"size": [1.0, 2, 8, 9], "soil": ["clay", "sand"] * 2})
+    model = TVQClassifier().partial_fit(frame[:2], ["low"] * 2, ["high", "low", "odd"])
+    model.partial_fit(frame[2:], ["high"] * 2)
+    assert model.predict(frame).tolist() == ["low", "low", "high", "high"]
+    assert not model.predict_proba(frame)[:, 2].any()
+
+
+def test_bad_input_is_named_and_changes_nothing(without_a):
+    model, before = copy.deepcopy(without_a), without_a.predict_proba(X)
+    with pytest.raises(InputError, match="all numbers or all text"):
+        model.partial_fit(X[:2], [1, 2])
+    with pytest.raises(ValueError, match="63 features"):
+        model.partial_fit(X[:2, 1:], ["a", "b"])
+    with pytest.raises(InputError, match="cannot keep a target_error"):
+        model.set_params(target_error=0.1).partial_fit(X[:2], ["a", "b"])
+    np.testing.assert_array_equal(model.predict_proba(X), before)
+
+
+def test_stand_ins_have_their_rows_mean_and_covariance(without_a, rng):
+    x = rng.normal(size=(200, 64)) * (np.arange(64) < 5) @ rng.normal(size=(64, 64)) + 3
+    rows, sizes = (x, np.zeros(200, int), np.ones(200)), (np.array([200.0]),) * 2
+    [cloud] = rehearsal.remember(without_a.classifier_.model, rows, sizes, rng)
+    drawn = cloud.draw(500, rng)
+    np.testing.assert_allclose(drawn.mean(0), x.mean(0), atol=1e-6)
+    np.testing.assert_allclose(np.cov(drawn.T, ddof=0), np.cov(x.T, ddof=0), atol=1e-5)
