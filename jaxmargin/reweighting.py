@@ -197,7 +197,7 @@ class Result:
 
 def reweight(
     improve: Callable[[Any, Batch], Any],
-    margins: Callable[[Any, Batch], Array],
+    margins: Callable[[Any, Batch], ArrayLike],
     hypothesis: Any,
     data: Batch,
     *,

@@ -54,7 +54,7 @@ def summarize(
     """A method's means over the seeds; for times, its medians."""
     entry = journal[method.name]
     trials = {key: trial for key in map(str, seeds) if (trial := entry["seeds"][key])}
-    summary = {"title": method.title, "tables": list(method.groups)}
+    summary: dict[str, Any] = {"title": method.title, "tables": list(method.groups)}
     summary |= {name: entry[name] for name in ("setting", "tuning")}
     if not trials:
         return summary | {"test_error": None}
@@ -63,9 +63,11 @@ def summarize(
         summary[name] = average([t[name] for t in trials.values()], axis=0).tolist()
     others = journal.get(method.against or "", {}).get("seeds", {})
     if method.against != method.name and (both := [*filter(others.get, trials)]):
-        wrong = ([each[key]["wrong_rows"] for key in both] for each in (trials, others))
+        wrong, theirs = (
+            [each[key]["wrong_rows"] for key in both] for each in (trials, others)
+        )
         summary["against"] = method.against
-        summary["more_errors"] = paired_difference(*wrong, n_test)  # type: ignore[call-arg]
+        summary["more_errors"] = paired_difference(wrong, theirs, n_test)
     return dict(sorted(summary.items())) | {
         "interval": wilson_interval(summary["test_error"], n_test),
         "by_seed": [trial["test_error"] for trial in trials.values()],

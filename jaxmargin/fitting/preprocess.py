@@ -127,7 +127,7 @@ def preprocess_signals(data: Prepared, rng: np.random.Generator) -> Prepared:
     rows = _sample(data, size, rng)
     sample = jax.tree.map(lambda a: np.asarray(a)[rows], data.train)
     x, d = sample.x, sample.x.shape[1]
-    ones = np.ones((shape[0], n_measures(shape[1])), x.dtype)
+    ones: Any = np.ones((shape[0], n_measures(shape[1])), x.dtype)
     maps = tuple(
         SignalFeatures(
             gain=ones[0, 0], weights=ones, shape=shape, windows=min(w, shape[1])

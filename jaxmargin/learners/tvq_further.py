@@ -170,7 +170,7 @@ def learn_further(
 
 def _are_enough(counts: np.ndarray, settings: record.TVQSettings) -> bool:
     few = round(counts.max(initial=0)) <= _FEW_ROWS and settings.invariance is None
-    return not few and np.count_nonzero(counts) > 1
+    return not few and int(np.count_nonzero(counts)) > 1
 
 
 def _batch(rows: Weighted, dtype: np.dtype) -> Batch:
@@ -242,7 +242,7 @@ def _train(
             focus=_FOCUS * (settings.loss is None),
         )
         state = train_once.begin(space.rows, (config, hyper))
-        pace = np.ones(len(state.model.labels) // q)
+        pace: Any = np.ones(len(state.model.labels) // q)
         if goes_on:
             model, kept = _keeping(old.model, state.model, q)
             state = dataclasses.replace(state, model=model)
@@ -261,7 +261,9 @@ def _train(
         preprocessing=old.preprocessing,
     )
     learner = dataclasses.replace(record.LEARNER, recipe=recipe)
-    given = vars(settings) | ({"warps": known.warps} if settings.warps is None else {})
+    given: Any = vars(settings) | (
+        {"warps": known.warps} if settings.warps is None else {}
+    )
     return fit(learner, data, seed=int(rng.integers(2**31)), **given)
 
 

@@ -126,7 +126,8 @@ def _threat(
         return None, None
     if plain:
         return settings.radius * data.scaling.gain.max(), None
-    gain, steps = data.scaling.gain * threat.scale, data.preprocessing
+    gain = data.scaling.gain * threat.scale
+    steps: Any = data.preprocessing
     lacks = {
         "a `radius` above 0": not settings.radius,
         "a `scale` above 0 for a feature that varies": not gain.any(),
