@@ -17,6 +17,8 @@ _SMALL_CELLS = 2**18
 _LARGE_CELLS = 2**20
 _FEW_ROWS = 2048
 
+_TRACED: dict[Any, int] = {}
+
 _LEVEL = "xla_backend_optimization_level"
 _OLDER_EMITTERS = {"xla_cpu_use_fusion_emitters": False}
 
@@ -55,6 +57,20 @@ def program(
         return compiled(_level(shapes, hot))(*arguments)
 
     return call
+
+
+def forget_if_changed(f: Callable[..., Any], *arguments: Any) -> None:
+    """Drops the compiled programs if a user's function no longer does what it did.
+
+    JAX knows a function by its identity, so it would go on using the old value of a
+    global that the function reads, which is how settings are tried in a notebook.
+    """
+    text = jax.jit(lambda *given: f(*given)).lower(*arguments).as_text()
+    key = hash(f), tuple((np.shape(a), a.dtype) for a in arguments)
+    if _TRACED.setdefault(key, hash(text)) != hash(text):
+        jax.clear_caches()
+        _TRACED.clear()
+        _TRACED[key] = hash(text)
 
 
 def _level(shapes: list[tuple[int, ...]], hot: bool) -> int | None:

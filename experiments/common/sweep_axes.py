@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from jaxmargin import Learner, sweep
+from jaxmargin._imports import is_path
 from jaxmargin.errors import InputError, check_count
 from jaxmargin.experiments.common.cli import flag, flag_types
 from jaxmargin.fitting.settings import fields_of
@@ -72,7 +73,7 @@ def _axis(name: str, kind: Any, texts: list[str]) -> list[Any] | sweep.Range:
         parts = text.split(":")
         log = len(parts) > 2 and parts[-1] == "log"
         try:
-            if len(parts) == 1:
+            if len(parts) == 1 or (kind is str and is_path(text)):
                 values.append(kind(text))
                 continue
             low, high, *count = parts[: len(parts) - log]

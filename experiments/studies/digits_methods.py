@@ -31,6 +31,7 @@ _ITERATIONS_A_SNAPSHOT = 10
 _EARLY = 300  # After this iteration, snapshots are ten times as far apart.
 _ALSO_REJECTS = "methods", "rejection"
 _MOST_SVM_ROWS = 20_000
+_PAPERS_RATES = 0.01, 0.03, 0.1, 0.3, 1, 3
 _RBF_GRID: dict[str, Any] = {"C": (3, 30), "gamma": (0.5, 1, 2, 4)}
 # Without its recipe, TVQ is not calibrated, and a poor run is still reported.
 _BARE_TVQ = dataclasses.replace(LEARNERS["tvq"], recipe=None)
@@ -239,13 +240,13 @@ def _tvqs(
 def _losses(paper: Any, adam: Any, size: str) -> Iterator[Method]:
     """Each is tuned over six settings. Without re-weighting, θ plays no part."""
     usual = {"theta": (0.1, 0.2, 0.3), "rate": (0.3, 1)}
-    rates = {"rate": (0.001, 0.003, 0.01, 0.03, 0.1, 1)}
     narrow = usual | {"theta": (0.05, 0.1, 0.2)}
     off = {"reweighting": "off"}
     for prefix, way, fit in (("tvq_paper", "paper", paper), ("adam", "Adam", adam)):
+        rates = (0.001, 0.003, 0.01, 0.03, 0.1, 1) if fit is adam else _PAPERS_RATES
         arms: list[Any] = [
             ("on", "re-weighting on", {}, usual),
-            ("off", "re-weighting off", off, rates),
+            ("off", "re-weighting off", off, {"rate": rates}),
             ("theta_loss", "θ-loss minimised directly", {"loss": "theta"}, usual),
             ("gtlvq", "sigmoid loss (GTLVQ)", {"loss": "sigmoid"}, narrow),
         ]
@@ -290,9 +291,9 @@ def _paper(data: Prepared, seed: int, **settings: Any) -> Trained:
     def loop(training: Training) -> Progress:
         progress = start(training)
         while (i := progress.epoch) < training.epochs:
-            if i % (_ITERATIONS_A_SNAPSHOT * (1 if i < _EARLY else 10)) == 0:
-                snapshots[i] = progress.state.model
-            progress = advance(training, progress)
+            snapshots[i] = progress.state.model
+            gap = _ITERATIONS_A_SNAPSHOT * (1 if i < _EARLY else 10)
+            progress = advance(training, progress, gap)
         snapshots[i] = progress.state.model
         return progress
 

@@ -43,6 +43,15 @@ def column_names(X: Any) -> tuple[str, ...] | None:
     return tuple(map(str, X.columns)) if hasattr(X, "columns") else None
 
 
+def _is_stack(X: Any) -> bool:
+    try:
+        return np.ndim(X) > 2
+    except ValueError:
+        raise InputError(
+            "the rows of X must all have one shape; cut or resample them"
+        ) from None
+
+
 def _flat(X: Any) -> Any:
     return np.reshape(X, (len(X), -1))
 
@@ -68,7 +77,7 @@ class Estimator(BaseEstimator):
             read = read_frame(X, "X")
             return read.train.x, read.schema
         names, shape = column_names(X), None
-        if self._takes_stacks() and np.ndim(X) > 2:
+        if self._takes_stacks() and _is_stack(X):
             shape, X = array_schema(np.shape(X)).image_shape, _flat(X)
         X = validate_data(self, densely(X, "X"), ensure_all_finite=False)
         return X, Schema(n_features=X.shape[1], names=names, image_shape=shape)
@@ -83,7 +92,7 @@ class Estimator(BaseEstimator):
             raise InputError(
                 "it was fitted on categories, units or dates, so X must be a data frame"
             )
-        if self._takes_stacks() and np.ndim(X) > 2:
+        if self._takes_stacks() and _is_stack(X):
             own = schema.signal_shape or schema.image_shape or (schema.n_features,)
             if array_schema(np.shape(X)) != array_schema((0, *own)):
                 raise InputError(f"X has rows of {np.shape(X)[1:]}, and not of {own}")

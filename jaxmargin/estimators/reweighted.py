@@ -1,9 +1,11 @@
 """θ-margin re-weighting around any scikit-learn classifier."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
+from sklearn import get_config
 from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, clone
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
@@ -180,14 +182,17 @@ def _weight_keyword(estimator: Any) -> str:
     """What its `fit` calls the rows' weights."""
     if isinstance(estimator, Pipeline):
         name, last = estimator.steps[-1]
-        return f"{name}__{_weight_keyword(last)}"
+        keyword = _weight_keyword(last)
+        return (
+            keyword if get_config()["enable_metadata_routing"] else f"{name}__{keyword}"
+        )
     if hasattr(estimator, "fit") and get_tags(estimator).estimator_type == "classifier":
-        # A wrapper such as GridSearchCV passes on whatever it is given.
-        inner = getattr(estimator, "estimator", None)
         if has_fit_parameter(estimator, "sample_weight"):
             return "sample_weight"
-        if inner is not None and has_fit_parameter(estimator, "params"):
-            return _weight_keyword(inner)
+        # A wrapper such as GridSearchCV passes on whatever it is given.
+        if inspect.getfullargspec(inspect.unwrap(estimator.fit)).varkw:
+            inner = getattr(estimator, "estimator", None)
+            return "sample_weight" if inner is None else _weight_keyword(inner)
     raise InputError(
         "re-weighting needs a classifier whose fit takes sample_weight, and "
         f"{type(estimator).__name__} is not one"

@@ -13,7 +13,7 @@ from jaxmargin.data.frames import rows_like
 from jaxmargin.errors import InputError
 from jaxmargin.estimators._base import MarginClassifier
 from jaxmargin.fitting.driver import Fitted
-from jaxmargin.fitting.splits import ClassWeight, labels_of, sample_weights
+from jaxmargin.fitting.splits import ClassWeight, labels_of
 from jaxmargin.learners import tvq_further
 from jaxmargin.learners.tvq import TVQSettings
 from jaxmargin.learners.tvq_further import Learned
@@ -152,8 +152,9 @@ class TVQClassifier(MarginClassifier):
         """Learns further rows, which may be of new classes, without the earlier rows.
 
         It trains on them together with random stand-ins for those. The scaling and any
-        preprocessing stay as the first call, or `fit`, chose them. While no class has
-        more than five rows, and there is no invariance, the models are the class means.
+        preprocessing stay as they were when a model was first trained. While no class
+        has more than five rows, and there is no invariance, the models are the class
+        means.
 
         Args:
           X: As for `fit`. It may have a single row, or a single class.
@@ -190,12 +191,10 @@ class TVQClassifier(MarginClassifier):
         old = known.classifier
         rows, schema = rows_like(self._new_rows(X, old.schema), old.schema)
         rows = _labelled(rows, y, sample_weight)
-        labels = _all_of(old.classes, labels_of(rows), classes)
-        x = map_rows(old, rows, schema, lambda x: x)[1]
-        new = x, np.searchsorted(labels, labels_of(rows)), sample_weights(rows)
-        known = known.with_classes(labels)
+        known = known.with_classes(_all_of(old.classes, labels_of(rows), classes))
+        own = {name: options[name] for name in ("scaling", "class_weight")}
         return self._keep(
-            tvq_further.learn_further(known, new, settings, self.class_weight, seed)
+            tvq_further.learn_further(known, rows, schema, settings, seed=seed, **own)
         )
 
     def decision_function(self, X: Any) -> np.ndarray:

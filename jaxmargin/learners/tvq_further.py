@@ -7,23 +7,23 @@ import jax
 import numpy as np
 
 from jaxmargin._arrays import precision_of
-from jaxmargin.data.dataset import Dataset, Rows, check_values
-from jaxmargin.data.scaling import fit_scaling
+from jaxmargin.data.dataset import Dataset, Rows, Schema, check_values
 from jaxmargin.fitting import splits
 from jaxmargin.fitting.driver import Fitted, Trainer, fit
 from jaxmargin.fitting.prepare import Prepared, prepare
 from jaxmargin.learners import tvq as record
+from jaxmargin.learners import tvq_rescaling
 from jaxmargin.learners.tvq_judging import Judged
 from jaxmargin.learners.tvq_space import space_for
 from jaxmargin.predictors.classifier import Classifier
+from jaxmargin.predictors.inference import map_rows
 from jaxmargin.tangent import rehearsal
 from jaxmargin.tangent.models import TangentModel
 from jaxmargin.tangent.rehearsal import Cloud, Weighted
+from jaxmargin.tangent.signals import SignalFeatures
 from jaxmargin.tangent.subspaces import UNUSED
 from jaxmargin.training import Batch, make_batch
 
-_ROWS_A_FEATURE = 5
-_ALIKE = 4  # The most that a deviation may be over the median one, in one unit.
 _FEW_ROWS = 5  # While no class has more, the models are the class means.
 _ENOUGH_TO_CALIBRATE = 30
 _PACE = 0.3  # Of a trained class's models, if all its rows were new.
@@ -64,9 +64,8 @@ class Learned:
     def nothing(cls, dataset: Dataset, scaling: str) -> "Learned":
         """The labels, schema and scaling of first rows, with a place for a model."""
         data = prepare(dataset, scaling=scaling, allow_constant=True)
-        gain = data.scaling.gain  # Later rows may vary where these do not.
-        gain = np.where(gain > 0, gain, gain.max() or 1)
-        steps = dataclasses.replace(data.scaling, gain=gain, impute=True)
+        weight = splits.sample_weights(dataset.train)
+        steps = tvq_rescaling.measured(dataset.train.x, weight, data.schema, scaling)
         origin = np.zeros((1, 1, data.schema.n_features), data.train.x.dtype)
         model = _model(origin, np.zeros(1))
         return cls(
@@ -100,63 +99,73 @@ def can_train(rows: Rows, settings: record.TVQSettings) -> bool:
 
 
 def first_scaling(dataset: Dataset, settings: record.TVQSettings, given: str) -> str:
-    """The scaling for first rows, which may be too few to measure each feature.
+    """The kind of scaling for the first call's rows."""
+    check_values(dataset.train, dataset.schema, allow_missing=True)
+    return tvq_rescaling.kind_for(dataset.train.x, _asked(settings, given))
 
-    Such rows share one factor, unless their features seem to be in different units.
-    """
-    x, schema = dataset.train.x, dataset.schema
-    given = record.needs(settings).scaling if given == "auto" else given
-    many = len(x) > _ROWS_A_FEATURE * x.shape[1] and can_train(dataset.train, settings)
-    if given != "auto" or many:
-        return given
-    check_values(dataset.train, schema, allow_missing=True)
-    gain = fit_scaling(x, np.ones(len(x)), per_feature=True, impute=True).gain
-    if not len(gain := gain[gain > 0]):
-        return "none"
-    return "shared" if np.median(gain) < _ALIKE * gain.min() else given
+
+def _asked(settings: record.TVQSettings, given: str) -> str:
+    return record.needs(settings).scaling if given == "auto" else given
 
 
 def learn_further(
     known: Learned,
-    new: Weighted,
+    rows: Rows,
+    schema: Schema,
     settings: record.TVQSettings,
+    *,
+    scaling: str,
     class_weight: splits.ClassWeight,
     seed: int,
 ) -> Learned:
     """Trains on new rows, together with stand-ins for the old ones.
 
     Args:
-      known: What has been learned so far.
-      new: The features, in the model's space; the class numbers; and the weights.
+      known: What has been learned so far. It lists the new rows' labels too.
+      rows: The new rows, in the user's units.
+      schema: What messages call their columns.
       settings: The user's.
-      class_weight: Likewise.
+      scaling: Likewise. Until there is a trained model, it is measured at each call.
+      class_weight: The user's.
       seed: With the number of rows so far, it seeds the stand-ins and the training.
 
     Returns:
       What is known afterwards.
     """
-    old, n_classes = known.classifier, len(known.classifier.classes)
-    if not (used := new[2] > 0).any():
+    _check(settings)
+    if not (used := splits.sample_weights(rows) > 0).any():
         return known
-    new = new[0][used], new[1][used], new[2][used]
+    n_classes, n_rows = (
+        len(known.classifier.classes),
+        sum(c.count for c in known.clouds),
+    )
+    old = tvq_rescaling.awakened(known.classifier, rows.x[used], n_rows)
+    new = (
+        map_rows(old, rows, schema, lambda x: x)[1][used],
+        np.searchsorted(old.classes, splits.labels_of(rows))[used],
+        splits.sample_weights(rows)[used],
+    )
     counts, weights = rehearsal.totals(known.clouds, n_classes)
     added = np.bincount(new[1], minlength=n_classes)
     counts, weights = counts + added, weights + np.bincount(new[1], new[2], n_classes)
     rng = np.random.default_rng([seed, round(counts.sum())])
     x, y, weight = rehearsal.rehearse(known.clouds, new, rng)
-    x, theta = x.astype(old.model.dtype), None
+    x, theta, held = x.astype(old.model.dtype), None, None
+    if known.theta is None:
+        old, x = _rescaled(old, x, weight, _asked(settings, scaling))
+        model, held = _class_means(x, y, weight, n_classes)
+        old = dataclasses.replace(old, model=model)
+    classifier, known = old, dataclasses.replace(known, classifier=old)
     with precision_of(x.dtype):
-        if _are_enough(counts, settings):
+        if held is None:
+            held = Judged.of(old.model, _batch(new, x.dtype), ..., n_classes)
+        if known.theta is not None or _are_enough(counts, settings):
             factors = splits.class_factors(class_weight, old.classes, weights)
-            rows = rehearsal.topped_up((x, y, weight * factors[y]), rng)
+            more = rehearsal.topped_up((x, y, weight * factors[y]), rng)
             news = added / np.maximum(counts, 1)
-            fitted = _train(known, _batch(rows, x.dtype), news, settings, rng)
+            fitted = _train(known, _batch(more, x.dtype), news, settings, rng)
             classifier, theta = fitted.predictor, float(fitted.state.theta)
             x = np.asarray(fitted.data.train.x)[: len(x)]
-            held = Judged.of(old.model, _batch(new, x.dtype), ..., n_classes)
-        else:
-            model, held = _class_means(x, y, weight, n_classes)
-            classifier = dataclasses.replace(old, model=model)
         model = classifier.model
         if settings.calibrate:
             model = _calibrated(model, old.model, held)
@@ -166,6 +175,24 @@ def learn_further(
         clouds=rehearsal.remember(model, (x, y, weight), (counts, weights), rng),
         theta=theta,
     )
+
+
+def _check(settings: record.TVQSettings) -> None:
+    """Refuses a faulty setting now, though the rows may be too few to train on."""
+    unsized = vars(settings) | {"models_per_class": None, "n_tangents": None}
+    record.configure(make_batch(np.eye(2, dtype=np.float32), np.arange(2)), **unsized)
+
+
+def _rescaled(
+    old: Classifier, x: np.ndarray, weight: np.ndarray, kind: str
+) -> tuple[Classifier, np.ndarray]:
+    """The classifier and the rows, under a scaling that is measured on those."""
+    raw = old.scaling.undo(x)
+    # Stand-ins are not exactly constant where their rows were.
+    noise = 1e-4 * np.abs(x).max() / old.scaling.gain
+    raw = np.where(np.ptp(raw, axis=0) > noise, raw, raw.mean(0))
+    scaling = tvq_rescaling.measured(raw, weight, old.schema, kind)
+    return dataclasses.replace(old, scaling=scaling), scaling.apply(raw, x.dtype)
 
 
 def _are_enough(counts: np.ndarray, settings: record.TVQSettings) -> bool:
@@ -204,8 +231,7 @@ def _calibrated(model: TangentModel, old: TangentModel, held: Judged) -> Tangent
     judged = np.isfinite(held.z[np.arange(len(held.y)), held.y])
     judged &= np.isfinite(held.z).sum(1) > 1
     numbers: Any = old.sharpness, old.floor
-    enough = judged.sum() >= _ENOUGH_TO_CALIBRATE
-    if old.sharpness is None or enough or not (old.tangents.size + model.tangents.size):
+    if old.sharpness is None or judged.sum() >= _ENOUGH_TO_CALIBRATE:
         held = Judged(**{name: a[judged] for name, a in vars(held).items()})
         numbers = held.calibrate(biased=False)[:2]
     sharpness, floor = jax.device_put([np.asarray(a, model.dtype) for a in numbers])
@@ -233,6 +259,8 @@ def _train(
         had = int(np.bincount(labels[labels >= 0]).max()), old.model.tangents.shape[1]
         # The models start afresh only once the rows can support far larger ones.
         goes_on = known.theta is not None and q * (1 + k) <= 2 * had[0] * (1 + had[1])
+        goes_on &= settings.models_per_class in (None, had[0])
+        goes_on &= settings.n_tangents in (None, had[1])
         q, k = had if goes_on else (q, k)
         config = dataclasses.replace(config, models_per_class=q, n_tangents=k)
         hyper = dataclasses.replace(
@@ -264,6 +292,8 @@ def _train(
     given: Any = vars(settings) | (
         {"warps": known.warps} if settings.warps is None else {}
     )
+    if isinstance(old.preprocessing, SignalFeatures):
+        given["warps"] = 0  # A stand-in's activity does not follow from its signal.
     return fit(learner, data, seed=int(rng.integers(2**31)), **given)
 
 

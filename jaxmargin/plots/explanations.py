@@ -93,24 +93,22 @@ def _images(ax: Axes, explanation: Explanation, titles: dict[int, list[str]]) ->
     images = _with_reconstructions(explanation, list(titles))
     images = np.clip(images, images[:, 0].min(), images[:, 0].max())
     mosaic(ax, [list(tiles) for tiles in ink(images, 2)], turn=True)
-    captions = [
-        "\n".join([*title, *(_caption(explanation, row, i, "\n") for i in (0, 1))])
-        for row, title in titles.items()
-    ]
-    caption(ax, [text.replace("\ntrue: ", "\ntrue:\n", 1) for text in captions])
+    caption(ax, [_captions(explanation, *each, "\n") for each in titles.items()])
     ax.set_yticks(range(3), ["Input", "Winner", "Rival"])
-    ax.set_xlabel("Label (distance) of the winner and the rival")
+    ax.set_xlabel("Label (distance)")
 
 
 def _signals(ax: Axes, explanation: Explanation, titles: dict[int, list[str]]) -> None:
-    names = [
-        f"{', '.join(title)}\nwinner: {_caption(explanation, row, 0)}"
-        f"\nrival: {_caption(explanation, row, 1)}"
-        for row, title in titles.items()
-    ]
+    names = [_captions(explanation, *each, " ") for each in titles.items()]
     curves = _with_reconstructions(explanation, list(titles))
     traces(ax, list(curves), names, ["Input", "Winner", "Rival"])
     ax.set_ylabel("Label (distance)")
+
+
+def _captions(explanation: Explanation, row: int, title: list[str], gap: str) -> str:
+    roles = enumerate(("winner", "rival"))
+    both = [f"{role}: {_caption(explanation, row, i, gap)}" for i, role in roles]
+    return "\n".join([*title, *both])
 
 
 def _contributions(

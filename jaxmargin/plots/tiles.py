@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.textpath import text_to_path
 
 _MOST_CHANNELS = 6
-_LINES_A_PHRASE = 2
+_LINES_A_PHRASE = 4
 _FILL = 0.86  # Of a cell, by its curves or its caption.
 
 

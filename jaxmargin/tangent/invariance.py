@@ -12,8 +12,8 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxmargin._arrays import as_float, divide, matmul
-from jaxmargin._containers import container, static, stored
-from jaxmargin._programs import program
+from jaxmargin._containers import container, stored
+from jaxmargin._programs import forget_if_changed, program
 from jaxmargin.errors import InputError, check_count
 
 Transform = Callable[[Array, Array], Array]
@@ -41,7 +41,7 @@ class Invariance:
     """
 
     transform: Transform = dataclasses.field(metadata={"static": True})
-    n_amounts: int = static(1)
+    n_amounts: int = dataclasses.field(metadata={"static": True})
     spaces: tuple[Any, ...] = ()
 
     def __call__(self, row: ArrayLike, amounts: ArrayLike) -> Array:
@@ -157,19 +157,21 @@ def make_invariance(transform: Transform | Invariance, x: ArrayLike) -> Invarian
         raise InputError(f"x must have the shape (rows, features); got {rows.shape}")
     rows = rows[np.linspace(0, len(rows) - 1, _CHECKED_ROWS).astype(int)]
     rows = rows.astype(np.promote_types(rows.dtype, np.float32))
+    if not np.isfinite(rows).all():
+        raise InputError("x must be finite, to check an invariance on it")
     if isinstance(transform, Invariance):
         transform.validate()
         found, any_length = transform, False
         if not found.spaces:
-            _first_length(found.transform, rows[0], [found.n_amounts])
+            _check_length(found.transform, rows[0], found.n_amounts)
     else:
         if not isinstance(transform, Hashable):
             transform = functools.partial(transform)
-        # A function that indexes its amounts takes any length, and ignores the rest.
-        d = rows.shape[1]
-        ample = _MOST_AMOUNTS + (d == _MOST_AMOUNTS)
-        n = _first_length(transform, rows[0], [ample, *range(1, ample), d])
-        found, any_length = Invariance(transform=transform, n_amounts=n), n == ample
+        n, any_length = _length_of(transform, rows[0])
+        found = Invariance(transform=transform, n_amounts=n)
+    if not found.spaces:
+        amounts = np.zeros(found.n_amounts, rows.dtype)
+        forget_if_changed(found.transform, rows[0], amounts)
     unmoved, finite, used = jax.device_get(_probe(found, rows))
     if not np.abs(unmoved - rows).max() <= 1e-3 * np.abs(rows).max():
         raise InputError("the invariance must return the row itself where amounts is 0")
@@ -186,27 +188,53 @@ def make_invariance(transform: Transform | Invariance, x: ArrayLike) -> Invarian
     return dataclasses.replace(found, n_amounts=n)
 
 
-def _first_length(transform: Any, row: np.ndarray, lengths: list[int]) -> int:
-    """The first number of amounts with which the function gives a row."""
-    faults = {}
-    for n in lengths:
-        try:
-            found = jax.eval_shape(transform, row, np.zeros(n, row.dtype))
-        except jax.errors.JAXTypeError as error:
-            raise InputError(
-                "JAX cannot trace the invariance; write it in jax.numpy, without "
-                f"Python branches on its arguments ({type(error).__name__})"
-            ) from error
-        except (TypeError, ValueError, IndexError) as error:
-            faults[n] = str(error).partition("\n")[0]
-            continue
-        if (shape := getattr(found, "shape", None)) == row.shape:
-            return n
-        faults[n] = f"it gave {'no array' if shape is None else f'the shape {shape}'}"
-    n = min(faults)
-    raise InputError(
+def _length_of(transform: Any, row: np.ndarray) -> tuple[int, bool]:
+    """How many amounts to try the function with, and whether it takes any number.
+
+    One that indexes its amounts takes any number, and ignores the rest. One that
+    broadcasts also takes too few, so the most that it takes is meant; but not one for
+    every feature, which would make all rows alike.
+    """
+    ample = _MOST_AMOUNTS + (len(row) == _MOST_AMOUNTS)
+    fewer = (n for n in range(ample - 1, 0, -1) if n != len(row))
+    for n in (ample, *fewer, len(row)):
+        if _fault(transform, row, n) is None:
+            return n, n == ample
+    raise _refusal(row, 1, _fault(transform, row, 1))
+
+
+def _check_length(transform: Any, row: np.ndarray, n: int) -> None:
+    if (fault := _fault(transform, row, n)) is not None:
+        raise _refusal(row, n, fault)
+    # JAX clamps an index that is out of range, and NumPy refuses it.
+    try:
+        jax.eval_shape(lambda row: transform(row, np.zeros(n, row.dtype)), row)
+    except IndexError as error:
+        raise _refusal(row, n, str(error)) from error
+    except (AttributeError, TypeError):  # It needs JAX's own arrays.
+        pass
+
+
+def _fault(transform: Any, row: np.ndarray, n: int) -> str | None:
+    """Why the function gives no row for so many amounts, if it does not."""
+    try:
+        found = jax.eval_shape(transform, row, np.zeros(n, row.dtype))
+    except jax.errors.JAXTypeError as error:
+        raise InputError(
+            "JAX cannot trace the invariance; write it in jax.numpy, without "
+            f"Python branches on its arguments ({type(error).__name__})"
+        ) from error
+    except (AssertionError, IndexError, TypeError, ValueError) as error:
+        return str(error).partition("\n")[0]
+    if (shape := getattr(found, "shape", None)) == row.shape:
+        return None
+    return f"it gave {'no array' if shape is None else f'the shape {shape}'}"
+
+
+def _refusal(row: np.ndarray, n: int, fault: str | None) -> InputError:
+    return InputError(
         f"the invariance must take (row, amounts), and return a flat row of {len(row)} "
-        f"features; with {n} amount(s): {faults[n]}"
+        f"features; with {n} amount(s): {fault}"
     )
 
 

@@ -25,7 +25,7 @@ from jax.typing import ArrayLike
 
 from jaxmargin._arrays import divide, map_blocks, matmul, scan_blocks
 from jaxmargin._imports import choice_or_function
-from jaxmargin._programs import program
+from jaxmargin._programs import forget_if_changed, program
 from jaxmargin.errors import InputError
 from jaxmargin.margins import relative_margin, split_by_class
 from jaxmargin.tangent.attacker import Attacker
@@ -71,7 +71,7 @@ def checked_loss(loss: Any, theta: float) -> Loss:
     mu = np.linspace(-1, 1, 200, dtype=np.float32)
     try:
         found = jax.eval_shape(loss, mu, np.float32(theta))
-    except TypeError as error:
+    except (TypeError, ValueError) as error:
         reason = str(error).partition("\n")[0]
         raise InputError(
             f"loss must be a function (margins, theta) in jax.numpy: {reason}"
@@ -81,6 +81,7 @@ def checked_loss(loss: Any, theta: float) -> Loss:
             f"loss must give one number for each row, and not their sum or mean; for "
             f"{len(mu)} margins it gave the shape {shape}"
         )
+    forget_if_changed(loss, mu, np.float32(theta))
     values, slopes = jax.device_get(_values_and_slopes(loss, mu, np.float32(theta)))
     if not (finite := np.isfinite(values + slopes)).all():
         raise InputError(

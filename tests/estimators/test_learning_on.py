@@ -53,6 +53,24 @@ def test_up_to_five_rows_a_class_give_the_class_means_in_any_order(rng):
     np.testing.assert_array_equal(model.predict(X), cdist(X, means).argmin(1))
 
 
+def test_the_scaling_follows_the_rows_until_a_model_is_trained(rng):
+    y = np.arange(400) % 2
+    x = rng.normal(size=(400, 3)) * [1e3, 1, 1] + 6 * y[:, None] * [0, 1, 0]
+    model = (
+        TVQClassifier(epochs=10).partial_fit(x[:1], y[:1]).partial_fit(x[1:2], y[1:2])
+    )
+    np.testing.assert_array_equal(model.predict(x), cdist(x, x[:2]).argmin(1))
+    assert model.partial_fit(x[2:60], y[2:60]).score(x[60:], y[60:]) > 0.97
+    np.testing.assert_allclose(model.classifier_.scaling.gain, 1 / x[:60].std(0), 1e-3)
+
+    x, lift = np.c_[x[:, 1:], np.zeros(400)], np.array([0, 0, 5])
+    model = TVQClassifier(epochs=10, max_replicas=3, calibrate=False).fit(
+        x[:60], y[:60]
+    )
+    model.partial_fit(x[60:90] + lift, [2] * 30)
+    assert model.score(np.r_[x[90:], x[90:] + lift], np.r_[y[90:], [2] * 310]) > 0.95
+
+
 def test_a_declared_class_has_a_column_and_frames_keep_their_words():
     frame = pd.DataFrame({"size": [1.0, 2, 8, 9], "soil": ["clay", "sand"] * 2})
     model = TVQClassifier().partial_fit(frame[:2], ["low"] * 2, ["high", "low", "odd"])
@@ -67,6 +85,8 @@ def test_bad_input_is_named_and_changes_nothing(without_a):
         model.partial_fit(X[:2], [1, 2])
     with pytest.raises(ValueError, match="63 features"):
         model.partial_fit(X[:2, 1:], ["a", "b"])
+    with pytest.raises(InputError, match="loss must be"):
+        TVQClassifier(loss="nope").partial_fit(X[:2], [1, 2])
     with pytest.raises(InputError, match="cannot keep a target_error"):
         model.set_params(target_error=0.1).partial_fit(X[:2], ["a", "b"])
     np.testing.assert_array_equal(model.predict_proba(X), before)

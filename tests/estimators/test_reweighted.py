@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from sklearn.ensemble import VotingClassifier
 from sklearn.linear_model import LogisticRegression, RidgeClassifier
 from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier
@@ -35,6 +36,12 @@ def test_a_pipeline_without_probabilities_gains_on_text_labels(iris):
     model = ReweightedClassifier(plain).fit(x, y)
     assert model.score(x, y) > plain.fit(x, y).score(x, y) + 0.05
     assert not hasattr(model, "predict_proba")
+
+
+def test_a_wrapper_passes_the_weights_on(iris):
+    voting = VotingClassifier([("only", GaussianNB())], voting="soft")
+    inner, outer = (ReweightedClassifier(m).fit(*iris) for m in (GaussianNB(), voting))
+    np.testing.assert_allclose(outer.loss_, inner.loss_, rtol=1e-5)
 
 
 def test_a_classifier_without_weights_is_refused(iris):

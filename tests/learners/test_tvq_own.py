@@ -77,6 +77,10 @@ def test_scripts_find_functions_in_the_current_folder(
         )
         assert command(*line.split(), f"--out={learner}")[0] == 0
         assert json.loads(Path(learner, "metrics.json").read_bytes())["test_error"] == 0
+    line = (
+        "sweep --data=iris --loss=ownlab:hinge,theta --theta=0.2 --epochs=1 --folds=2"
+    )
+    assert "ownlab:hinge" in command(*line.split(), "--models_per_class=1")[1]
     del sys.modules["ownlab"], FUNCTIONS["ownlab.level"]
     assert command("predict", "--model=tvq", "--data=d.npz")[0] == 0
     predict = "predict", "--model=neighbours", "--data=d.npz"

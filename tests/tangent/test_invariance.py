@@ -32,6 +32,8 @@ def test_tangents_are_the_derivatives_and_warps_have_the_asked_spread():
         (lambda row, a: row + a @ np.eye(3, 12), 3),
         (lambda row, a: row + a[4], 5),
         (lambda row, a: row + a, 1),
+        (lambda row, a: (row.reshape(-1, 2) + a).ravel(), 2),
+        (lambda row, a: (row.reshape(-1, 2) * (1 + a[0]) + a[1:]).ravel(), 3),
     ],
 )
 def test_the_number_of_amounts_is_found(transform, n):
@@ -48,11 +50,25 @@ def test_the_number_of_amounts_is_found(transform, n):
         (lambda row, a: np.asarray(row) + a[0], "jax.numpy"),
         (lambda row, a: row + a.sum(), "say how many"),
         (lambda row, a: row + jnp.sqrt(a[0]), "not finite"),
+        (tangent.Invariance(transform=tilt_and_scale, n_amounts=1), "out of bounds"),
     ],
 )
 def test_a_faulty_transform_is_refused_with_its_cause(transform, cause):
     with pytest.raises(InputError, match=cause):
         tangent.make_invariance(transform, ROWS)
+
+
+def test_a_transform_that_reads_a_changed_value_is_compiled_again(monkeypatch):
+    clears, way = [], np.zeros(12, "f")
+    monkeypatch.setattr(jax, "clear_caches", lambda: clears.append(way.sum()))
+
+    def along(row, amounts):
+        return row + amounts[0] * way
+
+    for size in (1, 1, 2):
+        way = np.eye(12, dtype="f")[5] * size
+        tangent.make_invariance(along, ROWS)
+    assert clears == [2]
 
 
 def test_two_sided_distance_is_a_least_squares_fit():

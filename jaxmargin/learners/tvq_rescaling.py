@@ -1,0 +1,52 @@
+"""The scaling of rows that come in parts, of which the first may be very few."""
+
+import dataclasses
+
+import numpy as np
+
+from jaxmargin.data.dataset import Schema
+from jaxmargin.data.scaling import Scaling, choose_scaling, fit_scaling
+from jaxmargin.predictors.classifier import Classifier
+
+_ROWS_A_FEATURE = 5
+_LEAST_ROWS = 6  # Fewer say too little of any feature's spread.
+_ALIKE = 4  # The most that a deviation may be over the median one, in one unit.
+
+
+def kind_for(x: np.ndarray, given: str) -> str:
+    """The kind of scaling for rows that may be too few to measure each feature.
+
+    Such rows share one factor, unless their features seem to be in different units.
+    """
+    if given != "auto" or len(x) > max(_LEAST_ROWS, _ROWS_A_FEATURE * x.shape[1]):
+        return given
+    gain = fit_scaling(x, np.ones(len(x)), per_feature=True, impute=True).gain
+    if not len(gain := gain[gain > 0]):
+        return "none"
+    alike = len(x) < _LEAST_ROWS or np.median(gain) < _ALIKE * gain.min()
+    return "shared" if alike else given
+
+
+def measured(x: np.ndarray, weight: np.ndarray, schema: Schema, given: str) -> Scaling:
+    """A scaling that ignores no feature, since later rows may vary in any."""
+    found = choose_scaling(x, weight, schema, kind_for(x, given), impute=True)
+    gain = np.where(found.gain > 0, found.gain, found.gain.max() or 1)
+    return dataclasses.replace(found, gain=gain)
+
+
+def awakened(classifier: Classifier, x: np.ndarray, n_rows: float) -> Classifier:
+    """Stops ignoring the features that were constant, if these new rows vary in them.
+
+    The old rows and models lie at 0 in such a feature, so they stay as they are.
+    """
+    scaling, schema = classifier.scaling, classifier.schema
+    asleep = scaling.gain == 0
+    if not asleep.any() or schema.signal_shape or classifier.preprocessing is not None:
+        return classifier
+    offsets = np.nan_to_num(x[:, asleep] - scaling.offset[asleep], posinf=0, neginf=0)
+    deviation = np.sqrt(np.sum(offsets**2, axis=0) / (n_rows + len(x)))
+    gain = scaling.gain.copy()
+    gain[asleep] = 1 / np.where(deviation > 0, deviation, np.inf)
+    return dataclasses.replace(
+        classifier, scaling=dataclasses.replace(scaling, gain=gain)
+    )
