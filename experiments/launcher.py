@@ -17,6 +17,7 @@ SCRIPTS = {
     "digits_study": "Compare TVQ with the baselines of its paper",
     "tree_study": "Compare OC1 trees with their max-margin versions",
     "visual_search": "Run the experiments of the visual-search model",
+    "asymmetry_study": "Test that model on asymmetries of people's search",
     "bench": "Measure accuracy, speed and memory, beside other libraries",
 }
 
@@ -31,7 +32,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     elif name in ("--help", "-h", "help"):
         print("Usage: jaxmargin SCRIPT [--flags]\n")
         for script, purpose in SCRIPTS.items():
-            print(f"  {script:<15}{purpose}")
+            print(f"  {script:<17}{purpose}")
         print("\n`jaxmargin SCRIPT --help` lists a script's flags.")
     else:
         print(

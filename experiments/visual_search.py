@@ -1,25 +1,28 @@
 """Runs the experiments of Cohen and Ruppin's visual-search model, and draws them.
 
-A condition of your own is NAME:TARGET:DISTRACTORS[:SLOPE], with angles in degrees from
-vertical, / between the distractors, and people's slope in ms an item if it is known.
+A condition of your own is NAME:TARGETS:DISTRACTORS[:SLOPE], with / between the items,
+and people's slope in ms an item if it is known. An item is SHAPE@ANGLE, in degrees
+clockwise. A shape alone is upright, and an angle alone is of the last shape named, or
+else of a bar. The shapes are bar, T, L, cross, noncross, curve, and those of --images.
 
 Examples:
   jaxmargin visual_search
   jaxmargin visual_search --exact_pca --seeds=20
   jaxmargin visual_search --conditions=A,B,G,E,C,steep:10:-50/50 --noise=0.1
+  jaxmargin visual_search --conditions=TL:T@0/180:L@0/90 --grid=3x3 --set_sizes=3,6,9
+  jaxmargin visual_search --conditions=pets:cat:dog@0/90 --images=cat.png,dog.png
 """
 
 import dataclasses
-import json
 import re
 import sys
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
-from tqdm import tqdm
 
 import jaxmargin
 from jaxmargin import visual_search
@@ -27,23 +30,15 @@ from jaxmargin.errors import InputError, check_choice, check_number
 from jaxmargin.experiments.common import cli
 from jaxmargin.experiments.common.cli import OutputFlags, flag
 from jaxmargin.experiments.common.runs import run_folder
-from jaxmargin.experiments.reports import scores as report
+from jaxmargin.experiments.reports import visual_search as report
+from jaxmargin.experiments.reports.scores import write_metrics
+from jaxmargin.experiments.studies.search_conditions import read_condition, read_shapes
 from jaxmargin.gha import PRESETS
 from jaxmargin.io import Scaling
-from jaxmargin.plots.search_study import PAGES, SCHEMA, save_figures
-from jaxmargin.visual_search import CONDITIONS, SLOPES, Design, Findings, Stimulus
-from jaxmargin.visual_search.study import POOLED
+from jaxmargin.plots.search_study import PAGES, display_schema, save_figures
+from jaxmargin.visual_search import CONDITIONS, Design, Stimulus
 
-FILES = ("metrics.json", "model.npz", "flags.txt", *PAGES)
-
-_MEASURES = {
-    "q_axis_5": "Q on the 5th axis",
-    "q_best_axis": "Q on the best axis",
-    "d_prime": "d′",
-    "affine_margin": "Affine margin",
-    "distractor_count": "Distractor orientations",
-}
-_LEADING_AXES = 15
+FILES = ("metrics.json", "model.npz", "flags.txt", "tables.md", *PAGES)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -53,16 +48,21 @@ class Options(OutputFlags):
     conditions: Sequence[str] = flag(
         (), "Some of A, B, G, E and C, and any of your own. By default those five."
     )
+    images: Sequence[str] = flag(
+        (), "Image files, dark on white. Each is a shape, named as its file is."
+    )
     parallel: Sequence[str] = flag((), "The parallel pool; by default A, B and G.")
     serial: Sequence[str] = flag((), "The serial pool; by default E and C.")
     control: Sequence[str] = flag(
         (), "What the control's detector trains on; by default A, B and E."
     )
     set_sizes: Sequence[str] = flag(
-        (), "Items in a display, up to 16; by default 4,8,12."
+        (), "Items in a display, at most one a cell; by default 4,8,12."
     )
-    bar_length: float = flag(17.7, "In pixels. A cell is 32 high and 25 wide.")
-    bar_width: float = flag(2.65, "In pixels.")
+    grid: str = flag("4x4", "The rows and columns of cells.")
+    cell: str = flag("32x25", "A cell's height and width, in pixels.")
+    bar_length: float = flag(17.7, "The length of any item, in pixels.")
+    bar_width: float = flag(2.65, "The width of a stroke, in pixels.")
     noise: float = flag(0.0, "The deviation of pixel noise; white to black is 1.")
     train_displays: int = flag(Design.train_displays, "Training displays a group.")
     test_displays: int = flag(Design.test_displays, "Fresh displays a group.")
@@ -88,10 +88,10 @@ class Options(OutputFlags):
 def make_design(options: Options) -> Design:
     """The design that the flags describe."""
     check_choice("preset", options.preset, PRESETS)
-    conditions = {}
+    conditions, shapes = {}, read_shapes(options.images)
     slopes: dict[str, float] = {}
     for text in options.conditions or CONDITIONS:
-        name, condition, slope = _condition(text)
+        name, condition, slope = read_condition(text, shapes)
         if name in conditions:
             raise InputError(f"two conditions are named {name}")
         conditions[name] = condition
@@ -110,131 +110,52 @@ def make_design(options: Options) -> Design:
         "slopes": slopes,
         "set_sizes": tuple(map(int, options.set_sizes)) or Design.set_sizes,
         "stimulus": Stimulus(
-            length=options.bar_length, width=options.bar_width, noise=options.noise
+            length=options.bar_length,
+            width=options.bar_width,
+            noise=options.noise,
+            grid=_sides("grid", options.grid),
+            cell=_sides("cell", options.cell),
         ),
         "pca": "exact" if options.exact_pca else PRESETS[options.preset],
     }
     return Design(**settings)
 
 
-def _condition(text: str) -> tuple[str, visual_search.Condition, float | None]:
-    if text in CONDITIONS:
-        return text, CONDITIONS[text], SLOPES[text]
-    number = r"[-+]?(?:\d+\.?\d*|\.\d+)"
-    form = rf"([^\W_][\w-]*):({number}):({number}(?:/{number})*)(?::({number}))?"
-    if not (match := re.fullmatch(form, text)):
-        raise InputError(
-            f"a condition is one of {', '.join(CONDITIONS)}, or looks like "
-            f"steep:10:-50/50 (name, target, distractors); got '{text}'"
-        )
-    name, target, distractors, slope = match.groups()
-    angles = [float(angle) for angle in distractors.split("/")]
-    condition = visual_search.make_condition(float(target), angles)
-    return name, condition, None if slope is None else float(slope)
+def _sides(name: str, text: str) -> tuple[int, int]:
+    if not (match := re.fullmatch(r"(\d+)[xX,](\d+)", text)):
+        raise InputError(f"{name} looks like {getattr(Options, name)}; got '{text}'")
+    return int(match[1]), int(match[2])
 
 
 def run(options: Options) -> dict[str, Any]:
     """Does the whole job, and returns what it wrote to `metrics.json`."""
     check_number("seed", options.seed, 0, 2**32 - 1)
     design = make_design(options)
+    images = [str(Path(file).expanduser().absolute()) for file in options.images]
+    flags = cli.flag_file(dataclasses.replace(options, images=images))
     with run_folder(
         options.out, "visual_search", FILES, overwrite=options.overwrite
     ) as (scratch, out):
-        began = time.perf_counter()
-        findings = visual_search.run_study(jax.random.key(options.seed), design, _bar)
-        metrics = _metrics(findings, design) | {"seconds": time.perf_counter() - began}
-        pixels = np.zeros(SCHEMA.n_features)
+        began, key = time.perf_counter(), jax.random.key(options.seed)
+        findings = visual_search.run_study(key, design, report.show_progress)
+        metrics = report.metrics(findings, design)
+        metrics["seconds"] = time.perf_counter() - began
+        schema, text = display_schema(design), report.tables(findings, design)
+        pixels = np.zeros(schema.n_features)
         classifier = jaxmargin.Classifier(
             model=findings.model,
             classes=np.array(["absent", "present"]),
             scaling=Scaling(offset=pixels, gain=pixels + 1),
-            schema=SCHEMA,
+            schema=schema,
         )
         jaxmargin.save(scratch / "model.npz", classifier)
-        report.write_metrics(scratch, metrics)
-        (scratch / "flags.txt").write_text(cli.flag_file(options), encoding="utf-8")
+        write_metrics(scratch, metrics)
+        (scratch / "tables.md").write_text(text + "\n", encoding="utf-8")
+        (scratch / "flags.txt").write_text(flags, encoding="utf-8")
         save_figures(scratch, findings, design)
-    _print(findings, design)
-    print(f"\nModel:   {out / 'model.npz'}\nMetrics: {out / 'metrics.json'}")
+    print(f"{text}\n\nModel:   {out / 'model.npz'}\nMetrics: {out / 'metrics.json'}")
     print(f"Figures: {', '.join(n for n in PAGES if (out / n).exists())} in {out}")
     return metrics
-
-
-def _bar(items: Iterable[Any], name: str, count: int) -> Iterable[Any]:
-    return tqdm(items, name, count, mininterval=0.1 if sys.stderr.isatty() else 10)
-
-
-def _leading_share(values: np.ndarray) -> float:
-    return values[:_LEADING_AXES].sum() / values.sum() if len(values) else np.nan
-
-
-def _metrics(findings: Findings, design: Design) -> dict[str, Any]:
-    """Arrays become lists by seed, then condition. NaN and infinity become null."""
-    metrics = {
-        "conditions": list(design.conditions),
-        "slopes": [design.slopes.get(name) for name in design.conditions],
-        "trials": [
-            {"axes": t.axes, "trained_on": t.trained_on, "detector": t.kind}
-            | {"train_accuracy": t.train, "test_accuracy": t.test}
-            | {"epochs": t.epochs, "mean_test_curve": t.curve.mean(0)}
-            for t in findings.trials.values()
-        ],
-        "measures": findings.measures,
-        "rank_correlations": findings.correlations,
-        "seeds_that_separate": findings.separations,
-        "least_share_of_exact_variance": [e.captured for e in findings.encodings],
-        "ranks": {
-            name: {size: len(values) for size, values in spectra.items()}
-            for name, spectra in findings.spectra.items()
-        },
-        "spectra": findings.spectra,
-        "maps": {"angles": findings.angles, **findings.maps},
-    }
-    text = json.dumps(metrics, default=lambda array: array.tolist())
-    return json.loads(text, parse_constant=lambda _: None)
-
-
-def _print(findings: Findings, design: Design) -> None:
-    names = list(design.conditions)
-    width = max(11, *(len(name) + 2 for name in names))
-
-    def line(label: str, cells: Iterable[str]) -> None:
-        print(f"{label:<28}" + "".join(cell.rjust(width) for cell in cells))
-
-    def show(value: float, form: str) -> str:
-        return "-" if np.isnan(value) else format(value, form)
-
-    print(f"Accuracy in %, mean of {design.seeds} seed(s): fresh displays (training)")
-    for kind in ("network", "perceptron"):
-        line(f"\n{kind.capitalize() + ': PCA, trained on':<28}", names)
-        for t in findings.trials.values():
-            if t.kind == kind:
-                each = t.trained_on == "each"
-                who = "each" if each else "+".join(design.members(t.trained_on))
-                pairs = zip(100 * t.test.mean(0), 100 * t.train.mean(0), strict=True)
-                cells = (f"{a:.0f} ({show(b, '.0f'):>3})" for a, b in pairs)
-                line(f"  {t.axes}, {who}", cells)
-    if design.seeds > 1:
-        spread = np.array([t.test.std(0, ddof=1) for t in findings.trials.values()])
-        largest = 100 * spread.max() / design.seeds**0.5
-        print(f"\nThe largest standard error of a fresh accuracy is {largest:.1f}.")
-
-    print(f"\nOn the axes of the pool '{design.reference}', median over seeds")
-    line("", [*names, "rank corr.", "separates"])
-    slopes = (design.slopes.get(name, np.nan) for name in names)
-    line("  People's slope, ms an item", (show(slope, "g") for slope in slopes))
-    for measure, label in _MEASURES.items():
-        cells = (show(v, ".3g") for v in np.median(findings.measures[measure], 0))
-        count = findings.separations[measure]
-        verdict = "-" if count is None else f"{count} of {design.seeds}"
-        rho = show(findings.correlations[measure], ".2f")
-        line(f"  {label}", [*cells, rho, verdict])
-
-    line(f"\n{f'Rank (first {_LEADING_AXES} axes, %)':<28}", names)
-    for size in findings.spectra[names[0]]:
-        spectra = (findings.spectra[name][size] for name in names)
-        cells = (f"{len(s)} ({show(100 * _leading_share(s), '.0f')})" for s in spectra)
-        line(f"  {size}" + " items" * (size != POOLED), cells)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

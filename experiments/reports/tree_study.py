@@ -1,7 +1,6 @@
 """The tree study's statistics, tables and figure, beside the paper's own table."""
 
 import math
-from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,6 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+from jaxmargin.experiments.reports.summaries import markdown
 from jaxmargin.plots.axes import saved_axes
 
 
@@ -98,20 +98,27 @@ def tables(metrics: dict[str, Any]) -> str:
     return "\n\n".join(
         [
             f"Pruned OC1 trees: means of {n} splits (and the paper's one split).",
-            _markdown(
+            markdown(
                 ["Set", "Rows", "Train %", "OC1 %", "FAT raw %", "FAT std. %", "Nodes"],
                 map(_accuracies, pruned[::2], pruned[1::2]),
             ),
             "FAT's paired gain in points, with a 95% interval over splits of these "
             "rows, and one corrected for their overlap.",
-            _markdown(
+            markdown(
                 ["Set", "Tree", "Space", "Gain", "Corrected", "Won/lost", "Verdict"],
                 map(_gains, results),
             ),
             "Medians: the thinnest margin, and bounds on the error (splits where one "
             "applies). A bound of 1 or more is vacuous.",
-            _markdown(
-                ["Set", "Tree", "Space", "OC1 margin", "FAT margin", *_BOUNDS],
+            markdown(
+                [
+                    "Set",
+                    "Tree",
+                    "Space",
+                    "OC1 margin",
+                    "FAT margin",
+                    *map(str.title, _BOUNDS),
+                ],
                 map(_bounds, results),
             ),
             f"The largest duality gap in {metrics['nodes_solved']} nodes is "
@@ -155,13 +162,6 @@ def _bounds(entry: dict[str, Any]) -> list[str]:
         value, count = entry[f"{name}_bound"], entry[f"{name}_bound_splits"]
         cells.append("does not apply" if value is None else f"{value:.3g} ({count})")
     return cells
-
-
-def _markdown(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    table = [[cell[0].upper() + cell[1:] for cell in header], *rows]
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    table.insert(1, ["-" * width for width in widths])
-    return "\n".join(f"| {' | '.join(map(str.ljust, row, widths))} |" for row in table)
 
 
 def draw(path: Path, metrics: dict[str, Any]) -> None:

@@ -29,7 +29,7 @@ def saved_axes(path: Path, size: tuple[float, float] = (6.4, 4.4)) -> Iterator[A
     """Yields axes that are then written to a file. This needs no display."""
     figure = Figure(figsize=size, layout="constrained")
     yield figure.subplots()
-    _save(figure, path)
+    save_figure(figure, path)
 
 
 @contextlib.contextmanager
@@ -38,10 +38,11 @@ def saved_panels(path: Path, count: int) -> Iterator[list[Axes]]:
     rows, columns = -(-count // 3), min(count, 3)
     figure = Figure(figsize=(1.5 + 4 * columns, 3.8 * rows), layout="constrained")
     yield [figure.add_subplot(rows, columns, 1 + i) for i in range(count)]
-    _save(figure, path)
+    save_figure(figure, path)
 
 
-def _save(figure: Figure, path: Path) -> None:
+def save_figure(figure: Figure, path: Path) -> None:
+    """Writes a figure to a file."""
     with warnings.catch_warnings():
         # A label in a script that the font lacks is no fault of the run.
         warnings.filterwarnings("ignore", "Glyph .* missing from")

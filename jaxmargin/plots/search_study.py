@@ -1,7 +1,6 @@
 """The pages of figures that a visual-search study writes."""
 
-import operator
-import warnings
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,30 +10,37 @@ from matplotlib.figure import Figure
 
 from jaxmargin.data.dataset import Schema
 from jaxmargin.plots import search
+from jaxmargin.plots.axes import save_figure
 from jaxmargin.plots.components import plot_components, plot_spectra
 from jaxmargin.visual_search import displays, measures
 from jaxmargin.visual_search.design import Design
 from jaxmargin.visual_search.study import PAPER_AXIS, POOLED, Findings
 from jaxmargin.visual_search.trials import EACH
 
-SCHEMA = Schema(
-    n_features=displays.SHAPE[0] * displays.SHAPE[1], image_shape=displays.SHAPE
-)
+AXES = {
+    "axis_5": "the 5th axis",
+    "common_axis": "the common axis",
+    "best_axis": "the best axis",
+}
+
+
+def display_schema(design: Design) -> Schema:
+    """The pixels of the design's displays."""
+    high, wide = design.stimulus.shape
+    return Schema(n_features=high * wide, image_shape=(high, wide))
 
 
 def save_figures(folder: Path, findings: Findings, design: Design) -> None:
     """Writes each figure that the design allows."""
     for name, draw in PAGES.items():
         if figure := draw(findings, design):
-            with warnings.catch_warnings():
-                warnings.filterwarnings("ignore", "Glyph .* missing from")
-                figure.savefig(folder / name)
+            save_figure(figure, folder / name)
 
 
 def _panels(
     rows: int, columns: int, size: tuple[float, float], **kind: Any
 ) -> tuple[Figure, Any]:
-    figure = Figure((size[0] * columns, size[1] * rows), dpi=110, layout="constrained")
+    figure = Figure((size[0] * columns, size[1] * rows), layout="constrained")
     return figure, figure.subplots(rows, columns, squeeze=False, **kind)
 
 
@@ -42,24 +48,28 @@ def _middle(design: Design) -> int:
     return len(design.set_sizes) // 2
 
 
-def _displays(findings: Findings, design: Design) -> Figure:
-    figure, grid = _panels(2, len(design.conditions), (1.9, 2.4))
-    sizes = np.array(design.set_sizes)
-    for i, name in enumerate(design.conditions):
-        condition = jax.tree.map(operator.itemgetter(i), design.stacked)
-        key, n = jax.random.key(i), design.train_displays  # A shape already compiled.
-        images = np.asarray(displays.draw(key, condition, design.stimulus, sizes, n))
+def sample_displays(designs: Mapping[str, Design]) -> Figure:
+    """Two displays of each named condition of its design, at the middle set size."""
+    figure, grid = _panels(2, len(designs), (1.9, 2.4))
+    for i, (name, design) in enumerate(designs.items()):
+        task = design.conditions[name], design.stimulus, design.set_sizes
+        n = design.train_displays  # A shape that is already compiled.
+        images = np.asarray(displays.draw(jax.random.key(i), *task, n))
         for ax, image in zip(grid[:, i], images[_middle(design), :, 0], strict=True):
             search.plot_display(image, ax)
-        grid[0, i].set_title(f"{name}: target {condition.target:g}°")
+        grid[0, i].set_title(name, size=10, parse_math=False)
     grid[0, 0].set_ylabel("No target")
     grid[1, 0].set_ylabel("Target")
     return figure
 
 
+def _displays(findings: Findings, design: Design) -> Figure:
+    return sample_displays(dict.fromkeys(design.conditions, design))
+
+
 def _axes(findings: Findings, design: Design) -> Figure:
     figure, [[ax]] = _panels(1, 1, (9, 6.2))
-    plot_components(findings.model.axes.vectors, SCHEMA, ax)
+    plot_components(findings.model.axes.vectors, display_schema(design), ax)
     ax.set_title(f"Axes of the pool '{design.reference}' (red +, blue -)")
     return figure
 
@@ -119,10 +129,10 @@ def _projections(findings: Findings, design: Design) -> Figure | None:
 
 
 def _surface(findings: Findings, design: Design) -> Figure:
-    titles = {"axis_5": "On the 5th axis", "best_axis": "On the best axis"}
+    titles = {axis: f"On {words}" for axis, words in AXES.items()}
     if design.n_components < PAPER_AXIS:
         del titles["axis_5"]
-    figure, [row] = _panels(1, len(titles), (5.6, 4.4))
+    figure, [row] = _panels(1, len(titles), (4.8, 3.9))
     slopes = {name: design.slopes.get(name, np.nan) for name in design.conditions}
     for ax, (axis, title) in zip(row, titles.items(), strict=True):
         within, between = (

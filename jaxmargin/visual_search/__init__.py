@@ -2,8 +2,9 @@
 
 from jaxmargin.visual_search import detector
 from jaxmargin.visual_search.design import CONDITIONS, SLOPES, Design
-from jaxmargin.visual_search.displays import Condition, Stimulus, draw, make_condition
+from jaxmargin.visual_search.displays import Condition, draw, make_condition
 from jaxmargin.visual_search.exact import exact_pca
+from jaxmargin.visual_search.items import Stimulus, make_items
 from jaxmargin.visual_search.measures import affine_margin, d_prime, deviations
 from jaxmargin.visual_search.model import SearchModel
 from jaxmargin.visual_search.study import Findings, run_study
@@ -23,5 +24,6 @@ __all__ = [
     "draw",
     "exact_pca",
     "make_condition",
+    "make_items",
     "run_study",
 ]

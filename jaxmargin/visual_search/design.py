@@ -7,7 +7,8 @@ import numpy as np
 
 from jaxmargin.errors import InputError, check_choice, check_count, check_number
 from jaxmargin.visual_search import displays
-from jaxmargin.visual_search.displays import Condition, Stimulus, make_condition
+from jaxmargin.visual_search.displays import Condition, make_condition
+from jaxmargin.visual_search.items import Stimulus
 
 CONDITIONS = {
     "A": make_condition(20, [0]),
@@ -44,7 +45,7 @@ class Design:
       control: The tasks that the control's shared detector trains on. None means A, B
         and E, likewise.
       set_sizes: How many items a display may have.
-      stimulus: The bars' geometry, and the noise.
+      stimulus: The grid, the items' size, and the noise.
       train_displays: Displays for training the axes and the detectors.
       test_displays: Fresh displays, for accuracy and d′.
       q_displays: Fresh displays, for the measure Q; see `deviations`.
@@ -92,6 +93,8 @@ class Design:
         if both := set(self.members("parallel")) & set(self.members("serial")):
             raise InputError(f"{min(both)} is listed as both parallel and serial")
         displays.check(self.stimulus, self.set_sizes)
+        for condition in self.conditions.values():
+            displays.tiles(condition, self.stimulus)  # It checks what the items draw.
         if len(set(self.set_sizes)) < len(self.set_sizes):
             raise InputError("a set size is given twice")
         for use in ("train", "test", "q", "spectrum"):
@@ -141,5 +144,5 @@ class Design:
 
     @property
     def stacked(self) -> Condition:
-        """The conditions, along a leading axis."""
+        """The conditions along a leading axis, if all are of bars."""
         return displays.stack(list(self.conditions.values()))

@@ -1,6 +1,7 @@
 """The model's first stage: draw displays, fit axes to each pool, and project."""
 
 import dataclasses
+from collections.abc import Collection
 
 import jax
 import jax.numpy as jnp
@@ -32,6 +33,7 @@ class Encoding:
       train: Coordinates, (conditions, set sizes, 2, displays, axes).
       fresh: Those of new displays.
       axes: The axes of the reference pool.
+      pools: The axes of each pool.
       captured: The least share of exact PCA's variance that any pool's axes capture.
         With noise, where exact PCA is slow, it is NaN.
     """
@@ -39,59 +41,52 @@ class Encoding:
     train: dict[str, np.ndarray]
     fresh: dict[str, np.ndarray]
     axes: Components
+    pools: dict[str, Components]
     captured: float
 
 
-def encode(key: Array, design: Design) -> Encoding:
-    """Runs the first stage once."""
+def encode(key: Array, design: Design, only: Collection[str] | None = None) -> Encoding:
+    """Runs the first stage once. `only` names the pools to fit, if not everything."""
     train_key, fresh_key, fit_key = jax.random.split(key, 3)
-    conditions, sizes = design.stacked, np.array(design.set_sizes)
-    n_conditions = len(design.conditions)
+    conditions, stimulus = list(design.conditions.values()), design.stimulus
+    n_conditions = len(conditions)
 
     def draw(key: Array, i: int, n: int) -> np.ndarray:
-        condition = jax.tree.map(lambda a: a[i], conditions)
         key = jax.random.fold_in(key, i)
-        images = np.asarray(displays.draw(key, condition, design.stimulus, sizes, n))
-        return images.reshape(*images.shape[:3], -1)
+        images = displays.draw(key, conditions[i], stimulus, design.set_sizes, n)
+        return np.asarray(images).reshape(*images.shape[:3], -1)
 
     train = np.stack(
         [draw(train_key, i, design.train_displays) for i in range(n_conditions)]
     )
     x = train.reshape(-1, train.shape[-1])
-    ink = all_tiles(design)
-    span = None if design.stimulus.noise else exact.display_basis(ink)
+    ink = np.concatenate([displays.tiles(each, stimulus) for each in conditions])
+    span = None if stimulus.noise else exact.display_basis(ink, stimulus.grid)
     owner = np.arange(n_conditions).repeat(len(x) // n_conditions)
-    pools: dict[int | str, np.ndarray] = {i: owner == i for i in range(n_conditions)}
-    pools |= {pool: design.mask(pool)[owner] for pool in POOLS if design.members(pool)}
+    rows: dict[int | str, np.ndarray] = {i: owner == i for i in range(n_conditions)}
+    rows |= {pool: design.mask(pool)[owner] for pool in POOLS if design.members(pool)}
     fitted = {
         name: _fit_axes(jax.random.fold_in(fit_key, i), x, mask, span, design)
-        for i, (name, mask) in enumerate(pools.items())
+        for i, (name, mask) in enumerate(rows.items())
+        if only is None or name in (*only, design.reference)
     }
-    n_axes = min(len(x), displays.N_CELLS * len(exact.bar_basis(ink)))
-    pooled = {name: fitted[name] for name in POOLS if name in fitted}
-    pooled[EVERY_AXIS] = exact.exact_pca(x, n_axes, span)
+    pools = {name: fitted[name] for name in POOLS if name in fitted}
+    n_axes = min(len(x), stimulus.n_cells * len(exact.tile_basis(ink)))
+    shared = pools | {EVERY_AXIS: exact.exact_pca(x, n_axes, span)}
 
     n_fresh = max(design.test_displays, design.q_displays)
     parts = []
     for i in range(n_conditions):
-        models = {OWN: fitted[i], **pooled}
+        models = shared | ({OWN: fitted[i]} if i in fitted else {})
         fresh = draw(fresh_key, i, n_fresh)
         parts.append([_project(models, train[i]), _project(models, fresh)])
     seen, unseen = jax.tree.map(lambda *each: np.stack(each), *parts)
     captured = np.nan
     if span is not None:
         whole = seen[EVERY_AXIS].reshape(len(x), -1)
-        captured = min(_captured(fitted[name], whole[pools[name]]) for name in pools)
-    axes = pooled[design.reference]
-    return Encoding(train=seen, fresh=unseen, axes=axes, captured=captured)
-
-
-def all_tiles(design: Design) -> np.ndarray:
-    """`displays.tiles` for each condition."""
-    return np.asarray(_all_tiles(design.stacked, design.stimulus))
-
-
-_all_tiles = jax.jit(jax.vmap(displays.tiles, (0, None)))
+        captured = min(_captured(fitted[name], whole[rows[name]]) for name in fitted)
+    axes = pools[design.reference]
+    return Encoding(train=seen, fresh=unseen, axes=axes, pools=pools, captured=captured)
 
 
 def _fit_axes(
@@ -119,7 +114,8 @@ def _fit_axes(
 def _captured(model: Components, whole: np.ndarray) -> float:
     """The model's variance over the most that so many axes can hold of these rows."""
     values = np.asarray(model.eigenvalues)
-    best = np.linalg.eigvalsh(np.cov(whole.T, bias=True))[-len(values) :].sum()
+    best = np.linalg.eigvalsh(np.atleast_2d(np.cov(whole.T, bias=True)))
+    best = best[-len(values) :].sum()
     return float(values.sum() / best) if best > 1e-6 else 1.0
 
 

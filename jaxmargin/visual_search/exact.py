@@ -1,7 +1,7 @@
 """Exact principal components of displays. This is host code.
 
-A noise-free display is a sum of a few bars, each in one of 16 cells. Its coordinates
-in their span give the same axes as its 12,800 pixels, far sooner.
+A noise-free display is a sum of a few items, each in one cell. Its coordinates in
+their span give the same axes as its pixels, far sooner.
 """
 
 import jax.numpy as jnp
@@ -10,24 +10,24 @@ from jax.typing import ArrayLike
 
 from jaxmargin.errors import InputError, check_count
 from jaxmargin.gha import Components, ordered
-from jaxmargin.visual_search.displays import CELL_SHAPE, N_CELLS, render
+from jaxmargin.visual_search.displays import render
 
 _BLOCK_ROWS = 256
 
 
-def bar_basis(ink: ArrayLike) -> np.ndarray:
-    """Orthonormal rows of 800 pixels that span any array of tiles."""
-    rows = np.asarray(ink, float).reshape(-1, CELL_SHAPE[0] * CELL_SHAPE[1])
+def tile_basis(ink: np.ndarray) -> np.ndarray:
+    """Orthonormal rows of a cell's pixels that span tiles, (tiles, height, width)."""
+    rows = np.asarray(ink, float).reshape(len(ink), -1)
     _, sizes, basis = np.linalg.svd(rows, full_matrices=False)
     return basis[sizes > 1e-5 * sizes[0]]
 
 
-def display_basis(ink: ArrayLike) -> np.ndarray:
-    """Orthonormal rows of 12,800 pixels that span all displays of these tiles' ink."""
-    bars = np.pad(bar_basis(ink), ((1, 0), (0, 0))).reshape(-1, *CELL_SHAPE)
-    cells = np.kron(np.arange(1, len(bars))[:, None], np.eye(N_CELLS, dtype=int))
-    images = render(jnp.asarray(cells), jnp.asarray(bars, jnp.float32))
-    return 1 - np.asarray(images).reshape(len(cells), -1)
+def display_basis(ink: np.ndarray, grid: tuple[int, int]) -> np.ndarray:
+    """Orthonormal rows of pixels that span all displays of these tiles' ink."""
+    parts = np.pad(tile_basis(ink), ((1, 0), (0, 0))).reshape(-1, *ink.shape[1:])
+    places = np.eye(grid[0] * grid[1], dtype=int)
+    cells = np.kron(np.arange(1, len(parts))[:, None], places)
+    return 1 - render(cells, parts.astype(np.float32), grid).reshape(len(cells), -1)
 
 
 def exact_pca(
@@ -86,9 +86,9 @@ def _coordinates(x: np.ndarray, mean: np.ndarray, span: np.ndarray) -> np.ndarra
     return np.concatenate([(block - centre) @ span.T for block in blocks], dtype=float)
 
 
-def spectrum(cells: ArrayLike, ink: ArrayLike) -> np.ndarray:
+def spectrum(cells: np.ndarray, ink: np.ndarray) -> np.ndarray:
     """The non-zero eigenvalues of noise-free displays, from arrangements and tiles."""
-    bars = np.asarray(ink, float).reshape(np.shape(ink)[0], -1) @ bar_basis(ink).T
-    rows = bars[np.asarray(cells)].reshape(-1, N_CELLS * bars.shape[1])
-    values = np.linalg.eigvalsh(np.cov(rows.T, bias=True))[::-1]
-    return values[values > 1e-10 * np.sum(bars**2)]
+    parts = ink.reshape(len(ink), -1) @ tile_basis(ink).T
+    rows = parts[cells].reshape(-1, cells.shape[-1] * parts.shape[1])
+    values = np.linalg.eigvalsh(np.atleast_2d(np.cov(rows.T, bias=True)))[::-1]
+    return values[values > 1e-10 * np.sum(parts**2)]

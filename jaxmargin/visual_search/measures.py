@@ -16,7 +16,8 @@ from jaxmargin.gha import Components
 from jaxmargin.tangent.distance import tangent_distance
 from jaxmargin.tangent.subspaces import orthonormalize
 from jaxmargin.visual_search import displays
-from jaxmargin.visual_search.displays import Condition, Stimulus
+from jaxmargin.visual_search.displays import Condition
+from jaxmargin.visual_search.items import Stimulus
 
 
 @jax.jit
@@ -80,17 +81,16 @@ def d_prime(y: ArrayLike, axes: Components, noise: ArrayLike) -> Array:
     return jax.vmap(at_one_size)(as_float(y)).mean()
 
 
-@jax.jit
 def affine_margin(condition: Condition, stimulus: Stimulus) -> Array:
     """Measures how unlike the target is to every mixture of the distractors.
 
-    It is the distance from the target bar's pixels to the affine hull of the distractor
-    bars, over the target's norm. It is 0 just when no linear count of the bars can tell
-    that a target is there.
+    It is the distance from the target's pixels to the affine hull of the distractors,
+    over the target's norm. It is 0 just when no linear count of the items can tell that
+    a target is there. For several targets, it is the mean.
 
     Args:
       condition: The task, from `make_condition`.
-      stimulus: The size of the bars. Its noise is ignored.
+      stimulus: The size of the items. Its noise is ignored.
 
     Returns:
       A scalar with no unit. A larger one means an easier search.
@@ -99,10 +99,22 @@ def affine_margin(condition: Condition, stimulus: Stimulus) -> Array:
     >>> round(float(affine_margin(condition, Stimulus())), 1)
     0.8
     """
-    ink = displays.tiles(condition, stimulus)
-    _, target, first, *_ = bars = ink.reshape(len(ink), -1)
-    hull = orthonormalize(bars[displays.FIRST_DISTRACTOR :] - first)
-    return jnp.sqrt(divide(tangent_distance(target, first, hull), jnp.sum(target**2)))
+    return _affine_margin(*displays.by_role(condition, stimulus))
+
+
+@jax.jit
+def _affine_margin(targets: Array, distractors: Array) -> Array:
+    first = distractors[0]
+    hull = orthonormalize(distractors - first)
+    squared = jax.vmap(tangent_distance, (0, None, None))(targets, first, hull)
+    return jnp.sqrt(divide(squared, jnp.sum(targets**2, axis=1))).mean()
+
+
+def distractor_count(condition: Condition, stimulus: Stimulus) -> int:
+    """How many of the distractors look different from one another."""
+    ink = displays.by_role(condition, stimulus)[1]
+    alike = np.abs(ink[:, None] - ink).max(2) < 1e-4
+    return len(np.unique(alike.argmax(1)))
 
 
 @functools.partial(jax.jit, static_argnames="n")
@@ -120,14 +132,14 @@ def difficulty(
     Projection is linear, so it sums the axes' responses to each bar in each cell, and
     draws no displays. `n` and `noise` are as in `draw` and `d_prime`.
     """
-    weights = displays.by_cell(axes.vectors)
+    weights = displays.by_cell(axes.vectors, stimulus)
     noise = jnp.hypot(noise, stimulus.noise)
 
     def measure(condition: Condition) -> tuple[Array, Array]:
         ink = displays.tiles(condition, stimulus)
         responses = matmul(weights, ink.reshape(len(ink), -1).T).transpose(1, 2, 0)
-        cells = displays.arrange_groups(key, condition.n_distractors, set_sizes, n)
-        y = responses[jnp.arange(displays.N_CELLS), cells].sum(-2)
+        cells = displays.arrange_groups(key, condition, stimulus.n_cells, set_sizes, n)
+        y = responses[jnp.arange(stimulus.n_cells), cells].sum(-2)
         return d_prime(y, axes, noise), affine_margin(condition, stimulus)
 
     return lax.map(measure, conditions)

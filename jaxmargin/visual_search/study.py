@@ -4,7 +4,7 @@ import concurrent.futures
 import dataclasses
 import itertools
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
 import jax
@@ -14,7 +14,7 @@ from jax import Array
 from jaxmargin.gha import Components
 from jaxmargin.visual_search import displays, exact, measures
 from jaxmargin.visual_search.design import Design
-from jaxmargin.visual_search.encoding import Encoding, all_tiles, encode
+from jaxmargin.visual_search.encoding import Encoding, encode
 from jaxmargin.visual_search.model import SearchModel
 from jaxmargin.visual_search.trials import Trial, plan, run_trial
 
@@ -24,6 +24,7 @@ POOLED = "pooled"
 # The measures of difficulty, and which way each moves as a search gets harder.
 HARDER = {
     "q_axis_5": 1,
+    "q_common_axis": 1,
     "q_best_axis": 1,
     "d_prime": -1,
     "affine_margin": -1,
@@ -40,8 +41,10 @@ class Findings:
     Attributes:
       trials: By their axes, training set and kind of detector.
       measures: Each is (seeds, conditions), on the reference pool's axes: "q", "within"
-        and "between" with the suffixes "_axis_5" and "_best_axis"; "best_axis", counted
-        from 1; "d_prime"; "affine_margin"; and "distractor_count".
+        and "between" with the suffixes "_axis_5", "_common_axis" and "_best_axis";
+        "common_axis" and "best_axis", counted from 1; "d_prime"; "affine_margin"; and
+        "distractor_count". The best axis is a condition's own, and the common axis
+        has the least geometric mean of Q. Both are chosen on training displays.
       correlations: For each measure of difficulty, Spearman's ρ between its median
         over seeds and the human slopes. It is NaN with fewer than three slopes.
       separations: For each, in how many seeds it rates every serial condition harder
@@ -83,8 +86,7 @@ def run_study(
       DivergedError: GHA or a detector diverged.
     """
     seed_key, trial_key, spectrum_key, map_key = jax.random.split(key, 4)
-    keys = [jax.random.fold_in(seed_key, seed) for seed in range(design.seeds)]
-    encodings = _in_threads(lambda key: encode(key, design), keys, progress, "axes")
+    encodings = encode_seeds(seed_key, design, progress)
     names = plan(design)
     trials = _in_threads(
         lambda name: run_trial(trial_key, encodings, design, *name),
@@ -93,9 +95,7 @@ def run_study(
         "detectors",
     )
     by_name = dict(zip(names, trials, strict=True))
-    found = jax.tree.map(
-        lambda *seeds: np.stack(seeds), *(_measure(e, design) for e in encodings)
-    )
+    found = measure_seeds(encodings, design, design.reference)
     angles = np.arange(-90, 91, design.map_step)
     axes = encodings[0].axes
     shared = by_name[design.reference, design.reference, "network"].detectors
@@ -112,6 +112,22 @@ def run_study(
     )
 
 
+def encode_seeds(
+    key: Array, design: Design, progress: Progress, only: Collection[str] | None = None
+) -> list[Encoding]:
+    """`encode` for each of the design's seeds."""
+    keys = [jax.random.fold_in(key, seed) for seed in range(design.seeds)]
+    return _in_threads(lambda key: encode(key, design, only), keys, progress, "axes")
+
+
+def measure_seeds(
+    encodings: Sequence[Encoding], design: Design, pool: str
+) -> dict[str, np.ndarray]:
+    """`Findings.measures`, on the axes of any pool."""
+    by_seed = (_measure(encoding, design, pool) for encoding in encodings)
+    return jax.tree.map(lambda *seeds: np.stack(seeds), *by_seed)
+
+
 def _in_threads(
     f: Callable[[Any], Any], items: Sequence[Any], progress: Progress, name: str
 ) -> list[Any]:
@@ -123,25 +139,24 @@ def _in_threads(
         pool.shutdown(cancel_futures=True)
 
 
-def _measure(encoding: Encoding, design: Design) -> dict[str, np.ndarray]:
+def _measure(encoding: Encoding, design: Design, pool: str) -> dict[str, np.ndarray]:
     rows = []
-    train, fresh = encoding.train[design.reference], encoding.fresh[design.reference]
-    margins = jax.vmap(measures.affine_margin, (0, None))(
-        design.stacked, design.stimulus
-    )
+    train, fresh = encoding.train[pool], encoding.fresh[pool]
+    with np.errstate(divide="ignore", invalid="ignore"):
+        common = np.argsort(np.log([measures.q_ratio(y) for y in train]).sum(0))[0]
     for i, condition in enumerate(design.conditions.values()):
         y = fresh[i, ..., : design.q_displays, :]
         q, (within, between) = measures.q_ratio(y), np.array(measures.deviations(y))
         best = measures.rank_axes(train[i])[0]
-        row: dict[str, Any] = {"best_axis": best + 1}
+        row: dict[str, Any] = {"best_axis": best + 1, "common_axis": common + 1}
+        chosen = {"axis_5": PAPER_AXIS - 1, "common_axis": common, "best_axis": best}
         for name, values in (("q", q), ("within", within), ("between", between)):
-            has_axis = len(values) >= PAPER_AXIS
-            row[f"{name}_axis_5"] = values[PAPER_AXIS - 1] if has_axis else np.nan
-            row[f"{name}_best_axis"] = values[best]
-        test = fresh[i, ..., : design.test_displays, :]
-        row["d_prime"] = measures.d_prime(test, encoding.axes, design.d_prime_noise)
-        row["affine_margin"] = np.asarray(margins)[i]
-        row["distractor_count"] = len(np.unique(condition.distractors % 180))
+            for suffix, axis in chosen.items():
+                row[f"{name}_{suffix}"] = values[axis] if axis < len(q) else np.nan
+        test, axes = fresh[i, ..., : design.test_displays, :], encoding.pools[pool]
+        row["d_prime"] = measures.d_prime(test, axes, design.d_prime_noise)
+        row["affine_margin"] = measures.affine_margin(condition, design.stimulus)
+        row["distractor_count"] = measures.distractor_count(condition, design.stimulus)
         rows.append(row)
     return jax.tree.map(lambda *each: np.array(each, float), *rows)
 
@@ -165,10 +180,10 @@ def _separations(name: str, found: dict[str, np.ndarray], design: Design) -> int
 def _spectra(key: Array, design: Design) -> dict[str, dict[int | str, np.ndarray]]:
     spectra: dict[str, dict[int | str, np.ndarray]] = {}
     sizes, n = np.array(design.set_sizes), design.spectrum_displays
-    for (name, own), ink in zip(
-        design.conditions.items(), all_tiles(design), strict=True
-    ):
-        cells = np.asarray(displays.arrange_groups(key, own.n_distractors, sizes, n))
+    n_cells = design.stimulus.n_cells
+    for name, condition in design.conditions.items():
+        ink = displays.tiles(condition, design.stimulus)
+        cells = np.asarray(displays.arrange_groups(key, condition, n_cells, sizes, n))
         groups = zip([*sizes.tolist(), POOLED], [*cells, cells], strict=True)
         spectra[name] = {size: exact.spectrum(group, ink) for size, group in groups}
     return spectra

@@ -57,12 +57,14 @@ def plan(design: Design) -> list[tuple[str, str, str]]:
         (design.reference, "control"),  # and its control.
         ("serial", "serial"),  # Transfer from serial tasks, end to end,
         ("all", "serial"),  # and for the detector alone.
+        (design.reference, "all"),  # One detector for every condition,
+        ("all", "all"),  # also on axes that have seen them all.
     ]
     empty = {group for group in (*POOLS, "control") if not design.members(group)}
     return [
         (*pair, kind)
         for kind in ("network", "perceptron")
-        for pair in pairs
+        for pair in dict.fromkeys(pairs)
         if empty.isdisjoint(pair)
     ]
 

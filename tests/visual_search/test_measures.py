@@ -35,7 +35,7 @@ def test_the_affine_margin_is_a_least_squares_residual(name):
     condition = CONDITIONS.get(name) or search.make_condition(20, [0, 200])
     padded = displays.stack([condition, CONDITIONS["C"]])
     padded = jax.tree.map(lambda a: a[0], padded)
-    ink = np.asarray(jax.jit(displays.tiles)(padded, Stimulus()), float)
+    ink = displays.tiles(padded, Stimulus()).astype(float)
     _, target, first, *others = ink.reshape(len(ink), -1)
     hull = (np.array(others) - first).T
     residual = target - first - hull @ np.linalg.lstsq(hull, target - first, 1e-6)[0]
@@ -54,14 +54,14 @@ def test_rank_correlation_is_spearmans(pairs):
 
 def test_the_shortcuts_through_the_bars_agree_with_the_pixels():
     condition = CONDITIONS["G"]
-    ink = jax.jit(displays.tiles)(condition, Stimulus())
-    cells = displays.arrange_groups(KEY, condition.n_distractors, SIZES, 20)
-    x = np.asarray(displays.render(cells, ink)).reshape(3, 2, 20, -1)
+    ink = displays.tiles(condition, Stimulus())
+    cells = np.asarray(displays.arrange_groups(KEY, condition, 16, SIZES, 20))
+    x = displays.render(cells, ink, (4, 4)).reshape(3, 2, 20, -1)
     rows = x.reshape(120, -1)
     oracle = PCA(svd_solver="full").fit(rows.astype(float))
     values = oracle.explained_variance_ * 119 / 120
     np.testing.assert_allclose(exact.spectrum(cells, ink), values[values > 1e-8], 1e-4)
-    for span in (None, exact.display_basis(ink)):
+    for span in (None, exact.display_basis(ink, (4, 4))):
         axes = search.exact_pca(rows, 3, span)
         np.testing.assert_allclose(axes.eigenvalues, values[:3], rtol=1e-5)
         np.testing.assert_allclose(axes.vectors, oracle.components_[:3], atol=1e-5)

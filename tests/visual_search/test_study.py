@@ -6,12 +6,21 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
+from PIL import Image
 from scipy import stats
 
 from jaxmargin import DivergedError
 from jaxmargin import visual_search as search
 from jaxmargin.experiments import visual_search as script
-from jaxmargin.visual_search import CONDITIONS, SLOPES, Design, encoding, trials
+from jaxmargin.visual_search import (
+    CONDITIONS,
+    SLOPES,
+    Design,
+    displays,
+    encoding,
+    items,
+    trials,
+)
 
 SMALL = {
     "train_displays": 40,
@@ -62,6 +71,25 @@ def test_a_shared_detector_solves_what_it_trained_on(study):
         assert np.isnan(train[0]).tolist() == [n in (failed, "C") for n in "ABGEC"]
 
 
+def test_one_network_can_learn_every_condition(study):
+    assert min(accuracy(study, "all", "all", "network").values()) > 0.75
+    assert not np.isnan(study[1].trials["parallel", "all", "network"].train).any()
+
+
+def test_the_common_axis_is_chosen_on_training_displays(study):
+    found, seen = study[1].measures, study[1].encodings[0]
+
+    def q(y):  # Of each condition and axis; the groups are of equal size.
+        within = y.var(3, ddof=1).mean((1, 2))
+        between = y.shape[3] * (np.diff(y.mean(3), axis=2) ** 2).mean((1, 2)) / 2
+        return np.sqrt(within / between)
+
+    axis = stats.gmean(q(seen.train["parallel"])).argmin()
+    assert found["common_axis"][0].tolist() == [axis + 1] * 5
+    expected = q(seen.fresh["parallel"])[:, axis]
+    np.testing.assert_allclose(found["q_common_axis"][0], expected, rtol=1e-3)
+
+
 def test_ranks_follow_from_the_number_of_bars(study):
     for name, bars in zip("ABGEC", (2, 2, 3, 3, 9), strict=True):
         ranks = {size: len(v) for size, v in study[1].spectra[name].items()}
@@ -93,8 +121,12 @@ def test_the_script_writes_what_it_found(study):
     metrics = json.loads((folder / "metrics.json").read_text(encoding="utf-8"))
     first = findings.trials["own", "each", "network"]
     assert metrics["trials"][0]["test_accuracy"] == first.test.tolist()
-    assert f"{100 * first.test[:, 0].mean():.0f} (" in out
+    assert f"{100 * first.test[:, 0].mean():.0f} ± " in out
     assert metrics["ranks"]["C"]["pooled"] == 144
+    between = findings.measures["between_common_axis"][1]
+    assert metrics["surface_correlations"]["common_axis"][1][1] == pytest.approx(
+        stats.spearmanr(between, [*SLOPES.values()]).statistic
+    )
 
 
 def test_the_saved_model_finds_targets_in_new_displays(study, command):
@@ -146,10 +178,36 @@ def test_flags_describe_any_condition():
     assert not any("serial" in trial for trial in trials.plan(design))
 
 
+def test_flags_name_shapes_and_image_files(tmp_path):
+    corner = np.full((8, 8, 3), 255, np.uint8)
+    corner[:4, :4] = 0
+    Image.fromarray(corner).save(tmp_path / "corner.png")
+    options = script.Options(
+        conditions=["mine:corner/90:30/L@90/180"],
+        images=[str(tmp_path / "corner.png")],
+        grid="2x7",
+        cell="8x8",
+        bar_length=8.0,
+    )
+    design = script.make_design(options)
+    mine = design.conditions["mine"]
+    assert design.stimulus.shape == (16, 56)
+    assert mine.distractors.tolist() == [30, 90, 180]
+    assert mine.shapes[2:] == tuple(map(items.SHAPES.get, ["bar", "L", "L"]))
+    ink = corner[..., 0] == 0
+    targets = displays.by_role(mine, design.stimulus)[0].reshape(2, 8, 8)
+    np.testing.assert_allclose(targets, [ink, ink[:, ::-1]], atol=1e-6)
+
+
 @pytest.mark.parametrize(
     ("flag", "message"),
     [
         ("--conditions=A,steep:10", "steep:10:-50/50"),
+        ("--conditions=x:T:dog", "one of bar, T, L, cross, noncross, curve; got 'dog'"),
+        ("--images=dog.png", "no image file dog.png"),
+        ("--grid=3x3", "9 cells; got a set size of 12"),
+        ("--grid=0x3", "each side of the grid"),
+        ("--cell=big", "32x25"),
         ("--conditions=A,A", "two conditions are named A"),
         ("--parallel=A,E", "E is listed as both"),
         ("--control=Z", "one of A, B, G, E, C"),
