@@ -13,11 +13,11 @@ from jaxmargin.trees import pruning
 from jaxmargin.trees.climbing import climb
 from jaxmargin.trees.growth import grow, thread_pool
 from jaxmargin.trees.impurities import IMPURITIES, Impurity
-from jaxmargin.trees.splits import Split, axis_split, split_along
+from jaxmargin.trees.splits import Split, axis_split, split_along, split_at
 from jaxmargin.trees.structure import Draft, Sample, make_sample
 from jaxmargin.trees.tree import Tree
 
-SEARCHES = ("fast", "exact")
+SEARCHES = ("fast", "exact", "published")
 _MOST_FAST_ROWS = 1024
 _LEAST_HELD_OUT = 5
 
@@ -49,11 +49,14 @@ def oc1(
       restarts: Hill climbs at each node; 0 gives an axis-parallel tree.
       jumps: Random directions to try at each local minimum.
       search: "fast" climbs by a histogram of steps, on at most 1,024 rows. "exact"
-        sorts all rows, and also takes moves of equal impurity.
+        sorts all rows, and also takes moves of equal impurity. "published" is "exact"
+        without this library's refinements: it does not standardise a node's features,
+        centre the final threshold, break ties between axes by their gaps, or hold out
+        the same share of each class.
       prune: Whether to keep the smallest subtree that does best on held-out rows. If
         not, or if under 5 rows would be held out, the tree grows on all rows until the
         only errors are on identical rows with different labels.
-      prune_fraction: The share of each class to hold out for that, from 0 to 0.9.
+      prune_fraction: The share of the rows to hold out for that, from 0 to 0.9.
 
     Returns:
       A float64 tree in the units of `x`. Its counts and margins are of all the rows.
@@ -71,13 +74,14 @@ def oc1(
         impurity=IMPURITIES[impurity],
         restarts=check_count("restarts", restarts, 0),
         jumps=check_count("jumps", jumps, 0),
-        exact=search == "exact",
+        search=search,
         n_classes=sample.n_classes,
     )
     held = np.zeros(len(sample), bool)
     if prune and (n_held := round(prune_fraction * len(held))) >= _LEAST_HELD_OUT:
         places = (np.arange(n_held) + 0.5) * len(held) / n_held
-        held[stratified_order(sample.y, rng)[places.astype(int)]] = True
+        strata = np.zeros_like(sample.y) if search == "published" else sample.y
+        held[stratified_order(strata, rng)[places.astype(int)]] = True
     rest = sample.take(~held)
     with thread_pool() as pool:
         draft = grow(Draft.leaf(rest.x.shape[1]), rest, splitter, rng, mapper=pool.map)
@@ -95,32 +99,30 @@ def oblique_split(
     impurity: Impurity,
     restarts: int,
     jumps: int,
-    exact: bool,
+    search: str,
     n_classes: int,
 ) -> Split | None:
     """The best axis-parallel split, unless hill climbing finds a better plane."""
     n, d = node.x.shape
+    exact, refined = search != "fast", search != "published"
     # With weights of mean 1, the float32 search neither overflows nor underflows.
     node = Sample(node.x, node.y, node.weight / node.weight.mean(), node.n_classes)
-    axis = axis_split(node, impurity)
+    axis = axis_split(node, impurity, widest=refined)
     if axis is None or not restarts or n < 2 * d or d == 1 or _perfect(node, axis):
         return axis
 
     part = node
     if n > _MOST_FAST_ROWS and not exact:
         part = node.take(rng.choice(n, _MOST_FAST_ROWS, replace=False))
-    centre = part.x.mean(0)
-    reach = np.abs(part.x - centre).max(0)
-    varies = np.ptp(part.x, axis=0) > 0
-    unit = (part.x - centre) / np.where(varies, reach, np.inf)
-    deviation = np.where(varies, unit.std(0), 1)
-    gain = varies / (np.where(varies, reach, 1) * deviation)
+    x, centre, gain = part.x, np.zeros(d), np.ones(d)
+    if refined:
+        x, centre, gain = _standardised(x)
 
     size = bucket(len(part), factor=4)
     dtype = np.float64 if exact else np.float32
     columns, y = np.ones((d + 1, size), dtype), np.zeros(size, np.int32)
     weight = np.zeros(size, dtype)
-    columns[:d, : len(part)] = (unit / deviation).T
+    columns[:d, : len(part)] = x.T
     y[: len(part)], weight[: len(part)] = part.y, part.weight
     starts = rng.uniform(-1, 1, (restarts, d + 1))
     starts[0] = np.append(axis.w, (axis.w @ centre + axis.b) * (axis.w @ gain))
@@ -139,10 +141,23 @@ def oblique_split(
                 exact,
             )
         )
-    oblique = split_along(node, planes[scores.argmin(), :d] * gain, impurity)
+    w, b = planes[scores.argmin(), :d] * gain, planes[scores.argmin(), d]
+    oblique = (
+        split_along(node, w, impurity) if refined else split_at(node, w, b, impurity)
+    )
     if oblique and oblique.impurity < axis.impurity - 1e-12 * abs(axis.impurity):
         return oblique
     return axis
+
+
+def _standardised(x: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """(x - centre) * gain, without overflow; the centre; and the gain."""
+    centre = x.mean(0)
+    reach = np.abs(x - centre).max(0)
+    varies = np.ptp(x, axis=0) > 0
+    unit = (x - centre) / np.where(varies, reach, np.inf)
+    deviation = np.where(varies, unit.std(0), 1)
+    return unit / deviation, centre, varies / (np.where(varies, reach, 1) * deviation)
 
 
 def _perfect(node: Sample, split: Split) -> bool:

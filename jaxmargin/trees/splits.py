@@ -21,12 +21,16 @@ class Split(NamedTuple):
 
 
 def _best_cut(
-    values: np.ndarray, sample: Sample, impurity: Impurity, least_gap: float
+    values: np.ndarray,
+    sample: Sample,
+    impurity: Impurity,
+    least_gap: float,
+    widest: bool = True,
 ) -> Cut | None:
     """The best threshold on any row of `values`, halfway between two neighbours.
 
     Returns its impurity, its gap over the row's range negated, the row and the
-    threshold. Of equal impurities the widest gap wins, then the first.
+    threshold. Of equal impurities the widest gap wins if `widest`, then the first.
     """
     order, ranked = values.argsort(1), np.sort(values, 1)
     last = np.ones(values.shape, bool)
@@ -51,6 +55,7 @@ def _best_cut(
     )
     below, above = ranked[row, at], ranked[row, at + 1]
     gaps = (above / 2 - below / 2) / (ranked[row, -1] / 2 - ranked[row, 0] / 2)
+    gaps *= widest
     i = gaps.argmax()
     middle = below[i] / 2 + above[i] / 2
     return lowest, -gaps[i], row[i], middle if middle > below[i] else above[i]
@@ -74,7 +79,7 @@ def _best_rare_cut(sample: Sample, impurity: Impurity) -> Cut | None:
     return scores[i], -1.0, features[i], x.values[entries][first[i]] / 2
 
 
-def axis_split(sample: Sample, impurity: Impurity) -> Split | None:
+def axis_split(sample: Sample, impurity: Impurity, widest: bool = True) -> Split | None:
     """The best split on one feature; None if all rows are the same."""
     x, d = sample.x, sample.x.shape[1]
     cuts, features = [], np.arange(d)
@@ -85,7 +90,7 @@ def axis_split(sample: Sample, impurity: Impurity) -> Split | None:
     size = max(1, _BLOCK_CELLS // (len(sample) * sample.n_classes))
     for first in range(0, len(features), size):
         values = np.ascontiguousarray(x[:, first : first + size].T)
-        if cut := _best_cut(values, sample, impurity, 0.0):
+        if cut := _best_cut(values, sample, impurity, 0.0, widest):
             cuts.append((*cut[:2], features[first + cut[2]], cut[3]))
     if not cuts:
         return None
@@ -109,3 +114,17 @@ def split_along(sample: Sample, w: np.ndarray, impurity: Impurity) -> Split | No
     w = w / length
     cut = _best_cut((sample.x @ w)[None], sample, impurity, rounding_band(sample.x, w))
     return cut and Split(w, -cut[3], cut[0])
+
+
+def split_at(
+    sample: Sample, w: np.ndarray, b: float, impurity: Impurity
+) -> Split | None:
+    """The split by this very plane, unless a row lies within rounding of it."""
+    if not 0 < (length := abs(np.hypot.reduce(w))) < np.inf:
+        return None
+    w, b = w / length, b / length
+    value, c = sample.x @ w + b, sample.n_classes
+    sides = np.bincount(c * (value >= 0) + sample.y, sample.weight, 2 * c).reshape(2, c)
+    if np.abs(value).min() <= rounding_band(sample.x, w) or not sides.any(1).all():
+        return None
+    return Split(w, b, float(impurity(*sides)))
