@@ -181,7 +181,7 @@ class MarginClassifier(ClassifierMixin, Estimator):
           Distances in the units of `X`, (rows,), as from `Classifier.certified_radius`.
           They are NaN if the model has no certificate.
         """
-        X = self._checked(X)
+        X = self._typed(X)
         return self.classifier_.certified_radius(
             X, norm, bounds, scale, fixed=fixed, up_to=up_to
         )
@@ -208,14 +208,9 @@ class MarginClassifier(ClassifierMixin, Estimator):
           An array or a data frame like `X`. Where no such row was found, every feature
           of the row is missing.
         """
-        checked, schema = self._checked(X), self.classifier_.schema
-        found = self.classifier_.counterfactual(
-            checked, norm, bounds, scale, fixed=fixed
-        )
-        if is_frame(X) and not is_frame(found):
-            columns = self._in_order(X, schema).columns
-            return type(X)(found, X.index, columns)[X.columns]
-        return found
+        rows = self._typed(X)
+        found = self.classifier_.counterfactual(rows, norm, bounds, scale, fixed=fixed)
+        return found.set_axis(X.columns, axis=1) if is_frame(X) else found
 
     def rejected(self, X: Any) -> np.ndarray:
         """Marks the rows that are too doubtful to meet `target_error`.
@@ -277,6 +272,16 @@ class MarginClassifier(ClassifierMixin, Estimator):
             train=make_rows(X, y, sample_weight, source="X"),
             schema=dataclasses.replace(schema, image_shape=shape),
         )
+
+    def _typed(self, X: Any) -> Any:
+        """`_checked`, but a frame stays one, since its types say how it can change."""
+        checked, names = self._checked(X), self.classifier_.schema.names
+        if is_frame(checked) or not is_frame(X):
+            return checked
+        by_name = sorted(column_names(X) or ()) == sorted(names or ())
+        if not names or (by_name and not hasattr(self, "feature_names_in_")):
+            return X
+        return X.set_axis(names, axis=1)  # `predict` takes these columns in order.
 
     def _checked(self, X: Any) -> Any:
         check_is_fitted(self, "classifier_")

@@ -16,7 +16,7 @@ from jaxmargin.errors import InputError, TrainingWarning, check_number
 from jaxmargin.margins import rejection_threshold
 
 REJECT_ALL = 2.0
-_MOST_LEVELS = 20
+_MOST_LEVELS = 40
 _ROUNDING = 1e-6  # Programs of different shapes may round a probability differently.
 
 
@@ -52,15 +52,17 @@ class SetAside:
         missed = 1 - check_chance("coverage", coverage)
         rank = math.floor(missed * (self.n_rows + 1) + 1e-9)
         if not rank:
+            needed = math.ceil(1 / missed - 1 - 1e-9)
             warnings.warn(
-                f"a coverage of {coverage:g} needs {math.ceil(1 / missed - 1 - 1e-9)} rows "
-                f"set aside, and there are {self.n_rows}, so every set has every class",
+                f"a coverage of {coverage:g} needs {needed} rows set aside, and there "
+                f"are {self.n_rows}, so every set has every class",
+                TrainingWarning,
                 stacklevel=3,
             )
         return float(self.truth[rank - 1]) * (1 - _ROUNDING) if rank else 0.0
 
     def p_values(self, remoteness: np.ndarray) -> np.ndarray:
-        """The share of the rows, with a new one among them, that are as remote as it."""
+        """The share of the rows, a new one among them, that are as remote as it."""
         assert self.remoteness is not None
         nearer = np.searchsorted(self.remoteness, remoteness * (1 - _ROUNDING))
         return (1 + self.n_rows - nearer) / (1 + self.n_rows)
@@ -75,6 +77,7 @@ def check_chance(name: str, value: Any) -> float:
 
 def estimated_level(confidence: Any, correct: Any, target: float, weight: Any) -> float:
     """The lowest confidence at which these rows' own error meets the target."""
+    weight = 1.0 if weight is None else weight
     level = float(rejection_threshold(confidence, correct, target, weight))
     if level > 1:
         _warn(
@@ -107,19 +110,21 @@ def guaranteed_level(
         best, allowed = (float(level), allowed) if chance <= allowed else (best, 0.0)
     if best == REJECT_ALL:
         _warn(
-            f"{n} rows set aside cannot show that any level of confidence keeps the error "
-            f"within {target:g} with probability {guarantee:g}, so every row is rejected. "
-            + _advice(n, kept, errors[kept], target, guarantee)
+            f"{n} rows set aside cannot show that any level of confidence keeps the "
+            f"error within {target:g} with probability {guarantee:g}, so every row is "
+            "rejected. " + _advice(n, kept, errors[kept], target, guarantee)
         )
     return best
 
 
 def _sizes_to_test(n: int, target: float, guarantee: float) -> tuple[np.ndarray, float]:
-    """How many rows each level keeps, and each test's share of the chance to be wrong."""
+    """How many rows each level keeps, and each test's share of the chance to err."""
     count = int(np.clip(n * target / 2, 1, _MOST_LEVELS))
     share = (1 - guarantee) / count
     fewest = min(n, math.ceil(math.log(share) / math.log1p(-target)))
-    return np.linspace(n, fewest, count).round().astype(int)[::-1], share
+    # Levels lie closer where few rows are rejected, since errors are dense there.
+    rejected = (n - fewest) * np.linspace(0, 1, count) ** 1.5
+    return n - rejected.round().astype(int)[::-1], share
 
 
 def _advice(n: int, kept: Any, errors: Any, target: float, guarantee: float) -> str:

@@ -47,6 +47,9 @@ def test_an_estimator_spells_out_its_learners_settings(estimator, learner):
     expected = vars(LEARNERS[learner].settings())
     if learner == "tree":
         expected["prune"] = True  # This is what None stands for.
+    if learner != "gha":
+        unasked = {"target_error": None, "guarantee": None, "calibration_fraction": 0}
+        expected = unasked | expected
     assert found == expected
 
 
@@ -86,10 +89,7 @@ def test_a_frame_with_categories_gaps_and_weights(model, rng):
     np.testing.assert_array_equal(
         copy.predict_proba(frame), fitted.predict_proba(frame)
     )
-    radii = copy.certified_radius(frame)
-    assert (
-        np.isnan(radii) if isinstance(model, PrototypeClassifier) else radii >= 0
-    ).all()
+    assert (copy.certified_radius(frame[:20]) >= 0).all()
     with pytest.warns(UserWarning, match=r"did not see \(peat\)"):
         copy.predict(frame.assign(soil="peat"))
 

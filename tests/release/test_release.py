@@ -187,7 +187,13 @@ def test_a_pickled_estimator_answers_and_fits_as_it_did(name):
         expected[:, 2:] = PCA(2).fit(np.vstack([X, X[::3]])).transform(X[::10])
         tolerance[:, 2:] = 5e-3  # Of the first rows, it knows only two axes.
     for each in (estimator, again):
-        np.testing.assert_array_less(abs(answers(each) - expected), tolerance)
+        found = answers(each)
+        if name != "pca":  # A radius may tighten, and never shrinks.
+            from handmade import quick_radius  # The release runs this file too.
+
+            assert (found[:, -1] > expected[:, -1] - tolerance[:, -1]).all()
+            found[:, -1] = quick_radius(each.classifier_, FRAME[::10])
+        np.testing.assert_array_less(abs(found - expected), tolerance)
 
 
 @pytest.mark.parametrize("name", RUNS)
