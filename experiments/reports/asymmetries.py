@@ -1,24 +1,25 @@
 """The asymmetry study's verdicts and tables."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from jaxmargin.experiments.reports.summaries import half_width, markdown
+from jaxmargin.experiments.reports.summaries import half_width, markdown, with_interval
 from jaxmargin.visual_search.asymmetries import ASYMMETRIES, HARDER, LEAST_DIFFERENCE
 from jaxmargin.visual_search.measures import rank_correlation
 
 Pair = Mapping[tuple[str, str | None], np.ndarray]
 
+# Each measure's label and format.
 _LABELS = {
-    "error": "Network's error, %",
-    "log_q": "log₁₀ Q, best axis",
-    "d_prime": "d′",
-    "affine_margin": "Affine margin",
-    "distractor_count": "Baseline: kinds of distractor",
-    "pixel_distance": "Baseline: pixel distance",
-    "ink_ratio": "Baseline: ink ratio",
+    "error": ("Error in %", ".1f"),
+    "log_q": ("log₁₀ Q", ".2f"),
+    "d_prime": ("d′", ".2f"),
+    "affine_margin": ("Affine margin", ".2f"),
+    "distractor_count": ("Baseline: kinds of distractor", ".0f"),
+    "pixel_distance": ("Baseline: pixel distance", ".2f"),
+    "ink_ratio": ("Baseline: ink ratio", ".3f"),
 }
 _VERDICTS = {1: "agrees", 0: "no asymmetry", -1: "opposes"}
 
@@ -60,42 +61,48 @@ def summarise(found: Mapping[str, Pair]) -> dict[str, Any]:
 def tables(metrics: dict[str, Any]) -> str:
     """The results as Markdown."""
     names, results = metrics["pairs"], metrics["results"]
-    people = ("{:g}, {:g}".format(*ASYMMETRIES[name].slopes) for name in names)
-    header = ["Measure", "Axes", *map(str.title, names)]
     return "\n\n".join(
         [
-            "Each measure on the search that people find easier, then on the harder. ρ "
-            "is the rank correlation of its difficulty with people's slopes.",
+            "The model's measures, as means over seeds with 95% intervals. ρ is the "
+            "rank correlation of a measure's difficulty with people's slopes.",
+            _by_search(metrics, [result for result in results if result["axes"]]),
+            "Measures of the items' pixels.",
+            _by_search(metrics, [result for result in results if not result["axes"]]),
+            "How much harder each measure rates the search that people find harder.",
             markdown(
-                [*header, "ρ"],
-                [
-                    ["People's slope, ms an item", "", *people, ""],
-                    *map(_means, results),
-                ],
+                ["Measure", *map(str.title, names), "Agrees", "Opposes"],
+                map(_verdicts, results),
             ),
-            "How much harder each measure rates the search that people find harder, "
-            "with a 95% interval over seeds.",
-            markdown([*header, "Agrees/opposes"], map(_verdicts, results)),
         ]
     )
 
 
-def _means(result: dict[str, Any]) -> list[str]:
-    means = (np.mean(pair["values"], 0) for pair in result["pairs"].values())
-    rho = result["rank_correlation"]
-    cells = [f"{easy:.3g}, {hard:.3g}" for easy, hard in means]
-    return [*_names(result), *cells, "-" if rho is None else f"{rho:.2f}"]
+def _by_search(metrics: dict[str, Any], results: Sequence[dict[str, Any]]) -> str:
+    searches = [name for pair in metrics["pairs"] for name in ASYMMETRIES[pair].names]
+    columns = [
+        ["Search", *searches, "ρ"],
+        ["People's slope", *(f"{slope:g}" for slope in metrics["slopes"]), ""],
+    ]
+    for result in results:
+        values = np.hstack([pair["values"] for pair in result["pairs"].values()])
+        cells = (with_interval(own, _LABELS[result["measure"]][1]) for own in values.T)
+        rho = result["rank_correlation"]
+        columns.append([_label(result), *cells, "-" if rho is None else f"{rho:+z.2f}"])
+    header, *rows = zip(*columns, strict=True)
+    return markdown(header, rows)
 
 
 def _verdicts(result: dict[str, Any]) -> list[str]:
     cells, verdicts = [], [pair["verdict"] for pair in result["pairs"].values()]
+    form = _LABELS[result["measure"]][1]
     for pair in result["pairs"].values():
-        half = "" if pair["half_width"] is None else f" ± {pair['half_width']:.2f}"
+        half = "" if pair["half_width"] is None else f" ± {pair['half_width']:{form}}"
         verdict = "" if pair["verdict"] == _VERDICTS[0] else f", {pair['verdict']}"
-        cells.append(f"{pair['harder_by']:+z.2f}{half}{verdict}")
-    tally = "/".join(str(verdicts.count(_VERDICTS[sign])) for sign in (1, -1))
-    return [*_names(result), *cells, tally]
+        cells.append(f"{pair['harder_by']:+z{form}}{half}{verdict}")
+    tally = (str(verdicts.count(_VERDICTS[sign])) for sign in (1, -1))
+    return [_label(result), *cells, *tally]
 
 
-def _names(result: dict[str, Any]) -> tuple[str, str]:
-    return _LABELS[result["measure"]], result["axes"] or ""
+def _label(result: dict[str, Any]) -> str:
+    label, axes = _LABELS[result["measure"]][0], result["axes"]
+    return f"{label}, axes of the {axes}" if axes else label

@@ -1,8 +1,9 @@
 """The metrics and tables of `visual_search`."""
 
+import collections
 import json
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -14,13 +15,26 @@ from jaxmargin.visual_search import Design, Findings
 from jaxmargin.visual_search.measures import rank_correlation
 from jaxmargin.visual_search.trials import EACH
 
+# Each measure's label and format.
 _MEASURES = {
-    **{f"q_{axis}": f"Q on {words}" for axis, words in AXES.items()},
-    "d_prime": "d′",
-    "affine_margin": "Affine margin",
-    "distractor_count": "Kinds of distractor",
+    **{f"q_{axis}": (f"Q on {words}", ".3f") for axis, words in AXES.items()},
+    "d_prime": ("d′", ".2f"),
+    "d_prime_axes_5_to_7": ("d′ on axes 5 to 7", ".2f"),
+    "affine_margin": ("Affine margin", ".2f"),
+    "distractor_count": ("Baseline: kinds of distractor", ".0f"),
 }
+_SAME_IN_EVERY_SEED = "affine_margin", "distractor_count"
 _LEADING_AXES = 15
+
+# What is said of a spectrum's eigenvalues, and in what format.
+_SUMMARIES: dict[str, tuple[Callable[[np.ndarray], float], str]] = {
+    "Axes with any variance": (len, ".0f"),
+    f"Share of the first {_LEADING_AXES}, %": (
+        lambda v: 100 * v[:_LEADING_AXES].sum() / v.sum() if len(v) else np.nan,
+        ".1f",
+    ),
+    "Total variance": (np.sum, ".1f"),
+}
 
 
 def show_progress(items: Iterable[Any], name: str, count: int) -> Iterable[Any]:
@@ -28,24 +42,37 @@ def show_progress(items: Iterable[Any], name: str, count: int) -> Iterable[Any]:
     return tqdm(items, name, count, mininterval=0.1 if sys.stderr.isatty() else 10)
 
 
+def _slopes(design: Design) -> np.ndarray:
+    return np.array([design.slopes.get(name, np.nan) for name in design.conditions])
+
+
+def _correlations(values: np.ndarray, design: Design) -> list[float]:
+    """Each seed's ρ of a measure with people's slopes; NaN without three slopes."""
+    slopes = _slopes(design)
+    known = ~np.isnan(slopes)
+    # Rounding lets conditions that differ only by rounding error tie.
+    return [
+        rank_correlation(row, slopes[known]) if known.sum() >= 3 else np.nan
+        for row in values[:, known].round(5)
+    ]
+
+
 def surface(findings: Findings, design: Design) -> dict[str, np.ndarray]:
     """By axis, each seed's ρ of the slopes with the deviations within and between.
 
     On the paper's search surface, the first is positive and the second negative. The
-    arrays are (seeds, 2), and there are none without three slopes.
+    arrays are (seeds, 2). An axis on which they cannot be measured is left out.
     """
-    slopes = np.array([design.slopes.get(name, np.nan) for name in design.conditions])
-    known = ~np.isnan(slopes)
-
-    def by_seed(measure: str) -> list[float]:
-        rows = findings.measures[measure][:, known]
-        return [rank_correlation(row, slopes[known]) for row in rows]
-
-    return {
-        axis: np.transpose([by_seed(f"within_{axis}"), by_seed(f"between_{axis}")])
+    found = {
+        axis: np.transpose(
+            [
+                _correlations(findings.measures[f"{part}_{axis}"], design)
+                for part in ("within", "between")
+            ]
+        )
         for axis in AXES
-        if known.sum() >= 3
     }
+    return {axis: rho for axis, rho in found.items() if not np.isnan(rho).all()}
 
 
 def metrics(findings: Findings, design: Design) -> dict[str, Any]:
@@ -78,17 +105,17 @@ def metrics(findings: Findings, design: Design) -> dict[str, Any]:
 def tables(findings: Findings, design: Design) -> str:
     """The results as Markdown."""
     names = list(design.conditions)
-    common = np.unique(findings.measures["common_axis"]).astype(int)
+    common = collections.Counter(findings.measures["common_axis"][:, 0].astype(int))
+    counts = (f"number {axis} in {n}" for axis, n in sorted(common.items()))
     parts = [
-        f"Accuracy in % on fresh displays, with a 95% interval over {design.seeds} "
-        "seed(s); in brackets, on training displays.",
+        f"Figures are means over {design.seeds} seed(s), with 95% intervals.",
+        "Accuracy in % on fresh displays; in brackets, on training displays.",
         markdown(["PCA", "Detector", *names], _accuracies(findings, design)),
-        f"Medians over seeds, on the axes of the pool '{design.reference}'. The common "
-        f"axis is number {' or '.join(map(str, common))}.",
+        f"Difficulty on the axes of the pool '{design.reference}'. The common axis is "
+        f"{', '.join(counts)} of the seeds.",
         markdown(["Measure", *names, "ρ", "Separates"], _measures(findings, design)),
-        f"Spectra: the rank, the share of the first {_LEADING_AXES} axes, and the "
-        "total variance.",
-        markdown(["Items", *names], _spectra(findings)),
+        "Spectra, by set size.",
+        markdown(["Spectrum", "Items", *names], _spectra(findings)),
     ]
     if correlations := surface(findings, design):
         parts += [
@@ -96,11 +123,13 @@ def tables(findings: Findings, design: Design) -> str:
             "deviation, and the seeds in which the signs are the paper's (+ and -).",
             markdown(["On", "Within", "Between", "Both signs"], _signs(correlations)),
         ]
+    if not design.stimulus.noise:
+        least = [100 * encoding.captured for encoding in findings.encodings]
+        parts.append(
+            f"The worst set of axes holds {with_interval(least, '.1f')}% of the "
+            "variance that exact PCA's hold."
+        )
     return "\n\n".join(parts)
-
-
-def _show(value: float, form: str) -> str:
-    return "-" if np.isnan(value) else format(value, form)
 
 
 def _accuracies(findings: Findings, design: Design) -> Iterator[list[str]]:
@@ -116,25 +145,26 @@ def _accuracies(findings: Findings, design: Design) -> Iterator[list[str]]:
 
 
 def _measures(findings: Findings, design: Design) -> Iterator[list[str]]:
-    slopes = (design.slopes.get(name, np.nan) for name in design.conditions)
-    yield ["People's slope, ms an item", *(_show(s, "g") for s in slopes), "", ""]
-    for measure, label in _MEASURES.items():
-        cells = (_show(v, ".3g") for v in np.median(findings.measures[measure], 0))
+    slopes = (with_interval(slope, "g") for slope in _slopes(design))
+    yield ["People's slope, ms an item", *slopes, "", ""]
+    for measure, (label, form) in _MEASURES.items():
+        values = findings.measures[measure][
+            : 1 if measure in _SAME_IN_EVERY_SEED else None
+        ]
+        rho = with_interval(_correlations(values, design), "+.2f")
         count = findings.separations[measure]
         verdict = "-" if count is None else f"{count} of {design.seeds}"
-        yield [label, *cells, _show(findings.correlations[measure], ".2f"), verdict]
+        yield [label, *(with_interval(own, form) for own in values.T), rho, verdict]
 
 
 def _spectra(findings: Findings) -> Iterator[list[str]]:
-    def describe(values: np.ndarray) -> str:
-        if not len(values):
-            return "0"
-        total = values.sum()
-        return f"{len(values)}, {values[:_LEADING_AXES].sum() / total:.0%}, {total:.0f}"
-
-    for size in next(iter(findings.spectra.values())):
-        cells = (describe(own[size]) for own in findings.spectra.values())
-        yield [str(size), *cells]
+    for label, (summary, form) in _SUMMARIES.items():
+        for size in next(iter(findings.spectra.values())):
+            by_condition = (
+                [summary(seed[name][size]) for seed in findings.spectra_by_seed]
+                for name in findings.spectra
+            )
+            yield [label, str(size), *(with_interval(v, form) for v in by_condition)]
 
 
 def _signs(correlations: dict[str, np.ndarray]) -> Iterator[list[str]]:

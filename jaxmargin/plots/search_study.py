@@ -1,5 +1,6 @@
 """The pages of figures that a visual-search study writes."""
 
+import textwrap
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -50,14 +51,17 @@ def _middle(design: Design) -> int:
 
 def sample_displays(designs: Mapping[str, Design]) -> Figure:
     """Two displays of each named condition of its design, at the middle set size."""
-    figure, grid = _panels(2, len(designs), (1.9, 2.4))
+    tallest = max(np.divide(*design.stimulus.shape) for design in designs.values())
+    figure, grid = _panels(
+        2, len(designs), (1.9, 0.3 + 1.65 * np.clip(tallest, 0.4, 3))
+    )
     for i, (name, design) in enumerate(designs.items()):
         task = design.conditions[name], design.stimulus, design.set_sizes
         n = design.train_displays  # A shape that is already compiled.
         images = np.asarray(displays.draw(jax.random.key(i), *task, n))
         for ax, image in zip(grid[:, i], images[_middle(design), :, 0], strict=True):
             search.plot_display(image, ax)
-        grid[0, i].set_title(name, size=10, parse_math=False)
+        grid[0, i].set_title(textwrap.fill(name, 18), size=10, parse_math=False)
     grid[0, 0].set_ylabel("No target")
     grid[1, 0].set_ylabel("Target")
     return figure
@@ -84,7 +88,7 @@ def _learning(findings: Findings, design: Design) -> Figure:
             if trial.trained_on == EACH
             else f"trained on {', '.join(design.members(trial.trained_on))}"
         )
-        ax.set_title(f"PCA: {trial.axes}; {who}", size=10)
+        ax.set_title(textwrap.fill(f"PCA: {trial.axes}; {who}", 45), size=10)
         ax.label_outer()
     for ax in grid.flat[len(trials) :]:
         ax.set_axis_off()
@@ -98,7 +102,7 @@ def _spectra(findings: Findings, design: Design) -> Figure:
     for ax, (name, spectra) in zip(row, findings.spectra.items(), strict=True):
         curves = {f"{n} items": values for n, values in spectra.items() if n != POOLED}
         plot_spectra(curves, ax, log=False)
-        ax.set_title(f"{name}: {len(spectra[POOLED])} axes in all")
+        ax.set_title(textwrap.fill(f"{name}: {len(spectra[POOLED])} axes in all", 26))
         ax.label_outer()
     top = max(
         v.max(initial=1e-9)

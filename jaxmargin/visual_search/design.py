@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from jaxmargin.errors import InputError, check_choice, check_count, check_number
-from jaxmargin.visual_search import displays
+from jaxmargin.visual_search import displays, exact
 from jaxmargin.visual_search.displays import Condition, make_condition
 from jaxmargin.visual_search.items import Stimulus
 
@@ -26,6 +26,7 @@ The figures are from Wolfe et al. (1992), as Cohen and Ruppin quote them.
 """
 
 _GROUPS = {"parallel": "ABG", "serial": "EC", "control": "ABE"}
+_MOST_PIXELS = 2**32
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -93,8 +94,9 @@ class Design:
         if both := set(self.members("parallel")) & set(self.members("serial")):
             raise InputError(f"{min(both)} is listed as both parallel and serial")
         displays.check(self.stimulus, self.set_sizes)
-        for condition in self.conditions.values():
-            displays.tiles(condition, self.stimulus)  # It checks what the items draw.
+        for name, condition in self.conditions.items():
+            if not isinstance(condition, Condition):
+                raise InputError(f"the condition {name} must come from make_condition")
         if len(set(self.set_sizes)) < len(self.set_sizes):
             raise InputError("a set size is given twice")
         for use in ("train", "test", "q", "spectrum"):
@@ -105,6 +107,18 @@ class Design:
             raise InputError(
                 f"n_components is {self.n_components}, but a condition has {rows} "
                 "training displays"
+            )
+        # An axis is as large as a display, and there is one for each item in each cell.
+        n_axes = self.stimulus.n_cells * len(exact.tile_basis(self.ink))
+        images, (high, wide) = (
+            max(len(self.conditions) * rows, n_axes),
+            self.stimulus.shape,
+        )
+        if images * high * wide > _MOST_PIXELS:
+            raise InputError(
+                f"the study would hold {images:,} images of {high:,} x {wide:,}, "
+                f"over the limit of {_MOST_PIXELS:,} pixels; lower `grid`, `cell` or "
+                "`train_displays`"
             )
         check_choice("pca", self.pca, ("adaptive", "sanger", "exact"))
         check_number("learning_rate", self.learning_rate)
@@ -141,6 +155,12 @@ class Design:
     def reference(self) -> str:
         """The pool whose axes the variance analysis and the shared detector use."""
         return "parallel" if self.members("parallel") else "all"
+
+    @property
+    def ink(self) -> np.ndarray:
+        """All that a cell can hold in any condition, (tiles, height, width)."""
+        conditions = self.conditions.values()
+        return np.concatenate([displays.tiles(c, self.stimulus) for c in conditions])
 
     @property
     def stacked(self) -> Condition:

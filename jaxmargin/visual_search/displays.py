@@ -77,11 +77,11 @@ def _items(given: Any, role: str) -> list[Item]:
         raise InputError(f"a condition needs at least one {role} angle or item")
     for each in listed:
         if not isinstance(each, Item) and (
-            isinstance(each, str) or callable(each) or np.ndim(each)
+            isinstance(each, Sequence) or callable(each) or np.ndim(each)
         ):
             raise InputError(
                 f"a {role} must be an angle or an item; pass a shape's name, an image "
-                "or a function through make_items"
+                "or a function through make_items, and join its lists with +"
             )
     return [i if isinstance(i, Item) else make_items(bar, [i])[0] for i in listed]
 

@@ -60,7 +60,7 @@ def encode(key: Array, design: Design, only: Collection[str] | None = None) -> E
         [draw(train_key, i, design.train_displays) for i in range(n_conditions)]
     )
     x = train.reshape(-1, train.shape[-1])
-    ink = np.concatenate([displays.tiles(each, stimulus) for each in conditions])
+    ink = design.ink
     span = None if stimulus.noise else exact.display_basis(ink, stimulus.grid)
     owner = np.arange(n_conditions).repeat(len(x) // n_conditions)
     rows: dict[int | str, np.ndarray] = {i: owner == i for i in range(n_conditions)}

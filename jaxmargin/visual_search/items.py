@@ -6,6 +6,7 @@ clockwise. Outside `jit` the points are NumPy arrays, so a shape need not be tra
 """
 
 import functools
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -122,29 +123,31 @@ SHAPES: dict[str, Shape] = {
 
 def _picture(image: Any) -> Shape:
     """The shape of an image, with its longer side as long as a bar."""
-    pixels = np.asarray(image)
+    wanted = "an item's image must be an array of grey pixels, (height, width)"
+    try:
+        pixels = np.asarray(image)
+    except ValueError as error:
+        raise InputError(f"{wanted}; got rows of different lengths") from error
     if pixels.ndim != 2 or not pixels.size or pixels.dtype.kind not in "buif":
-        raise InputError(
-            "an item's image must be grey pixels, (height, width); got "
-            f"{pixels.dtype} of shape {pixels.shape}"
-        )
+        got = f"{pixels.dtype} of shape {pixels.shape}" if pixels.ndim else repr(image)
+        raise InputError(f"{wanted}; got {got}")
     pixels = pixels / (255 if pixels.dtype == np.uint8 else 1)
     if not np.all((pixels >= 0) & (pixels <= 1)):
         raise InputError(
             "an item's image must be uint8, or run from 0 (black) to 1 (white); got "
             f"values from {pixels.min():g} to {pixels.max():g}"
         )
-    ink = np.pad(1 - pixels, 1)
+    return functools.partial(_nearest_pixel, np.pad(1 - pixels, 1))
 
-    def shape(x: Any, y: Any, s: Any) -> Any:
-        xp, zoom = x.__array_namespace__(), max(pixels.shape) / s.length
-        row, column = (
-            xp.clip(n / 2 + zoom * offset, 0, n - 1).astype(np.int32)
-            for n, offset in zip(ink.shape, (-y, x), strict=True)
-        )
-        return xp.asarray(ink)[row, column]
 
-    return shape
+def _nearest_pixel(ink: np.ndarray, x: Any, y: Any, s: Any) -> Any:
+    """The ink of an image that has a blank border of one pixel."""
+    xp, zoom = x.__array_namespace__(), (max(ink.shape) - 2) / s.length
+    row, column = (
+        xp.clip(n / 2 + zoom * offset, 0, n - 1).astype(np.int32)
+        for n, offset in zip(ink.shape, (-y, x), strict=True)
+    )
+    return xp.asarray(ink)[row, column]
 
 
 def make_items(
@@ -164,8 +167,8 @@ def make_items(
       An item for each angle. Join lists to mix shapes.
 
     Raises:
-      InputError: The name is unknown, the image is not as above, or an angle is not
-        from -360 to 360.
+      InputError: The name is unknown, the image or the function is not as above, or an
+        angle is not from -360 to 360.
 
     >>> len(make_items("T", [0, 180]) + make_items(np.eye(5)))
     3
@@ -176,6 +179,12 @@ def make_items(
     if np.ndim(angles) != 1:
         raise InputError(f"angles must be a list of numbers; got {angles!r}")
     drawing = shape if callable(shape) else _picture(shape)
+    try:
+        inspect.signature(drawing).bind("x", "y", "stimulus")
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"a drawing function must take (x, y, stimulus): {error}"
+        ) from error
     return [Item(drawing, check_number("an angle", a, -360, 360)) for a in angles]
 
 

@@ -85,8 +85,8 @@ def affine_margin(condition: Condition, stimulus: Stimulus) -> Array:
     """Measures how unlike the target is to every mixture of the distractors.
 
     It is the distance from the target's pixels to the affine hull of the distractors,
-    over the target's norm. It is 0 just when no linear count of the items can tell that
-    a target is there. For several targets, it is the mean.
+    over the target's norm. For one target, it is 0 just when no linear count of the
+    items can tell that the target is there. For several, it is their mean.
 
     Args:
       condition: The task, from `make_condition`.

@@ -19,6 +19,7 @@ from jaxmargin.visual_search.model import SearchModel
 from jaxmargin.visual_search.trials import Trial, plan, run_trial
 
 PAPER_AXIS = 5
+PAPER_SUBSPACE = slice(4, 7)  # The axes of its figure of projections.
 POOLED = "pooled"
 
 # The measures of difficulty, and which way each moves as a search gets harder.
@@ -27,11 +28,13 @@ HARDER = {
     "q_common_axis": 1,
     "q_best_axis": 1,
     "d_prime": -1,
+    "d_prime_axes_5_to_7": -1,
     "affine_margin": -1,
     "distractor_count": 1,
 }
 
 Progress = Callable[[Iterable[Any], str, int], Iterable[Any]]
+Spectra = dict[str, dict[int | str, np.ndarray]]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -42,30 +45,34 @@ class Findings:
       trials: By their axes, training set and kind of detector.
       measures: Each is (seeds, conditions), on the reference pool's axes: "q", "within"
         and "between" with the suffixes "_axis_5", "_common_axis" and "_best_axis";
-        "common_axis" and "best_axis", counted from 1; "d_prime"; "affine_margin"; and
-        "distractor_count". The best axis is a condition's own, and the common axis
-        has the least geometric mean of Q. Both are chosen on training displays.
+        "common_axis" and "best_axis", counted from 1; "d_prime", also with the suffix
+        "_axes_5_to_7"; "affine_margin"; and "distractor_count". The best axis is a
+        condition's own, and the common axis has the least geometric mean of Q. Both
+        are chosen on training displays.
       correlations: For each measure of difficulty, Spearman's ρ between its median
         over seeds and the human slopes. It is NaN with fewer than three slopes.
       separations: For each, in how many seeds it rates every serial condition harder
         than every parallel one. It is None unless there are both kinds.
       spectra: The non-zero eigenvalues, by condition, then by set size or "pooled".
+        They are the first seed's.
       angles: The orientations of `maps`.
       maps: d′ and the affine margin as (targets, distractors), for distractors "at" an
         angle and "around" vertical at ± that angle. They use the first seed's axes.
       encodings: Each seed's axes and projections.
       model: The first seed's reference axes, with the network trained on that pool.
+      spectra_by_seed: `spectra` for every seed.
     """
 
     trials: dict[tuple[str, str, str], Trial]
     measures: dict[str, np.ndarray]
     correlations: dict[str, float]
     separations: dict[str, int | None]
-    spectra: dict[str, dict[int | str, np.ndarray]]
+    spectra: Spectra
     angles: np.ndarray
     maps: dict[str, dict[str, np.ndarray]]
     encodings: list[Encoding]
     model: SearchModel
+    spectra_by_seed: Sequence[Spectra] = ()
 
 
 def run_study(
@@ -99,12 +106,15 @@ def run_study(
     angles = np.arange(-90, 91, design.map_step)
     axes = encodings[0].axes
     shared = by_name[design.reference, design.reference, "network"].detectors
+    later = (jax.random.fold_in(spectrum_key, seed) for seed in range(1, design.seeds))
+    spectra = [_spectra(key, design) for key in (spectrum_key, *later)]
     return Findings(
         trials=by_name,
         measures=found,
         correlations=_correlations(found, design),
         separations={name: _separations(name, found, design) for name in HARDER},
-        spectra=_spectra(spectrum_key, design),
+        spectra=spectra[0],
+        spectra_by_seed=spectra,
         angles=angles,
         maps=_maps(map_key, angles, axes, design),
         encodings=encodings,
@@ -155,6 +165,14 @@ def _measure(encoding: Encoding, design: Design, pool: str) -> dict[str, np.ndar
                 row[f"{name}_{suffix}"] = values[axis] if axis < len(q) else np.nan
         test, axes = fresh[i, ..., : design.test_displays, :], encoding.pools[pool]
         row["d_prime"] = measures.d_prime(test, axes, design.d_prime_noise)
+        shown = dataclasses.replace(
+            axes, vectors=np.asarray(axes.vectors)[PAPER_SUBSPACE]
+        )
+        row["d_prime_axes_5_to_7"] = (
+            measures.d_prime(test[..., PAPER_SUBSPACE], shown, design.d_prime_noise)
+            if design.n_components >= PAPER_SUBSPACE.stop
+            else np.nan
+        )
         row["affine_margin"] = measures.affine_margin(condition, design.stimulus)
         row["distractor_count"] = measures.distractor_count(condition, design.stimulus)
         rows.append(row)
@@ -177,8 +195,8 @@ def _separations(name: str, found: dict[str, np.ndarray], design: Design) -> int
     return int(sum(easy.max(1) < hard.min(1))) if easy.size and hard.size else None
 
 
-def _spectra(key: Array, design: Design) -> dict[str, dict[int | str, np.ndarray]]:
-    spectra: dict[str, dict[int | str, np.ndarray]] = {}
+def _spectra(key: Array, design: Design) -> Spectra:
+    spectra: Spectra = {}
     sizes, n = np.array(design.set_sizes), design.spectrum_displays
     n_cells = design.stimulus.n_cells
     for name, condition in design.conditions.items():
