@@ -69,6 +69,7 @@ BRIEFLY = {
     "sweep": "--epochs=2",
     "digits_study": "--only=nn --seeds=1 --train_rows=100",
     "tree_study": "--data=iris --splits=2",
+    "asymmetry_study": "--pairs=letters --exact_pca --seeds=3 --displays=8 --epochs=5",
     "visual_search": "--seeds=1 --epochs=2 --exact_pca --map_step=90 "
     "--train_displays=4 --test_displays=4 --q_displays=4 --spectrum_displays=4",
 }

@@ -106,7 +106,7 @@ def tables(findings: Findings, design: Design) -> str:
     """The results as Markdown."""
     names = list(design.conditions)
     common = collections.Counter(findings.measures["common_axis"][:, 0].astype(int))
-    counts = (f"number {axis} in {n}" for axis, n in sorted(common.items()))
+    counts = (f"axis {axis} in {n}" for axis, n in sorted(common.items()))
     parts = [
         f"Figures are means over {design.seeds} seed(s), with 95% intervals.",
         "Accuracy in % on fresh displays; in brackets, on training displays.",

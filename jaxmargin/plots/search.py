@@ -67,7 +67,8 @@ def plot_groups(y: ArrayLike, shown: Sequence[int], ax: Any = None) -> Axes:
         **{f"{side}label": f"Axis {n}" for side, n in zip("xyz", shown, strict=True)}
     )
     ax.tick_params(labelsize=7, pad=0)
-    ax.locator_params(nbins=4)
+    ax.locator_params(nbins=3)
+    ax.locator_params("y", nbins=2)  # It is foreshortened.
     ax.set_box_aspect(None, zoom=0.85)
     ax.view_init(elev=18, azim=-78)  # The first of the axes runs across the page.
     return ax
@@ -99,11 +100,19 @@ def plot_surface(
         if np.linalg.matrix_rank(points - points[0], tol=1e-6) == 2:
             mesh = Triangulation(*points.T)
             ax.tripcolor(mesh, z[known], shading="gouraud", **colours)
-    for name, left, up in zip(slopes, x, y, strict=True):
-        label = ax.annotate(name, (left, up), (7, 3), textcoords="offset points")
+    across, high = (side / (np.ptp(side) or 1) for side in np.nan_to_num([x, y]))
+    places = across + 1j * high
+    for name, left, up, place in zip(slopes, x, y, places, strict=True):
+        # A label goes on the side of its star that is away from the nearest other.
+        away = np.angle(min(place - places[places != place], key=abs, default=1))
+        offset = 13 * np.cos(away), 13 * np.sin(away)
+        side = "left" if offset[0] > 7 else "right" if offset[0] < -7 else "center"
+        label = ax.annotate(
+            name, (left, up), offset, textcoords="offset points", ha=side, va="center"
+        )
         label.set_path_effects([withStroke(linewidth=3, foreground="white")])
     ax.use_sticky_edges = False
-    ax.margins(0.12)
+    ax.margins(0.16)
     ax.set(xlabel="Between-group deviation", ylabel="Within-group deviation")
     return ax
 

@@ -140,7 +140,7 @@ def _surface(findings: Findings, design: Design) -> Figure:
     slopes = {name: design.slopes.get(name, np.nan) for name in design.conditions}
     for ax, (axis, title) in zip(row, titles.items(), strict=True):
         within, between = (
-            np.median(findings.measures[f"{part}_{axis}"], 0)
+            findings.measures[f"{part}_{axis}"].mean(0)
             for part in ("within", "between")
         )
         search.plot_surface(within, between, slopes, ax).set_title(title)

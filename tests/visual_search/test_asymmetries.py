@@ -41,7 +41,7 @@ def test_verdicts(measure, values, verdict):
 def test_a_quick_study_reports_the_statistics_of_its_own_seeds(command, refused):
     quick = "--pairs=letters", "--exact_pca", "--seeds=3", "--displays=8", "--epochs=5"
     status, out, _ = command("asymmetry_study", *quick, "--out=a")
-    assert status == 0 and "14, 33" in out
+    assert status == 0
     results = json.loads(Path("a/metrics.json").read_bytes())["results"]
     found = {(r["measure"], r["axes"]): r["pairs"]["letters"] for r in results}
     assert found["d_prime", "bars"] != found["d_prime", "pair"]
@@ -49,5 +49,8 @@ def test_a_quick_study_reports_the_statistics_of_its_own_seeds(command, refused)
     test = stats.ttest_rel(*np.transpose(entry["values"]))
     interval = entry["harder_by"] + entry["half_width"] * np.array([-1, 1])
     np.testing.assert_allclose(interval, test.confidence_interval())
+    row = next(line for line in out.splitlines() if "L among Ts" in line).split("|")
+    assert row[2].strip() == "33"
+    assert row[-2].split()[0] == f"{np.mean(entry['values'], 0)[1]:.2f}"
     np.testing.assert_allclose(found["ink_ratio", None]["values"], 1, atol=0.01)
     assert "one of curves, letters" in refused("asymmetry_study", "--pairs=dots")

@@ -1,3 +1,5 @@
+import pickle
+
 import jax
 import numpy as np
 import pytest
@@ -120,6 +122,8 @@ def test_each_display_draws_one_of_its_targets_on_any_grid():
     [
         ("star", "one of bar, T, L"),
         (np.ones((4, 4, 3)), "grey pixels"),
+        ([[0, 1], [1]], "rows of different lengths"),
+        (lambda x, y: x < y, r"must take \(x, y, stimulus\)"),
         (np.full((4, 4), 200), "from 200 to 200"),
         (np.ones((4, 4)), "some must fall in its cell"),
         (lambda x, y, s: x, "from 0 to 1"),
@@ -131,9 +135,16 @@ def test_an_item_that_cannot_be_drawn_is_refused(shape, message):
         displays.tiles(make_condition(make_items(shape), [0]), Stimulus())
 
 
-def test_a_shape_must_go_through_make_items():
+@pytest.mark.parametrize("target", ["T", np.eye(3), [[*make_items("T"), 20]]])
+def test_a_shape_must_go_through_make_items(target):
     with pytest.raises(InputError, match="through make_items"):
-        make_condition("T", [0])
+        make_condition(target, [0])
+
+
+def test_a_condition_of_images_can_be_pickled():
+    condition = pickle.loads(pickle.dumps(make_condition(make_items(np.eye(4)), [0])))
+    target = displays.by_role(condition, Stimulus(length=4.0, cell=(4, 4)))[0]
+    np.testing.assert_array_equal(target.reshape(4, 4), 1 - np.eye(4))
 
 
 def test_geometry_and_noise_can_be_swept():

@@ -8,8 +8,9 @@ import pandas as pd
 import pytest
 from PIL import Image
 from scipy import stats
+from scipy.spatial.distance import mahalanobis
 
-from jaxmargin import DivergedError
+from jaxmargin import DivergedError, InputError
 from jaxmargin import visual_search as search
 from jaxmargin.experiments import visual_search as script
 from jaxmargin.visual_search import (
@@ -88,6 +89,39 @@ def test_the_common_axis_is_chosen_on_training_displays(study):
     assert found["common_axis"][0].tolist() == [axis + 1] * 5
     expected = q(seen.fresh["parallel"])[:, axis]
     np.testing.assert_allclose(found["q_common_axis"][0], expected, rtol=1e-3)
+
+
+def row(out, *first):
+    """The other cells of the printed row that starts with these."""
+    rows = ([c.strip() for c in line.split("|")[1:-1]] for line in out.splitlines())
+    return next(r[len(first) :] for r in rows if r[: len(first)] == list(first))
+
+
+def printed(values):
+    """A mean and half its 95% interval, as near as a table gives them."""
+    low, high = stats.ttest_1samp(values, 0).confidence_interval()
+    return pytest.approx([(high + low) / 2, (high - low) / 2], abs=0.051)
+
+
+def test_the_tables_give_intervals_over_seeds(study):
+    _, findings, out = study
+    variances = [seed["C"][12].sum() for seed in findings.spectra_by_seed]
+    assert variances[0] != variances[1]
+    for cell, values in (
+        (row(out, "Total variance", "12")[4], variances),
+        (row(out, "d′")[3], findings.measures["d_prime"][:, 3]),
+    ):
+        assert [float(number) for number in cell.split("±")] == printed(values)
+
+
+def test_d_prime_on_the_axes_of_the_papers_figure(study):
+    distances = []
+    for absent, present in study[1].encodings[0].fresh["parallel"][1][..., [4, 5, 6]]:
+        spread = (np.cov(absent.T) + np.cov(present.T)) / 2 + 0.1**2 * np.eye(3)
+        means = absent.mean(0), present.mean(0)
+        distances.append(mahalanobis(*means, np.linalg.inv(spread)))
+    found = study[1].measures["d_prime_axes_5_to_7"][0, 1]
+    assert found == pytest.approx(np.mean(distances), rel=1e-3)
 
 
 def test_ranks_follow_from_the_number_of_bars(study):
@@ -207,6 +241,7 @@ def test_flags_name_shapes_and_image_files(tmp_path):
         ("--images=dog.png", "no image file dog.png"),
         ("--grid=3x3", "9 cells; got a set size of 12"),
         ("--grid=0x3", "each side of the grid"),
+        ("--grid=30x30", "8,100 images of 960 x 750"),
         ("--cell=big", "32x25"),
         ("--conditions=A,A", "two conditions are named A"),
         ("--parallel=A,E", "E is listed as both"),
@@ -220,3 +255,8 @@ def test_flags_name_shapes_and_image_files(tmp_path):
 )
 def test_bad_flags_are_refused_before_any_work(flag, message, refused):
     assert message in refused("visual_search", flag)
+
+
+def test_a_design_takes_only_conditions():
+    with pytest.raises(InputError, match="mine must come from make_condition"):
+        Design(conditions={"mine": (20, [0])})
