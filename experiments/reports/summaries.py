@@ -12,12 +12,14 @@ def half_width(values: ArrayLike) -> float:
     """Half the width of Student's 95% interval for the mean; NaN for one value."""
     if (n := np.size(values)) < 2:
         return math.nan
-    return float(stats.t.ppf(0.975, n - 1) * np.std(values, ddof=1) / math.sqrt(n))
+    return float(
+        stats.t.ppf(0.975, n - 1) * np.asarray(values).std(ddof=1) / math.sqrt(n)
+    )
 
 
 def with_interval(values: ArrayLike, form: str) -> str:
     """The mean, and its 95% interval if there are several values."""
-    mean, half = np.mean(values), half_width(values)
+    mean, half = np.asarray(values).mean(), half_width(values)
     if np.isnan(mean):
         return "-"
     return f"{mean:{form}}" + f" ± {half:{form.lstrip('+')}}" * (not np.isnan(half))

@@ -236,6 +236,6 @@ def check(stimulus: Stimulus, set_sizes: SetSizes) -> None:
                 f"a display has {stimulus.n_cells} cells; got a set size of {size}"
             )
     length, width, noise = (np.asarray(v).tolist() for v in jax.tree.leaves(stimulus))
-    check_number("an item's length", length, 0.1, stimulus.cell[0])
-    check_number("a stroke's width", width, 0.1, stimulus.cell[1])
+    check_number("to fit its cell, an item's length", length, 0.1, stimulus.cell[0])
+    check_number("to fit its cell, a stroke's width", width, 0.1, stimulus.cell[1])
     check_number("noise", noise, 0, 100)

@@ -165,9 +165,7 @@ def _measure(encoding: Encoding, design: Design, pool: str) -> dict[str, np.ndar
                 row[f"{name}_{suffix}"] = values[axis] if axis < len(q) else np.nan
         test, axes = fresh[i, ..., : design.test_displays, :], encoding.pools[pool]
         row["d_prime"] = measures.d_prime(test, axes, design.d_prime_noise)
-        shown = dataclasses.replace(
-            axes, vectors=np.asarray(axes.vectors)[PAPER_SUBSPACE]
-        )
+        shown = dataclasses.replace(axes, vectors=axes.vectors[PAPER_SUBSPACE])
         row["d_prime_axes_5_to_7"] = (
             measures.d_prime(test[..., PAPER_SUBSPACE], shown, design.d_prime_noise)
             if design.n_components >= PAPER_SUBSPACE.stop
