@@ -6,8 +6,9 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from jaxmargin.errors import InputError, check_choice, check_count, check_number
-from jaxmargin.visual_search import displays
-from jaxmargin.visual_search.displays import Condition, Stimulus, make_condition
+from jaxmargin.visual_search import displays, exact
+from jaxmargin.visual_search.displays import Condition, make_condition
+from jaxmargin.visual_search.items import Stimulus
 
 CONDITIONS = {
     "A": make_condition(20, [0]),
@@ -25,6 +26,7 @@ The figures are from Wolfe et al. (1992), as Cohen and Ruppin quote them.
 """
 
 _GROUPS = {"parallel": "ABG", "serial": "EC", "control": "ABE"}
+_MOST_PIXELS = 2**32
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -44,7 +46,7 @@ class Design:
       control: The tasks that the control's shared detector trains on. None means A, B
         and E, likewise.
       set_sizes: How many items a display may have.
-      stimulus: The bars' geometry, and the noise.
+      stimulus: The grid, the items' size, and the noise.
       train_displays: Displays for training the axes and the detectors.
       test_displays: Fresh displays, for accuracy and d′.
       q_displays: Fresh displays, for the measure Q; see `deviations`.
@@ -92,6 +94,9 @@ class Design:
         if both := set(self.members("parallel")) & set(self.members("serial")):
             raise InputError(f"{min(both)} is listed as both parallel and serial")
         displays.check(self.stimulus, self.set_sizes)
+        for name, condition in self.conditions.items():
+            if not isinstance(condition, Condition):
+                raise InputError(f"the condition {name} must come from make_condition")
         if len(set(self.set_sizes)) < len(self.set_sizes):
             raise InputError("a set size is given twice")
         for use in ("train", "test", "q", "spectrum"):
@@ -102,6 +107,18 @@ class Design:
             raise InputError(
                 f"n_components is {self.n_components}, but a condition has {rows} "
                 "training displays"
+            )
+        # An axis is as large as a display, and there is one for each item in each cell.
+        n_axes = self.stimulus.n_cells * len(exact.tile_basis(self.ink))
+        images, (high, wide) = (
+            max(len(self.conditions) * rows, n_axes),
+            self.stimulus.shape,
+        )
+        if images * high * wide > _MOST_PIXELS:
+            raise InputError(
+                f"the study would hold {images:,} images of {high:,} x {wide:,}, "
+                f"over the limit of {_MOST_PIXELS:,} pixels; lower `grid`, `cell` or "
+                "`train_displays`"
             )
         check_choice("pca", self.pca, ("adaptive", "sanger", "exact"))
         check_number("learning_rate", self.learning_rate)
@@ -140,6 +157,12 @@ class Design:
         return "parallel" if self.members("parallel") else "all"
 
     @property
+    def ink(self) -> np.ndarray:
+        """All that a cell can hold in any condition, (tiles, height, width)."""
+        conditions = self.conditions.values()
+        return np.concatenate([displays.tiles(c, self.stimulus) for c in conditions])
+
+    @property
     def stacked(self) -> Condition:
-        """The conditions, along a leading axis."""
+        """The conditions along a leading axis, if all are of bars."""
         return displays.stack(list(self.conditions.values()))

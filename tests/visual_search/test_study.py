@@ -6,12 +6,22 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
+from PIL import Image
 from scipy import stats
+from scipy.spatial.distance import mahalanobis
 
-from jaxmargin import DivergedError
+from jaxmargin import DivergedError, InputError
 from jaxmargin import visual_search as search
 from jaxmargin.experiments import visual_search as script
-from jaxmargin.visual_search import CONDITIONS, SLOPES, Design, encoding, trials
+from jaxmargin.visual_search import (
+    CONDITIONS,
+    SLOPES,
+    Design,
+    displays,
+    encoding,
+    items,
+    trials,
+)
 
 SMALL = {
     "train_displays": 40,
@@ -62,6 +72,58 @@ def test_a_shared_detector_solves_what_it_trained_on(study):
         assert np.isnan(train[0]).tolist() == [n in (failed, "C") for n in "ABGEC"]
 
 
+def test_one_network_can_learn_every_condition(study):
+    assert min(accuracy(study, "all", "all", "network").values()) > 0.75
+    assert not np.isnan(study[1].trials["parallel", "all", "network"].train).any()
+
+
+def test_the_common_axis_is_chosen_on_training_displays(study):
+    found, seen = study[1].measures, study[1].encodings[0]
+
+    def q(y):  # Of each condition and axis; the groups are of equal size.
+        within = y.var(3, ddof=1).mean((1, 2))
+        between = y.shape[3] * (np.diff(y.mean(3), axis=2) ** 2).mean((1, 2)) / 2
+        return np.sqrt(within / between)
+
+    axis = stats.gmean(q(seen.train["parallel"])).argmin()
+    assert found["common_axis"][0].tolist() == [axis + 1] * 5
+    expected = q(seen.fresh["parallel"])[:, axis]
+    np.testing.assert_allclose(found["q_common_axis"][0], expected, rtol=1e-3)
+
+
+def row(out, *first):
+    """The other cells of the printed row that starts with these."""
+    rows = ([c.strip() for c in line.split("|")[1:-1]] for line in out.splitlines())
+    return next(r[len(first) :] for r in rows if r[: len(first)] == list(first))
+
+
+def printed(values):
+    """A mean and half its 95% interval, as near as a table gives them."""
+    low, high = stats.ttest_1samp(values, 0).confidence_interval()
+    return pytest.approx([(high + low) / 2, (high - low) / 2], abs=0.051)
+
+
+def test_the_tables_give_intervals_over_seeds(study):
+    _, findings, out = study
+    variances = [seed["C"][12].sum() for seed in findings.spectra_by_seed]
+    assert variances[0] != variances[1]
+    for cell, values in (
+        (row(out, "Total variance", "12")[4], variances),
+        (row(out, "d′")[3], findings.measures["d_prime"][:, 3]),
+    ):
+        assert [float(number) for number in cell.split("±")] == printed(values)
+
+
+def test_d_prime_on_the_axes_of_the_papers_figure(study):
+    distances = []
+    for absent, present in study[1].encodings[0].fresh["parallel"][1][..., [4, 5, 6]]:
+        spread = (np.cov(absent.T) + np.cov(present.T)) / 2 + 0.1**2 * np.eye(3)
+        means = absent.mean(0), present.mean(0)
+        distances.append(mahalanobis(*means, np.linalg.inv(spread)))
+    found = study[1].measures["d_prime_axes_5_to_7"][0, 1]
+    assert found == pytest.approx(np.mean(distances), rel=1e-3)
+
+
 def test_ranks_follow_from_the_number_of_bars(study):
     for name, bars in zip("ABGEC", (2, 2, 3, 3, 9), strict=True):
         ranks = {size: len(v) for size, v in study[1].spectra[name].items()}
@@ -93,8 +155,12 @@ def test_the_script_writes_what_it_found(study):
     metrics = json.loads((folder / "metrics.json").read_text(encoding="utf-8"))
     first = findings.trials["own", "each", "network"]
     assert metrics["trials"][0]["test_accuracy"] == first.test.tolist()
-    assert f"{100 * first.test[:, 0].mean():.0f} (" in out
+    assert f"{100 * first.test[:, 0].mean():.0f} ± " in out
     assert metrics["ranks"]["C"]["pooled"] == 144
+    between = findings.measures["between_common_axis"][1]
+    assert metrics["surface_correlations"]["common_axis"][1][1] == pytest.approx(
+        stats.spearmanr(between, [*SLOPES.values()]).statistic
+    )
 
 
 def test_the_saved_model_finds_targets_in_new_displays(study, command):
@@ -146,10 +212,37 @@ def test_flags_describe_any_condition():
     assert not any("serial" in trial for trial in trials.plan(design))
 
 
+def test_flags_name_shapes_and_image_files(tmp_path):
+    corner = np.full((8, 8, 3), 255, np.uint8)
+    corner[:4, :4] = 0
+    Image.fromarray(corner).save(tmp_path / "corner.png")
+    options = script.Options(
+        conditions=["mine:corner/90:30/L@90/180"],
+        images=[str(tmp_path / "corner.png")],
+        grid="2x7",
+        cell="8x8",
+        bar_length=8.0,
+    )
+    design = script.make_design(options)
+    mine = design.conditions["mine"]
+    assert design.stimulus.shape == (16, 56)
+    assert mine.distractors.tolist() == [30, 90, 180]
+    assert mine.shapes[2:] == tuple(map(items.SHAPES.get, ["bar", "L", "L"]))
+    ink = corner[..., 0] == 0
+    targets = displays.by_role(mine, design.stimulus)[0].reshape(2, 8, 8)
+    np.testing.assert_allclose(targets, [ink, ink[:, ::-1]], atol=1e-6)
+
+
 @pytest.mark.parametrize(
     ("flag", "message"),
     [
         ("--conditions=A,steep:10", "steep:10:-50/50"),
+        ("--conditions=x:T:dog", "one of bar, T, L, cross, noncross, curve; got 'dog'"),
+        ("--images=dog.png", "no image file dog.png"),
+        ("--grid=3x3", "9 cells; got a set size of 12"),
+        ("--grid=0x3", "each side of the grid"),
+        ("--grid=30x30", "8,100 images of 960 x 750"),
+        ("--cell=big", "32x25"),
         ("--conditions=A,A", "two conditions are named A"),
         ("--parallel=A,E", "E is listed as both"),
         ("--control=Z", "one of A, B, G, E, C"),
@@ -162,3 +255,8 @@ def test_flags_describe_any_condition():
 )
 def test_bad_flags_are_refused_before_any_work(flag, message, refused):
     assert message in refused("visual_search", flag)
+
+
+def test_a_design_takes_only_conditions():
+    with pytest.raises(InputError, match="mine must come from make_condition"):
+        Design(conditions={"mine": (20, [0])})
