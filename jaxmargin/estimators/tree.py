@@ -22,7 +22,8 @@ class MarginTreeClassifier(MarginClassifier):
       impurity: For OC1, as are the next three; see `jaxmargin.trees.oc1`.
       restarts: Hill climbs at each node.
       jumps: Random directions to try at each local minimum.
-      search: "fast" or "exact".
+      search: "fast", "exact" or "published". The last, with `scaling="none"`, is the
+        algorithm of OC1's paper.
       scaling: The space in which margins are measured: "per_feature" (standardised),
         "shared" or "none".
       class_weight: "balanced", or a factor for each of some labels.

@@ -13,6 +13,7 @@ from jaxmargin.fitting.driver import Fitted, Trainer
 from jaxmargin.fitting.prepare import Prepared
 from jaxmargin.fitting.record import Learner, Needs, error
 from jaxmargin.fitting.settings import resolve, setting
+from jaxmargin.predictors.foreign_trees import rescaled
 from jaxmargin.training import Batch
 from jaxmargin.trees.impurities import IMPURITIES
 
@@ -39,7 +40,12 @@ class TreeSettings:
         None, "OC1: hill climbs at each node; 20 by default."
     )
     jumps: int | None = setting(None, "OC1: random jumps at a minimum; 5 by default.")
-    search: str | None = setting(None, "OC1: the line search, fast (default) or exact.")
+    search: str | None = setting(
+        None,
+        "OC1: fast (default), exact, or published. The last has none of this library's "
+        "refinements; with `scaling` set to none, it is the algorithm of OC1's paper.",
+        recipe=("published",),
+    )
     prune_fraction: float | None = setting(
         None, "OC1: the share of rows held out for pruning; 0.1 by default."
     )
@@ -86,15 +92,33 @@ def score(tree: trees.Tree, rows: Batch, *_: Any) -> dict[str, Any]:
 
 def recipe(train_once: Trainer, data: Prepared, settings: TreeSettings) -> Fitted:
     """Keeps the tree from before FAT: the detail `result` is a `trees.Result`."""
-    fitted = train_once(data, _without_fat(settings))
-    result = _result(fitted.state, data.train, settings)
+    if settings.search == "published":
+        fitted = train_once(uncentred(data), _without_fat(settings))
+        rows = np.asarray(data.train.x)[np.asarray(data.train.weight) > 0]
+        grown = rescaled(fitted.predictor, data.scaling, rows)
+    else:
+        fitted = train_once(data, _without_fat(settings))
+        grown = fitted.state
+    result = _result(grown, data.train, settings)
     return dataclasses.replace(
         fitted,
         predictor=data.classifier(result.tree),
         state=result.tree,
         config=settings,
+        data=data,
         details={"result": result},
     )
+
+
+def uncentred(data: Prepared) -> Prepared:
+    """The same rows around the user's origin, on which the published OC1 depends."""
+    offset, gain = data.scaling.offset, data.scaling.gain
+    parts: dict[str, Any] = {
+        name: dataclasses.replace(rows, x=np.asarray(rows.x) + offset * gain)
+        for name, rows in data.parts.items()
+    }
+    scaling = dataclasses.replace(data.scaling, offset=np.zeros_like(offset))
+    return dataclasses.replace(data, scaling=scaling, **parts)
 
 
 def _without_fat(settings: TreeSettings) -> TreeSettings:

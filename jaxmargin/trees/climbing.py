@@ -13,7 +13,7 @@ from jaxmargin.trees.line_search import exact_search, histogram_search
 _MOST_SWEEPS = 50
 
 
-@functools.partial(program, static=(7, 8, 9), hot=True)
+@functools.partial(program, static=(8, 9, 10), hot=True)
 def climb(
     x: Array,
     y: Array,
@@ -22,6 +22,7 @@ def climb(
     jumps: Array,
     chance: Array,
     n_jumps: Array,
+    cross: Array,
     n_classes: int,
     impurity: Impurity,
     exact: bool,
@@ -40,6 +41,7 @@ def climb(
       jumps: A stock of random directions, (any, features).
       chance: A stock of uniform numbers in [0, 1).
       n_jumps: The directions to try at a local minimum.
+      cross: Whether a move of equal impurity must take the plane across a row.
       n_classes: One more than the highest class number.
       impurity: The measure to lower.
       exact: Whether to use the exact line search.
@@ -47,7 +49,7 @@ def climb(
     d = len(x)
     directions = jnp.concatenate([jnp.eye(d, dtype=x.dtype), jumps])
     slopes = jnp.concatenate([x, matmul(jumps, x)])
-    search = exact_search if exact else histogram_search
+    search = functools.partial(exact_search, cross=cross) if exact else histogram_search
     noise = 16 * jnp.finfo(x.dtype).eps
 
     def step(state: tuple) -> tuple:

@@ -55,9 +55,18 @@ def histogram_search(
 
 
 def exact_search(
-    value: Array, u: Array, y: Array, weight: Array, n_classes: int, scale: Array
+    value: Array,
+    u: Array,
+    y: Array,
+    weight: Array,
+    n_classes: int,
+    scale: Array,
+    cross: Array | bool = True,
 ) -> tuple[Array, Array, Array]:
-    """Tries a step in each interval between crossings. Unused places are NaN."""
+    """Tries the middle of each interval between crossings. Unused places are NaN.
+
+    With `cross`, it leaves out the interval that holds the step 0.
+    """
     moves = (u != 0) & (weight > 0)
     crossing = jnp.where(moves, -value / u, jnp.inf)
     member = weight * (y == jnp.arange(n_classes)[:, None])
@@ -70,8 +79,8 @@ def exact_search(
     ends = jnp.hstack([-end, jnp.minimum(crossing[order], end), end])
     before, after = ends[:-1], ends[1:]
     apart = after - before > 64 * jnp.finfo(value.dtype).eps * (scale + jnp.abs(before))
-    elsewhere = apart & ((before > 0) | (after < 0))
-    steps = jnp.where(elsewhere, (before + after) / 2, jnp.nan)
+    allowed = jnp.logical_not(cross) | (before > 0) | (after < 0)
+    steps = jnp.where(apart & allowed, (before + after) / 2, jnp.nan)
 
     now = matmul(member, (value < 0).astype(member.dtype))
     left = jnp.maximum(jnp.concatenate([now[:, None], left], axis=1), 0)

@@ -1,7 +1,7 @@
 """OC1: oblique splits by hill climbing (Murthy, Kasif and Salzberg, 1994)."""
 
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -17,9 +17,37 @@ from jaxmargin.trees.splits import Split, axis_split, split_along, split_at
 from jaxmargin.trees.structure import Draft, Sample, make_sample
 from jaxmargin.trees.tree import Tree
 
-SEARCHES = ("fast", "exact", "published")
 _MOST_FAST_ROWS = 1024
 _LEAST_HELD_OUT = 5
+
+
+class Refinements(NamedTuple):
+    """What this library adds to the published algorithm. Each can be switched off.
+
+    Attributes:
+      histogram: Climb by a histogram of steps, on a sample of a large node's rows.
+      shift: Climb on features whose mean at the node is 0.
+      scale: Climb on features whose deviation at the node is 1.
+      cross: Take a move of equal impurity only if the plane crosses a row.
+      centre: Move the final plane to its best threshold, halfway between two rows.
+      widest: Of axis-parallel splits with equal impurity, take the widest gap.
+      stratify: Hold out the same share of each class for pruning.
+    """
+
+    histogram: bool = True
+    shift: bool = True
+    scale: bool = True
+    cross: bool = True
+    centre: bool = True
+    widest: bool = True
+    stratify: bool = True
+
+
+SEARCHES = {
+    "fast": Refinements(),
+    "exact": Refinements(histogram=False),
+    "published": Refinements._make(False for _ in Refinements._fields),
+}
 
 
 def oc1(
@@ -31,7 +59,7 @@ def oc1(
     impurity: str = "twoing",
     restarts: int = 20,
     jumps: int = 5,
-    search: str = "fast",
+    search: str | Refinements = "fast",
     prune: bool = True,
     prune_fraction: float = 0.1,
 ) -> Tree:
@@ -49,10 +77,10 @@ def oc1(
       restarts: Hill climbs at each node; 0 gives an axis-parallel tree.
       jumps: Random directions to try at each local minimum.
       search: "fast" climbs by a histogram of steps, on at most 1,024 rows. "exact"
-        sorts all rows, and also takes moves of equal impurity. "published" is "exact"
-        without this library's refinements: it does not standardise a node's features,
-        centre the final threshold, break ties between axes by their gaps, or hold out
-        the same share of each class.
+        sorts all rows, and also takes moves of equal impurity. "published" follows
+        OC1's paper: it is "exact" without any of this library's refinements, so it
+        climbs on the features as they are given. The tree study passes `Refinements`,
+        to switch them off one at a time.
       prune: Whether to keep the smallest subtree that does best on held-out rows. If
         not, or if under 5 rows would be held out, the tree grows on all rows until the
         only errors are on identical rows with different labels.
@@ -65,7 +93,9 @@ def oc1(
       InputError: A setting is out of range, or the rows, labels or weights are invalid.
     """
     check_choice("impurity", impurity, IMPURITIES)
-    check_choice("search", search, SEARCHES)
+    if not isinstance(search, Refinements):
+        check_choice("search", search, SEARCHES)
+        search = SEARCHES[search]
     check_number("prune_fraction", prune_fraction, 0, 0.9)
     rng = np.random.default_rng(check_count("seed", seed, 0))
     sample = make_sample(x, y, weight)
@@ -80,7 +110,7 @@ def oc1(
     held = np.zeros(len(sample), bool)
     if prune and (n_held := round(prune_fraction * len(held))) >= _LEAST_HELD_OUT:
         places = (np.arange(n_held) + 0.5) * len(held) / n_held
-        strata = np.zeros_like(sample.y) if search == "published" else sample.y
+        strata = sample.y if search.stratify else np.zeros_like(sample.y)
         held[stratified_order(strata, rng)[places.astype(int)]] = True
     rest = sample.take(~held)
     with thread_pool() as pool:
@@ -99,24 +129,22 @@ def oblique_split(
     impurity: Impurity,
     restarts: int,
     jumps: int,
-    search: str,
+    search: Refinements,
     n_classes: int,
 ) -> Split | None:
     """The best axis-parallel split, unless hill climbing finds a better plane."""
     n, d = node.x.shape
-    exact, refined = search != "fast", search != "published"
+    exact = not search.histogram
     # With weights of mean 1, the float32 search neither overflows nor underflows.
     node = Sample(node.x, node.y, node.weight / node.weight.mean(), node.n_classes)
-    axis = axis_split(node, impurity, widest=refined)
+    axis = axis_split(node, impurity, widest=search.widest)
     if axis is None or not restarts or n < 2 * d or d == 1 or _perfect(node, axis):
         return axis
 
     part = node
     if n > _MOST_FAST_ROWS and not exact:
         part = node.take(rng.choice(n, _MOST_FAST_ROWS, replace=False))
-    x, centre, gain = part.x, np.zeros(d), np.ones(d)
-    if refined:
-        x, centre, gain = _standardised(x)
+    x, centre, gain = _standardised(part.x, search)
 
     size = bucket(len(part), factor=4)
     dtype = np.float64 if exact else np.float32
@@ -136,28 +164,35 @@ def oblique_split(
                 weight,
                 *(a.astype(dtype) for a in (starts, directions, rng.random(251))),
                 np.int32(jumps),
+                np.bool_(search.cross),
                 n_classes,
                 impurity,
                 exact,
             )
         )
     w, b = planes[scores.argmin(), :d] * gain, planes[scores.argmin(), d]
-    oblique = (
-        split_along(node, w, impurity) if refined else split_at(node, w, b, impurity)
-    )
+    if search.centre:
+        oblique = split_along(node, w, impurity)
+    else:
+        oblique = split_at(node, w, b - w @ centre, impurity)
     if oblique and oblique.impurity < axis.impurity - 1e-12 * abs(axis.impurity):
         return oblique
     return axis
 
 
-def _standardised(x: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _standardised(
+    x: np.ndarray, search: Refinements
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """(x - centre) * gain, without overflow; the centre; and the gain."""
-    centre = x.mean(0)
-    reach = np.abs(x - centre).max(0)
+    mean = x.mean(0)
+    centre = mean if search.shift else np.zeros_like(mean)
+    if not search.scale:
+        return x - centre, centre, np.ones_like(mean)
     varies = np.ptp(x, axis=0) > 0
-    unit = (x - centre) / np.where(varies, reach, np.inf)
+    reach = np.where(varies, np.abs(x - mean).max(0), np.inf)
+    unit = (x - centre) / reach
     deviation = np.where(varies, unit.std(0), 1)
-    return unit / deviation, centre, varies / (np.where(varies, reach, 1) * deviation)
+    return unit / deviation, centre, 1 / (reach * deviation)
 
 
 def _perfect(node: Sample, split: Split) -> bool:

@@ -1,4 +1,4 @@
-"""Exact thresholds: along every axis, or along a given normal."""
+"""Exact splits: along every axis, along a given normal, or by a given plane."""
 
 from typing import NamedTuple
 
@@ -55,7 +55,7 @@ def _best_cut(
     )
     below, above = ranked[row, at], ranked[row, at + 1]
     gaps = (above / 2 - below / 2) / (ranked[row, -1] / 2 - ranked[row, 0] / 2)
-    gaps *= widest
+    gaps = gaps if widest else np.zeros_like(gaps)
     i = gaps.argmax()
     middle = below[i] / 2 + above[i] / 2
     return lowest, -gaps[i], row[i], middle if middle > below[i] else above[i]
@@ -80,7 +80,10 @@ def _best_rare_cut(sample: Sample, impurity: Impurity) -> Cut | None:
 
 
 def axis_split(sample: Sample, impurity: Impurity, widest: bool = True) -> Split | None:
-    """The best split on one feature; None if all rows are the same."""
+    """The best split on one feature; None if all rows are the same.
+
+    Of equal impurities the widest gap wins if `widest`, and otherwise the first.
+    """
     x, d = sample.x, sample.x.shape[1]
     cuts, features = [], np.arange(d)
     if isinstance(x, Sparse):

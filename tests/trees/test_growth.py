@@ -91,7 +91,8 @@ def test_a_seed_fixes_the_tree_despite_tied_columns(preset, rng):
 
 @pytest.mark.parametrize(
     "settings",
-    [{"impurity": name} for name in IMPURITIES] + [{"search": "exact"}, {"jumps": 0}],
+    [{"impurity": name} for name in IMPURITIES]
+    + [{"search": "exact"}, {"search": "published"}, {"jumps": 0}],
     ids=str,
 )
 def test_oc1_finds_an_oblique_plane(settings, rng):
@@ -206,6 +207,7 @@ def test_damaged_trees_are_refused(rings):
         ({"weight": [1, -1]}, "weights must be"),
         ({"preset": "best"}, "preset must be one of"),
         ({"impurity": "gini"}, "impurity is not a setting of the accurate preset"),
+        ({"preset": "oc1", "search": "paper"}, "one of fast, exact, published"),
         ({"preset": "oc1", "restarts": -1}, "restarts must be"),
     ],
 )
