@@ -1,11 +1,13 @@
 """Repeats the table of Shawe-Taylor and Cristianini over many random splits.
 
-Each split grows an OC1 tree, and gives it max-margin planes (FAT) on the raw and on the
-standardised features. The paper's sets get its numbers of training and test rows.
+Each split grows OC1 trees by this library's search and by the published one, and gives
+them max-margin planes (FAT) on the raw and on the standardised features. The paper's
+sets get its numbers of training and test rows. The last example is a quick run.
 
 Examples:
   jaxmargin tree_study
   jaxmargin tree_study --data=iris,sonar,my_table.csv --splits=20
+  jaxmargin tree_study --ablate --data=iris --splits=3
 """
 
 import dataclasses
@@ -18,7 +20,7 @@ import pandas as pd
 from tqdm import tqdm
 
 from jaxmargin import trees
-from jaxmargin.errors import InputError, check_count, check_number
+from jaxmargin.errors import InputError, check_choice, check_count, check_number
 from jaxmargin.experiments.common import cli
 from jaxmargin.experiments.common.cli import OutputFlags, flag, log
 from jaxmargin.experiments.common.data_flags import TableFlags, read
@@ -28,9 +30,24 @@ from jaxmargin.experiments.reports import tree as tree_report
 from jaxmargin.experiments.reports import tree_study as tree_study_report
 from jaxmargin.experiments.reports.tree_study import PAPER
 from jaxmargin.io import Dataset, Prepared, Rows, prepare
+from jaxmargin.learners.tree import uncentred
 from jaxmargin.predictors.foreign_trees import rescaled
+from jaxmargin.trees.oblique import SEARCHES, Refinements
 
 FILES = ("metrics.json", "flags.txt", "splits.csv", "tables.md", "gains.png")
+
+# The search that each starts from, and the refinements that it switches.
+ABLATIONS = {
+    "exact": ("fast", ["histogram"]),
+    "no standardising": ("exact", ["shift", "scale"]),
+    "no shift": ("exact", ["shift"]),
+    "no scale": ("exact", ["scale"]),
+    "no centred threshold": ("exact", ["centre"]),
+    "any equal move": ("exact", ["cross"]),
+    "first of tied axes": ("exact", ["widest"]),
+    "unstratified pruning": ("exact", ["stratify"]),
+    "standardising alone": ("published", ["shift", "scale"]),
+}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -42,13 +59,19 @@ class Options(OutputFlags, TableFlags):
     )
     splits: int = flag(100, "Random splits of each set.")
     test_fraction: float = flag(0.3, "The share to test on, in a set not in the paper.")
-    search: str = flag("fast", "OC1's line search: fast, or exact as in its paper.")
+    search: str = flag(
+        "fast", "The search to set beside the published one: fast or exact."
+    )
+    ablate: bool = flag(False, "Also switch each refinement of OC1 off, one at a time.")
     delta: float = flag(0.05, "The chance that a bound may fail.")
     seed: int = flag(0, "Seeds the splits and the trees.")
 
 
 def run(options: Options) -> dict[str, Any]:
     """Does the whole study, and returns what it wrote to `metrics.json`."""
+    check_choice("search", options.search, SEARCHES)
+    if options.ablate and options.search != "fast":
+        raise InputError("`ablate` tries every search itself, so leave out `search`")
     check_count("splits", options.splits, 2)
     check_count("seed", options.seed, 0)
     check_number("test_fraction", options.test_fraction, 0.01, 0.99)
@@ -111,21 +134,38 @@ def _draw_split(
 
 
 def compare(dataset: Dataset, seed: int, options: Options) -> Iterator[dict[str, Any]]:
-    """OC1 against FAT on one split: pruned and not, raw and standardised."""
+    """OC1 against FAT on one split. Every kind of tree gets the same rows and seed."""
     spaces = {
         space: prepare(dataset, scaling=scaling, dtype=float, allow_constant=True)
         for space, scaling in {"raw": "none", "standardised": "per_feature"}.items()
     }
     raw = spaces["raw"]
-    for pruned in (True, False):
-        tree = trees.oc1(
-            raw.train.x, raw.train.y, seed=seed, prune=pruned, search=options.search
-        )
-        for space, data in spaces.items():
-            grown = rescaled(raw.classifier(tree), data.scaling, data.train.x)
-            result = trees.Result(grown=grown, fat=trees.fat(grown, data.train.x))
-            kind = {"tree": "pruned" if pruned else "unpruned", "space": space}
-            yield kind | _measure(result, data, options.delta)
+    for name, base, search in _searches(options):
+        whole = name in (options.search, "published")  # Others are only pruned and raw.
+        own = raw if search.shift else uncentred(raw)  # `prepare` always centres.
+        for pruned in (True, False) if whole else (True,):
+            tree = trees.oc1(
+                own.train.x, own.train.y, seed=seed, prune=pruned, search=search
+            )
+            for space, data in (spaces if whole else {"raw": raw}).items():
+                grown = rescaled(own.classifier(tree), data.scaling, data.train.x)
+                result = trees.Result(grown=grown, fat=trees.fat(grown, data.train.x))
+                yield {
+                    "search": name,
+                    "base": base,
+                    "tree": "pruned" if pruned else "unpruned",
+                    "space": space,
+                } | _measure(result, data, options.delta)
+
+
+def _searches(options: Options) -> Iterator[tuple[str, str | None, Refinements]]:
+    """Each search's name, the search that it is compared with, and its refinements."""
+    yield options.search, None, SEARCHES[options.search]
+    if options.search != "published":
+        yield "published", options.search, SEARCHES["published"]
+    for name, (base, switches) in ABLATIONS.items() if options.ablate else ():
+        switched = {s: not getattr(SEARCHES[base], s) for s in switches}
+        yield name, base, SEARCHES[base]._replace(**switched)
 
 
 def _measure(result: trees.Result, data: Prepared, delta: float) -> dict[str, Any]:
@@ -135,6 +175,10 @@ def _measure(result: trees.Result, data: Prepared, delta: float) -> dict[str, An
     )
     inner = result.tree.inner
     bounds = tree_report.bounds(result, data, delta)
+    bounds["oc1_tree"] = tree_report.bounds(
+        trees.Result(grown=result.grown), data, delta
+    )["tree"]
+    old, new = (np.asarray(t.apply(data.train.x)) for t in (result.grown, result.tree))
 
     def least(margin: Any) -> float:
         return margin[inner].min() if inner.any() else np.nan
@@ -146,6 +190,7 @@ def _measure(result: trees.Result, data: Prepared, delta: float) -> dict[str, An
         "oc1_accuracy": 1 - before["test_error"],
         "fat_accuracy": 1 - after["test_error"],
         "nodes": int(inner.sum()),
+        "rows_moved": int((old != new).sum()),
         "oc1_margin": least(result.fat.old_margin),
         "fat_margin": least(result.tree.margin),
         "gap": result.fat.gap[inner].max(initial=0),

@@ -16,6 +16,7 @@ from jaxmargin.experiments.benchmarks.measure import (
     race,
     timed,
 )
+from jaxmargin.experiments.reports.overlap import Estimate
 from jaxmargin.io import load_data, named
 from jaxmargin.io.readers import uci
 from jaxmargin.trees.presets import PRESETS
@@ -23,6 +24,11 @@ from jaxmargin.trees.presets import PRESETS
 SMALL = ("cancer", "iris", "diabetes", "housing", "sonar", "bupa", "heart")
 # Accuracy in Murthy, Kasif and Salzberg, JAIR 2, 1994.
 OC1_PAPER = {"cancer": 0.962, "iris": 0.947, "housing": 0.824, "diabetes": 0.744}
+OC1_MODES: dict[str, dict[str, Any]] = {
+    "ours": {},
+    "published_search": {"search": "published", "scaling": "none"},
+    "axis_parallel": {"restarts": 0},
+}
 
 Fold = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 
@@ -49,10 +55,10 @@ def folds(name: str, shuffle: int = 0) -> Iterator[Fold]:
         yield x[a], y[a], x[b], y[b]
 
 
-def _ours(preset: str, seed: int = 0, prune: bool = True) -> Any:
+def _ours(preset: str, seed: int = 0, **settings: Any) -> Any:
     from jaxmargin.estimators import MarginTreeClassifier
 
-    return MarginTreeClassifier(preset, seed, prune=prune)
+    return MarginTreeClassifier(preset, seed, **settings)
 
 
 def _cart(seed: int) -> Any:
@@ -61,17 +67,22 @@ def _cart(seed: int) -> Any:
     return DecisionTreeClassifier(random_state=seed)
 
 
-def _score(
+def _scores(
     make: Callable[[int], Any], name: str, seeds: int, runs: int = 1
-) -> list[float]:
-    """The mean accuracy and leaves, over folds, seeds, and `runs` shuffles."""
+) -> np.ndarray:
+    """The accuracy and leaves for each of `runs` shuffles, fold and seed: (fits, 2)."""
     scores = []
     for shuffle in range(runs):
         for x, y, test_x, test_y in folds(name, shuffle):
             for seed in range(seeds):
                 model = make(seed).fit(x, y)
                 scores.append((model.score(test_x, test_y), model.get_n_leaves()))
-    return np.mean(scores, axis=0).tolist()
+    return np.array(scores)
+
+
+def _score(make: Callable[[int], Any], name: str, seeds: int) -> list[float]:
+    """The mean accuracy and leaves."""
+    return _scores(make, name, seeds).mean(0).tolist()
 
 
 def accuracy(repeats: int) -> Figures:
@@ -89,13 +100,21 @@ def accuracy(repeats: int) -> Figures:
 
 def oc1_paper(repeats: int) -> Figures:
     """OC1 by its paper's ten 5-fold runs, and unpruned on LS10: accuracy and leaves."""
-    make = functools.partial(_ours, "oc1")
-    figures: Figures = {
-        name: {"ours": _score(make, name, 1, runs=10), "published": published}
-        for name, published in OC1_PAPER.items()
-    }
-    unpruned = functools.partial(make, prune=False)
-    return figures | {"ls10": _score(unpruned, "ls10", repeats)}
+    figures: Figures = {name: {"published": a} for name, a in OC1_PAPER.items()}
+    figures["ls10"] = {}
+    for mode, settings in OC1_MODES.items():
+        make = functools.partial(_ours, "oc1", **settings)
+        for name in OC1_PAPER:
+            accuracies, leaves = _scores(make, name, 1, runs=10).T
+            mean, _, half_width = Estimate.of(accuracies, overlap=1 / 4)
+            figures[name][mode] = {
+                "accuracy": mean,
+                "half_width": half_width,
+                "leaves": float(leaves.mean()),
+            }
+        unpruned = functools.partial(make, prune=False)
+        figures["ls10"][mode] = _score(unpruned, "ls10", repeats)
+    return figures
 
 
 def speed(repeats: int) -> Figures:

@@ -1,13 +1,15 @@
 """The tree study's statistics, tables and figure, beside the paper's own table."""
 
+import functools
 import math
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import stats
 
+from jaxmargin.experiments.reports.overlap import Estimate
 from jaxmargin.experiments.reports.summaries import markdown
 from jaxmargin.plots.axes import saved_axes
 
@@ -30,16 +32,43 @@ PAPER = {
     "housing": Published(95.90, 81.43, 84.29, 306, 140, 7),
 }
 _BOUNDS = ("plane", "tree", "holdout", "compression")
+_KIND = ["search", "tree", "space"]
+_MEAN = "mean of the sets"
+
+Entry = dict[str, Any]
 
 
 def summarise(table: pd.DataFrame) -> dict[str, Any]:
-    """One entry for each set, kind of tree and space. Gains are in points."""
-    groups = table.groupby(["data", "tree", "space"], sort=False)
+    """The statistics of a table with a row for each split and kind of tree.
+
+    `results` has an entry for each set, search, kind of tree and space, and `means` has
+    their gains averaged over the sets. `changes` compares each search with its base, on
+    pruned trees and raw features. Gains and changes are in points.
+    """
+    table = table.assign(gain=table["fat_accuracy"] - table["oc1_accuracy"])
+    usual = table[(table["tree"] == "pruned") & (table["space"] == "raw")]
+    bounded = table.dropna(subset=["tree_bound", "oc1_tree_bound"])
     return {
         "splits": int(table["split"].nunique()),
         "nodes_solved": int(table["nodes"].sum()),
         "largest_gap": _finite(table["gap"].max()),
-        "results": [_entry(splits) for _, splits in groups],
+        "rows_moved": int(table["rows_moved"].sum()),
+        "trees_bounded": len(bounded),
+        "least_tree_bound": _finite(bounded["tree_bound"].min()),
+        "bounds_lowered": int(
+            (bounded["tree_bound"] < bounded["oc1_tree_bound"]).sum()
+        ),
+        "results": [
+            _entry(own) for _, own in table.groupby(["data", *_KIND], sort=False)
+        ],
+        "means": [
+            {"data": _MEAN} | dict(zip(_KIND, kind, strict=True)) | _gain(own)
+            for kind, own in table.groupby(_KIND, sort=False)
+        ],
+        "changes": [
+            _change(own, usual[usual["search"] == base])
+            for (_, base), own in usual.groupby(["search", "base"], sort=False)
+        ],
     }
 
 
@@ -47,87 +76,146 @@ def _finite(value: float) -> float | None:
     return float(value) if math.isfinite(value) else None
 
 
-def _entry(splits: pd.DataFrame) -> dict[str, Any]:
-    entry = {name: splits[name].iloc[0] for name in ("data", "tree", "space")}
-    for name in ("train_rows", "test_rows"):
-        entry[name] = int(splits[name].iloc[0])
-    for name in ("train_accuracy", "oc1_accuracy", "fat_accuracy", "nodes"):
-        entry[name] = float(splits[name].mean())
-    for name in ("oc1_margin", "fat_margin", *(f"{b}_bound" for b in _BOUNDS)):
-        known = splits[name].dropna()
-        entry[name] = float(known.median()) if len(known) else None
-        entry[f"{name}_splits"] = len(known)
-
-    gain, n = 100 * (splits["fat_accuracy"] - splits["oc1_accuracy"]), len(splits)
-    spread = float(stats.t.ppf(0.975, n - 1) * gain.std())
-    # Splits share rows. Nadeau and Bengio (2003) widen the interval to allow for it.
-    overlap = entry["test_rows"] / entry["train_rows"]
-    entry |= {
-        "gain": float(gain.mean()),
-        "gain_half_width": spread * math.sqrt(1 / n),
-        "gain_corrected_half_width": spread * math.sqrt(1 / n + overlap),
-        "wins": int((gain > 0).sum()),
-        "losses": int((gain < 0).sum()),
-    }
-    if paper := PAPER.get(entry["data"]):
-        entry["paper_gain"] = paper.fat - paper.oc1
-        # The paper rounds each accuracy to two decimals.
-        entry["splits_with_paper_gain"] = int(
-            (gain >= entry["paper_gain"] - 0.01).sum()
-        )
-    return entry
-
-
-def verdict(entry: dict[str, Any]) -> str:
-    """What the interval says of FAT's gain, and of the paper's figure for it."""
-    gain, half = entry["gain"], entry["gain_half_width"]
-    if gain - half <= 0:
-        return "FAT loses" if gain + half < 0 else "no clear gain"
-    if "paper_gain" not in entry:
-        return "FAT gains"
-    if gain + half < entry["paper_gain"]:
-        return "FAT gains, but less than published"
-    return "replicates"
-
-
-def tables(metrics: dict[str, Any]) -> str:
-    """The results as Markdown. The paper's figures are in brackets."""
-    results, n = metrics["results"], metrics["splits"]
-    pruned = [entry for entry in results if entry["tree"] == "pruned"]
-    gap = metrics["largest_gap"]
-    return "\n\n".join(
+def _points(splits: pd.DataFrame, column: str) -> Estimate:
+    """100 times a column's mean over each set's splits, averaged over the sets."""
+    return Estimate.average(
         [
-            f"Pruned OC1 trees: means of {n} splits (and the paper's one split).",
-            markdown(
-                ["Set", "Rows", "Train %", "OC1 %", "FAT raw %", "FAT std. %", "Nodes"],
-                map(_accuracies, pruned[::2], pruned[1::2]),
-            ),
-            "FAT's paired gain in points, with a 95% interval over splits of these "
-            "rows, and one corrected for their overlap.",
-            markdown(
-                ["Set", "Tree", "Space", "Gain", "Corrected", "Won/lost", "Verdict"],
-                map(_gains, results),
-            ),
-            "Medians: the thinnest margin, and bounds on the error (splits where one "
-            "applies). A bound of 1 or more is vacuous.",
-            markdown(
-                [
-                    "Set",
-                    "Tree",
-                    "Space",
-                    "OC1 margin",
-                    "FAT margin",
-                    *map(str.title, _BOUNDS),
-                ],
-                map(_bounds, results),
-            ),
-            f"The largest duality gap in {metrics['nodes_solved']} nodes is "
-            f"{math.inf if gap is None else gap:.1g}.",
+            Estimate.of(
+                100 * own[column], (own["test_rows"] / own["train_rows"]).mean()
+            )
+            for _, own in splits.groupby("data")
         ]
     )
 
 
-def _accuracies(raw: dict[str, Any], standardised: dict[str, Any]) -> list[str]:
+def _gain(splits: pd.DataFrame) -> Entry:
+    gain = _points(splits, "gain")
+    return {
+        "gain": gain.mean,
+        "gain_half_width": gain.half_width,
+        "gain_corrected_half_width": gain.corrected_half_width,
+        "wins": int((splits["gain"] > 0).sum()),
+        "losses": int((splits["gain"] < 0).sum()),
+    }
+
+
+def _estimate(entry: Entry) -> Estimate:
+    return Estimate(
+        entry["gain"], entry["gain_half_width"], entry["gain_corrected_half_width"]
+    )
+
+
+def _entry(splits: pd.DataFrame) -> Entry:
+    entry = {name: splits[name].iloc[0] for name in ("data", *_KIND)}
+    for name in ("train_rows", "test_rows"):
+        entry[name] = int(splits[name].iloc[0])
+    for name in ("train_accuracy", "oc1_accuracy", "fat_accuracy", "nodes"):
+        entry[name] = float(splits[name].mean())
+    entry["oc1_accuracy_range"] = (
+        splits["oc1_accuracy"].quantile([0.025, 0.975]).tolist()
+    )
+    for name in ("oc1_margin", "fat_margin", *(f"{b}_bound" for b in _BOUNDS)):
+        known = splits[name].dropna()
+        entry[name] = float(known.median()) if len(known) else None
+        entry[f"{name}_splits"] = len(known)
+    if paper := PAPER.get(entry["data"]):
+        entry["paper_gain"] = paper.fat - paper.oc1
+        # The paper rounds each accuracy to two decimals.
+        reached = 100 * splits["gain"] >= entry["paper_gain"] - 0.01
+        entry["splits_with_paper_gain"] = int(reached.sum())
+    return entry | _gain(splits)
+
+
+def _change(own: pd.DataFrame, base: pd.DataFrame) -> Entry:
+    """A search's figures less those of another, split by split."""
+    paired = own.merge(base, on=["data", "split"], suffixes=("", "_base"))
+    for name in ("oc1_accuracy", "fat_accuracy", "gain"):
+        paired[name] -= paired[f"{name}_base"]
+    sets = paired.groupby("data", sort=False)
+    return {
+        "search": own["search"].iloc[0],
+        "base": own["base"].iloc[0],
+        "oc1_accuracy": _points(paired, "oc1_accuracy")._asdict(),
+        "fat_accuracy": _points(paired, "fat_accuracy")._asdict(),
+        "gain": _points(paired, "gain")._asdict(),
+        "gain_by_set": {name: _points(s, "gain")._asdict() for name, s in sets},
+    }
+
+
+def verdict(gain: Estimate) -> str:
+    """Which of its intervals, if any, show that FAT gains or loses."""
+    if abs(gain.mean) <= gain.half_width:
+        return "unclear"
+    only_here = abs(gain.mean) <= gain.corrected_half_width
+    return ("gains" if gain.mean > 0 else "loses") + " on these rows" * only_here
+
+
+def _in_full(metrics: dict[str, Any]) -> list[Entry]:
+    """The entries of the searches that were measured in every way, with any means."""
+    results = metrics["results"]
+    whole = {entry["search"] for entry in results if entry["tree"] == "unpruned"}
+    means = metrics["means"] if len(results) > len(metrics["means"]) else []
+    return [entry for entry in results + means if entry["search"] in whole]
+
+
+def tables(metrics: dict[str, Any]) -> str:
+    """The results as Markdown."""
+    entries, n, gap = _in_full(metrics), metrics["splits"], metrics["largest_gap"]
+    sets = [entry for entry in entries if "nodes" in entry]
+    pruned = [entry for entry in sets if entry["tree"] == "pruned"]
+    parts = [
+        f"Pruned OC1 trees: means of {n} splits (and the paper's one split). The range "
+        "holds OC1's accuracy in the middle 95% of the splits.",
+        markdown(
+            [
+                "Set",
+                "Search",
+                "Rows",
+                "Train %",
+                "OC1 %",
+                "Range",
+                "FAT raw %",
+                "FAT std. %",
+                "Nodes",
+            ],
+            map(_accuracies, pruned[::2], pruned[1::2]),
+        ),
+    ]
+    for search in dict.fromkeys(entry["search"] for entry in entries):
+        parts += [
+            f"FAT's paired gain on trees from the {search} search, in points, ± its "
+            "95% interval over splits of these rows [and one corrected for overlap]. "
+            "`As published` is the share of splits that reach the paper's gain.",
+            markdown(
+                ["Set", "Tree", "Space", "Gain", "Won/lost", "As published", "FAT"],
+                (_gains(entry, n) for entry in entries if entry["search"] == search),
+            ),
+        ]
+    if metrics["changes"]:
+        parts += _changes(metrics["changes"])
+    return "\n\n".join(
+        [
+            *parts,
+            "Medians on raw features: the thinnest margin, and bounds on the error "
+            "(splits where one applies). A bound of 1 or more is vacuous.",
+            markdown(
+                [
+                    *["Set", "Search", "Tree", "OC1 margin", "FAT margin"],
+                    *map(str.title, _BOUNDS),
+                ],
+                (_bounds(entry) for entry in sets if entry["space"] == "raw"),
+            ),
+            f"The largest duality gap in {metrics['nodes_solved']} nodes is "
+            f"{math.inf if gap is None else gap:.1g}. FAT moved "
+            f"{metrics['rows_moved']} training rows to another leaf. It lowered the "
+            "paper's tree bound in "
+            f"{metrics['bounds_lowered']} of the {metrics['trees_bounded']} cases in "
+            "which that applies.",
+        ]
+    )
+
+
+def _accuracies(raw: Entry, standardised: Entry) -> list[str]:
     paper = PAPER.get(raw["data"])
 
     def beside(value: float, name: str) -> str:
@@ -135,27 +223,52 @@ def _accuracies(raw: dict[str, Any], standardised: dict[str, Any]) -> list[str]:
 
     return [
         raw["data"],
+        raw["search"],
         f"{raw['train_rows']} + {raw['test_rows']}",
         beside(100 * raw["train_accuracy"], "train"),
         beside(100 * raw["oc1_accuracy"], "oc1"),
+        " to ".join(f"{100 * end:.1f}" for end in raw["oc1_accuracy_range"]),
         beside(100 * raw["fat_accuracy"], "fat"),
         f"{100 * standardised['fat_accuracy']:.1f}",
         beside(raw["nodes"], "nodes"),
     ]
 
 
-def _gains(entry: dict[str, Any]) -> list[str]:
+def _gains(entry: Entry, n: int) -> list[str]:
+    reached = entry.get("splits_with_paper_gain")
     return [
         *(entry[name] for name in ("data", "tree", "space")),
-        f"{entry['gain']:+.2f} ± {entry['gain_half_width']:.2f}",
-        f"± {entry['gain_corrected_half_width']:.1f}",
+        str(_estimate(entry)),
         f"{entry['wins']}/{entry['losses']}",
-        verdict(entry),
+        "-" if reached is None else f"{reached / n:.0%}",
+        verdict(_estimate(entry)),
     ]
 
 
-def _bounds(entry: dict[str, Any]) -> list[str]:
-    cells = [entry[name] for name in ("data", "tree", "space")]
+def _changes(changes: list[Entry]) -> list[str]:
+    def table(header: list[str], cells: Callable[[Entry], Iterable[Entry]]) -> str:
+        return markdown(
+            ["Search", "Less", *header],
+            (
+                [c["search"], c["base"], *(str(Estimate(**e)) for e in cells(c))]
+                for c in changes
+            ),
+        )
+
+    return [
+        "One search less another, on the same splits, with pruned trees and raw "
+        "features. These are means over the sets, in points.",
+        table(
+            ["OC1's accuracy", "FAT's accuracy", "FAT's gain"],
+            lambda c: (c["oc1_accuracy"], c["fat_accuracy"], c["gain"]),
+        ),
+        "The same difference in FAT's gain, for each set.",
+        table(list(changes[0]["gain_by_set"]), lambda c: c["gain_by_set"].values()),
+    ]
+
+
+def _bounds(entry: Entry) -> list[str]:
+    cells = [entry[name] for name in ("data", "search", "tree")]
     for margin in (entry["oc1_margin"], entry["fat_margin"]):
         cells.append("no plane" if margin is None else f"{margin:.2g}")
     for name in _BOUNDS:
@@ -165,20 +278,36 @@ def _bounds(entry: dict[str, Any]) -> list[str]:
 
 
 def draw(path: Path, metrics: dict[str, Any]) -> None:
-    """FAT's gain on each set, with its interval and the paper's figure."""
-    table = pd.DataFrame(metrics["results"])
-    names = table["data"].unique().tolist()
-    places = np.arange(len(names))
-    with saved_axes(path, (7, 1.6 + 0.8 * len(names))) as ax:
+    """FAT's gain on raw features, with both intervals and the paper's figure."""
+    table = pd.DataFrame(_in_full(metrics)).query("space == 'raw'")
+    kinds = table.groupby(["tree", "search"], sort=False)
+    first = next(iter(kinds))[1]
+    places = np.arange(len(first))
+    with saved_axes(path, (8, 1.6 + 0.8 * len(first))) as ax:
         ax.axvline(0, color="grey", linewidth=0.8)
-        for i, (_, own) in enumerate(table.groupby(["tree", "space"], sort=False)):
-            label = f"{own['tree'].iloc[0]}, {own['space'].iloc[0]}"
-            half, at = own["gain_half_width"], places + 0.15 * (i - 1.5)
-            ax.errorbar(own["gain"], at, xerr=half, fmt="o", label=label)
+        for i, ((tree, search), own) in enumerate(kinds):
+            at = places + 0.18 * (i - (len(kinds) - 1) / 2)
+            bars = functools.partial(
+                ax.errorbar,
+                own["gain"],
+                at,
+                color="C1" if search == "published" else "C0",
+            )
+            bars(xerr=own["gain_corrected_half_width"], fmt="none", linewidth=0.6)
+            bars(
+                xerr=own["gain_half_width"],
+                fmt="o",
+                linewidth=2.5,
+                markerfacecolor=None if tree == "pruned" else "white",
+                label=f"{search} search, {tree}",
+            )
         if "paper_gain" in table:
-            gains = table["paper_gain"].to_numpy()[:: len(table) // len(names)]
+            gains = first["paper_gain"]
             ax.plot(gains, places, "k*", markersize=10, label="the paper's one split")
-        ax.set_yticks(places, [Path(name).name for name in names], parse_math=False)
-        ax.set_xlabel("Test accuracy of FAT less OC1, in points (95% interval)")
+        ax.set_yticks(places, [Path(n).name for n in first["data"]], parse_math=False)
+        ax.set_xlabel(
+            "Test accuracy of FAT less OC1, in points, with 95% intervals\n"
+            "Thick: over splits of these rows. Thin: corrected for their overlap."
+        )
         ax.invert_yaxis()
         ax.legend(fontsize=8, loc="upper left", bbox_to_anchor=(1, 1))

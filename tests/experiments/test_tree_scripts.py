@@ -7,6 +7,9 @@ import pytest
 from scipy import stats
 
 import jaxmargin
+from jaxmargin import io
+from jaxmargin.experiments import tree_study
+from jaxmargin.experiments.reports.overlap import Estimate
 from jaxmargin.experiments.reports.tree_study import verdict
 from jaxmargin.plots import plot_regions, plot_tree
 
@@ -91,32 +94,64 @@ def test_an_imported_tree_keeps_rows_that_lie_on_its_plane(command, refused):
 
 
 def test_the_study_reports_the_statistics_of_its_own_splits(command, wedge):
-    status, out, _ = command(
-        "tree_study", "--data=iris,wedge.csv", "--splits=4", "--out=a"
-    )
+    flags = "--data=iris,wedge.csv", "--splits=3", "--ablate"
+    status, out, _ = command("tree_study", *flags, "--out=a")
     assert status == 0
     assert "90 + 60" in out
     assert "(98.33)" in out
     splits, found = pd.read_csv("a/splits.csv"), metrics("a")
-    assert len(splits) == 4 * len(found["results"]) == 32
+    assert len(splits) == 3 * len(found["results"]) == 3 * 2 * (4 + 4 + 9)
     assert found["largest_gap"] <= 1e-6
+    assert found["rows_moved"] == found["bounds_lowered"] == 0 < found["trees_bounded"]
     assert (splits["fat_margin"] >= splits["oc1_margin"]).all()
-    own, entry = splits[:16:4], found["results"][0]
-    test = stats.ttest_rel(100 * own["fat_accuracy"], 100 * own["oc1_accuracy"])
-    interval = entry["gain"] + entry["gain_half_width"] * np.array([-1, 1])
-    np.testing.assert_allclose(interval, test.confidence_interval())
+
+    usual = splits.query("tree == 'pruned' and space == 'raw'")
+    usual = usual.assign(gain=100 * (usual["fat_accuracy"] - usual["oc1_accuracy"]))
+    gains = usual.pivot(index="split", columns=["search", "data"], values="gain")
+    for entry in found["results"][0], found["results"][4]:
+        own = gains[entry["search"], "iris"]
+        # Nadeau and Bengio's variance, with 60 test rows to 90 training rows.
+        half = stats.t.ppf(0.975, 2) * np.sqrt(own.var() * (1 / 3 + 60 / 90))
+        assert entry["gain"] == pytest.approx(own.mean())
+        assert entry["gain_corrected_half_width"] == pytest.approx(half)
+        assert entry["splits_with_paper_gain"] == (own > 1.6).sum()
+    assert len(found["changes"]) == 10
+    for change in found["changes"]:
+        own, base = gains[change["search"]], gains[change["base"]]
+        assert change["gain"]["mean"] == pytest.approx((own - base).to_numpy().mean())
+    test = stats.ttest_rel(gains["published", "iris"], gains["fast", "iris"])
+    mean, half, _ = Estimate(**found["changes"][0]["gain_by_set"]["iris"])
+    assert half > 0
+    np.testing.assert_allclose([mean - half, mean + half], test.confidence_interval())
+
+
+def test_the_study_takes_one_search_and_names_a_bad_one(command, refused):
+    flags = "--data=iris", "--splits=2", "--search=published"
+    assert command("tree_study", *flags, "--out=a")[0] == 0
+    assert (len(metrics("a")["results"]), metrics("a")["changes"]) == (4, [])
+    assert "leave out --search" in refused("tree_study", *flags, "--ablate")
+    assert "one of fast, exact, published" in refused("tree_study", "--search=best")
+
+
+def test_the_study_grows_published_trees_on_the_rows_as_they_are(rng):
+    x = rng.uniform(5, 6, (60, 2))
+    rows = io.Rows(x=x, y=(x[:, 0] - x[:, 1] > 0.2 * rng.normal(size=60)) * 1)
+    dataset = io.Dataset(train=rows, test=rows, schema=io.Schema(n_features=2))
+    record = next(
+        tree_study.compare(dataset, 0, tree_study.Options(search="published"))
+    )
+    tree = jaxmargin.trees.oc1(x, rows.y, seed=0, search="published")
+    assert record["oc1_margin"] == pytest.approx(np.nanmin(tree.margin))
+
+
+def test_the_variances_of_independent_sets_add():
+    both = Estimate.average([Estimate(1, 3, 6), Estimate(2, 4, 8)])
+    assert both == pytest.approx((1.5, 2.5, 5))
 
 
 @pytest.mark.parametrize(
     ("gain", "expected"),
-    [
-        (-1, "FAT loses"),
-        (0.4, "no clear gain"),
-        (1, "FAT gains, but"),
-        (1.8, "replicates"),
-    ],
+    [(-3, "loses"), (-1, "loses on these rows"), (0.4, "unclear"), (3, "gains")],
 )
 def test_verdicts(gain, expected):
-    assert verdict({"gain": gain, "gain_half_width": 0.5, "paper_gain": 2}).startswith(
-        expected
-    )
+    assert verdict(Estimate(gain, 0.5, 2)) == expected
