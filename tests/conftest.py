@@ -45,6 +45,14 @@ def _isolated(tmp_path_factory):
         yield
 
 
+@pytest.fixture(autouse=True, scope="module")
+def _room_for_programs():
+    """Each program maps some memory, and Linux allows a process 65,530 such maps."""
+    maps = Path("/proc/self/maps")
+    if maps.exists() and maps.read_bytes().count(b"\n") > 45_000:
+        jax.clear_caches()
+
+
 @pytest.fixture(scope="session")
 def data_folder():
     if not os.environ.get("JAXMARGIN_DATA"):
