@@ -88,20 +88,20 @@ def _one_set(path: Path, repeats: int) -> Figures:
     x, y = _read(path)
     new, truth = _read(path.with_name(path.name.replace("_TRAIN", "_TEST")))
     figures: Figures = {}
-    entrants = {}
     for name, fit in _fitters().items():
         seeds = range(1 if name.startswith("dtw") else repeats)
         runs = [timed(functools.partial(fit, x, y, seed)) for seed in seeds]
         right = [np.mean(model.predict(new) == truth) for _, model in runs]
+        # They cannot take turns: a peer's idle threads spin on into the next call.
+        predict = functools.partial(runs[0][1].predict, new)
+        cold, warm = race({name: predict}, 5 * repeats)
         figures[name] = {
             "accuracy": float(np.mean(right)),
             "first_fit_seconds": runs[0][0],
             "last_fit_seconds": runs[-1][0],
+            "cold_predict_seconds": cold[name],
+            "predict_seconds": warm[name],
         }
-        entrants[name] = functools.partial(runs[0][1].predict, new)
-    cold, warm = race(entrants, 3 * repeats)
-    for name, own in figures.items():
-        own |= {"cold_predict_seconds": cold[name], "predict_seconds": warm[name]}
     return figures
 
 

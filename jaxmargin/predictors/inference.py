@@ -9,7 +9,6 @@ import numpy as np
 
 from jaxmargin._arrays import precision_of
 from jaxmargin._buckets import row_bucket
-from jaxmargin._programs import program
 from jaxmargin.data.dataset import (
     Rows,
     Schema,
@@ -22,8 +21,6 @@ from jaxmargin.data.scaling import Scaling, check_width
 from jaxmargin.errors import InputError
 
 _LEAST_OUTPUTS = 64  # It caps the rows of a block, however few their features.
-
-_preprocess = program(lambda steps, x: steps.apply(x), hot=True)
 
 
 def dtype_of(model: Any) -> np.dtype:
@@ -97,7 +94,7 @@ def map_blocks_of_rows(
         x = np.pad(x, ((0, padding), (0, 0))) if padding else x
         with precision_of(dtype):
             if classifier.preprocessing is not None:
-                x = _preprocess(classifier.preprocessing, x)
+                x = classifier.preprocessing.apply(x)
             numbers = class_numbers(classifier, x)[:n]
             if not finite.all():  # A model need not notice.
                 numbers[~finite.all(1)] = -1

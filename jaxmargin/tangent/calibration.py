@@ -10,7 +10,6 @@ handwriting. A large one gives the posterior of Gaussian noise around the models
 class's bias makes up for how common it is, but never lifts it past the winner.
 """
 
-import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -27,6 +26,7 @@ from jaxmargin.tangent.subspaces import UNUSED, Subspaces
 _FLOORS = 0.0, 0.5, 1.5, 5.0, 15.0, 100.0  # In units of the winners' mean distance.
 _SHARPNESS = np.exp([-2.0, 14.0])
 _MOST_STEPS = 50
+_WIDE = 256  # Rows with more features repay an optimised program, however few.
 _CLOSE = 0.005  # Of a mean probability to its class's frequency.
 _BIAS_PENALTY = 0.25  # In rows. It keeps the bias of a class with none finite.
 
@@ -44,10 +44,10 @@ def class_distances(model: Subspaces, x: ArrayLike, n_classes: int) -> Array:
 
     Labels, probabilities and margins all follow from it, so they share its program.
     """
-    return _class_distances(model.vectors, model.labels, x, n_classes)
+    measure = _PROGRAMS[model.vectors.shape[-1] > _WIDE]
+    return measure(model.vectors, model.labels, x, n_classes)
 
 
-@functools.partial(program, static=(3,))
 def _class_distances(
     vectors: Array, labels: Array, x: ArrayLike, n_classes: int
 ) -> Array:
@@ -63,6 +63,9 @@ def _class_distances(
         return jnp.where(sound, jnp.where(predicted, nearest, further), jnp.nan).T
 
     return map_blocks(one_block, as_float(x))
+
+
+_PROGRAMS = [program(_class_distances, static=(3,), hot=hot) for hot in (False, True)]
 
 
 def probabilities(z: Any, sharpness: Any, floor: Any, bias: Any = None) -> Any:
