@@ -10,6 +10,7 @@ handwriting. A large one gives the posterior of Gaussian noise around the models
 class's bias makes up for how common it is, but never lifts it past the winner.
 """
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -18,7 +19,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxmargin._arrays import as_float, map_blocks
+from jaxmargin._arrays import as_float, is_traced, map_blocks
 from jaxmargin._programs import program
 from jaxmargin.tangent.distance import project
 from jaxmargin.tangent.subspaces import UNUSED, Subspaces
@@ -26,7 +27,8 @@ from jaxmargin.tangent.subspaces import UNUSED, Subspaces
 _FLOORS = 0.0, 0.5, 1.5, 5.0, 15.0, 100.0  # In units of the winners' mean distance.
 _SHARPNESS = np.exp([-2.0, 14.0])
 _MOST_STEPS = 50
-_WIDE = 256  # Rows with more features repay an optimised program, however few.
+_SMALL_JOB = 2**23  # Multiplications.
+_NARROW = 32  # Fewer features save no time.
 _CLOSE = 0.005  # Of a mean probability to its class's frequency.
 _BIAS_PENALTY = 0.25  # In rows. It keeps the bias of a class with none finite.
 
@@ -39,15 +41,21 @@ class Calibration(NamedTuple):
     bias: Any = None
 
 
-def class_distances(model: Subspaces, x: ArrayLike, n_classes: int) -> Array:
+def class_distances(model: Subspaces, x: ArrayLike, n_classes: int) -> Any:
     """(rows, classes): least for the predicted class alone; inf without a model.
 
-    Labels, probabilities and margins all follow from it, so they share its program.
+    Labels, probabilities and margins all follow from it, so they share its rounding.
+    NumPy does a small job, in less time than XLA takes to wake its threads.
     """
-    measure = _PROGRAMS[model.vectors.shape[-1] > _WIDE]
-    return measure(model.vectors, model.labels, x, n_classes)
+    arrays, (n_models, size, d) = (model.vectors, model.labels, x), model.vectors.shape
+    rows = np.shape(x)[0] if not is_traced(arrays) and np.shape(x)[1:] == (d,) else 0
+    if 0 < rows * n_models * size * max(d, _NARROW) <= _SMALL_JOB:
+        vectors, labels, x = map(np.asarray, arrays)
+        return _on_host(vectors, labels, x, n_classes)
+    return _class_distances(*arrays, n_classes)
 
 
+@functools.partial(program, static=(3,))
 def _class_distances(
     vectors: Array, labels: Array, x: ArrayLike, n_classes: int
 ) -> Array:
@@ -56,16 +64,38 @@ def _class_distances(
 
     def one_block(block: Array) -> Array:
         z = jnp.where(labels[:, None] == UNUSED, jnp.inf, project(model, block).z)
-        nearest, info = jax.ops.segment_min(z, labels, n_classes), jnp.finfo(z.dtype)
-        further = jnp.maximum(nearest, z.min(0) * (1 + 2 * info.eps) + info.tiny)
-        predicted = jnp.arange(n_classes)[:, None] == labels[z.argmin(0)]
-        sound = jnp.all(jnp.isfinite(z) | (labels[:, None] == UNUSED), axis=0)
-        return jnp.where(sound, jnp.where(predicted, nearest, further), jnp.nan).T
+        return _settled(z, jax.ops.segment_min(z, labels, n_classes), labels)
 
     return map_blocks(one_block, as_float(x))
 
 
-_PROGRAMS = [program(_class_distances, static=(3,), hot=hot) for hot in (False, True)]
+@np.errstate(over="ignore", invalid="ignore")
+def _on_host(vectors: Any, labels: Any, x: Any, n_classes: int) -> np.ndarray:
+    """`project`'s distances, in float64 and about one of the centroids."""
+    dtype = jax.dtypes.canonicalize_dtype(jnp.result_type(vectors, x, np.float32))
+    origin, tangents = vectors[labels.argmax(), 0], vectors[:, 1:].astype(float)
+    x, centroids = (a.astype(float) - origin for a in (x, vectors[:, 0]))
+    along = (tangents.reshape(-1, x.shape[1]) @ x.T).reshape(
+        *tangents.shape[:2], len(x)
+    )
+    along -= tangents @ centroids[..., None]
+    z = np.vecdot(x, x) - 2 * centroids @ x.T + np.vecdot(centroids, centroids)[:, None]
+    z = np.maximum(z - np.sum(along * along, axis=1), 0).astype(dtype)
+    z[labels == UNUSED] = np.inf
+    nearest = np.full((n_classes, len(x)), np.inf, dtype)
+    for label in np.unique(labels[(labels != UNUSED) & (labels < n_classes)]):
+        nearest[label] = z[labels == label].min(0)
+    return _settled(z, nearest, labels)
+
+
+def _settled(z: Any, nearest: Any, labels: Any) -> Any:
+    """The classes' distances, with no tie for the least; NaN if one is not finite."""
+    xp = z.__array_namespace__()
+    info = xp.finfo(z.dtype)
+    further = xp.maximum(nearest, z.min(0) * (1 + 2 * info.eps) + info.tiny)
+    predicted = xp.arange(len(nearest))[:, None] == labels[z.argmin(0)]
+    sound = xp.all(xp.isfinite(z) | (labels[:, None] == UNUSED), axis=0)
+    return xp.where(sound, xp.where(predicted, nearest, further), xp.nan).T
 
 
 def probabilities(z: Any, sharpness: Any, floor: Any, bias: Any = None) -> Any:

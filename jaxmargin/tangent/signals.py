@@ -5,6 +5,7 @@ A signal is a (channels, steps) array. Its row has the first channel, then the n
 
 import dataclasses
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +13,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxmargin._arrays import as_float, map_blocks, matmul
+from jaxmargin._arrays import map_blocks, matmul, where_to_compute
 from jaxmargin._containers import container, static, stored
 from jaxmargin.errors import InputError, check_count, check_number
 from jaxmargin.tangent.invariance import Invariance
@@ -118,9 +119,8 @@ class SignalFeatures:
         """The length of a mapped row."""
         return (math.prod(self.shape) + math.prod(self.weights.shape) * self.windows,)
 
-    @jax.jit
-    def apply(self, x: ArrayLike) -> Array:
-        """Adds the activity to signals.
+    def apply(self, x: ArrayLike) -> Any:
+        """Adds the activity to signals. It works under `jit`, and is NumPy outside.
 
         Args:
           x: Flattened signals whose channels have a deviation near 1, (rows, features).
@@ -128,14 +128,21 @@ class SignalFeatures:
         Returns:
           The mapped rows, (rows, *output_shape).
         """
+        xp, (gain, weights, rows) = where_to_compute((self.gain, self.weights, x))
+        rows = xp.asarray(rows)
+        dtype = jax.dtypes.canonicalize_dtype(jnp.promote_types(rows.dtype, "float32"))
+        gain, weights = (xp.asarray(a, dtype) for a in (gain, weights))
 
-        def one_block(block: Array) -> Array:
-            activity = self._activity(block.reshape(-1, *self.shape))
-            weighted = activity * self.weights[..., None].astype(block.dtype)
-            own = self.gain.astype(block.dtype) * block
-            return jnp.hstack([own, weighted.reshape(len(block), -1)])
+        def one_block(block: Any) -> Any:
+            activity = self._activity(block.reshape(-1, self.shape[1]))
+            weighted = (
+                activity.reshape(-1, *weights.shape, self.windows) * weights[..., None]
+            )
+            return xp.hstack([gain * block, weighted.reshape(len(block), -1)])
 
-        return map_blocks(one_block, as_float(x))
+        with np.errstate(over="ignore", invalid="ignore"):  # The caller finds those.
+            rows = rows.astype(dtype)
+            return one_block(rows) if xp is np else map_blocks(one_block, rows)
 
     def undo(self, rows: Array) -> Array:
         """Takes the signals back out of mapped rows.
@@ -159,19 +166,23 @@ class SignalFeatures:
         if not (gain and fits and np.isfinite(weights).all()):
             raise InputError(f"the weights are not those of signals of {self.shape}")
 
-    def _activity(self, signals: Array) -> Array:
-        """(rows, channels, measures, windows), by smoothing at ever wider spacings."""
-        steps, found = self.shape[1], []
+    def _activity(self, signals: Any) -> Any:
+        """(signals, measures, windows), by smoothing at ever wider spacings."""
+        xp, steps, found = signals.__array_namespace__(), self.shape[1], []
         centres = (np.arange(self.windows) + 0.5)[:, None]
         offsets = (np.arange(steps) + 0.5) * self.windows / steps - centres
         # Subnormal products are slow.
         kernel = np.exp(-(offsets**2) / 2) * (np.abs(offsets) < 5)
-        pool = jnp.asarray(kernel.T / kernel.sum(1), signals.dtype)
+        pool = xp.asarray(kernel.T / kernel.sum(1), signals.dtype)
+        product: Any = np.matmul if xp is np else matmul
         for scale in range(n_measures(steps) // _KINDS):
             gap = 2**scale
-            padded = jnp.pad(signals, ((0, 0), (0, 0), (gap, gap)), "edge")
-            before, after = padded[..., :steps], padded[..., 2 * gap :]
+            first, last = (xp.repeat(signals[:, [i]], gap, axis=1) for i in (0, -1))
+            padded = xp.hstack([first, signals, last])
+            before, after = padded[:, :steps], padded[:, 2 * gap :]
             slope, bend = (after - before) / 2, (after + before) / 2 - signals
-            found += [slope, -slope, bend, -bend]
-            signals += bend / 2
-        return jnp.sqrt(matmul(jax.nn.relu(jnp.stack(found, 2)), pool) + _QUIET)
+            for change in (slope, bend):
+                up = xp.maximum(change, 0)
+                found += [product(up, pool), product(up - change, pool)]
+            signals = signals + bend / 2
+        return xp.sqrt(xp.stack(found, 1) + _QUIET)

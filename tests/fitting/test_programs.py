@@ -64,7 +64,7 @@ def test_the_scripts_compile_only_what_their_output_needs(command):
     np.save("new.npy", X[:40, :19])
     with compilations() as predicting:
         assert command("predict", "--model=run", "--data=new.npy")[0] == 0
-    assert predicting == ["jit(_class_distances)"]
+    assert predicting == []
 
 
 def test_the_errors_are_printed_before_any_figure_is_drawn(command, monkeypatch):

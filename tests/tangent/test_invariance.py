@@ -108,6 +108,7 @@ def test_activity_forgives_a_shift_and_gives_the_signal_back():
         -(((np.arange(64) - np.array([[26], [38], [32]])) / [[2], [2], [6]]) ** 2)
     )
     mapped = np.asarray(steps.apply(x.astype("f")))
+    np.testing.assert_allclose(jax.jit(steps.apply)(x), mapped, atol=1e-5)
     np.testing.assert_allclose(steps.undo(mapped), x, atol=1e-6)
     shifted, widened = np.linalg.norm(mapped[1:, 64:] - mapped[0, 64:], axis=1)
     assert shifted < widened / 5
