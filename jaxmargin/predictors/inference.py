@@ -19,6 +19,9 @@ from jaxmargin.data.dataset import (
 )
 from jaxmargin.data.scaling import Scaling, check_width
 from jaxmargin.errors import InputError
+from jaxmargin.tangent.calibration import is_small_job
+from jaxmargin.tangent.images import Preprocessing
+from jaxmargin.tangent.models import TangentModel
 
 _LEAST_OUTPUTS = 64  # It caps the rows of a block, however few their features.
 
@@ -91,6 +94,8 @@ def map_blocks_of_rows(
         if scaling.keeps_gaps and scaling.impute:
             finite |= np.isnan(rows.x[block])
         padding = row_bucket(*x.shape) - n
+        if not functions and _predicts_on_host(classifier, n + padding):
+            padding = 0
         x = np.pad(x, ((0, padding), (0, 0))) if padding else x
         with precision_of(dtype):
             if classifier.preprocessing is not None:
@@ -102,6 +107,13 @@ def map_blocks_of_rows(
                 _refuse(rows, schema, scaling, block.start + int(numbers.argmin()))
             found = [numbers, *(np.asarray(f(x))[:n] for f in functions)]
         yield found
+
+
+def _predicts_on_host(classifier: Any, n_rows: int) -> bool:
+    """Whether no program would run, so that padding would only cost time."""
+    model, steps = classifier.model, classifier.preprocessing
+    plain = type(model) is TangentModel and not isinstance(steps, Preprocessing)
+    return plain and is_small_job(model, n_rows)
 
 
 def _refuse(rows: Rows, schema: Schema, scaling: Scaling, row: int) -> None:

@@ -41,15 +41,21 @@ class Calibration(NamedTuple):
     bias: Any = None
 
 
+def is_small_job(model: Subspaces, n_rows: int) -> bool:
+    """Whether `class_distances` measures so many rows without compiling anything."""
+    n_models, size, d = model.vectors.shape
+    return 0 < n_rows * n_models * size * max(d, _NARROW) <= _SMALL_JOB
+
+
 def class_distances(model: Subspaces, x: ArrayLike, n_classes: int) -> Any:
     """(rows, classes): least for the predicted class alone; inf without a model.
 
     Labels, probabilities and margins all follow from it, so they share its rounding.
     NumPy does a small job, in less time than XLA takes to wake its threads.
     """
-    arrays, (n_models, size, d) = (model.vectors, model.labels, x), model.vectors.shape
-    rows = np.shape(x)[0] if not is_traced(arrays) and np.shape(x)[1:] == (d,) else 0
-    if 0 < rows * n_models * size * max(d, _NARROW) <= _SMALL_JOB:
+    arrays = model.vectors, model.labels, x
+    concrete = not is_traced(arrays) and np.shape(x)[1:] == (model.n_features,)
+    if concrete and is_small_job(model, np.shape(x)[0]):
         vectors, labels, x = map(np.asarray, arrays)
         return _on_host(vectors, labels, x, n_classes)
     return _class_distances(*arrays, n_classes)

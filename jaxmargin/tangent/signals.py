@@ -177,7 +177,7 @@ class SignalFeatures:
         product: Any = np.matmul if xp is np else matmul
         for scale in range(n_measures(steps) // _KINDS):
             gap = 2**scale
-            first, last = (xp.repeat(signals[:, [i]], gap, axis=1) for i in (0, -1))
+            first, last = (xp.repeat(signals[:, i, None], gap, axis=1) for i in (0, -1))
             padded = xp.hstack([first, signals, last])
             before, after = padded[:, :steps], padded[:, 2 * gap :]
             slope, bend = (after - before) / 2, (after + before) / 2 - signals
