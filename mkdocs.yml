@@ -55,8 +55,9 @@ nav:
       - Visual search: visual-search.md
   - Measurements:
       - Results: results.md
+      - What replicates: replication.md
+      - The NIST-3 study: studies/nist3.md
       - The USPS study: studies/usps.md
-      - The MNIST study: studies/mnist.md
       - The tree study: studies/trees.md
   - Reference:
       - Public names: api.md

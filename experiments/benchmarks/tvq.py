@@ -54,7 +54,10 @@ def _errors(data: Prepared, seeds: int, **settings: Any) -> Figures:
 
 
 def usps_accuracy(repeats: int) -> Figures:
-    """USPS test error with one model a class, with re-weighting on and off."""
+    """USPS test error with one model a class, with re-weighting on and off.
+
+    Neither is tuned, which overstates the gain; `digits_study` tunes both.
+    """
     data = prepare(load_data("usps"))
     return {
         f"{preset}, 1 x {k}, re-weighting {'on' if on else 'off'}": _errors(
