@@ -81,7 +81,10 @@ def _neurons(x: Tensor, model: Neurons) -> Answer:
     subspaces = model.subspaces
     used = subspaces.labels != UNUSED
     z = _distances(x, subspaces.vectors[used])
-    winner = (z.op("Max", 0.0) * model.steepness[used]).op("ArgMin", axis=1)
+    far = z.op("Max", 0.0) * model.steepness[used]
+    winner = (far if model.bias is None else far - model.bias[used]).op(
+        "ArgMin", axis=1
+    )
     return Answer(winner.pick(subspaces.labels[used]), None, z)
 
 

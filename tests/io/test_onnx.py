@@ -18,6 +18,7 @@ import jaxmargin
 from jaxmargin import io
 from jaxmargin.errors import InputError
 from jaxmargin.tangent.images import Preprocessing
+from jaxmargin.tangent.td_neuron import Neurons
 from jaxmargin.trees import Tree
 
 VERSION_1 = Path(__file__).parent / "version_1"
@@ -30,6 +31,9 @@ MODELS = {
     "no bias or floor": lambda: tangent(bias=None, floor=None),
     "uncalibrated": lambda: tangent(sharpness=None, bias=None, floor=None),
     "no tangents": lambda: tangent(0),
+    "neurons with a bias": lambda: Neurons(
+        subspaces=tangent(), steepness=np.ones(6, "f"), bias=np.arange(6, dtype="f") * 3
+    ),
     "tree": tree,
     "shrunk tree": lambda: tree(shrunk=True),
     "leaf": lambda: tree(0),
