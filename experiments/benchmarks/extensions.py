@@ -164,4 +164,6 @@ def reweighted(repeats: int) -> Figures:
         figures[name] = {
             k: 1 - m.fit(x, y).score(new, truth) for k, m in models.items()
         }
+        loss = models["reweighted"].loss_
+        figures[name]["share_of_theta_loss_left"] = float(loss.min() / loss[0])
     return figures

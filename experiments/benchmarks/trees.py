@@ -61,10 +61,26 @@ def _ours(preset: str, seed: int = 0, **settings: Any) -> Any:
     return MarginTreeClassifier(preset, seed, **settings)
 
 
+_default = functools.partial(_ours, "accurate")
+
+
 def _cart(seed: int) -> Any:
     from sklearn.tree import DecisionTreeClassifier
 
     return DecisionTreeClassifier(random_state=seed)
+
+
+def _tuned_cart(seed: int) -> Any:
+    from sklearn.model_selection import GridSearchCV, StratifiedKFold
+
+    prices = [0, 1e-4, 3e-4, 1e-3, 3e-3, 0.01, 0.03]
+    grid = {"criterion": ["gini", "entropy"], "ccp_alpha": prices}
+    split = StratifiedKFold(3, shuffle=True, random_state=seed)
+    return GridSearchCV(_cart(seed), grid, cv=split)
+
+
+def _accuracy_and_leaves(model: Any, x: np.ndarray, y: np.ndarray) -> tuple[float, int]:
+    return model.score(x, y), getattr(model, "best_estimator_", model).get_n_leaves()
 
 
 def _scores(
@@ -76,7 +92,7 @@ def _scores(
         for x, y, test_x, test_y in folds(name, shuffle):
             for seed in range(seeds):
                 model = make(seed).fit(x, y)
-                scores.append((model.score(test_x, test_y), model.get_n_leaves()))
+                scores.append(_accuracy_and_leaves(model, test_x, test_y))
     return np.array(scores)
 
 
@@ -89,7 +105,7 @@ def accuracy(repeats: int) -> Figures:
     """Accuracy and leaves by stratified 5-fold, as means over seeds."""
     makers = {preset: functools.partial(_ours, preset) for preset in PRESETS}
     figures = {}
-    for learner, make in (makers | {"cart": _cart}).items():
+    for learner, make in (makers | {"cart": _cart, "tuned_cart": _tuned_cart}).items():
         scores = {name: _score(make, name, repeats) for name in SMALL}
         scores["small"] = np.mean(list(scores.values()), axis=0).tolist()
         for name in ("satimage", "pendigits", "letter"):
@@ -153,8 +169,9 @@ def speed(repeats: int) -> Figures:
 
 
 def letter(repeats: int) -> Figures:
-    """The default tree on letter's own split, with a fit for each seed."""
-    return _fits(next(folds("letter")), repeats)
+    """The default tree on letter's own split, beside CART with its tuning."""
+    fold = next(folds("letter"))
+    return _fits(fold, repeats) | {"tuned_cart": _fits(fold, repeats, _tuned_cart)}
 
 
 def many_categories(repeats: int) -> Figures:
@@ -180,14 +197,14 @@ def _with_categories(n_categories: int, n_rows: int = 5000) -> Fold:
     return x[:n_rows], y[:n_rows], x[n_rows:], y[n_rows:]
 
 
-def _fits(fold: Fold, seeds: int) -> Figures:
-    """The median seconds of a default fit, and its mean accuracy and leaves."""
+def _fits(fold: Fold, seeds: int, make: Callable[[int], Any] = _default) -> Figures:
+    """The median seconds of a fit, and its mean accuracy and leaves."""
     x, y, test_x, test_y = fold
     seconds, scores = [], []
     for seed in range(seeds):
-        model = _ours("accurate", seed)
+        model = make(seed)
         seconds.append(timed(functools.partial(_fit, model, x, y))[0])
-        scores.append((model.score(test_x, test_y), model.get_n_leaves()))
+        scores.append(_accuracy_and_leaves(model, test_x, test_y))
     accuracy, leaves = np.mean(scores, axis=0).tolist()
     return {
         "seconds": float(np.median(seconds)),
