@@ -51,8 +51,12 @@ class Options(OutputFlags):
     images: Sequence[str] = flag(
         (), "Image files, dark on white. Each is a shape, named as its file is."
     )
-    parallel: Sequence[str] = flag((), "The parallel pool; by default A, B and G.")
-    serial: Sequence[str] = flag((), "The serial pool; by default E and C.")
+    parallel: Sequence[str] = flag(
+        (),
+        "The conditions taken as parallel, on which the measures' axes are fitted; "
+        "by default A, B and G.",
+    )
+    serial: Sequence[str] = flag((), "Those taken as serial; by default E and C.")
     control: Sequence[str] = flag(
         (), "What the control's detector trains on; by default A, B and E."
     )

@@ -79,11 +79,13 @@ def summarize(
 def tables(metrics: dict[str, Any]) -> str:
     """A Markdown table for each group of methods."""
     lines = [
-        f"{metrics['train_rows']:,} training and {metrics['test_rows']:,} test images, "
-        f"as {metrics['images']}; seeds {', '.join(map(str, metrics['seeds']))}.",
+        f"{metrics['train_rows']:,} training and {metrics['test_rows']:,} test images; "
+        f"seeds {', '.join(map(str, metrics['seeds']))}.",
+        f"Preprocessing: {metrics['images']}.",
         "Errors are in %, with Wilson's 95% interval for a test set of this size.",
         "A difference is paired by test row, and has its 95% interval.",
         "Times are medians in seconds; in brackets, the first call with any compiling.",
+        "A tuned method's fit has no bracket, since tuning has already compiled it.",
     ]
     for group, title in GROUPS.items():
         rows = [_cells(m, group, metrics) for m in _in_table(metrics, group).values()]
@@ -134,7 +136,8 @@ def _cells(m: dict[str, Any], group: str, metrics: dict[str, Any]) -> dict[str, 
     if group in ("methods", "architectures"):
         cells["Vectors"] = f"{m['stored_vectors']:,.0f}"
     if group == "methods":
-        cells["Fit"] = f"{m['fit_seconds']:.2f} ({m['cold_fit_seconds']:.1f})"
+        cold = "" if m["tuning"] else f" ({m['cold_fit_seconds']:.1f})"
+        cells["Fit"] = f"{m['fit_seconds']:.2f}{cold}"
         cells["Predict"] = (
             f"{m['predict_seconds']:.3f} ({m['cold_predict_seconds']:.2f})"
         )
@@ -187,15 +190,17 @@ def draw(
         ("reweighting", "losses"),
     ):
         runs = {
-            t: c for t, c in having(group, "iterations").items() if t.startswith(size)
+            title: run
+            for title, run in having(group, "iterations").items()
+            if title.startswith(size) and len(run["iterations"]) > 1
         }
         if runs:
             with saved_axes(folder / f"{name}.png", (7.5, 5)) as ax:
                 _plot_runs(runs, ax, log=group == "starts")
-    if "curves" in journal.get(chief, {}):
+    if curves := journal.get(chief, {}).get("curves"):
         for part in ("train", "test"):
             with saved_axes(folder / f"margins_{part}.png") as ax:
-                plots.plot_margins(journal[chief]["curves"][f"margins_{part}"], ax=ax)
+                plots.plot_margins(curves[f"margins_{part}"], curves["theta"], ax)
                 ax.set_title(f"{metrics['methods'][chief]['title']}: {part} rows")
     for file, name, plot in (
         ("centroids.png", chief, plots.plot_centroids),

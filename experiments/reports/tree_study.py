@@ -185,9 +185,9 @@ def tables(metrics: dict[str, Any]) -> str:
         parts += [
             f"FAT's paired gain on trees from the {search} search, in points, ± its "
             "95% interval over splits of these rows [and one corrected for overlap]. "
-            "`As published` is the share of splits that reach the paper's gain.",
+            "`Reaches paper` is the share of splits that reach the paper's gain.",
             markdown(
-                ["Set", "Tree", "Space", "Gain", "Won/lost", "As published", "FAT"],
+                ["Set", "Tree", "Space", "Gain", "Won/lost", "Reaches paper", "FAT"],
                 (_gains(entry, n) for entry in entries if entry["search"] == search),
             ),
         ]

@@ -27,7 +27,8 @@ def measure(trained: Trained, data: Prepared) -> tuple[dict[str, Any], dict[str,
         figures["error_after_rejection"] = np.asarray(curve.error)[places].tolist()
     if not (iterations := list(trained.snapshots)):
         return figures, curves
-    curves["iterations"] = iterations
+    theta = float(trained.state.theta)
+    curves |= {"iterations": iterations, "theta": theta}
     shown = {*iterations[:2], iterations[len(iterations) // 5], iterations[-1]}
     for part, rows in (("test", data.test), ("train", data.train)):
         mu = {
@@ -38,7 +39,7 @@ def measure(trained: Trained, data: Prepared) -> tuple[dict[str, Any], dict[str,
         curves[f"margins_{part}"] = {
             f"iteration {i}": _thin(np.sort(mu[i])) for i in sorted(shown)
         }
-        ends, theta = (mu[0], mu[iterations[-1]]), float(trained.state.theta)
+        ends = mu[0], mu[iterations[-1]]
         figures[f"{part}_below_theta"] = [float(np.mean(m < theta)) for m in ends]
     # The paper's theorem: the weight ends on the rows that do not get clear of θ.
     unclear = ends[1] < theta + _NEAR_THETA

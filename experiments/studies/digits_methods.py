@@ -131,7 +131,7 @@ def _baselines(most: int, rows: int) -> Iterator[Method]:
             title=f"1-sided HSS, {q} a class",
             groups=_ALSO_REJECTS[: 1 + (q == 1)],
             fit=functools.partial(_fit, "hss", models_per_class=q, epochs=8 * (q > 1)),
-            grid={"n_tangents": sorted({min(k, most) for k in (10, 15, 20, 30)})},
+            grid={"n_tangents": sorted({min(k, most) for k in (10, 15, 20, 30, 45)})},
         )
     for q, k in ((1, min(9, most)), (1, min(12, most)), (3, min(12, most))):
         yield Method(
@@ -175,7 +175,7 @@ def _baselines(most: int, rows: int) -> Iterator[Method]:
             title=f"SVM, degree {degree}",
             groups=_ALSO_REJECTS[: 1 + (degree == 2)],
             fit=functools.partial(_svm, metric="poly", degree=degree, coef0=1),
-            grid={"C": (0.3, 3, 30), "gamma": (1, 4)},
+            grid={"C": (0.03, 0.3, 3, 30), "gamma": (1, 4, 16)},
         )
     yield Method(
         name="svm_rbf",
@@ -259,6 +259,13 @@ def _losses(paper: Any, adam: Any, size: str) -> Iterator[Method]:
                 grid=grid,
                 against=f"{prefix}_on",
             )
+    yield Method(
+        name="tvq_untrained",
+        title=f"TVQ {size}, the HSS start, untrained",
+        groups=("losses",),
+        fit=functools.partial(paper, epochs=0),
+        against="tvq_paper_on",
+    )
 
 
 def _fit(learner: str | Learner, data: Prepared, seed: int, **settings: Any) -> Trained:
@@ -291,9 +298,10 @@ def _paper(data: Prepared, seed: int, **settings: Any) -> Trained:
     def loop(training: Training) -> Progress:
         progress = start(training)
         while (i := progress.epoch) < training.epochs:
-            snapshots[i] = progress.state.model
             gap = _ITERATIONS_A_SNAPSHOT * (1 if i < _EARLY else 10)
-            progress = advance(training, progress, gap)
+            if i % gap == 0:
+                snapshots[i] = progress.state.model
+            progress = advance(training, progress, gap - i % gap)
         snapshots[i] = progress.state.model
         return progress
 

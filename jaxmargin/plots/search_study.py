@@ -15,6 +15,7 @@ from jaxmargin.plots.axes import save_figure
 from jaxmargin.plots.components import plot_components, plot_spectra
 from jaxmargin.visual_search import displays, measures
 from jaxmargin.visual_search.design import Design
+from jaxmargin.visual_search.encoding import EVERY_AXIS, OWN
 from jaxmargin.visual_search.study import PAPER_AXIS, POOLED, Findings
 from jaxmargin.visual_search.trials import EACH
 
@@ -71,10 +72,18 @@ def _displays(findings: Findings, design: Design) -> Figure:
     return sample_displays(dict.fromkeys(design.conditions, design))
 
 
+def _fitted_on(axes: str, design: Design) -> str:
+    special = {OWN: "the condition itself", EVERY_AXIS: "all, with every axis"}
+    return special.get(axes) or ", ".join(design.members(axes))
+
+
 def _axes(findings: Findings, design: Design) -> Figure:
     figure, [[ax]] = _panels(1, 1, (9, 6.2))
     plot_components(findings.model.axes.vectors, display_schema(design), ax)
-    ax.set_title(f"Axes of the pool '{design.reference}' (red +, blue -)")
+    ax.set_title(
+        f"Axes fitted on {_fitted_on(design.reference, design)} (red +, blue -)",
+        parse_math=False,
+    )
     return figure
 
 
@@ -88,8 +97,13 @@ def _learning(findings: Findings, design: Design) -> Figure:
             if trial.trained_on == EACH
             else f"trained on {', '.join(design.members(trial.trained_on))}"
         )
-        ax.set_title(textwrap.fill(f"PCA: {trial.axes}; {who}", 45), size=10)
-        ax.label_outer()
+        ax.set_title(
+            textwrap.fill(f"PCA on {_fitted_on(trial.axes, design)}; {who}", 45),
+            size=10,
+            parse_math=False,
+        )
+    for ax in grid[:, 1:].flat:
+        ax.set_ylabel("")
     for ax in grid.flat[len(trials) :]:
         ax.set_axis_off()
     figure.legend(*grid[0, 0].get_legend_handles_labels(), loc="outside right upper")
