@@ -105,6 +105,8 @@ class Journal:
         if found.get("version") != _JOURNAL_VERSION:
             log(f"{path} has an earlier release's trials, which are run again.")
             self.methods = {}
+        elif done := sum(len(entry["seeds"]) for entry in self.methods.values()):
+            log(f"Going on from the {done} finished trial(s) in {path}.")
 
     def write(self) -> None:
         """Replaces the file."""

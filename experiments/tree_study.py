@@ -30,6 +30,7 @@ from jaxmargin.experiments.reports import tree as tree_report
 from jaxmargin.experiments.reports import tree_study as tree_study_report
 from jaxmargin.experiments.reports.tree_study import PAPER
 from jaxmargin.io import Dataset, Prepared, Rows, prepare
+from jaxmargin.io.loading import is_named
 from jaxmargin.learners.tree import uncentred
 from jaxmargin.predictors.foreign_trees import rescaled
 from jaxmargin.trees.oblique import SEARCHES, Refinements
@@ -103,8 +104,11 @@ def run(options: Options) -> dict[str, Any]:
 def _sets(options: Options) -> Iterator[tuple[str, Dataset]]:
     """Each set with its rows pooled, less those that have a missing value."""
     for name in options.data or PAPER:
+        flags = options
+        if is_named(name) and not all(map(is_named, options.data)):
+            flags = dataclasses.replace(options, label=None, categorical=())
         try:
-            dataset = read(name, options)
+            dataset = read(name, flags)
         except InputError as error:
             if options.data or name != "diabetes":
                 raise

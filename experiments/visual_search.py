@@ -49,7 +49,9 @@ class Options(OutputFlags):
         (), "Some of A, B, G, E and C, and any of your own. By default those five."
     )
     images: Sequence[str] = flag(
-        (), "Image files, dark on white. Each is a shape, named as its file is."
+        (),
+        "Image files, dark on white. Each is a shape, named as its file is without the "
+        "suffix: a letter, and then letters, digits, - or _.",
     )
     parallel: Sequence[str] = flag(
         (),
@@ -157,7 +159,8 @@ def run(options: Options) -> dict[str, Any]:
         (scratch / "tables.md").write_text(text + "\n", encoding="utf-8")
         (scratch / "flags.txt").write_text(flags, encoding="utf-8")
         save_figures(scratch, findings, design)
-    print(f"{text}\n\nModel:   {out / 'model.npz'}\nMetrics: {out / 'metrics.json'}")
+    print(f"{text}\n\nTables:  {out / 'tables.md'}")
+    print(f"Model:   {out / 'model.npz'}\nMetrics: {out / 'metrics.json'}")
     print(f"Figures: {', '.join(n for n in PAGES if (out / n).exists())} in {out}")
     return metrics
 

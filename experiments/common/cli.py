@@ -79,7 +79,7 @@ def progress_bar(
 
 def log(message: str) -> None:
     """Tells the user something that is not a result."""
-    print(_with_flags(message), file=sys.stderr)
+    tqdm.write(_with_flags(message), sys.stderr)  # It steps around a progress bar.
 
 
 def _with_flags(message: str) -> str:

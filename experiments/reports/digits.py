@@ -87,6 +87,8 @@ def tables(metrics: dict[str, Any]) -> str:
         "Times are medians in seconds; in brackets, the first call with any compiling.",
         "A tuned method's fit has no bracket, since tuning has already compiled it.",
     ]
+    if len(metrics["seeds"]) < 3:
+        lines.append("With under three seeds, the medians include compiling too.")
     for group, title in GROUPS.items():
         rows = [_cells(m, group, metrics) for m in _in_table(metrics, group).values()]
         if rows:

@@ -10,7 +10,7 @@ import numpy as np
 from tqdm import tqdm
 
 from jaxmargin.experiments.reports.summaries import markdown, with_interval
-from jaxmargin.plots.search_study import AXES
+from jaxmargin.plots.search_study import AXES, fitted_on
 from jaxmargin.visual_search import Design, Findings
 from jaxmargin.visual_search.measures import rank_correlation
 from jaxmargin.visual_search.trials import EACH
@@ -108,11 +108,13 @@ def tables(findings: Findings, design: Design) -> str:
     common = collections.Counter(findings.measures["common_axis"][:, 0].astype(int))
     counts = (f"axis {axis} in {n}" for axis, n in sorted(common.items()))
     parts = [
-        f"Figures are means over {design.seeds} seed(s), with 95% intervals.",
+        f"Figures are means over {design.seeds} seeds, with 95% intervals."
+        if design.seeds > 1
+        else "Figures are from one seed, so they have no intervals.",
         "Accuracy in % on fresh displays; in brackets, on training displays.",
-        markdown(["PCA", "Detector", *names], _accuracies(findings, design)),
-        f"Difficulty on the axes of the pool '{design.reference}'. The common axis is "
-        f"{', '.join(counts)} of the seeds.",
+        markdown(["PCA on", "Detector", *names], _accuracies(findings, design)),
+        f"Difficulty on the axes fitted on {fitted_on(design.reference, design)}. "
+        f"The common axis is {', '.join(counts)} of the seeds.",
         markdown(["Measure", *names, "ρ", "Separates"], _measures(findings, design)),
         "Spectra, by set size.",
         markdown(["Spectrum", "Items", *names], _spectra(findings)),
@@ -141,7 +143,7 @@ def _accuracies(findings: Findings, design: Design) -> Iterator[list[str]]:
             with_interval(test, ".0f") + f" ({train:.0f})" * (not np.isnan(train))
             for test, train in zip(100 * t.test.T, 100 * t.train.mean(0), strict=True)
         )
-        yield [t.axes, who, *cells]
+        yield [fitted_on(t.axes, design), who, *cells]
 
 
 def _measures(findings: Findings, design: Design) -> Iterator[list[str]]:

@@ -49,7 +49,9 @@ def read_condition(
     if not (match := re.fullmatch(_CONDITION, text)):
         raise InputError(
             f"a condition is one of {', '.join(CONDITIONS)}, or looks like "
-            f"steep:10:-50/50 or TL:T:L@0/90 (name, target, distractors); got '{text}'"
+            f"steep:10:-50/50 or TL:T:L@0/90 (name, target, distractors); "
+            f"got '{text}'. It has no spaces or commas, / separates its items, and an "
+            "image is named without its suffix"
         )
     name, targets, distractors, slope = match.groups()
     condition = make_condition(_items(targets, shapes), _items(distractors, shapes))

@@ -72,7 +72,8 @@ def _displays(findings: Findings, design: Design) -> Figure:
     return sample_displays(dict.fromkeys(design.conditions, design))
 
 
-def _fitted_on(axes: str, design: Design) -> str:
+def fitted_on(axes: str, design: Design) -> str:
+    """The conditions that a trial's axes come from, in words."""
     special = {OWN: "the condition itself", EVERY_AXIS: "all, with every axis"}
     return special.get(axes) or ", ".join(design.members(axes))
 
@@ -81,7 +82,7 @@ def _axes(findings: Findings, design: Design) -> Figure:
     figure, [[ax]] = _panels(1, 1, (9, 6.2))
     plot_components(findings.model.axes.vectors, display_schema(design), ax)
     ax.set_title(
-        f"Axes fitted on {_fitted_on(design.reference, design)} (red +, blue -)",
+        f"Axes fitted on {fitted_on(design.reference, design)} (red +, blue -)",
         parse_math=False,
     )
     return figure
@@ -98,7 +99,7 @@ def _learning(findings: Findings, design: Design) -> Figure:
             else f"trained on {', '.join(design.members(trial.trained_on))}"
         )
         ax.set_title(
-            textwrap.fill(f"PCA on {_fitted_on(trial.axes, design)}; {who}", 45),
+            textwrap.fill(f"PCA on {fitted_on(trial.axes, design)}; {who}", 45),
             size=10,
             parse_math=False,
         )
@@ -169,7 +170,7 @@ def _difficulty(findings: Findings, design: Design) -> Figure:
         for ax, (family, title) in zip(row, titles.items(), strict=True):
             values = findings.maps[measure][family]
             search.plot_map(values, findings.angles, label, ax).set_title(title)
-    figure.suptitle("Predicted difficulty: dark is hard")
+    figure.suptitle("Predicted difficulty of a bar among bars: dark is hard")
     return figure
 
 

@@ -227,9 +227,9 @@ def _warn_of_what_lanes_skip(learner: Learner, settings: Sequence[Setting]) -> N
                 skipped.add(f"{name}={value}")
     if skipped:
         message = (
-            f"lanes skip the recipe of {learner}, and so the full effect of "
-            f"{', '.join(sorted(skipped)[:5])}; they rank other models than "
-            "jaxmargin.fit would train"
+            f"this ranking misses the full effect of {', '.join(sorted(skipped)[:5])}. "
+            f"A sweep skips the recipe of {learner}, which is the work around "
+            "training; to compare such settings, use GridSearchCV on an estimator"
         )
     elif any(each != needs[0] for each in needs):
         message = (

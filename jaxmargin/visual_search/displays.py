@@ -233,7 +233,8 @@ def check(stimulus: Stimulus, set_sizes: SetSizes) -> None:
     for size in np.asarray(set_sizes).tolist():
         if check_count("a set size", size) > stimulus.n_cells:
             raise InputError(
-                f"a display has {stimulus.n_cells} cells; got a set size of {size}"
+                f"a display has {stimulus.n_cells} cells; got a set size of {size}. "
+                "Lower `set_sizes`, or enlarge `grid`"
             )
     length, width, noise = (np.asarray(v).tolist() for v in jax.tree.leaves(stimulus))
     check_number("to fit its cell, an item's length", length, 0.1, stimulus.cell[0])

@@ -36,8 +36,9 @@ def test_a_study_is_interrupted_and_goes_on(command, refused, monkeypatch, rng):
     monkeypatch.setattr(digits_study, "_trial", stop_once)
     assert "interrupted" in refused(*study.split(), "--seeds=2")
     assert "other data or flags" in refused(*study.split(), "--thetas=0.3")
-    status, out, _ = command(*study.split(), "--seeds=2")
-    assert status == 0
+    status, out, err = command(*study.split(), "--seeds=2")
+    assert status == 0 and "from the 2 finished trial(s)" in err
+    assert "medians include compiling" in out
     assert done == ["nn"] * 2 + ["svm_rbf"] * 3 + [CHIEF] * 2
 
     found = json.loads(Path("run/metrics.json").read_bytes())["methods"]

@@ -94,7 +94,7 @@ def test_an_imported_tree_keeps_rows_that_lie_on_its_plane(command, refused):
 
 
 def test_the_study_reports_the_statistics_of_its_own_splits(command, wedge):
-    flags = "--data=iris,wedge.csv", "--splits=3", "--ablate"
+    flags = "--data=iris,wedge.csv", "--label=kind", "--splits=3", "--ablate"
     status, out, _ = command("tree_study", *flags, "--out=a")
     assert status == 0
     assert "90 + 60" in out

@@ -215,7 +215,7 @@ def test_a_model_that_blows_up_raises_in_fit_and_is_marked_in_a_sweep(mylab):
 
 def test_a_sweep_warns_of_what_its_lanes_skip():
     folds = io.make_folds(X, Y, fraction=0.3)
-    with pytest.warns(TrainingWarning, match="recipe of tvq.*preset=accurate"):
+    with pytest.warns(TrainingWarning, match="preset=accurate.*recipe of tvq"):
         results = sweep.run("tvq", folds, [{"preset": "accurate", "epochs": 1}])
     assert results.validation.keys() == {"error"}
     with pytest.warns(TrainingWarning, match="prepared in different ways"):
