@@ -143,4 +143,5 @@ def test_links_lead_somewhere(page):
         if anchor:
             text = (page.parent / target).read_text(encoding="utf-8")
             headings = re.findall(r"^#+ (.*)", text, re.M)
-            assert anchor in [h.lower().replace(" ", "-") for h in headings], anchor
+            plain = (re.sub(r"[^\w -]", "", h.lower()) for h in headings)
+            assert anchor in [h.replace(" ", "-") for h in plain], anchor
