@@ -179,7 +179,7 @@ def learn_further(
 
 def _check(settings: record.TVQSettings) -> None:
     """Refuses a faulty setting now, though the rows may be too few to train on."""
-    unsized = vars(settings) | {"models_per_class": None, "n_tangents": None}
+    unsized: Any = vars(settings) | {"models_per_class": None, "n_tangents": None}
     record.configure(make_batch(np.eye(2, dtype=np.float32), np.arange(2)), **unsized)
 
 
