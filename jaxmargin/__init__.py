@@ -25,7 +25,7 @@ from jaxmargin.predictors.classifier import Classifier
 from jaxmargin.predictors.projector import Projector
 from jaxmargin.training import Batch, State, make_batch, run
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Batch",
