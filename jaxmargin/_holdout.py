@@ -25,12 +25,35 @@ def stratified_order(
 
 
 def deal(
-    y: np.ndarray, parts: int, rng: Generator, eligible: np.ndarray | None = None
+    y: np.ndarray,
+    parts: int,
+    rng: Generator,
+    eligible: np.ndarray | None = None,
+    groups: np.ndarray | None = None,
 ) -> np.ndarray:
-    """Each row's stratified fold, from 0; -1 for a row that is not eligible."""
+    """Each row's stratified fold, from 0; -1 for a row that is not eligible.
+
+    Rows with equal `groups` get one fold. With few groups, some folds are empty.
+    """
+    if groups is not None:
+        eligible = np.ones(len(y), bool) if eligible is None else eligible
+        classes, group = of_groups(y[eligible], groups[eligible])
+        part = np.full(len(y), -1)
+        part[eligible] = deal(classes, parts, rng)[group]
+        return part
     order, part = stratified_order(y, rng, eligible), np.full(len(y), -1)
     part[order] = np.arange(len(order)) % parts
     return part
+
+
+def of_groups(y: np.ndarray, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The class that stands for each group, and each row's group, counted from 0.
+
+    A group stands for the class that has the fewest rows of all those that it holds.
+    """
+    order = np.argsort(np.bincount(y)[y], kind="stable")
+    names, first = np.unique(groups[order], return_index=True)
+    return y[order[first]], np.searchsorted(names, groups)
 
 
 def share_of_each_class(

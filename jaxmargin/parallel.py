@@ -158,9 +158,8 @@ class Shards(Batch):
             summed = lax.psum_scatter(offered, AXIS, tiled=True)
             return jax.tree.map(lambda a, b: a.astype(b.dtype), summed, own)
 
-        return exchange(
-            Batch(x=self.x, y=self.y, weight=self.weight, index=self.index), rows
-        )
+        own = Batch(x=self.x, y=self.y, weight=self.weight, index=self.index)
+        return exchange(dataclasses.replace(own, lot=self.lot), rows)
 
     def _context(self) -> Any:
         return jax.sharding.use_abstract_mesh(self.mesh.abstract_mesh)

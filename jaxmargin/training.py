@@ -44,6 +44,8 @@ class Batch:
       index: Each row's place in per-row state, such as replica counts.
       groups: The number of each feature's column, if the learner needs `columns`. The
         features of a column of categories share one. It is not traced.
+      lot: A whole number for each row, if the rows are not independent. Rows that share
+        one, such as a patient's visits, must be held out together.
     """
 
     x: Array
@@ -51,6 +53,7 @@ class Batch:
     weight: Array
     index: Array
     groups: tuple[int, ...] | None = static(None, derived=True)
+    lot: Array | None = None
 
     @property
     def n_rows(self) -> int:

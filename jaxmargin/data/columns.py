@@ -6,10 +6,10 @@ import re
 import unicodedata
 from collections.abc import Sequence
 
-from jaxmargin.data import kinds
+from jaxmargin.data import identifiers, kinds
 from jaxmargin.data.dataset import Schema
-from jaxmargin.data.tables import CATEGORIES, Table, TableOptions
-from jaxmargin.data.values import is_number, is_word, whole_number
+from jaxmargin.data.tables import CATEGORIES, NO_GROUPS, Table, TableOptions
+from jaxmargin.data.values import MISSING, is_number, is_word, whole_number
 from jaxmargin.errors import InputError
 
 UNNAMED = "", "Unnamed: 0"  # What pandas and R leave above their row numbers.
@@ -19,13 +19,20 @@ LABEL_NAMES = ("label", "class", "target")
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Roles:
-    """What a table's columns are for, by their positions."""
+    """What a table's columns are for, by their positions.
+
+    `identifiers` are no features. Each has its number of values, if those repeat.
+    """
 
     features: list[int]
     label: int | None
     weight: int | None
     categorical: set[int]
+    numeric: set[int]
     kept: list[int]
+    group: int | None
+    time: int | None
+    identifiers: dict[int, int]
 
 
 def as_position(name: str) -> int | None:
@@ -82,14 +89,21 @@ def choose_columns(
         try:
             return otherwise if name is None else finder.find(name, option)
         except InputError:
-            if like is None or option != "ignore":
+            if like is None or option not in ("ignore", "group"):
                 raise
             return None  # New rows need not have what training set aside.
 
     label = find("label", options.label, table.label)
     weight = find("weight", options.weight, table.weight)
     kept = [finder.find(name, "keep") for name in options.keep]
-    aside = {find("ignore", name) for name in options.ignore} | {weight, *table.aside}
+    group = find("group", None if options.group == NO_GROUPS else options.group)
+    time, numeric = find("time", options.time), set()
+    for option, j in (("group", group), ("time", time)):
+        if j is not None and j == label:
+            raise InputError(f"`{option}` names {table.describe([j])}, the label")
+    aside = {find("ignore", name) for name in options.ignore}
+    aside |= {weight, group, *table.aside}
+    named: dict[int, int] = {}
     free = [j for j in range(table.width) if j not in aside and j != label]
     unnamed = 0 in free and any(name in UNNAMED for name in finder.names[:1])
     if like is not None:
@@ -100,22 +114,52 @@ def choose_columns(
     else:
         categorical = {finder.find(name, "categorical") for name in options.categorical}
         categorical |= {j for j, kind in table.declared.items() if kind == CATEGORIES}
-        if unnamed and 0 not in categorical and kinds.are_row_names(table.head(0)):
+        numeric = {finder.find(name, "numeric") for name in options.numeric}
+        categorical -= numeric
+        if (
+            unnamed
+            and 0 not in categorical | numeric
+            and kinds.are_row_names(table.head(0))
+        ):
             notes.append("left out the first column, which has no name, as row numbers")
             free, unnamed = free[1:], False
         if label is None and free and table.is_file:
-            unused = [j for j in free if j not in kept] or free
+            unused = [j for j in free if j not in (*kept, time)] or free
             label = _guess_label(table, unused, options.labelled, unnamed)
         features = [j for j in free if j != label and j not in kept]
+        if not options.literal:
+            named = _identifiers(table, {*features} - categorical - numeric)
+        features = [j for j in features if j not in named]
     if not features:
-        raise InputError(f"{table.source} has no feature columns besides the label")
+        others = f" and the identifier {table.describe([*named])}" * bool(named)
+        raise InputError(
+            f"{table.source} has no feature columns besides the label{others}"
+        )
     return Roles(
         features=features,
         label=label,
         weight=weight,
         categorical=categorical & {*features},
+        numeric=numeric,
         kept=kept,
+        group=group,
+        time=time,
+        identifiers=named,
     )
+
+
+def _identifiers(table: Table, columns: set[int]) -> dict[int, int]:
+    """Those that are identifiers, as in `Roles`."""
+    names = table.names or ()
+    named = [j for j in columns if names and identifiers.names_an_identifier(names[j])]
+    found = {}
+    for j, cells in sorted(table.texts(named).items()):
+        if count := identifiers.identifier_values(cells):
+            given = sum(
+                n for w, n in cells.counts().items() if w.lower() not in MISSING
+            )
+            found[j] = count * (count < given)
+    return found
 
 
 def _guess_label(

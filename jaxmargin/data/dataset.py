@@ -4,10 +4,12 @@ import dataclasses
 import math
 import mmap
 import numbers
+import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxmargin._containers import added_later, stored
 from jaxmargin.data import limits
@@ -15,6 +17,7 @@ from jaxmargin.data.values import spell_out
 from jaxmargin.errors import InputError
 
 _BLOCK_CELLS = 2**20
+_OF_EACH_FEATURE = "names", "positions", "levels", "formats", "kinds", "dummies"
 
 
 @stored("Schema")
@@ -36,6 +39,10 @@ class Schema:
         date or duration, or None for plain ones.
       decimal: "," if the table had decimal commas.
       signal_shape: (channels, steps), for signals.
+      kinds: For each feature, "whole" or "truth" if its column held only whole numbers
+        or truth values; otherwise None.
+      dummies: For each feature, the name of its set if it is one of some columns of 0
+        and 1 that stand for a category; otherwise None.
     """
 
     n_features: int
@@ -49,11 +56,13 @@ class Schema:
     formats: tuple[str | None, ...] | None = added_later(None)
     decimal: str | None = added_later(None)
     signal_shape: tuple[int, ...] | None = added_later(None)
+    kinds: tuple[str | None, ...] | None = added_later(None)
+    dummies: tuple[str | None, ...] | None = added_later(None)
 
     def __post_init__(self) -> None:
         if self.levels is not None and self.positions is None:
             raise InputError("categories need the positions of their columns")
-        for listed in (self.names, self.positions, self.levels, self.formats):
+        for listed in (getattr(self, field) for field in _OF_EACH_FEATURE):
             if listed is not None and len(listed) != self.n_features:
                 raise InputError(
                     f"{len(listed)} columns for {self.n_features} features"
@@ -89,7 +98,7 @@ class Schema:
         """The schema of some of the features."""
         picked: dict[str, Any] = {
             field: tuple(listed[j] for j in features)
-            for field in ("names", "positions", "levels", "formats")
+            for field in _OF_EACH_FEATURE
             if (listed := getattr(self, field))
         }
         return dataclasses.replace(self, n_features=len(features), **picked)
@@ -143,6 +152,9 @@ class Rows:
       files: Each row's file, if it came from a folder of images.
       kept: The text of the columns that `load_data` was asked to keep, by name.
       numbers: Each row's position in its source, from 0, if some rows were left out.
+      groups: Whose each row is, such as a patient's number. Rows with equal values are
+        held out together. A row whose value is missing is in a group of its own.
+      time: A number that is larger for later rows. The latest are held out.
     """
 
     x: np.ndarray
@@ -153,6 +165,8 @@ class Rows:
     files: np.ndarray | None = None
     kept: dict[str, np.ndarray] | None = None
     numbers: np.ndarray | None = None
+    groups: np.ndarray | None = None
+    time: np.ndarray | None = None
 
     def take(self, rows: np.ndarray) -> "Rows":
         """Picks some rows.
@@ -189,6 +203,9 @@ class Dataset:
       schema: What the features are.
       notes: What the reader decided or left out, to tell the user.
       warnings: What the user should look into.
+      grouped_by: The name of the column that the rows' `groups` are from, if any.
+      literal: Whether to train on the rows just as they stand. Copies of a row may then
+        be parted, wild cells are not limited, and rounding counts as a spread.
     """
 
     train: Rows
@@ -196,6 +213,8 @@ class Dataset:
     schema: Schema
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+    grouped_by: str | None = None
+    literal: bool = False
 
 
 def densely(x: Any, source: str) -> Any:
@@ -249,7 +268,15 @@ def per_row(values: Any, name: str, source: str) -> Any:
     return values
 
 
-def make_rows(x: Any, y: Any = None, weight: Any = None, *, source: str) -> Rows:
+def make_rows(
+    x: Any,
+    y: Any = None,
+    weight: Any = None,
+    *,
+    source: str,
+    groups: ArrayLike | None = None,
+    time: ArrayLike | None = None,
+) -> Rows:
     """Checks the types and shapes of arrays, and flattens images into rows."""
     x = np.asarray(densely(x, source))
     if x.dtype.kind not in "biuf":
@@ -268,7 +295,37 @@ def make_rows(x: Any, y: Any = None, weight: Any = None, *, source: str) -> Rows
         raise InputError(f"{source}: labels must be numbers or text, not {y.dtype}")
     if weight is not None and weight.dtype.kind not in "biuf":
         raise InputError(f"{source}: weights must be numbers, not {weight.dtype}")
-    return Rows(x=x.reshape(len(x), -1), y=y, weight=weight, source=source)
+    rows = Rows(x=x.reshape(len(x), -1), y=y, weight=weight, source=source)
+    return with_groups(rows, groups, time)
+
+
+def with_groups(rows: Rows, groups: ArrayLike | None, time: ArrayLike | None) -> Rows:
+    """The rows with any of these that are given, each checked to have every value."""
+    if (names := _per_row(groups, "groups", rows.x, rows.source)) is not None:
+        names = names if names.dtype.kind in "biuf" else names.astype(str)
+        rows = dataclasses.replace(rows, groups=names)
+        refuse_gaps(rows, names, "group")
+    if (when := _per_row(time, "times", rows.x, rows.source)) is not None:
+        rows = dataclasses.replace(rows, time=_as_times(when, rows.source))
+        refuse_gaps(rows, rows.time, "time")
+    return rows
+
+
+def _as_times(values: np.ndarray, source: str) -> np.ndarray:
+    if values.dtype.kind in "biuf":
+        return values
+    try:
+        with warnings.catch_warnings(action="ignore"):  # Zones are converted to UTC.
+            dates = values if values.dtype.kind in "mM" else values.astype("M8[us]")
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{source}: times must be numbers or dates; {error}") from None
+    return np.where(np.isnat(dates), np.nan, dates.astype(np.int64))
+
+
+def refuse_gaps(rows: Rows, values: np.ndarray | None, name: str) -> None:
+    """Names the first row whose value, such as its group, is missing."""
+    if values is not None and (missing := unlabelled(values)).any():
+        raise InputError(f"{rows.place(int(missing.argmax()))}: the {name} is missing")
 
 
 def _from_objects(labels: list[Any]) -> np.ndarray:

@@ -1,16 +1,17 @@
 """The one set of rules by which any table's columns become features and labels."""
 
+import dataclasses
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import numpy as np
 
-from jaxmargin.data import kinds
-from jaxmargin.data.categories import one_hot
+from jaxmargin.data import domains, identifiers, kinds
+from jaxmargin.data.categories import as_categories, one_hot
 from jaxmargin.data.columns import Roles, choose_columns
 from jaxmargin.data.dataset import Dataset, Rows, Schema
 from jaxmargin.data.readings import Column, Remarks, is_time_format
-from jaxmargin.data.tables import Cells, Table, TableOptions
-from jaxmargin.data.values import decimal_mark, is_word, to_number
+from jaxmargin.data.tables import NO_GROUPS, Cells, Table, TableOptions
+from jaxmargin.data.values import MISSING, decimal_mark, is_word, to_labels, to_number
 from jaxmargin.errors import InputError
 
 
@@ -31,7 +32,7 @@ def read_table(
     categories: dict[int, Cells] = {}
     formats: dict[int, str | None] = {}
     for place, j in enumerate(read.positions):
-        must = like is not None or j == roles.weight
+        must = like is not None or j == roles.weight or j in roles.numeric
         if j in read.other and (
             found := read.texts[j].numbers(read.decimal, wanted.get(j), must)
         ):
@@ -54,9 +55,22 @@ def read_table(
         formats=used_formats if any(used_formats) else None,
         decimal="," if read.decimal == "," else None,
     )
+    own_kinds = (
+        {}
+        if like
+        else {
+            j: read.kind(place)
+            for j, place in zip(used, places, strict=True)
+            if j not in categories
+        }
+    )
     x = read.values[:, places] if gone else read.values[:, : len(features)]
     chosen = {place: categories[j] for place, j in enumerate(used) if j in categories}
     x, schema, surprises = one_hot(x, chosen, columns, table, like)
+    if like is None:
+        schema = domains.described(
+            schema, x, [*map(own_kinds.get, schema.positions or ())]
+        )
     if chosen and like is None:
         described = table.describe([used[place] for place in chosen])
         remarks.notes.append(f"read {described} as categories")
@@ -71,12 +85,17 @@ def read_table(
         source=table.source,
         lines=read.lines,
         kept=kept or None,
+        groups=read.groups(),
+        time=read.times(),
     )
     return Dataset(
         train=rows,
         schema=schema,
         notes=(*table.notes(), *remarks.notes),
         warnings=(*remarks.warnings, *surprises),
+        grouped_by=None
+        if read.group is None
+        else (names and names[read.group]) or str(read.group),
     )
 
 
@@ -87,6 +106,7 @@ class _Columns:
       positions: The columns of `values`, which are the features and then any weight.
       other: Those whose values have yet to be read from their text.
       decimal: The decimal mark, if the table shows one.
+      group: The column of the rows' groups: the one named, or else an identifier.
     """
 
     def __init__(
@@ -112,7 +132,15 @@ class _Columns:
         )
         timed = (j for j, form in formats.items() if is_time_format(form))
         self.other = {*other, *timed} - roles.categorical
-        wordy = *self.other, *roles.categorical, *roles.kept, roles.label
+        self.group = roles.group
+        if (
+            options.group is None
+            and options.time is None
+            and any(roles.identifiers.values())
+        ):
+            self.group = max(roles.identifiers, key=roles.identifiers.__getitem__)
+        wordy = [*self.other, *roles.categorical, *roles.kept, roles.label]
+        wordy += self.group, roles.time
         self.texts = self._texts({j for j in wordy if j is not None})
         if self.decimal is None:
             self._settle_mark(free, trained_mark)
@@ -151,10 +179,52 @@ class _Columns:
             columns = (self.texts[j].cells.words for j in free)
             self.decimal = self.decimal or _find_mark(columns)[0] or ","
 
+    def kind(self, place: int) -> str | None:
+        """Whether a column of `values` holds whole numbers or truth values."""
+        j = self.positions[place]
+        if letter := self.table.stored_type(j):
+            return domains.kind_of_type(letter)
+        mark = "." if self.table.has_points(j) else self.decimal or "."
+        return domains.kind_of_text(self.table.head(j), self.values[:, place], mark)
+
+    def groups(self) -> np.ndarray | None:
+        """Each row's group, in which 7 and 7.0 are the same."""
+        if self.group is None:
+            return None
+        cells, given = self.texts[self.group].cells, self.roles.group is not None
+        gaps = ["?"] if given else [w for w in cells.words if w.lower() in MISSING]
+        return to_labels(as_categories(cells, gaps).words, cells.codes)
+
+    def times(self) -> np.ndarray | None:
+        """Each row's time. If that is a feature too, it has had its notes."""
+        if self.roles.time is None:
+            return None
+        column = dataclasses.replace(self.texts[self.roles.time], remarks=Remarks())
+        if (found := column.numbers(self.decimal, None, must=False)) is None:
+            raise InputError(
+                f"`time`: {column.name} of {self.table.source} holds words, and not "
+                "dates or numbers"
+            )
+        return found[0]
+
+    def _note_left_out(self, j: int, reason: str) -> None:
+        told = f"left out {self.table.describe([j])}, which {reason}"
+        off, keep = f"`group={NO_GROUPS}`", "name it in `categorical` or `numeric`"
+        remarks = self.remarks.notes
+        if not self.table.is_file:  # An estimator shows no notes.
+            off, keep = f"groups='{NO_GROUPS}'", "make it Categorical, or X an array"
+            remarks = self.remarks.warnings
+        if j == self.group:
+            told += f". Rows that share a value are held out together; {off} stops that"
+        remarks.append(f"{told}. To keep the column, {keep}")
+
     def of_no_use(
         self, categories: Mapping[int, Cells], formats: Mapping[int, str | None]
     ) -> set[int]:
-        """The training columns that hold free text, or no values."""
+        """The training columns that hold free text, row numbers or no values."""
+        counters = []
+        for j in self.roles.identifiers:
+            self._note_left_out(j, "is an identifier")
         table, warnings, texts, empty = self.table, self.remarks.warnings, [], []
         for place, j in enumerate(self.roles.features):
             column, name = self.values[:, place], table.names and table.names[j]
@@ -168,12 +238,14 @@ class _Columns:
                     self.texts[j].warn_of_twins(cells.words)
             elif np.isnan(column[0]) and np.isnan(column).all():
                 empty.append(j)
-            elif not formats.get(j) and kinds.looks_like_id(
-                column, name or None, not j
-            ):
-                advice = "name it in `ignore`" if table.is_file else "drop it"
+            elif formats.get(j) or j in self.roles.numeric or self.options.literal:
+                continue
+            elif identifiers.counts_rows(column, name or ""):
+                counters.append(j)
+                self._note_left_out(j, "only counts the rows")
+            elif not (j or table.names) and identifiers.may_be_identifier(column):
                 warnings.append(
-                    f"{table.describe([j])} looks like an ID; if it is one, {advice}"
+                    "column 0 looks like an ID; if it is one, name it in `group`"
                 )
         warnings += [
             f"{table.describe([j])} looks like an ID or free text, and is left out"
@@ -183,7 +255,7 @@ class _Columns:
             self.remarks.notes.append(
                 f"left out {table.describe(empty)}, with no values"
             )
-        return {*texts, *empty}
+        return {*texts, *empty, *counters}
 
 
 def _find_mark(columns: Iterable[Sequence[str]]) -> tuple[str | None, str | None]:

@@ -1,6 +1,7 @@
 """pandas data frames, which go through the same column rules as files."""
 
 import dataclasses
+import functools
 import math
 import unicodedata
 import warnings
@@ -10,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxmargin.data import identifiers
 from jaxmargin.data.columns import UNNAMED
 from jaxmargin.data.dataset import Dataset, Rows, Schema, make_rows
 from jaxmargin.data.features import read_table
@@ -50,6 +52,16 @@ class FrameTable(Table):
         """See `Table`."""
         return {j: _cells(self.frame.iloc[:, j]) for j in columns}
 
+    def stored_type(self, column: int) -> str | None:
+        """See `Table`."""
+        if self.declared.get(column) == NUMBERS:
+            return self._types[column]
+        return "f" if column in self.typed else None
+
+    @functools.cached_property
+    def _types(self) -> list[str]:
+        return [dtype.kind for dtype in self.frame.dtypes]
+
 
 def _cells(column: Any) -> Cells:
     if column.dtype == object:  # Its values may be unhashable, and 1 is not True.
@@ -81,6 +93,14 @@ def is_plain(frame: Any) -> bool:
     return numeric and (frame.empty or frame.columns[0] not in UNNAMED)
 
 
+def may_have_identifiers(names: Sequence[str], x: np.ndarray) -> bool:
+    """Whether the column rules might leave out a column of a plain frame."""
+    return any(
+        identifiers.names_an_identifier(name) or identifiers.counts_rows(values, name)
+        for name, values in zip(names, x.T, strict=True)
+    )
+
+
 def truth_features(frame: Any, schema: Schema) -> np.ndarray:
     """Which of the features that were read from a frame had a boolean column."""
     truths = np.array([dtype.kind == "b" for dtype in frame.dtypes])
@@ -110,12 +130,17 @@ def frame_table(frame: Any, source: str, is_file: bool = False) -> FrameTable:
     )
 
 
-def read_frame(frame: Any, source: str, like: Schema | None = None) -> Dataset:
+def read_frame(
+    frame: Any,
+    source: str,
+    like: Schema | None = None,
+    options: TableOptions | None = None,
+) -> Dataset:
     """A frame's features; with `like`, those that it has, found by name."""
     if like is not None:  # The frame's labels, if it has any, are of no use here.
         names = like.names and tuple(map(_text, like.names))
         like = dataclasses.replace(like, names=names, label_name=None)
-    dataset = read_table(frame_table(frame, source), TableOptions(), like)
+    dataset = read_table(frame_table(frame, source), options or TableOptions(), like)
     for message in dataset.warnings:
         warnings.warn(message, stacklevel=2)
     return dataset

@@ -2,11 +2,8 @@
 
 import functools
 import itertools
-import re
 import unicodedata
 from collections.abc import Callable, Collection, Mapping, Sequence
-
-import numpy as np
 
 from jaxmargin.data.times import is_time
 from jaxmargin.data.values import (
@@ -17,9 +14,6 @@ from jaxmargin.data.values import (
     whole_number,
 )
 
-_ID_NAME = re.compile(
-    r"(?i:(^|[\W_])(id|uid|uuid|idx|no|nr)\.?$|^(id|index|key|row|#)$)|[a-z]I[dD]$"
-)
 _LEAST_ROWS = 20
 _LEAST_REPEATS = 5
 _ENOUGH_WORDS = 1000
@@ -107,16 +101,3 @@ def near_twins(cells: Collection[str]) -> list[str]:
         if (twin := seen.setdefault(plain.rstrip("."), word)) != word and word[1:]:
             return [twin, word]
     return []
-
-
-def looks_like_id(values: np.ndarray, name: str | None, is_first: bool) -> bool:
-    """Whether whole numbers are nearly all different, and named or laid out as IDs."""
-    if len(values) < _LEAST_ROWS or not float(values[0]).is_integer():
-        return False
-    named = is_first if name is None else bool(_ID_NAME.search(name))
-    if not np.isfinite(values).all() or not (
-        named or (np.diff(values) == 1).mean() > 0.9
-    ):
-        return False
-    whole = np.array_equal(values, values.round())
-    return whole and len(np.unique(values)) >= 0.9 * len(values)

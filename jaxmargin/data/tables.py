@@ -19,6 +19,7 @@ Line = tuple[int, list[str]]  # A line number, from 1, and the cells on that lin
 # What a column can be declared to hold. TEXT may still be numbers, if all of it is.
 NUMBERS, CATEGORIES, TEXT = "numbers", "categories", "text"
 SAMPLE_ROWS = 200
+NO_GROUPS = "none"  # As `TableOptions.group`: each row stands alone.
 
 _BLOCK_CELLS = 2**15
 _GAPS = {case(word): "nan" for word in MISSING for case in (str, str.upper, str.title)}
@@ -31,6 +32,10 @@ class TableOptions:
     label: str | None = None
     ignore: Sequence[str] = ()
     categorical: Sequence[str] = ()
+    numeric: Sequence[str] = ()
+    group: str | None = None
+    time: str | None = None
+    literal: bool = False
     keep: Sequence[str] = ()
     weight: str | None = None
     header: bool | None = None
@@ -113,6 +118,10 @@ class Table(abc.ABC):
     @abc.abstractmethod
     def texts(self, columns: Collection[int]) -> dict[int, Cells]:
         """Whole columns as text, without the spaces around it."""
+
+    def stored_type(self, column: int) -> str | None:
+        """The `dtype.kind` of a column that was stored as numbers, and not as text."""
+        return None
 
     def has_points(self, column: int) -> bool:
         """Whether a column's decimal mark is a point, whatever the others have."""

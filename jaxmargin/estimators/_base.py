@@ -6,6 +6,7 @@ import warnings
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.metaestimators import available_if
@@ -13,19 +14,25 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, check_X_y, validate_data
 
 from jaxmargin._containers import is_ours
+from jaxmargin.data import domains
 from jaxmargin.data.dataset import (
     Dataset,
+    Rows,
     Schema,
     array_schema,
     densely,
     make_rows,
     per_row,
+    with_groups,
 )
-from jaxmargin.data.frames import is_frame, is_plain, read_frame
+from jaxmargin.data.frames import is_frame, is_plain, may_have_identifiers, read_frame
+from jaxmargin.data.tables import NO_GROUPS, TableOptions
 from jaxmargin.errors import InputError
 from jaxmargin.fitting.driver import Fitted, fit
 from jaxmargin.fitting.splits import split_for
 from jaxmargin.predictors.classifier import Classifier
+
+Column = ArrayLike | None  # A value for each row, or the name of a frame's column.
 
 # These parameters describe the rows. The others, but for the seed, are the learner's.
 _OF_THE_SPLIT = "class_weight", "scaling", "validation_fraction", "calibration_fraction"
@@ -70,17 +77,47 @@ class Estimator(BaseEstimator):
         tags.input_tags.sparse = True
         return tags
 
-    def _training_rows(self, X: Any) -> tuple[Any, Schema]:
-        """`X` as an array, and what its features are."""
-        if is_frame(X) and not is_plain(X):
+    def _training_rows(
+        self, X: Any, groups: Column = None, time: Column = None
+    ) -> Dataset:
+        """`X` as rows without labels, and what its features are."""
+        alone = isinstance(groups, str) and groups == NO_GROUPS
+        group_name, time_name = (
+            c if isinstance(c, str) else None for c in (groups, time)
+        )
+        by_name = time_name is not None or (group_name is not None and not alone)
+        if by_name and not is_frame(X):
+            raise InputError("groups and time can name a column only of a data frame")
+        read = None if by_name else self._plain_rows(X)
+        if read is None:
             validate_data(self, X, skip_check_array=True)
-            read = read_frame(X, "X")
-            return read.train.x, read.schema
+            # Groups or times that are given outrank any identifier.
+            other = None if groups is None and time is None else NO_GROUPS
+            options = TableOptions(group=group_name or other, time=time_name)
+            read = read_frame(X, "X", options=options)
+        groups = np.arange(len(read.train.x)) if alone else groups
+        rows = with_groups(
+            read.train,
+            read.train.groups if isinstance(groups, str) else groups,
+            read.train.time if isinstance(time, str) else time,
+        )
+        return dataclasses.replace(read, train=rows)
+
+    def _plain_rows(self, X: Any) -> Dataset | None:
+        """None for a frame in which the column rules have something to decide."""
+        if is_frame(X) and not is_plain(X):
+            return None
         names, shape = column_names(X), None
         if self._takes_stacks() and _is_stack(X):
             shape, X = array_schema(np.shape(X)).image_shape, _flat(X)
-        X = validate_data(self, densely(X, "X"), ensure_all_finite=False)
-        return X, Schema(n_features=X.shape[1], names=names, image_shape=shape)
+        x = validate_data(self, densely(X, "X"), ensure_all_finite=False)
+        schema = Schema(n_features=x.shape[1], names=names, image_shape=shape)
+        if names and is_frame(X):
+            if may_have_identifiers(names, x):
+                return None
+            kinds = [domains.kind_of_type(dtype.kind) for dtype in X.dtypes]
+            schema = domains.described(schema, x, kinds)
+        return Dataset(train=Rows(x=x, source="X"), schema=schema)
 
     def _takes_stacks(self) -> bool:
         """Whether a row of `X` may have several axes."""
@@ -134,7 +171,15 @@ class MarginClassifier(ClassifierMixin, Estimator):
     _learner: Any  # A record, or its name.
     _least_rows = 1
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        groups: Column = None,
+        time: Column = None,
+    ) -> Self:
         """Trains afresh. Missing values, now or later, get their feature's mean.
 
         Args:
@@ -142,11 +187,16 @@ class MarginClassifier(ClassifierMixin, Estimator):
             columns may also hold categories and dates.
           y: Labels of any kind, (rows,).
           sample_weight: A weight of 0 or more for each row, (rows,), or one for all.
+          groups: Whose each row is, such as a patient's number: (rows,), or the name of
+            a column of `X`, which is then no feature. Wherever training holds rows out,
+            it keeps each group whole. By default the groups are a frame's identifier,
+            if its values repeat. With "none", each row stands alone.
+          time: Likewise, dates or numbers. Training then holds out the latest rows.
 
         Returns:
           This estimator.
         """
-        self._fit(self._dataset(X, y, sample_weight))
+        self._fit(self._dataset(X, y, sample_weight, groups=groups, time=time))
         return self
 
     def _settings_and_options(self) -> tuple[dict[str, Any], dict[str, Any], int]:
@@ -309,9 +359,10 @@ class MarginClassifier(ClassifierMixin, Estimator):
         return tags
 
     def _dataset(
-        self, X: Any, y: Any, sample_weight: Any, least_rows: int = 0
+        self, X: Any, y: Any, sample_weight: Any, least_rows: int = 0, **parting: Column
     ) -> Dataset:
-        X, schema = self._training_rows(X)
+        read = self._training_rows(X, **parting)
+        X, schema = read.train.x, read.schema
         checks = {
             "ensure_all_finite": False,
             "ensure_min_samples": least_rows or self._least_rows,
@@ -320,8 +371,12 @@ class MarginClassifier(ClassifierMixin, Estimator):
         check_classification_targets(y)
         image_shape = self._parameters().get("image_shape")
         shape = schema.image_shape if image_shape is None else tuple(image_shape)
-        return Dataset(
-            train=make_rows(X, y, sample_weight, source="X"),
+        rows = make_rows(X, y, sample_weight, source="X")
+        return dataclasses.replace(
+            read,
+            train=dataclasses.replace(
+                read.train, x=rows.x, y=rows.y, weight=rows.weight
+            ),
             schema=dataclasses.replace(schema, image_shape=shape),
         )
 

@@ -18,7 +18,7 @@ from jaxmargin.data.dataset import Dataset, make_rows
 from jaxmargin.data.frames import rows_like
 from jaxmargin.data.scaling import in_unit
 from jaxmargin.errors import DivergedError, InputError, check_number
-from jaxmargin.estimators._base import Estimator, seed_from
+from jaxmargin.estimators._base import Column, Estimator, seed_from
 from jaxmargin.fitting.driver import fit
 from jaxmargin.fitting.feeds import Feed, on_device, to_batch
 from jaxmargin.fitting.progress import Training, advance, start
@@ -80,17 +80,19 @@ class HebbianPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         self.preset = preset
         self.standardize = standardize
 
-    def fit(self, X: Any, y: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, *, groups: Column = None) -> Self:
         """Trains afresh.
 
         Args:
           X: (rows, features). A memory-mapped array is read in chunks.
           y: Ignored.
+          groups: As for the classifiers. No rows are held out, so all that this does is
+            to leave out a column that it names.
 
         Returns:
           This estimator.
         """
-        data, settings = self._split(X, reset=True)
+        data, settings = self._split(X, reset=True, groups=groups)
         fitted = fit(LEARNER, data, seed=seed_from(self.random_state), **settings)
         # To `partial_fit`, all the epochs are one sight of these rows.
         n = data.sizes["train"]
@@ -181,9 +183,12 @@ class HebbianPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         check_is_fitted(self, "projector_")
         return self.projector_.inverse_transform(X)
 
-    def _split(self, X: Any, reset: bool) -> tuple[Split, dict[str, Any]]:
+    def _split(
+        self, X: Any, reset: bool, groups: Column = None
+    ) -> tuple[Split, dict[str, Any]]:
         if reset:
-            X, schema = self._training_rows(X)
+            read = self._training_rows(X, groups)
+            X, schema = read.train.x, read.schema
         else:
             schema = self.projector_.schema
             X = rows_like(self._new_rows(X, schema), schema)[0].x

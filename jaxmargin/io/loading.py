@@ -8,10 +8,19 @@ from pathlib import Path
 
 import numpy as np
 
+from jaxmargin.data import domains
 from jaxmargin.data.columns import Finder
-from jaxmargin.data.dataset import Dataset, Rows, Schema, unlabelled, whole_if_all
+from jaxmargin.data.dataset import (
+    Dataset,
+    Rows,
+    Schema,
+    refuse_gaps,
+    unlabelled,
+    whole_if_all,
+)
 from jaxmargin.data.features import read_table
 from jaxmargin.data.tables import (
+    NO_GROUPS,
     Line,
     RowTable,
     Table,
@@ -63,6 +72,10 @@ def load_data(
     keep: Sequence[str | int] = (),
     drop_unlabelled: bool = False,
     separator: str | None = None,
+    numeric: Sequence[str | int] = (),
+    group: str | int | None = None,
+    time: str | int | None = None,
+    literal: bool = False,
 ) -> Dataset:
     """Reads a named data set, a table, an array or images, as docs/data.md lists.
 
@@ -92,6 +105,14 @@ def load_data(
       drop_unlabelled: Whether to leave out rows that have no label, with a warning.
       separator: The character between a text table's cells, or "tab" or "space"; None
         works it out.
+      numeric: Columns that are features, although they look like identifiers.
+      group: The column that says whose each row is, such as a patient's number. Rows
+        with equal values are held out together, and it is no feature. By default it is
+        any identifier whose values repeat. With "none", each row stands alone. For an
+        .npz it names an array, and for an .npy another .npy.
+      time: Likewise, a column of dates or numbers. The latest rows are held out.
+      literal: Whether to take the rows just as they stand: identifiers are features,
+        copies of a row may be parted, and wild cells are not limited.
 
     Returns:
       The rows as they were read. Its `notes` and `warnings` say what was guessed or
@@ -115,6 +136,10 @@ def load_data(
         label=None if label is None else str(label),
         ignore=_as_names(ignore),
         categorical=_as_names(categorical),
+        numeric=_as_names(numeric),
+        group=None if group is None else str(group),
+        time=None if time is None else str(time),
+        literal=literal,
         sheet=sheet,
         weight=None if weight is None else str(weight),
         header=header,
@@ -139,6 +164,7 @@ def load_data(
         "label": options.label and not str(source).lower().endswith(".npy"),
         "ignore": options.ignore and not dataset.schema.names,
         "categorical": options.categorical,
+        "numeric": options.numeric,
         "keep": options.keep,
     }
     for name in filter(unused.get, unused):
@@ -155,7 +181,26 @@ def load_data(
                 f"{rows.source} has {rows.x.shape[1]} features, where {expected} are "
                 "expected"
             )
-    return _without_unlabelled(dataset) if drop_unlabelled and labelled else dataset
+    if drop_unlabelled and labelled:
+        dataset = _without_unlabelled(dataset)
+    return dataset if like else _to_hold_out(dataset, options)
+
+
+def _to_hold_out(dataset: Dataset, options: TableOptions) -> Dataset:
+    """Checks that each training row has any group and time that were asked for."""
+    rows = dataset.train
+    if options.group == NO_GROUPS:
+        rows = dataclasses.replace(rows, groups=np.arange(len(rows.x)))
+    for name, values in (("group", rows.groups), ("time", rows.time)):
+        if getattr(options, name) is None:
+            continue
+        if values is None:
+            raise InputError(
+                f"`{name}` needs a table, an .npz or an .npy, and {rows.source} is "
+                "none of those"
+            )
+        refuse_gaps(rows, values, name)
+    return dataclasses.replace(dataset, train=rows, literal=options.literal)
 
 
 def _without_unlabelled(dataset: Dataset) -> Dataset:
@@ -213,10 +258,11 @@ def _read(
             path, image_shape, keep_unlabelled=like is not None or not options.labelled
         )
     suffix = path.suffix.lower()
+    group = None if like or options.group == NO_GROUPS else options.group
     if suffix == ".npz":
-        return read_npz(path, options.weight)
+        return read_npz(path, options.weight, group, options.time)
     if suffix == ".npy":
-        return read_npy(path, options.label, like)
+        return read_npy(path, options.label, like, group, options.time)
     if suffix in (".xls", ".ods", ".numbers"):
         raise InputError(
             f"{path}: {suffix} files cannot be read; save it as xlsx or CSV"
@@ -228,6 +274,11 @@ def _read(
 def _named(name: str, ignore: Sequence[str], like: Schema | None) -> Dataset:
     """A named set, less the ignored features, or with those that `like` names."""
     dataset = NAMED[name]()
+    if dataset.schema.image_shape is None:
+        x = dataset.train.x
+        kinds = [domains.WHOLE if domains.are_whole(own) else None for own in x.T]
+        schema = domains.described(dataset.schema, x, kinds)
+        dataset = dataclasses.replace(dataset, schema=schema)
     names = dataset.schema.names or ()
     finder = Finder(names, len(names), name)
     if names and like and like.names and set(like.names) <= set(names):

@@ -46,7 +46,7 @@ def test_a_frame_gives_what_its_file_gives(frame, iris, read):
     frame["day"] = pd.date_range("2020-01-01", periods=150)
     frame["wait"] = pd.to_timedelta(np.arange(150), "h")
     frame["soil"] = ["clay", "sand", None] * 50
-    with pytest.warns(UserWarning, match="'id' looks like an ID or free text"):
+    with pytest.warns(UserWarning, match="'id', which is an identifier"):
         estimator = fitted(frame, iris[1])
     dataset = read(frame.assign(label=iris[1]).to_csv(index=False))
     assert estimator.classifier_.schema.feature_names == dataset.schema.feature_names

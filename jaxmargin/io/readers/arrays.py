@@ -25,6 +25,7 @@ from jaxmargin.data.dataset import (
     copy_rows,
     make_rows,
     whole_if_all,
+    with_groups,
 )
 from jaxmargin.errors import InputError
 
@@ -148,21 +149,24 @@ def _data_offset(file: IO[bytes], entry: zipfile.ZipInfo) -> int:
 
 
 def read_npy(
-    path: Path, label: str | None = None, like: Schema | None = None
+    path: Path,
+    label: str | None = None,
+    like: Schema | None = None,
+    group: str | None = None,
+    time: str | None = None,
 ) -> Dataset:
     """Maps an array of rows into memory.
 
     `label` is another .npy, or the position of the first or the last column. With the
     schema of training data that had a label column, this file may have one too.
+    `group` and `time` are other .npy files.
     """
     x, y, position = _map(path), None, None
     if like is not None:
         has_label = x.shape[1:] == (like.n_features + 1,)
         position = like.label_position if has_label else None
     elif label is not None and label.lower().endswith(".npy"):
-        if not Path(label).expanduser().is_file():
-            raise InputError(f"there is no file of labels at {label}")
-        y = np.array(_map(Path(label).expanduser()))
+        y = _beside(label, "labels")
     elif label is not None:
         last = x.shape[-1] - 1 if x.ndim == 2 else 0
         position = {"0": 0, "-1": last, str(last): last}.get(label)
@@ -175,9 +179,16 @@ def read_npy(
         y = np.concatenate([copy_rows(x[:, position], block) for block in blocks(x)])
         y = whole_if_all(y)
         x = x[:, :-1] if position else x[:, 1:]
-    rows = make_rows(x, y, source=str(path))
+    groups, times = _beside(group, "groups"), _beside(time, "times")
+    rows = make_rows(x, y, source=str(path), groups=groups, time=times)
     schema = dataclasses.replace(array_schema(x.shape), label_position=position)
-    return Dataset(train=rows, schema=schema)
+    return Dataset(train=rows, schema=schema, grouped_by=group)
+
+
+def _beside(name: str | None, what: str) -> np.ndarray | None:
+    if name is not None and not Path(name).expanduser().is_file():
+        raise InputError(f"there is no file of {what} at {name}")
+    return None if name is None else np.array(_map(Path(name).expanduser()))
 
 
 def _map(path: Path) -> np.ndarray:
@@ -186,11 +197,16 @@ def _map(path: Path) -> np.ndarray:
         return np.lib.format.open_memmap(path, mode="r")
 
 
-def read_npz(path: Path, weight: str | None = None) -> Dataset:
+def read_npz(
+    path: Path,
+    weight: str | None = None,
+    group: str | None = None,
+    time: str | None = None,
+) -> Dataset:
     """Reads `x` and `y`, or `x_train`, `y_train`, `x_test` and `y_test`, in any case.
 
-    `weight` names an array with a weight for each training row. A matrix from
-    `scipy.sparse.save_npz` is read as `x`.
+    `weight`, `group` and `time` name arrays with a value for each training row. A
+    matrix from `scipy.sparse.save_npz` is read as `x`.
     """
     large = path.stat().st_size >= MAPPED_BYTES
     stored = read_archive(path, mapped=("x", "x_train", "x_test") * large)
@@ -206,17 +222,22 @@ def read_npz(path: Path, weight: str | None = None) -> Dataset:
             f"{path} must hold either x and y, or x_train, y_train, x_test and y_test; "
             f"{held}"
         )
-    if weight is not None and weight not in stored:
-        raise InputError(f"{path} has no array '{weight}' of weights; {held}")
+
+    def named(name: str | None, what: str) -> np.ndarray | None:
+        if name is not None and name not in stored:
+            raise InputError(f"{path} has no array '{name}' of {what}; {held}")
+        return None if name is None else stored[name]
 
     def part(suffix: str, weights: np.ndarray | None) -> Rows:
         x, y = arrays[f"x{suffix}"], arrays.get(f"y{suffix}")
         return make_rows(x, y, weights, source=f"{path} (x{suffix})")
 
+    train = part(suffixes[0], named(weight, "weights"))
     return Dataset(
-        train=part(suffixes[0], None if weight is None else stored[weight]),
+        train=with_groups(train, named(group, "groups"), named(time, "times")),
         test=part(suffixes[1], None) if suffixes[1:] else None,
         schema=array_schema(arrays[f"x{suffixes[0]}"].shape),
+        grouped_by=group,
     )
 
 
