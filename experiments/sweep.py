@@ -55,11 +55,6 @@ class SweepFlags(JobFlags, TrainingFlags):
     samples: int | None = flag(None, "Try so many random settings, and not the grid.")
     folds: int = flag(3, "Cross-validation folds; 1 holds out --validation_fraction.")
     validation_fraction: float = flag(0.2, "The share that --folds=1 holds out.")
-    group: str | None = flag(
-        None,
-        "A column, or .npz array, such as a patient's id. Rows with equal values stay "
-        "on one side of every split.",
-    )
     seeds: int = flag(1, "How many seeds each setting gets, from --seed on.")
     halving: int | None = flag(
         None, "A factor such as 3: the best third goes on, for three times the epochs."
@@ -163,10 +158,7 @@ def _repeat(
     options: SweepFlags, data: Split, best: dict[str, Any]
 ) -> tuple[str, dict[str, Any]]:
     """A script, and its flags, that train the best model again."""
-    flags = cli.repeated_flags(options)
-    if options.group is not None:  # Only a sweep can split the rows by groups.
-        alone = dict.fromkeys([*_axes(options), "samples", "halving", "seeds"])
-        return "sweep", flags | alone | best
+    flags = cli.repeated_flags(options) | {"literal": data.dataset.literal}
     shared = vars(TrainingFlags() if len(data.classes) else DataFlags())
     flags = {
         n: v for n, v in flags.items() if n in shared and n != "validation_fraction"

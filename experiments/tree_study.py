@@ -122,7 +122,8 @@ def _sets(options: Options) -> Iterator[tuple[str, Dataset]]:
         if len(rows.x) < 4:
             raise InputError(f"{name} has under 4 rows without a missing value")
         log(f"Read {name}: {len(rows.x)} complete rows of {len(x)}.")
-        yield name, Dataset(train=rows, schema=dataset.schema)
+        # The paper's methods take the cells as they are.
+        yield name, Dataset(train=rows, schema=dataset.schema, literal=True)
 
 
 def _draw_split(

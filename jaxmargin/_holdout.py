@@ -33,10 +33,11 @@ def deal(
 ) -> np.ndarray:
     """Each row's stratified fold, from 0; -1 for a row that is not eligible.
 
-    Rows with equal `groups` get one fold. With few groups, some folds are empty.
+    Rows with equal `groups` get one fold, and those of a group below 0 get none. With
+    few groups, some folds are empty.
     """
     if groups is not None:
-        eligible = np.ones(len(y), bool) if eligible is None else eligible
+        eligible = (groups >= 0) & (True if eligible is None else eligible)
         classes, group = of_groups(y[eligible], groups[eligible])
         part = np.full(len(y), -1)
         part[eligible] = deal(classes, parts, rng)[group]

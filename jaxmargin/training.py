@@ -45,7 +45,8 @@ class Batch:
       groups: The number of each feature's column, if the learner needs `columns`. The
         features of a column of categories share one. It is not traced.
       lot: A whole number for each row, if the rows are not independent. Rows that share
-        one, such as a patient's visits, must be held out together.
+        one, such as a patient's visits, must be held out together. Those that have -1
+        must not be held out, since their class has few others.
     """
 
     x: Array

@@ -11,10 +11,13 @@ import numpy as np
 from jaxmargin.errors import InputError, check_number
 from jaxmargin.experiments.common.cli import OutputFlags, flag, log
 from jaxmargin.experiments.common.guarantee_flags import check_for, guarantee_flags
+from jaxmargin.experiments.common.leaks import find_leaks
+from jaxmargin.experiments.common.runs import CHECKPOINT
 from jaxmargin.fitting.guarantees import with_rows_aside
+from jaxmargin.fitting.labels import ClassWeight
 from jaxmargin.fitting.record import Learner, find, needs_of
-from jaxmargin.fitting.splits import ClassWeight, Split, split_for
-from jaxmargin.io import Dataset, Schema, load_data
+from jaxmargin.fitting.splits import Split, split_for
+from jaxmargin.io import Checkpoint, Dataset, Schema, load_data
 from jaxmargin.io.loading import is_named
 from jaxmargin.io.named import NAMED
 
@@ -42,6 +45,9 @@ class TableFlags:
     )
     categorical: Sequence[str] = flag(
         (), "Columns that hold categories, although they look like numbers."
+    )
+    numeric: Sequence[str] = flag(
+        (), "Columns of numbers that are features, although they look like identifiers."
     )
     sheet: str | None = flag(None, "A workbook's sheet; by default the fullest.")
     header: bool | None = flag(
@@ -71,6 +77,21 @@ class DataFlags(OutputFlags, TableFlags):
     data: str = flag("digits", DATA_HELP)
     test_data: str | None = flag(None, "Test rows, in place of any that --data has.")
     weight: str | None = flag(None, "The column, or .npz array, of sample weights.")
+    group: str | None = flag(
+        None,
+        "The column, .npz array or .npy file that says whose each row is, such as a "
+        "patient's number. It is no feature, and rows with equal values are held out "
+        "together. By default it is any identifier whose values repeat, and copies of "
+        "a row stay together too. With none, each row stands alone.",
+    )
+    time: str | None = flag(
+        None, "Likewise, dates or numbers by which to hold out the latest rows."
+    )
+    literal: bool = flag(
+        False,
+        "Take the rows just as they stand: identifiers are features, copies of a row "
+        "may be parted, and wild cells are not limited. Scores may then be too good.",
+    )
     image_shape: str | None = flag(
         None, "Says that rows are images, or resizes image files: 16x16."
     )
@@ -87,7 +108,7 @@ class TrainingFlags(DataFlags):
     """With what only rows that have labels can use."""
 
     test_fraction: float = flag(
-        0.25, "The share of each class to test on when there are no test rows."
+        0.25, "The share of the rows to test on when there are no test rows."
     )
     validation_fraction: float = flag(
         0.0, "The share of the training rows to hold out, to keep the best epoch."
@@ -102,9 +123,9 @@ def with_full_paths(options: T) -> T:
     flags: Any = options
     paths = {
         name: str(Path(source).expanduser().resolve())
-        for name in ("data", "test_data", "label")
+        for name in ("data", "test_data", "label", "group", "time")
         if (source := getattr(flags, name)) and not is_named(source)
-        if name != "label" or source.lower().endswith(".npy")
+        if name.endswith("data") or source.lower().endswith(".npy")
     }
     return dataclasses.replace(flags, **paths)
 
@@ -121,14 +142,22 @@ def read(source: str, options: TableFlags, **settings: Any) -> Dataset:
     return dataset
 
 
-def read_parts(
-    options: DataFlags, *, labelled: bool = True, keep: Sequence[str] = ()
-) -> Dataset:
+def began_earlier(options: DataFlags) -> bool:
+    """Whether --resume goes on with a run that an earlier release began."""
+    resumes = getattr(options, "resume", False) and options.out is not None
+    return resumes and Checkpoint(Path(str(options.out), CHECKPOINT)).began_earlier
+
+
+def read_parts(options: DataFlags, *, labelled: bool = True) -> Dataset:
     """The rows of --data and --test_data."""
     check_number("seed", options.seed, 0, 2**32 - 1)
     shape = options.image_shape
     if shape is not None and not re.fullmatch(r"\d+([x,]\d+)+", shape):
         raise InputError(f"image_shape looks like 16x16; got '{shape}'")
+    if earlier := began_earlier(options):
+        log(
+            "An earlier release began this run, so it reads its rows as `literal` does."
+        )
     dataset = read(
         options.data,
         options,
@@ -136,7 +165,9 @@ def read_parts(
         image_shape=tuple(map(int, re.split("[x,]", shape))) if shape else None,
         labelled=labelled,
         drop_unlabelled=True,
-        keep=keep,
+        group=options.group,
+        time=options.time,
+        literal=options.literal or earlier,
     )
     if labelled:
         _check_label_column(dataset)
@@ -146,6 +177,7 @@ def read_parts(
         options.test_data,
         options,
         like=dataset.schema,
+        group=dataset.grouped_by,
         labelled=labelled,
         drop_unlabelled=True,
     )
@@ -194,6 +226,20 @@ def announce(options: DataFlags, data: Split) -> None:
         raise InputError(f"class_weight names '{label}', which is none of the classes")
     describe = _describe if len(data.classes) else _describe_without_labels
     log(f"Read {options.data}: {describe(data)}.")
+    if (holdout := data.holdout) is not None:
+        if holdout.groups is not None and not holdout.named:
+            copies = len(holdout.y) - 1 - holdout.groups.max()
+            log(
+                f"{copies} rows are copies of others, and are held out together with "
+                "them; `group=none` stops that."
+            )
+        if holdout.time is not None and data.aside is not None:
+            log(
+                "The latest training rows are set aside. What they promise of new rows "
+                "assumes no drift: later rows must be like them."
+            )
+        for leak in find_leaks(data):
+            log(f"warning: {leak}")
     if data.scaling.impute and not data.scaling.keeps_gaps:
         log("Missing values get their feature's training mean.")
     if len(data.test_only):
@@ -260,8 +306,16 @@ def _describe(data: Split) -> str:
         classes += f" in {_label_column(schema)}"
     names_of = {"train": "training", "validation": "validation", "test": "test"}
     rows = ", ".join(f"{n} {names_of[part]} rows" for part, n in data.sizes.items())
+    holdout, column = data.holdout, data.dataset.grouped_by
+    assert holdout is not None
     if "test" in data.sizes and data.dataset.test is None:
-        rows += " (a stratified split)"
+        tested, how = holdout.count(data.parts["test"][1]), "a stratified split"
+        if holdout.time is not None:
+            how = f"the latest {tested} groups" if holdout.named else "the latest"
+        elif holdout.named:
+            how = f"{tested} whole groups"
+        rows += f" ({how}{f' by {column!r}' * holdout.named})"
     if data.aside is not None:
-        rows += f", and {data.aside.sum()} rows set aside"
+        groups = f" of {holdout.count(data.aside)} groups" * holdout.named
+        rows += f", and {data.aside.sum()} rows{groups} set aside"
     return f"{rows}; {features}; {classes}"

@@ -1,63 +1,54 @@
 """The sweep script's data: test rows that are set aside, and folds of the rest."""
 
 import dataclasses
-from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from jaxmargin import Learner
-from jaxmargin.data.dataset import unlabelled
-from jaxmargin.data.values import to_labels
-from jaxmargin.errors import InputError, check_count, check_number
-from jaxmargin.experiments.common.data_flags import announce, read_parts, split_settings
-from jaxmargin.fitting.folds import held_out_masks
+from jaxmargin.errors import check_count
+from jaxmargin.experiments.common.data_flags import (
+    announce,
+    began_earlier,
+    read_parts,
+    split_settings,
+)
+from jaxmargin.fitting.folds import folds_of
 from jaxmargin.fitting.record import Fold, needs_of
 from jaxmargin.fitting.splits import Split, split_for, standardises
-from jaxmargin.io import Dataset, make_folds
-from jaxmargin.io.readers.arrays import read_archive
+from jaxmargin.io import Dataset, Schema
+from jaxmargin.io.migrations import with_earlier_test_groups
 
 
 def read_folds(
     options: Any, learner: Learner, setting: dict[str, Any]
 ) -> tuple[Split, list[Fold]]:
     """Splits the data as the train script would, and folds the training rows."""
-    in_table = options.group is not None and not _is_npz(options.data)
     needs = needs_of(learner, setting)
-    dataset = read_parts(
-        options, labelled=needs.labelled, keep=[options.group] * in_table
-    )
-    groups = None if options.group is None else _groups(options, dataset)
+    dataset = read_parts(options, labelled=needs.labelled)
     single = check_count("folds", options.folds) == 1
-    needs_test_rows = needs.labelled and dataset.test is None and options.test_fraction
-    if groups is not None and needs_test_rows:
-        share = check_number("test_fraction", options.test_fraction, 0, 0.99)
-        every = np.ones(len(groups), bool)
-        (tested,) = held_out_masks(0 * every, every, groups, 1, share, options.seed)
-        rows, groups = dataset.train, groups[~tested]
-        dataset = dataclasses.replace(
-            dataset, train=rows.take(~tested), test=rows.take(tested)
-        )
-
+    if needs.labelled and began_earlier(options):
+        dataset = with_earlier_test_groups(dataset, options.test_fraction, options.seed)
     whole = split_rows(options, learner, dataset, setting)
     announce(options, whole)
     used, kept = whole.parts["train"]
-    rows, own = dataclasses.replace(dataset.train, x=used.x), dict(whole.choices)
+    rows, choices = dataclasses.replace(dataset.train, x=used.x), dict(whole.choices)
+    schema = whole.schema
     if needs.labelled:
         rows = rows.take(kept)
-        own |= {"y": rows.y, "schema": whole.schema}
-    elif not standardises(own["scaling"], whole.schema):
-        own["scaling"] = "shared"
-    folds = make_folds(
-        rows.x,
+    else:
+        rows, schema = used, Schema(n_features=schema.n_features)
+        needs = dataclasses.replace(needs, limit_wild=False)
+        if not standardises(choices["scaling"], whole.schema):
+            choices["scaling"] = "shared"
+    folds = folds_of(
+        rows,
+        schema,
+        needs,
         n_folds=options.folds,
         fraction=options.validation_fraction if single else None,
-        groups=None if groups is None else groups[kept],
-        weight=rows.weight,
         seed=options.seed,
-        dtype=needs.dtype or np.float32,
-        columns=needs.columns,
-        **own,
+        literal=dataset.literal,
+        holdout=whole.holdout and whole.holdout.take(kept),
+        **choices,
     )
     return whole, folds
 
@@ -70,31 +61,3 @@ def split_rows(
     choices = split_settings(options)
     choices.update(validation_fraction=0.0, stream=stream)
     return split_for(learner, dataset, setting, **choices)
-
-
-def _is_npz(source: str) -> bool:
-    return source.lower().endswith(".npz")
-
-
-def _groups(options: Any, dataset: Dataset) -> np.ndarray:
-    """The group of each training row."""
-    name, source = options.group, options.data
-    if _is_npz(source):
-        path = Path(source).expanduser()
-        arrays = read_archive(path, mapped=("x", "x_train", "x_test"))
-        if name not in arrays:
-            raise InputError(
-                f"{source} has no array '{name}'; it holds {', '.join(arrays)}"
-            )
-        groups = arrays[name]
-    else:
-        (text,) = (dataset.train.kept or {}).values()
-        words, codes = np.unique(text, return_inverse=True)
-        groups = to_labels(words.tolist(), codes, gaps=["?"])
-        if (missing := unlabelled(groups)).any():
-            raise InputError(
-                f"{dataset.train.place(int(missing.argmax()))}: the group is missing"
-            )
-    if groups.shape != (len(dataset.train.x),):
-        raise InputError(f"'{name}' must have one value for each training row")
-    return groups

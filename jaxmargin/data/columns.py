@@ -28,6 +28,7 @@ class Roles:
     label: int | None
     weight: int | None
     categorical: set[int]
+    declares_classes: bool
     numeric: set[int]
     kept: list[int]
     group: int | None
@@ -140,6 +141,7 @@ def choose_columns(
         label=label,
         weight=weight,
         categorical=categorical & {*features},
+        declares_classes=label in categorical,
         numeric=numeric,
         kept=kept,
         group=group,

@@ -204,6 +204,8 @@ class Dataset:
       notes: What the reader decided or left out, to tell the user.
       warnings: What the user should look into.
       grouped_by: The name of the column that the rows' `groups` are from, if any.
+      declares_classes: Whether the labels are known to be classes, though they may look
+        like a quantity.
       literal: Whether to train on the rows just as they stand. Copies of a row may then
         be parted, wild cells are not limited, and rounding counts as a spread.
     """
@@ -214,6 +216,7 @@ class Dataset:
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     grouped_by: str | None = None
+    declares_classes: bool = False
     literal: bool = False
 
 

@@ -93,6 +93,7 @@ def read_table(
         schema=schema,
         notes=(*table.notes(), *remarks.notes),
         warnings=(*remarks.warnings, *surprises),
+        declares_classes=roles.declares_classes,
         grouped_by=None
         if read.group is None
         else (names and names[read.group]) or str(read.group),

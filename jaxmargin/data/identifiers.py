@@ -9,14 +9,17 @@ from jaxmargin.data.domains import are_whole
 from jaxmargin.data.tables import Cells
 from jaxmargin.data.values import MISSING, is_number, whole_number
 
+_PEOPLE = "patient|subject|participant|person"
 _OWNERS = (
-    "patient|subject|participant|person|customer|client|user|member|employee|student|"
-    "account|household|speaker|writer"
+    f"{_PEOPLE}|customer|client|user|member|employee|student|account|household|speaker"
 )
 # These match a name whose words are in lower case, with spaces between.
 _IDENTIFIER = re.compile(
     rf"(.* )?(id|uid|uuid|guid|idx|identifier|mrn)|id .*|.* (no|nr|nbr|num|number|#)"
-    rf"|({_OWNERS})( ?(id|no|nr|num|number|code|key|ref|name))?|index|key|row|#"
+    rf"|({_OWNERS}) ?(id|no|nr|num|number|code|key|ref)|{_PEOPLE}|index|key|row|#"
+)
+_COUNTER = re.compile(
+    r"|[inx]|no|nr|num|number|(row|line|obs|rec|record|seq|serial|unnamed|index|level).*"
 )
 _TIME = re.compile(r"\b(year|yr|age|month|week|day|hour)s?\b")
 
@@ -56,15 +59,17 @@ def _has_fraction(word: str) -> bool:
 def counts_rows(values: np.ndarray, name: str) -> bool:
     """Whether a column of numbers merely counts the rows.
 
-    It does if it goes up by 1 from row to row, unless it is named for a unit of time.
-    It also does if it has most of the numbers from 0 once each, as row numbers have
-    after the rows are shuffled or some are dropped.
+    It does if it nearly always goes up by 1 from row to row, unless it is named for a
+    unit of time. It also does if it has most of the numbers from 0 once each, and they
+    either rise, as when some rows were dropped, or have a name such as n or line.
     """
-    if not _are_distinct_whole(values, 1) or _TIME.search(_in_words(name)):
+    if not _are_distinct_whole(values, 1) or _TIME.search(words := _in_words(name)):
         return False
+    steps = np.diff(values.astype(float))
     from_zero = 0 <= values.min() <= _LATEST_START
     filled = from_zero and len(values) >= _LEAST_FILLED * values.max()
-    return bool(filled or (np.diff(values) == 1).mean() > 0.9)
+    in_order = _COUNTER.fullmatch(words) or (steps > 0).all()
+    return bool((steps == 1).mean() > 0.9 or (filled and in_order))
 
 
 def may_be_identifier(values: np.ndarray) -> bool:

@@ -7,11 +7,14 @@ from numpy.typing import DTypeLike
 
 from jaxmargin._containers import added_later, stored
 from jaxmargin.data.dataset import Rows, Schema, blocks, copy_rows, refuse_values
+from jaxmargin.data.wild import Limits, limited
 from jaxmargin.errors import InputError, check_choice
 
 SCALINGS = ("auto", "per_feature", "shared", "none", "per_channel")
 
 _MEDIAN_CELLS = 2**20
+_SINGLE_ROUNDING = 4 * float(np.finfo(np.float32).eps)
+_DOUBLE_ROUNDING = 16 * float(np.finfo(float).eps)
 
 
 @stored("Scaling")
@@ -91,11 +94,15 @@ def choose_scaling(
     *,
     impute: bool,
     keep_gaps: bool = False,
+    limits: Limits | None = None,
+    literal: bool = False,
 ) -> Scaling:
     """The scaling of that `kind`, one of `SCALINGS`, for the rows that have weight."""
     check_choice("scaling", kind, SCALINGS)
     shared = kind == "shared" or (kind == "auto" and schema.image_shape is not None)
-    scaling = fit_scaling(x, weight, per_feature=not shared, impute=impute)
+    scaling = fit_scaling(
+        x, weight, per_feature=not shared, impute=impute, limits=limits, literal=literal
+    )
     if kind == "per_channel" and schema.signal_shape is not None:
         scaling = _by_channel(scaling, schema.signal_shape)
     gain = scaling.gain
@@ -133,28 +140,34 @@ def _medians(x: np.ndarray, used: np.ndarray, otherwise: np.ndarray) -> np.ndarr
 
 
 def fit_scaling(
-    x: np.ndarray, weight: np.ndarray, *, per_feature: bool, impute: bool
+    x: np.ndarray,
+    weight: np.ndarray,
+    *,
+    per_feature: bool,
+    impute: bool,
+    limits: Limits | None = None,
+    literal: bool = False,
 ) -> Scaling:
-    """Standardises each feature, or all by one factor. NaN and weight 0 are ignored."""
-    d = x.shape[1]
-    low, high = np.full(d, np.inf), np.full(d, -np.inf)
-    for block in blocks(x):
-        values = copy_rows(x, block)[weight[block] > 0].astype(np.float64)
-        low = np.fmin(low, np.fmin.reduce(values, initial=np.inf))
-        high = np.fmax(high, np.fmax.reduce(values, initial=-np.inf))
-    low, high = np.where(low <= high, [low, high], 0)
+    """Standardises each feature, or all by one factor. NaN and weight 0 are ignored.
+
+    Unless it is `literal`, a feature that varies only by rounding is constant.
+    """
+    d, (low, high) = x.shape[1], _ranges(x, weight)
+    low, high = np.where(low <= high, limited(np.array([low, high]), limits), 0)
 
     # Moments of values mapped into [-1, 1] neither overflow nor cancel.
     middle, reach = low / 2 + high / 2, high / 2 - low / 2
     moments = np.zeros((3, d))
     for block in blocks(x):
         used = weight[block] > 0
-        unit = (copy_rows(x, block)[used] - middle) / np.where(reach > 0, reach, 1)
+        values = limited(copy_rows(x, block)[used], limits)
+        unit = (values - middle) / np.where(reach > 0, reach, 1)
         present = ~np.isnan(unit)
         unit[~present] = 0
         moments += [weight[block][used] @ term for term in (present, unit, unit * unit)]
     mean, mean_square = moments[1:] / np.where(moments[0] > 0, moments[0], 1)
     deviation = reach * np.sqrt(np.maximum(mean_square - mean * mean, 0))
+    deviation[is_rounding(low, high) & (not literal)] = 0
 
     largest = deviation.max()
     if not per_feature and largest > 0:
@@ -163,8 +176,38 @@ def fit_scaling(
     return Scaling(offset=middle + reach * mean, gain=gain, impute=impute)
 
 
+def _ranges(x: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each feature's least and greatest value in the rows that have weight."""
+    low, high = np.full(x.shape[1], np.inf), np.full(x.shape[1], -np.inf)
+    for block in blocks(x):
+        values = copy_rows(x, block)[weight[block] > 0].astype(np.float64)
+        low = np.fmin(low, np.fmin.reduce(values, initial=np.inf))
+        high = np.fmax(high, np.fmax.reduce(values, initial=-np.inf))
+    return low, high
+
+
+def is_rounding(low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """Whether values from `low` to `high` differ only as 0.1 + 0.2 does from 0.3.
+
+    Values that float32 holds exactly were probably computed in it. Whole numbers that
+    their type can count up to are exact.
+    """
+    ends = np.array([low, high], float)
+    size = np.abs(ends).max(0)
+    with np.errstate(over="ignore", invalid="ignore"):
+        single = (ends.astype(np.float32) == ends).all(0)
+        exact = (ends % 1 == 0).all(0) & (size <= 2**53)
+        rounding = np.where(single, _SINGLE_ROUNDING, _DOUBLE_ROUNDING) * size
+        return (high - low <= rounding) & ~exact
+
+
 def fit_in_one_pass(
-    rows: Rows, schema: Schema, *, per_feature: bool, impute: bool
+    rows: Rows,
+    schema: Schema,
+    *,
+    per_feature: bool,
+    impute: bool,
+    literal: bool = False,
 ) -> tuple[Scaling, float]:
     """Checks the values of rows without labels, and finds their centre and scale.
 
@@ -174,6 +217,10 @@ def fit_in_one_pass(
     mean, variance, has_missing = _moments(rows, schema, impute)
     gain = np.ones_like(mean)
     if per_feature:
+        tiny = np.sqrt(variance) <= _SINGLE_ROUNDING * np.abs(mean)
+        if (variance[tiny] > 0).any() and not literal:  # Only then is it read again.
+            weight = np.ones(len(rows.x)) if rows.weight is None else rows.weight
+            variance[is_rounding(*_ranges(rows.x, weight))] = 0
         gain /= np.where(variance > 0, np.sqrt(variance), np.inf)
     unit = np.max(gain * np.sqrt(variance)) or np.abs(mean).max() or 1
     return Scaling(offset=mean, gain=gain, impute=has_missing), float(unit)

@@ -38,9 +38,9 @@ class HebbianPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
       epochs: How many passes `fit` makes.
       batch_size: Rows a step.
       learning_rate: See `jaxmargin.gha.Hyper`.
-      rule: "adaptive" or "sanger".
+      rule: "adaptive" or "sanger"; by default the preset's.
       random_state: Seeds the start and the shuffles.
-      preset: "default", or "paper", which sets the rule to "sanger".
+      preset: "default", whose rule is "adaptive", or "paper", whose rule is "sanger".
       standardize: Whether to give each feature a variance of 1 first.
 
     Attributes:
@@ -66,7 +66,7 @@ class HebbianPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         epochs: int | None = None,
         batch_size: int | None = None,
         learning_rate: float | None = None,
-        rule: str = "adaptive",
+        rule: str | None = None,
         random_state: int | np.random.RandomState | None = 0,
         preset: str = "default",
         standardize: bool = False,
@@ -79,6 +79,15 @@ class HebbianPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         self.random_state = random_state
         self.preset = preset
         self.standardize = standardize
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_rule_may_be_none": True}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """In a pickle from before 0.2, "adaptive" stood for the preset's rule."""
+        if not state.pop("_rule_may_be_none", False) and state["rule"] == "adaptive":
+            state["rule"] = None
+        super().__setstate__(state)
 
     def fit(self, X: Any, y: Any = None, *, groups: Column = None) -> Self:
         """Trains afresh.

@@ -22,7 +22,8 @@ from jaxmargin import reweighting
 from jaxmargin._buckets import bucket
 from jaxmargin.data.dataset import make_rows
 from jaxmargin.errors import InputError, check_count, check_number
-from jaxmargin.fitting.splits import sample_weights
+from jaxmargin.estimators._base import Column
+from jaxmargin.fitting.labels import sample_weights
 from jaxmargin.learners.tvq import schedule_for
 from jaxmargin.training import make_batch
 
@@ -86,13 +87,17 @@ class ReweightedClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         self.forget = forget
         self.max_replicas = max_replicas
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, *, groups: Column = None
+    ) -> Self:
         """Runs the rounds, and keeps the best.
 
         Args:
           X: Anything that the inner classifier takes.
           y: Labels of any kind, (rows,).
           sample_weight: A weight of 0 or more for each row, (rows,), or one for all.
+          groups: Whose each row is, (rows,). It is passed to the inner classifier, if
+            its `fit` takes groups. Re-weighting itself holds no rows out.
 
         Returns:
           This estimator.
@@ -105,7 +110,13 @@ class ReweightedClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
             check_number("theta", self.theta, 0, 1)
         if self.max_replicas not in (None, np.inf):
             check_number("max_replicas", self.max_replicas, 1)
-        keyword = _weight_keyword(self.estimator)
+        if (keyword := _keyword(self.estimator, "sample_weight")) is None:
+            raise InputError(
+                "re-weighting needs a classifier whose fit takes sample_weight, and "
+                f"{type(self.estimator).__name__} is not one"
+            )
+        for_groups = groups is not None and _keyword(self.estimator, "groups")
+        more = {for_groups: groups} if for_groups else {}
         validate_data(self, X, y, skip_check_array=True)
         y = column_or_1d(validate_data(self, y=y, reset=False), warn=True)
         check_classification_targets(y)
@@ -116,7 +127,7 @@ class ReweightedClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
             raise InputError("every training row has a weight of zero")
 
         def fitted(weight: np.ndarray) -> tuple[Any, np.ndarray, np.ndarray]:
-            model = clone(self.estimator).fit(X, y, **{keyword: weight})
+            model = clone(self.estimator).fit(X, y, **{keyword: weight}, **more)
             return model, weight, _margins(model, X, y)
 
         best = fitted(given)
@@ -178,25 +189,24 @@ class ReweightedClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         return tags
 
 
-def _weight_keyword(estimator: Any) -> str:
-    """What its `fit` calls the rows' weights."""
+def _keyword(estimator: Any, name: str) -> str | None:
+    """What a classifier's `fit` calls "sample_weight" or "groups", if it takes that."""
     if isinstance(estimator, Pipeline):
-        name, last = estimator.steps[-1]
-        keyword = _weight_keyword(last)
-        return (
-            keyword if get_config()["enable_metadata_routing"] else f"{name}__{keyword}"
-        )
+        step, last = estimator.steps[-1]
+        keyword, routed = _keyword(last, name), get_config()["enable_metadata_routing"]
+        return keyword if routed or keyword is None else f"{step}__{keyword}"
     if hasattr(estimator, "fit") and get_tags(estimator).estimator_type == "classifier":
-        if has_fit_parameter(estimator, "sample_weight"):
-            return "sample_weight"
-        # A wrapper such as GridSearchCV passes on whatever it is given.
+        if has_fit_parameter(estimator, name):
+            return name
+        # A wrapper such as GridSearchCV passes on whatever it is given, but for groups.
         if inspect.getfullargspec(inspect.unwrap(estimator.fit)).varkw:
             inner = getattr(estimator, "estimator", None)
-            return "sample_weight" if inner is None else _weight_keyword(inner)
-    raise InputError(
-        "re-weighting needs a classifier whose fit takes sample_weight, and "
-        f"{type(estimator).__name__} is not one"
-    )
+            if name == "groups" and hasattr(estimator, "refit"):
+                return name
+            if inner is not None:
+                return _keyword(inner, name)
+            return name if name == "sample_weight" else None
+    return None
 
 
 def _margins(model: Any, X: Any, y: np.ndarray) -> np.ndarray:

@@ -12,8 +12,9 @@ from numpy.typing import DTypeLike
 
 from jaxmargin._arrays import precision_of
 from jaxmargin._buckets import pad_rows, row_bucket
-from jaxmargin.data.dataset import Rows, Schema, gather_rows
+from jaxmargin.data.dataset import Rows, Schema, blocks, gather_rows
 from jaxmargin.data.scaling import Scaling
+from jaxmargin.data.wild import Limits, limited
 from jaxmargin.errors import InputError
 from jaxmargin.fitting import programs
 from jaxmargin.fitting.record import Learner
@@ -32,15 +33,22 @@ def to_batch(
     dtype: DTypeLike,
     size: int | None = None,
     schema: Schema | None = None,
+    *,
+    limits: Limits | None = None,
+    lots: np.ndarray | None = None,
 ) -> Any:
     """Scales rows that have class numbers or no labels, into a `Batch` of NumPy arrays.
 
     With `size`, repeats of weight 0 pad it to that many rows. With a `schema`, a value
     whose square would overflow is refused by name. Without one, rows of no weight are
-    made 0 instead, so that whatever they held does no harm.
+    made 0 instead, so that whatever they held does no harm. Training rows may
+    have `limits` for their wild cells, and `lots` for `Batch.lot`.
     """
     n = len(rows.x)
     x = scaling.apply(rows.x, dtype)
+    if limits is not None:
+        for block in blocks(x):
+            x[block] = scaling.apply(limited(rows.x[block], limits), dtype)
     y = np.zeros(n, np.int32) if rows.y is None else rows.y.astype(np.int32)
     weight = np.ones(n, dtype) if rows.weight is None else rows.weight.astype(dtype)
     if schema is not None:
@@ -50,7 +58,8 @@ def to_batch(
     if size is not None and size > n:
         index, real = pad_rows(np.arange(n), size)
         x, y, weight = x[index], y[index], weight[index] * real
-    fields: dict[str, Any] = {"x": x, "y": y, "weight": weight}
+        lots = None if lots is None else lots[index]
+    fields: dict[str, Any] = {"x": x, "y": y, "weight": weight, "lot": lots}
     if schema is not None and scaling.keeps_gaps:
         fields["groups"] = schema.groups
     return Batch(**fields, index=np.arange(len(x), dtype=np.int32))  # type: ignore[arg-type]
@@ -93,6 +102,7 @@ class File:
       dtype: The type to scale them to.
       sampled: The file's row for each row of the sample that stands for it.
       in_chunks: Whether an epoch takes them a chunk at a time, or all at once.
+      limits: What their wild cells are clipped to.
       maps: What is done to scaled rows, in order.
     """
 
@@ -101,11 +111,13 @@ class File:
     dtype: np.dtype
     sampled: np.ndarray
     in_chunks: bool
+    limits: Limits | None = None
     maps: tuple[Callable[[Any], Any], ...] = ()
 
     def read(self, index: np.ndarray) -> Batch:
         """The rows with these numbers, as the learner takes them."""
-        batch = to_batch(gather(self.rows, index), self.scaling, self.dtype)
+        rows = gather(self.rows, index)
+        batch = to_batch(rows, self.scaling, self.dtype, limits=self.limits)
         x = np.asarray(functools.reduce(lambda x, f: f(x), self.maps, batch.x))
         return dataclasses.replace(batch, x=x, index=index.astype(np.int32))
 

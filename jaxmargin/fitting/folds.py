@@ -1,24 +1,25 @@
 """Cross-validation folds, each scaled on its own training rows."""
 
 import dataclasses
-import warnings
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import ArrayLike, DTypeLike
 
-from jaxmargin._holdout import deal, shuffled, stratified_order
-from jaxmargin.data.dataset import Schema, array_schema, check_values, make_rows
-from jaxmargin.data.scaling import choose_scaling
+from jaxmargin.data.dataset import Rows, Schema, array_schema, check_values, make_rows
+from jaxmargin.data.wild import Limits
 from jaxmargin.errors import InputError, check_count, check_number
 from jaxmargin.fitting.feeds import on_device, to_batch
-from jaxmargin.fitting.splits import (
+from jaxmargin.fitting.holdout import Holdout
+from jaxmargin.fitting.labels import (
     ClassWeight,
     class_factors,
     labels_of,
     number_classes,
     sample_weights,
 )
+from jaxmargin.fitting.record import Fold, Needs
+from jaxmargin.fitting.splits import scaling_of
 from jaxmargin.training import Batch
 
 
@@ -36,6 +37,8 @@ def make_folds(
     seed: int = 0,
     dtype: DTypeLike = np.float32,
     columns: bool = False,
+    time: ArrayLike | None = None,
+    literal: bool = False,
 ) -> list[tuple[Batch, Batch]]:
     """Pairs of training and held-out rows for `sweep.run`, stratified by `y`.
 
@@ -47,7 +50,8 @@ def make_folds(
       y: Labels of any kind, or None.
       n_folds: How many folds. Each row of any weight is held out in one of them.
       fraction: Makes one fold instead, which holds out about this share of the rows.
-      groups: A value for each row. Rows with equal values are never parted.
+      groups: A value for each row. Rows with equal values are never parted. Nor are
+        copies of a row.
       weight: Sample weights.
       class_weight: As in `prepare`.
       scaling: The same.
@@ -56,6 +60,9 @@ def make_folds(
       dtype: float32, or float64 for trees and the QP.
       columns: Whether to keep gaps as NaN and to give the batches their `groups`, for
         a learner whose `Needs` asks for that, such as `prototypes`.
+      time: A date or a number for each row. The rows are then cut into one stretch more
+        than there are folds, and a fold trains on those before the one it holds out.
+      literal: As in `load_data`. Otherwise wild cells in training rows are limited.
 
     Returns:
       A pair of scaled batches for each fold: its training rows, and its held-out rows.
@@ -64,100 +71,66 @@ def make_folds(
     >>> [held_out.y.tolist() for _, held_out in folds]
     [[0, 1, 2], [0, 1, 2]]
     """
-    rows = make_rows(x, y, weight, source="the data")
-    schema = schema or array_schema(np.shape(x))
-    check_values(rows, schema, allow_missing=True)
-    labels = np.zeros(len(rows.x), int) if y is None else labels_of(rows)
-    classes, numbers = number_classes(labels)
-    weight = sample_weights(rows)
-    masks = held_out_masks(numbers, weight > 0, groups, n_folds, fraction, seed)
-    kept = [(weight > 0) & ~held for held in masks]
-    sizes = max(mask.sum() for mask in kept), max(mask.sum() for mask in masks)
-
-    def fold(train: np.ndarray, held: np.ndarray) -> tuple[Batch, Batch]:
-        totals = np.bincount(numbers[train], weight[train], len(classes))
-        own = weight * class_factors(class_weight, classes, totals)[numbers]
-        if not own[train].any():
-            raise InputError("every training row of a fold has a weight of zero")
-        counted = np.where(train & (own > 0), weight, 0)
-        scaler = choose_scaling(
-            rows.x, counted, schema, scaling, impute=True, keep_gaps=columns
-        )
-        if np.dtype(dtype) == np.float32:
-            own /= own[train].max()
-
-        numbered = dataclasses.replace(rows, y=numbers, weight=own)
-        first, second = (
-            on_device(to_batch(numbered.take(mask), scaler, dtype, size, schema))
-            for mask, size in zip((train, held), sizes, strict=True)
-        )
-        return first, second
-
-    return list(map(fold, kept, masks))
+    rows = make_rows(x, y, weight, source="the data", groups=groups, time=time)
+    return folds_of(
+        rows,
+        schema or array_schema(np.shape(x)),
+        Needs(dtype=dtype, columns=columns, limit_wild=y is not None),
+        n_folds=n_folds,
+        fraction=fraction,
+        class_weight=class_weight,
+        scaling=scaling,
+        seed=seed,
+        literal=literal,
+    )
 
 
-def held_out_masks(
-    y: np.ndarray,
-    used: np.ndarray,
-    groups: Any,
+def folds_of(
+    rows: Rows,
+    schema: Schema,
+    needs: Needs,
+    *,
     n_folds: int,
     fraction: float | None,
+    class_weight: ClassWeight = None,
+    scaling: str,
     seed: int,
-) -> list[np.ndarray]:
-    """For each fold, which of the `used` rows it holds out. `y` has class numbers."""
+    literal: bool,
+    holdout: Holdout | None = None,
+) -> list[Fold]:
+    """`make_folds` for a learner's needs. A `holdout` saves finding copies again."""
     rng = np.random.default_rng(check_count("seed", seed, 0))
     if fraction is None:
         n_folds = check_count("the number of folds", n_folds, 2)
     else:
         n_folds, fraction = 1, check_number("the held-out fraction", fraction, 0, 0.99)
-    part = np.full(len(y), -1)
-    if groups is not None:
-        if np.shape(groups) != y.shape:
-            raise InputError(
-                f"groups must have one value for each of the {len(y)} rows"
-            )
-        rows, groups = shuffled(used, rng), np.asarray(groups)
-        part[rows] = _group_parts(y[rows], groups[rows], n_folds, fraction, rng)
-    elif fraction is None:
-        part = deal(y, n_folds, rng, used)
-    else:
-        rows = stratified_order(y, rng, used)
-        part[rows] = np.diff(np.floor(np.arange(len(rows) + 1) * fraction)) == 0
-    masks, n = [part == i for i in range(n_folds)], np.count_nonzero(used)
-    if not all(0 < mask.sum() < n for mask in masks):
-        wanted = f"{n_folds} folds" if fraction is None else f"a share of {fraction:g}"
-        raise InputError(f"{n} rows are too few to hold out {wanted}")
-    return masks
+    check_values(rows, schema, allow_missing=True)
+    labels = np.zeros(len(rows.x), int) if rows.y is None else labels_of(rows)
+    classes, y = number_classes(labels)
+    weight, dtype = sample_weights(rows), needs.dtype or np.float32
+    parting = holdout or Holdout.of(rows, y, literal)
+    masks = parting.folds(weight > 0, n_folds, fraction, rng)
+    sizes = np.count_nonzero(masks, axis=2).max(0).tolist()
 
-
-def _group_parts(
-    y: np.ndarray,
-    groups: np.ndarray,
-    n_folds: int,
-    fraction: float | None,
-    rng: np.random.Generator,
-) -> np.ndarray:
-    """Each row's fold. For a single fraction, the rows that are kept get another."""
-    from sklearn.model_selection import GroupShuffleSplit, StratifiedGroupKFold
-
-    names, groups = np.unique(groups.astype(str), return_inverse=True)
-    state = int(rng.integers(2**32))
-    if len(names) < max(2, n_folds):
-        raise InputError(
-            f"{len(names)} group(s) are too few for {max(2, n_folds)} parts that share "
-            "none"
+    def fold(train: np.ndarray, held: np.ndarray) -> Fold:
+        totals = np.bincount(y[train], weight[train], len(classes))
+        own = weight * class_factors(class_weight, classes, totals)[y]
+        if not own[train].any():
+            raise InputError("every training row of a fold has a weight of zero")
+        counted = np.where(train & (own > 0), weight, 0)
+        if np.dtype(dtype) == np.float32:
+            own /= own[train].max()
+        numbered = dataclasses.replace(rows, y=y, weight=own)
+        scaler, limits = scaling_of(
+            numbered, counted, schema, scaling, needs, True, literal
         )
-    if fraction is not None:
-        size = int(np.clip(round(fraction * len(names)), 1, len(names) - 1))
-        splitter = GroupShuffleSplit(1, test_size=size, random_state=state)
-    else:
-        splitter = StratifiedGroupKFold(n_folds, shuffle=True, random_state=state)
-        y = y if np.bincount(y).max() >= n_folds else 0 * y
-    part = np.full(len(y), n_folds)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "The least populated class")
-        for number, (_, held) in enumerate(splitter.split(y, y, groups)):
-            part[held] = number
-    if len(np.unique(part)) < n_folds:  # Balancing the classes can leave a fold empty.
-        return rng.permutation(len(names))[groups] % n_folds
-    return part
+
+        def batch(mask: np.ndarray, size: int, limits: Limits | None) -> Batch:
+            some, lots = numbered.take(mask), parting.lots(np.flatnonzero(mask))
+            return on_device(
+                to_batch(some, scaler, dtype, size, schema, limits=limits, lots=lots)
+            )
+
+        return batch(train, sizes[0], limits), batch(held, sizes[1], None)
+
+    return [fold(*pair) for pair in masks]

@@ -50,7 +50,8 @@ def with_rows_aside(
     if data.aside is not None:
         return data
     enough = max(_ENOUGH_ROWS, _ENOUGH_ERRORS / (target_error or 1))
-    n_rows = data.sizes["train"] + data.sizes.get("validation", 0)
+    free = np.any([m for name, (_, m) in data.parts.items() if name != "test"], axis=0)
+    n_rows = data.holdout.count(free) if data.holdout else len(free)
     request = dict(data.request)
     request["calibration_fraction"] = min(_USUAL_SHARE, enough / n_rows)
     return split_for(learner, data.dataset, settings, **request)
@@ -62,9 +63,15 @@ def scored(
     target_error: float | None,
     guarantee: float | None,
 ) -> Classifier:
-    """The classifier, with its scores on the rows aside and its level of rejection."""
-    assert split.aside is not None
-    rows = gather(split.parts["train"][0], np.flatnonzero(split.aside))
+    """The classifier, with its scores on the rows aside and its level of rejection.
+
+    The rows of a group are not independent, so a guarantee counts one of each.
+    """
+    assert split.aside is not None and split.holdout is not None
+    numbers, grouped = np.flatnonzero(split.aside), split.holdout.named
+    rows = gather(split.parts["train"][0], numbers)
+    rng = np.random.default_rng([split.request.get("seed", 0), 2])
+    counted = split.holdout.one_of_each(numbers, rng)
     model = classifier.model
     functions = [functools.partial(probabilities, classifier)]
     functions += [model.remoteness] if hasattr(model, "remoteness") else []
@@ -81,12 +88,15 @@ def scored(
             confidence, correct, target_error, rows.weight
         )
     elif target_error is not None and guarantee is not None:
-        confidence = confidence.astype(float)
-        level = conformal.guaranteed_level(confidence, correct, target_error, guarantee)
+        own = confidence[counted].astype(float), correct[counted]
+        unit = "groups" if grouped else "rows"
+        level = conformal.guaranteed_level(*own, target_error, guarantee, unit)
+    truth = chances[np.arange(len(label)), rows.y]
     aside = conformal.SetAside(
-        n_rows=len(label),
-        truth=np.sort(chances[np.arange(len(label)), rows.y]) if graded else None,
-        remoteness=np.sort(remote[0]) if remote else None,
+        n_rows=int(counted.sum()),
+        grouped=grouped,
+        truth=np.sort(truth[counted]) if graded else None,
+        remoteness=np.sort(remote[0][counted]) if remote else None,
         target_error=target_error,
         guarantee=guarantee,
     )

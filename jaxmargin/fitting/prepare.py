@@ -1,6 +1,7 @@
 """The one path from data as read to batches that a learner takes."""
 
 import dataclasses
+import warnings
 from typing import Any
 
 import numpy as np
@@ -9,10 +10,12 @@ from numpy.typing import DTypeLike
 from jaxmargin._holdout import draw
 from jaxmargin.data.dataset import Dataset, Rows, Schema, mapping_of
 from jaxmargin.data.scaling import Scaling, in_unit
-from jaxmargin.errors import InputError
+from jaxmargin.errors import InputError, TrainingWarning
 from jaxmargin.fitting import splits
 from jaxmargin.fitting.feeds import File, gather, on_device, to_batch
-from jaxmargin.fitting.splits import ClassWeight, Split, split
+from jaxmargin.fitting.labels import ClassWeight
+from jaxmargin.fitting.record import Needs
+from jaxmargin.fitting.splits import Split, split
 from jaxmargin.predictors.classifier import Classifier, Model
 from jaxmargin.predictors.projector import Projector
 from jaxmargin.tangent.images import Preprocessing
@@ -40,7 +43,8 @@ class Prepared:
       unit: Rows without labels are also divided by this, so that any scale of data
         suits float32.
       file: All the training rows, if they are streamed. The batches are then a sample.
-      source: The rows that `train` was taken from, in the user's units.
+      source: The rows that `train` was taken from, in the user's units. Its `groups`
+        are numbers, and take in copies.
       train_numbers: The position in `source` of each row of `train`.
     """
 
@@ -126,7 +130,8 @@ def prepare(
     """Makes a data set ready to train on.
 
     It checks the values, numbers the classes, splits the rows, and weights and scales
-    them. Missing values get their feature's training mean.
+    them. Missing values get their feature's training mean, and wild cells in
+    the training rows are limited.
 
     Args:
       dataset: From `load_data`.
@@ -150,8 +155,7 @@ def prepare(
         class_weight=class_weight,
         scaling=scaling,
         seed=seed,
-        dtype=dtype,
-        allow_constant=allow_constant,
+        needs=Needs(dtype=dtype, allow_constant=allow_constant),
     )
     return load_parts(decided)
 
@@ -160,9 +164,13 @@ def load_parts(decided: Split, seed: int = 0) -> Prepared:
     """Scales each part; or, if it is streamed, a sample that `seed` picks."""
     labelled, scaling = len(decided.classes) > 0, in_unit(decided.scaling, decided.unit)
     batches, file, rng = {}, None, None
+    holdout, lots = decided.holdout, None
+    for message in decided.warnings:
+        warnings.warn(message, TrainingWarning, stacklevel=3)
     for name, (rows, mask) in decided.parts.items():
-        size = None
+        size, limits = None, decided.limits if name == "train" else None
         if not decided.streamed:
+            index = np.flatnonzero(mask)
             some = rows if mask.all() else rows.take(mask)
         elif labelled:
             rng = rng or np.random.default_rng([seed, 1])
@@ -182,11 +190,22 @@ def load_parts(decided: Split, seed: int = 0) -> Prepared:
                 scaling=scaling,
                 dtype=decided.dtype,
                 sampled=index,
+                limits=limits,
                 in_chunks=labelled or mapping_of(rows.x) is not None,
             )
+        if name == "train":
+            numbers, lots = index, holdout.lots(index) if holdout else None
+        elif lots is not None:  # All the parts then share their compiled programs.
+            lots = np.full(len(index), -1, np.int32)
         schema = decided.schema if labelled else None
-        batches[name] = on_device(to_batch(some, scaling, decided.dtype, size, schema))
-    source, used = decided.parts["train"]
+        batches[name] = on_device(
+            to_batch(
+                some, scaling, decided.dtype, size, schema, limits=limits, lots=lots
+            )
+        )
+    source = decided.parts["train"][0]
+    if holdout is not None:
+        source = dataclasses.replace(source, groups=holdout.groups)
     return Prepared(
         train=batches["train"],
         validation=batches.get("validation"),
@@ -198,7 +217,7 @@ def load_parts(decided: Split, seed: int = 0) -> Prepared:
         unit=decided.unit,
         file=file,
         source=source,
-        train_numbers=file.sampled if file else np.flatnonzero(used),
+        train_numbers=numbers,
     )
 
 

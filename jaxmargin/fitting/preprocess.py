@@ -15,6 +15,7 @@ from jaxmargin.fitting.prepare import Prepared
 from jaxmargin.margins import relative_margin_on_host
 from jaxmargin.tangent.images import Preprocessing, apply_each
 from jaxmargin.tangent.signals import SignalFeatures, n_measures
+from jaxmargin.training import Batch
 
 _PROBE_ROWS = 2048
 _BASIS_ROWS = 10_000
@@ -110,7 +111,7 @@ def preprocess_best(data: Prepared, rng: np.random.Generator) -> Prepared:
     choices.append({"size": fit_size(shape, 32)})  # Classes may differ in fine detail.
     maps = tuple(_preprocessing(probe, **choice) for choice in choices)
     errors = [
-        _neighbour_error(x, sample.y, sample.weight)
+        _neighbour_error(x, sample)
         for x in on_padded(lambda x: apply_each(maps, x), sample.x)
     ]
     return preprocess(data, **choices[int(np.argmin(errors))])
@@ -134,7 +135,7 @@ def preprocess_signals(data: Prepared, rng: np.random.Generator) -> Prepared:
         )
         for w, _ in _SIGNAL_CHOICES
     )
-    best, least = None, _neighbour_error(x, sample.y, sample.weight)
+    best, least = None, _neighbour_error(x, sample)
     found = on_padded(lambda x: apply_each(maps, x), x)
     for plain, mapped, (_, share) in zip(maps, found, _SIGNAL_CHOICES, strict=True):
         activity = mapped[:, d:].reshape(len(x), *ones.shape, -1)
@@ -142,9 +143,7 @@ def preprocess_signals(data: Prepared, rng: np.random.Generator) -> Prepared:
         activity = (activity * weights[..., None]).reshape(len(x), -1)
         own, added = (np.sqrt(part.var(0).sum()) for part in (x, activity))
         gain = (share * added / own if own and added else 1) * ones[0, 0]
-        error = _neighbour_error(
-            np.hstack([gain * x, activity]), sample.y, sample.weight
-        )
+        error = _neighbour_error(np.hstack([gain * x, activity]), sample)
         if error < least:
             arrays = jax.device_put({"gain": gain, "weights": weights})
             best, least = dataclasses.replace(plain, **arrays), error
@@ -184,12 +183,18 @@ def _blank(data: Prepared, shape: tuple[int, ...]) -> Array:
     return jax.device_put(data.scaling.apply(row, x.dtype)[0])
 
 
-def _neighbour_error(x: np.ndarray, y: np.ndarray, weight: np.ndarray) -> float:
-    """Leave-one-out error, in which a close call counts in part, to steady it."""
+def _neighbour_error(x: np.ndarray, rows: Batch) -> float:
+    """Leave-one-out error, in which a close call counts in part, to steady it.
+
+    `x` has new features for the `rows`. A row is left out with the rest of its lot.
+    """
+    y, weight = rows.y, rows.weight
     x = x - x.mean(0)
     squares = np.sum(x * x, axis=1)
     z = np.maximum(squares[:, None] + squares - 2 * x @ x.T, 0)
     np.fill_diagonal(z, np.inf)
+    if rows.lot is not None:
+        z[(rows.lot[:, None] == rows.lot) & (rows.lot >= 0)] = np.inf
     same = y[:, None] == y
     right, wrong = (np.where(mask, z, np.inf).min(1) for mask in (same, ~same))
     mu = relative_margin_on_host(right, wrong)

@@ -42,6 +42,9 @@ class Needs:
       allow_constant: Whether it takes data in which no feature varies.
       columns: Whether it reads a table's columns itself. Missing values then reach it
         as NaN, and `train.groups` says which features came from one column.
+      limit_wild: Whether a few values that lie far beyond the rest of their column are
+        brought nearer in its training rows. They never are for a learner that reads
+        `columns`, or whose scaling is "none".
       stream: Lets it train from a file that is larger than memory. `configure` and
         `init` then see only a sample, and this adapts what they made to the whole file:
         `(state, feed, config) -> (state, config)`.
@@ -52,6 +55,7 @@ class Needs:
     scaling: str = "auto"
     allow_constant: bool = False
     columns: bool = False
+    limit_wild: bool = True
     stream: Callable[[Any, Any, Any], tuple[Any, Any]] | None = dataclasses.field(
         default=None, compare=False
     )

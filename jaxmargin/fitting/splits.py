@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from jaxmargin._holdout import share_at_random, share_of_each_class
 from jaxmargin.data.categories import seen_features
 from jaxmargin.data.dataset import (
     Dataset,
@@ -16,13 +15,21 @@ from jaxmargin.data.dataset import (
     as_signals,
     check_values,
     mapping_of,
-    unlabelled,
 )
 from jaxmargin.data.scaling import SCALINGS, Scaling, choose_scaling, fit_in_one_pass
+from jaxmargin.data.wild import Limits, find_limits
 from jaxmargin.errors import InputError, check_choice, check_count, check_number
+from jaxmargin.fitting.holdout import Holdout
+from jaxmargin.fitting.labels import (
+    ClassWeight,
+    check_classes,
+    class_factors,
+    labels_of,
+    number_classes,
+    number_labels,
+    sample_weights,
+)
 from jaxmargin.fitting.record import Learner, Needs, find, needs_of
-
-ClassWeight = str | Mapping[Any, float] | None
 
 SAMPLE_ROWS = 2**14
 _MOST_LOADED_CELLS = 2**26
@@ -39,7 +46,10 @@ class Split:
       classes: The label of each class number; empty if the learner takes no labels.
       test_only: Labels that only test rows have; their numbers follow `classes`.
       aside: A mask of the training rows that are set aside for guarantees, if any.
+      holdout: How the data set's training rows may be parted, if they have labels.
       scaling: Fitted on the training part alone.
+      limits: What training clips the features to, if some cells are wild.
+      warnings: What `fit` tells the user of these rows.
       schema: What the features are.
       dtype: The type that the learner computes in.
       unit: As in `Prepared`.
@@ -54,7 +64,10 @@ class Split:
     classes: np.ndarray
     test_only: np.ndarray
     aside: np.ndarray | None = None
+    holdout: Holdout | None = None
     scaling: Scaling
+    limits: Limits | None = None
+    warnings: tuple[str, ...] = ()
     schema: Schema
     dtype: np.dtype
     unit: float = 1.0
@@ -76,6 +89,11 @@ class Split:
             f"the {name} data": {"x": rows.x, "y": rows.y, "weight": rows.weight}
             for name, rows in given.items()
             if rows is not None
+        }
+        found["holding out"] = {
+            "groups": self.holdout and self.holdout.groups,
+            "time": self.holdout and self.holdout.time,
+            "literal": self.dataset.literal,
         }
         masks = {name: mask for name, (_, mask) in self.parts.items()}
         return found | {"split": masks | self.choices | {"streamed": self.streamed}}
@@ -99,6 +117,9 @@ def split_for(
 
     `fit` calls this with its defaults. Call it yourself to hold out rows or to weight
     classes, and give `fit` the result. Rows without labels are not split.
+
+    Whatever is held out keeps the data set's groups whole, and copies of a row on one
+    side. If the rows have times, the latest are held out.
 
     Args:
       learner: A record, or its name.
@@ -154,9 +175,7 @@ def split_for(
             class_weight=class_weight,
             scaling=scaling,
             seed=seed,
-            dtype=dtype,
-            allow_constant=needs.allow_constant,
-            columns=needs.columns,
+            needs=dataclasses.replace(needs, dtype=dtype),
             calibration_fraction=calibration_fraction,
         )
     elif class_weight is not None or validation_fraction or calibration_fraction:
@@ -196,7 +215,11 @@ def _without_labels(
         rows = dataclasses.replace(rows, weight=weight / weight.max())
     per_feature = standardises(scaling, dataset.schema)
     scaler, unit = fit_in_one_pass(
-        rows, dataset.schema, per_feature=per_feature, impute=impute
+        rows,
+        dataset.schema,
+        per_feature=per_feature,
+        impute=impute,
+        literal=dataset.literal,
     )
     return Split(
         dataset=dataset,
@@ -219,9 +242,7 @@ def split(
     class_weight: ClassWeight,
     scaling: str,
     seed: int,
-    dtype: DTypeLike,
-    allow_constant: bool,
-    columns: bool = False,
+    needs: Needs,
     calibration_fraction: float = 0.0,
 ) -> Split:
     """The first half of `prepare`. It reads the features a block at a time."""
@@ -236,15 +257,25 @@ def split(
     missing = [check_values(rows, schema, allow_missing=True) for rows in given]
 
     classes, y = number_classes(labels_of(train))
-    weight = sample_weights(train)
-    tested = share_of_each_class(y, weight > 0, test_fraction * (test is None), rng)
+    warnings = [] if dataset.literal else check_classes(dataset, classes, y)
+    weight, holdout = sample_weights(train), Holdout.of(train, y, dataset.literal)
+    tested = holdout.share(weight > 0, test_fraction * (test is None), rng)
+    if test_fraction and test is None and not tested.any() and holdout.how:
+        raise InputError(
+            f"{train.source}: none of its rows{holdout.how} can be held out to test "
+            "on, and leave rows of every class to train on; give `test_fraction=0`"
+        )
     free = (weight > 0) & ~tested
-    aside = share_at_random(y, free, calibration_fraction, rng)
+    aside = holdout.share(free, calibration_fraction, rng, by_class=False)
     if calibration_fraction and not aside.any():
-        raise InputError(f"{train.source} has too few rows to set any aside")
-    held = share_of_each_class(y, free & ~aside, validation_fraction, rng)
+        raise InputError(
+            f"{train.source} has too few rows{holdout.how} to set any aside"
+        )
+    held = holdout.share(free & ~aside, validation_fraction, rng)
     if validation_fraction and not held.any():
-        raise InputError(f"validation_fraction {validation_fraction} holds out no rows")
+        raise InputError(
+            f"validation_fraction {validation_fraction} holds out no rows{holdout.how}"
+        )
     kept = ~(tested | held | aside)
 
     totals = np.bincount(y, weight * kept, len(classes))
@@ -257,20 +288,21 @@ def split(
         schema = schema.take(seen)
         train = dataclasses.replace(train, x=train.x[:, seen])
         test = test and dataclasses.replace(test, x=test.x[:, seen])
-    scaler = choose_scaling(
-        train.x, counted, schema, scaling, impute=any(missing), keep_gaps=columns
+    train = dataclasses.replace(train, y=y)
+    scaler, limits = scaling_of(
+        train, counted, schema, scaling, needs, any(missing), dataset.literal
     )
-    if not (allow_constant or scaler.gain.any()):
+    if not (needs.allow_constant or scaler.gain.any()):
         raise InputError(f"{train.source}: every feature is constant")
     weight *= factors[y]
-    if np.dtype(dtype) == np.float32:  # Keeps the weights within its range.
+    if np.dtype(needs.dtype) == np.float32:  # Keeps the weights within its range.
         weight /= weight.max(where=kept, initial=0)
 
-    train, test_only = dataclasses.replace(train, y=y, weight=weight), classes[:0]
+    train, test_only = dataclasses.replace(train, weight=weight), classes[:0]
     if test is None:
         test = train
     else:
-        numbers, test_only = _number_labels(labels_of(test), classes)
+        numbers, test_only = number_labels(labels_of(test), classes)
         test = dataclasses.replace(test, y=numbers.astype(np.int32))
         tested = np.ones(len(numbers), bool)
     test = dataclasses.replace(test, weight=np.broadcast_to(1.0, len(tested)))
@@ -285,95 +317,36 @@ def split(
         classes=classes,
         test_only=test_only,
         aside=aside if calibration_fraction else None,
+        holdout=holdout,
         scaling=scaler,
+        limits=limits,
+        warnings=(*warnings, *([limits.note] if limits else [])),
         schema=schema,
-        dtype=np.dtype(dtype),
+        dtype=np.dtype(needs.dtype),
         choices={"scaling": scaling, "class_weight": class_weight},
     )
 
 
-def labels_of(rows: Rows) -> np.ndarray:
-    """The rows' labels. It raises if any is missing."""
-    y = rows.y
-    if y is None:
-        advice = "see `label`" if rows.files is None else "give each class a subfolder"
-        raise InputError(f"{rows.source} has no labels; {advice}")
-    if (missing := unlabelled(y)).any():
-        from_a_file = rows.lines is not None or rows.files is not None
-        advice = "; `drop_unlabelled=True` in load_data leaves such rows out"
-        raise InputError(
-            f"{rows.place(int(missing.argmax()))}: the label is missing"
-            + advice * (from_a_file and not missing.all())
-        )
-    return y
-
-
-def number_classes(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The labels that there are, sorted, and each row's number among them."""
-    classes = np.unique(labels)
-    numbers = np.searchsorted(classes, labels).astype(np.int32)
-    return classes.astype(str) if classes.dtype == object else classes, numbers
-
-
-def sample_weights(rows: Rows) -> np.ndarray:
-    """A new array of the rows' weights, checked; 1 by default."""
-    weight = np.ones(len(rows.x)) if rows.weight is None else rows.weight.astype(float)
-    bad = ~(np.isfinite(weight) & (weight >= 0))
-    if bad.any():
-        row = int(bad.argmax())
-        raise InputError(
-            f"{rows.place(row)}: a weight must be finite and not negative; got "
-            f"{weight[row]:g}"
-        )
-    return weight
-
-
-def _number_labels(y: np.ndarray, classes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Class numbers for test labels, and the labels among them that are new."""
-    distinct, inverse = number_classes(y)
-    if (distinct.dtype.kind == "U") != (classes.dtype.kind == "U"):
-        distinct, classes = distinct.astype(str), classes.astype(str)
-    new = distinct[~np.isin(distinct, classes)]
-    if len(new) == len(distinct):
-        raise InputError(
-            f"no test label is a training label: the test rows have "
-            f"{distinct[:5].tolist()} and the training rows {classes[:5].tolist()}"
-        )
-    number = {label: i for i, label in enumerate(classes.tolist() + new.tolist())}
-    return np.array([number[label] for label in distinct.tolist()])[inverse], new
-
-
-def class_factors(
-    class_weight: ClassWeight, classes: np.ndarray, totals: np.ndarray
-) -> np.ndarray:
-    """The factor on each class's weights, given its total weight."""
-    factors, used = np.ones(len(classes)), totals > 0
-    if class_weight is None:
-        return factors
-    from sklearn.utils.class_weight import compute_class_weight
-
-    numbers = np.arange(len(classes))
-    if not isinstance(class_weight, Mapping):
-        check_choice("class_weight", class_weight, ["balanced"])
-        factors[~used], own = 0, numbers[used]
-        if used.any():
-            factors[used] = compute_class_weight(
-                "balanced", classes=own, y=own, sample_weight=totals[used]
-            )
-        return factors
-    labels = classes.tolist()
-    number = {name: i for i, c in enumerate(labels) for name in (c, str(c))}
-    given = {
-        number.get(label, str(label)): check_number(f"the weight of '{label}'", factor)
-        for label, factor in class_weight.items()
-    }
-    # A fold may lack a class. scikit-learn allows that if all the others are named.
-    try:
-        return compute_class_weight(given, classes=numbers, y=numbers)
-    except ValueError:
-        unknown = next(label for label in class_weight if label not in number)
-        raise InputError(
-            f"class_weight names '{unknown}', but the classes are "
-            f"{', '.join(map(str, labels[:30]))}; if these rows only lack that class, "
-            "give a weight for each of the others too"
-        ) from None
+def scaling_of(
+    rows: Rows,
+    weight: np.ndarray,
+    schema: Schema,
+    kind: str,
+    needs: Needs,
+    impute: bool,
+    literal: bool,
+) -> tuple[Scaling, Limits | None]:
+    """The scaling of the rows that have weight, and the limits of any wild cells."""
+    wanted = needs.limit_wild and not (literal or needs.columns or kind == "none")
+    limits = find_limits(rows, weight > 0, schema) if wanted else None
+    scaling = choose_scaling(
+        rows.x,
+        weight,
+        schema,
+        kind,
+        impute=impute,
+        keep_gaps=needs.columns,
+        limits=limits,
+        literal=literal,
+    )
+    return scaling, limits

@@ -9,6 +9,7 @@ import hashlib
 import json
 import os
 import time
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -19,17 +20,23 @@ from jax.experimental import multihost_utils
 
 from jaxmargin._arrays import is_key
 from jaxmargin._containers import is_ours
-from jaxmargin.errors import InputError, check_number
+from jaxmargin.errors import InputError, TrainingWarning, check_number
 from jaxmargin.fitting.record import Learner
 from jaxmargin.io.files import write_atomically
 from jaxmargin.io.fingerprints import describe, differences, kind_of, to_host
-from jaxmargin.io.migrations import BEGAN, EARLIER_SETTINGS, from_version_1
+from jaxmargin.io.migrations import (
+    BEGAN,
+    EARLIER_SETTINGS,
+    from_version_1,
+    from_version_2,
+    has_outdated_lanes,
+)
 from jaxmargin.io.readers.arrays import read_versioned
 
 T = TypeVar("T")
 
 FORMAT = "jaxmargin checkpoint"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 _MOST_DIFFERENCES = 3
 
@@ -85,7 +92,17 @@ class Checkpoint:
     @property
     def is_of_version_1(self) -> bool:
         """Whether the first release began the run. Call `expect` or `restore` first."""
-        return BEGAN in self._inputs
+        return self._inputs.get(BEGAN) == 1
+
+    @property
+    def began_earlier(self) -> bool:
+        """Whether the file is of a run that a release before 0.2 began.
+
+        Such a run goes on with its own split and scaling, as `literal` rows get them.
+        """
+        if BEGAN in self._inputs or not (self._resume and self.path.exists()):
+            return BEGAN in self._inputs
+        return BEGAN in self._open()[0]
 
     def earlier_settings(self, learner: Learner) -> dict[str, Any]:
         """What a run from an earlier release needs, to end as it began.
@@ -172,13 +189,7 @@ class Checkpoint:
         _check_processes_agree(self._inputs, found)
         if not found:
             return None
-        header, arrays = read_versioned(
-            self.path, "a checkpoint", FORMAT, FORMAT_VERSION
-        )
-        if not isinstance(saved := header.get("inputs"), dict):
-            raise InputError(f"{self.path} is damaged: its header has no inputs")
-        if int(header["version"]) == 1:
-            saved, arrays = from_version_1(saved, arrays, self._inputs)
+        saved, arrays, outdated = self._open()
         if BEGAN in saved:
             self._inputs[BEGAN] = saved[BEGAN]
         if not complete:
@@ -188,7 +199,30 @@ class Checkpoint:
                 f"{self.path} is from another run: "
                 + "; ".join(changes[:_MOST_DIFFERENCES])
             )
+        if outdated and complete:
+            self._resume = False
+            warnings.warn(
+                f"{self.path} has lanes that an earlier release trained in another "
+                "way, so they are all trained again",
+                TrainingWarning,
+                stacklevel=3,
+            )
+            return None
         return arrays
+
+    def _open(self) -> tuple[dict[str, Any], dict[str, np.ndarray], bool]:
+        """The file's inputs and arrays as today's, and whether those are of no use."""
+        header, arrays = read_versioned(
+            self.path, "a checkpoint", FORMAT, FORMAT_VERSION
+        )
+        if not isinstance(saved := header.get("inputs"), dict):
+            raise InputError(f"{self.path} is damaged: its header has no inputs")
+        if int(header["version"]) == FORMAT_VERSION:
+            return saved, arrays, False
+        if int(header["version"]) == 1:
+            saved, arrays = from_version_1(saved, arrays, self._inputs)
+        outdated = has_outdated_lanes(saved, self._inputs)
+        return from_version_2(saved, self._inputs, outdated), arrays, outdated
 
     def _leaf(self, arrays: dict[str, np.ndarray], name: str, like: Any) -> Any:
         if name not in arrays:

@@ -1,14 +1,19 @@
-"""Reading a checkpoint of version 1 as if it were of today's version.
+"""Reading a checkpoint of an earlier version as if it were of today's.
 
 In version 1, the tvq and gha scripts each saved a structure of their own, and recorded
 only their flags and their data. A sweep recorded its learner by its functions' names.
+Up to version 2, rows were taken literally, and only a sweep knew of groups.
 """
 
+import dataclasses
 import math
 import re
 from typing import Any
 
 import numpy as np
+
+from jaxmargin.data.dataset import Dataset
+from jaxmargin.fitting.holdout import Holdout
 
 Arrays = dict[str, np.ndarray]
 
@@ -36,7 +41,7 @@ _FUNCTIONS = {
 }
 _WERE_LAMBDAS = "inverse_sqrt", "harmonic"
 
-# An input of every run that began in version 1, so that it stays one when saved again.
+# An input of every run that began in an earlier version, which saving again keeps.
 BEGAN = "the version it began in"
 # The values of later settings that train as version 1 did.
 EARLIER_SETTINGS: dict[str | None, dict[str, Any]] = {
@@ -44,9 +49,47 @@ EARLIER_SETTINGS: dict[str | None, dict[str, Any]] = {
     "tree": {"shrinkage": 0.0},
 }
 
+# Defaults that have changed since version 2, and do not change what an epoch does.
+_EARLIER_DEFAULTS = {"examples": (3, 0), "rule": ("adaptive", None)}
+
 # Groups of inputs that follow from others, and so need not be in both versions.
 _FROM_A_SWEEPS_SETTINGS = "learner", "configured"
 _FROM_A_SCRIPTS_FLAGS = "learner", "seed", "settings", "split", "config", "hyper"
+
+
+def from_version_2(
+    inputs: dict[str, Any], now: dict[str, Any], outdated: bool
+) -> dict[str, Any]:
+    """A file's inputs as today's. `outdated` is from `has_outdated_lanes`."""
+    saved = {BEGAN: 2} | inputs
+    for name, value in now.items():
+        field = name.removeprefix("--").removeprefix("settings.")
+        same = _EARLIER_DEFAULTS.get(field) == (inputs.get(name), value)
+        new = name.startswith("holding out.") or name.endswith(".lot")
+        if same or new or (outdated and name.startswith("configured.")):
+            saved[name] = value
+    return saved
+
+
+def has_outdated_lanes(inputs: dict[str, Any], now: dict[str, Any]) -> bool:
+    """Whether a sweep of version 2 would rank its scores beside those of another kind.
+
+    Trees are pruned by another score, and prototypes leave out whole groups.
+    """
+    grouped = any(name.endswith(".lot") and value for name, value in now.items())
+    changed = ("tree", "prototypes") if grouped else ("tree",)
+    return "keep_states" in inputs and inputs.get("learner") in changed
+
+
+def with_earlier_test_groups(dataset: Dataset, fraction: float, seed: int) -> Dataset:
+    """The data set with the test rows a sweep of version 2 took from its groups."""
+    rows = dataset.train
+    if rows.groups is None or dataset.test is not None or not fraction:
+        return dataset
+    every, rng = np.ones(len(rows.x), bool), np.random.default_rng(seed)
+    holdout = Holdout.of(rows, 0 * every, literal=True)
+    [(kept, tested)] = holdout.folds(every, 1, fraction, rng)
+    return dataclasses.replace(dataset, train=rows.take(kept), test=rows.take(tested))
 
 
 def from_version_1(

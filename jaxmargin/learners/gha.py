@@ -36,13 +36,12 @@ class GHASettings:
     )
     epochs: int | None = setting(None, "By default enough for 3,000 steps.")
     batch_size: int | None = setting(None, "By default 32 to 256.")
-    preset: str = setting(
-        "default", "default, or paper, which sets the rule to sanger."
-    )
+    preset: str = setting("default", "default, or paper, whose rule is sanger.")
     n_components: int | None = setting(None, "By default 8, or all if there are fewer.")
-    rule: str = setting(
-        "adaptive",
-        "adaptive (a rate for each axis, kept orthonormal) or sanger (one rate).",
+    rule: str | None = setting(
+        None,
+        "adaptive (a rate for each axis, kept orthonormal) or sanger (one rate); by "
+        "default the preset's.",
     )
     standardize: bool = setting(False, "Give each feature a variance of 1 first.")
 
@@ -76,7 +75,7 @@ def configure_for(
     """`gha.configure` for (rows, features), where rows may be None."""
     given = dict(vars(settings))
     check_choice("preset", given.pop("preset"), gha.PRESETS)
-    if settings.rule == GHASettings.rule:
+    if settings.rule is None:
         given["rule"] = gha.PRESETS[settings.preset]
     del given["standardize"]
     return gha.configure(shape, **given)

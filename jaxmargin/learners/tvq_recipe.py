@@ -33,6 +33,7 @@ _ENOUGH_HELD_OUT = 1000
 _ROWS_TO_MATCH = 20_000
 _SPARE_ROWS = 2000
 _ROWS_TO_SPARE_THEM = 40_000
+_LOTS_TO_SPARE_THEM = 200
 # How long a trial is: a share of the final run's epochs, and at least so many steps.
 _TO_RANK_SIZES = 0.25, 800
 _TO_RANK_LOSSES = 0.25, 250
@@ -190,10 +191,14 @@ def _folds(
     n = int(used.sum())
     whole: Any = data.file.rows if data.file else data.train
     spare = bool(np.count_nonzero(whole.weight) >= _ROWS_TO_SPARE_THEM)
+    lots = None if data.train.lot is None else np.asarray(data.train.lot)
+    spare &= lots is None or len(np.unique(lots)) >= _LOTS_TO_SPARE_THEM
     parts = max(n // _SPARE_ROWS, 3) if spare else _FOLDS
-    part = deal(y, parts, rng, used)
+    part = deal(y, parts, rng, used, lots)
     part[np.bincount(y, used)[y] < 2] = -1  # A class's only row must stay.
     needed = min(parts, n, -(-_ENOUGH_HELD_OUT * parts // n))
+    if lots is not None:  # Few lots leave some folds empty.
+        needed = min(needed, max(part.max() + 1, 1))
     return [part == i for i in range(1 if spare else needed)], spare
 
 

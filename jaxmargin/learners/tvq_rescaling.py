@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 
 from jaxmargin.data.dataset import Schema
-from jaxmargin.data.scaling import Scaling, choose_scaling, fit_scaling
+from jaxmargin.data.scaling import Scaling, choose_scaling, fit_scaling, is_rounding
 from jaxmargin.predictors.classifier import Classifier
 
 _ROWS_A_FEATURE = 5
@@ -45,6 +45,8 @@ def awakened(classifier: Classifier, x: np.ndarray, n_rows: float) -> Classifier
         return classifier
     offsets = np.nan_to_num(x[:, asleep] - scaling.offset[asleep], posinf=0, neginf=0)
     deviation = np.sqrt(np.sum(offsets**2, axis=0) / (n_rows + len(x)))
+    values = np.vstack([x[:, asleep], scaling.offset[asleep]])
+    deviation[is_rounding(np.nanmin(values, 0), np.nanmax(values, 0))] = 0
     gain = scaling.gain.copy()
     gain[asleep] = 1 / np.where(deviation > 0, deviation, np.inf)
     return dataclasses.replace(

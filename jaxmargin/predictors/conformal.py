@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxmargin._containers import stored
+from jaxmargin._containers import added_later, stored
 from jaxmargin.errors import InputError, TrainingWarning, check_number
 from jaxmargin.margins import rejection_threshold
 
@@ -31,6 +31,7 @@ class SetAside:
       remoteness: Each row's distance from the model, sorted; None if it has none.
       target_error: The error that `min_confidence` was chosen for, if any.
       guarantee: The probability with which it meets that; None for an estimate.
+      grouped: Whether each of the rows stands for a group, from which it was drawn.
     """
 
     n_rows: int
@@ -38,6 +39,7 @@ class SetAside:
     remoteness: np.ndarray | None = None
     target_error: float | None = None
     guarantee: float | None = None
+    grouped: bool = added_later(False)
 
     def __post_init__(self) -> None:
         for scores in (self.truth, self.remoteness):
@@ -53,9 +55,10 @@ class SetAside:
         rank = math.floor(missed * (self.n_rows + 1) + 1e-9)
         if not rank:
             needed = math.ceil(1 / missed - 1 - 1e-9)
+            unit = "groups" if self.grouped else "rows"
             warnings.warn(
-                f"a coverage of {coverage:g} needs {needed} rows set aside, and there "
-                f"are {self.n_rows}, so every set has every class",
+                f"a coverage of {coverage:g} needs {needed} {unit} set aside, and "
+                f"there are {self.n_rows}, so every set has every class",
                 TrainingWarning,
                 stacklevel=3,
             )
@@ -88,7 +91,11 @@ def estimated_level(confidence: Any, correct: Any, target: float, weight: Any) -
 
 
 def guaranteed_level(
-    confidence: np.ndarray, correct: np.ndarray, target: float, guarantee: float
+    confidence: np.ndarray,
+    correct: np.ndarray,
+    target: float,
+    guarantee: float,
+    unit: str = "rows",
 ) -> float:
     """A level above which the true error is at most `target`, with that probability.
 
@@ -110,9 +117,9 @@ def guaranteed_level(
         best, allowed = (float(level), allowed) if chance <= allowed else (best, 0.0)
     if best == REJECT_ALL:
         _warn(
-            f"{n} rows set aside cannot show that any level of confidence keeps the "
+            f"{n} {unit} set aside cannot show that any level of confidence keeps the "
             f"error within {target:g} with probability {guarantee:g}, so every row is "
-            "rejected. " + _advice(n, kept, errors[kept], target, guarantee)
+            "rejected. " + _advice(n, kept, errors[kept], target, guarantee, unit)
         )
     return best
 
@@ -127,7 +134,9 @@ def _sizes_to_test(n: int, target: float, guarantee: float) -> tuple[np.ndarray,
     return n - rejected.round().astype(int)[::-1], share
 
 
-def _advice(n: int, kept: Any, errors: Any, target: float, guarantee: float) -> str:
+def _advice(
+    n: int, kept: Any, errors: Any, target: float, guarantee: float, unit: str
+) -> str:
     """How many rows would do, if they had the same errors at each level."""
     from scipy.special import bdtr
 
@@ -137,12 +146,12 @@ def _advice(n: int, kept: Any, errors: Any, target: float, guarantee: float) -> 
         trials = np.ceil(kept * factor).astype(int)
         if bdtr(np.round(errors * factor), trials, target).min() <= share:
             return (
-                f"About {more:,} such rows would be needed; set more aside with "
+                f"About {more:,} such {unit} would be needed; set more aside with "
                 "`calibration_fraction`, or raise `target_error`"
             )
     least = np.min(errors / np.maximum(kept, 1), where=kept > 0, initial=1)
     return (
-        f"More rows are unlikely to help, since even the surest have an error of "
+        f"More {unit} are unlikely to help, since even the surest have an error of "
         f"{least:.3g}; raise `target_error`"
     )
 

@@ -5,7 +5,7 @@ import dataclasses
 import jax
 import numpy as np
 
-from jaxmargin.prototypes.learner import left_out
+from jaxmargin.prototypes.learner import left_out, lots_of
 from jaxmargin.prototypes.model import Model, closeness, points
 from jaxmargin.prototypes.summary import weighted_sample
 from jaxmargin.training import Batch
@@ -18,12 +18,12 @@ _OF_AN_ENSEMBLE = 1.1  # It errs less than its members do, and so may be surer.
 def calibrate(model: Model, data: Batch) -> Model:
     """Sets the model's `steepness`, which changes its probabilities but no label.
 
-    Each member leaves out one row in 17. The steepness is the factor on a member's
-    logits that gives those rows the least log loss. It runs on the host.
+    Each member leaves out one row in 17, or one lot in 17. The steepness is the factor
+    on a member's logits that gives those rows the least log loss. It runs on the host.
 
     Args:
       model: A trained model. If it has only one member, the steepness stays at 1.
-      data: Its training rows, with the `index` that they had in training.
+      data: Its training rows, with the `index` and any `lot` that they had in training.
 
     Returns:
       The model, with the new steepness.
@@ -31,7 +31,7 @@ def calibrate(model: Model, data: Batch) -> Model:
     own = jax.device_get(model)
     rows, x, y, weight = weighted_sample(own, data)
     projection = own.members.projection(own.encoding)
-    unseen = left_out(np.asarray(data.index)[rows], projection.shape[1])
+    unseen = left_out(np.asarray(lots_of(data))[rows], projection.shape[1])
     if not unseen.any():
         return model
     cost = np.log(_CANDIDATES * _OF_AN_ENSEMBLE) ** 2 / (2 * _SPREAD**2)

@@ -180,7 +180,7 @@ def step(
     targets = jax.nn.one_hot(batch.y, config.n_classes, axis=0, dtype=dtype)
     targets += smoothing * (jnp.exp(model.log_prior)[:, None] - targets)
 
-    weight = batch.weight * ~left_out(batch.index, config.members)
+    weight = batch.weight * ~left_out(lots_of(batch), config.members)
 
     def cross_entropy(prototypes: Array, z: Array) -> Array:
         near = closeness(prototypes, z + noise) + dropped[..., None]
@@ -214,9 +214,15 @@ def step(
     return state, Info(loss=weighted_mean(losses, batch.weight) / config.members)
 
 
-def left_out(index: Any, members: int) -> Any:
+def lots_of(batch: Batch) -> Array:
+    """Each row's lot. Without lots, a row is its own."""
+    return batch.index if batch.lot is None else batch.lot
+
+
+def left_out(lots: Any, members: int) -> Any:
     """Marks the rows that each member does not train on, (members, rows)."""
-    return (index % _PERIOD == np.arange(members)[:, None] % _PERIOD) & (members > 1)
+    own = lots % _PERIOD == np.arange(members)[:, None] % _PERIOD
+    return own & (lots >= 0) & (members > 1)
 
 
 def _disturbances(

@@ -9,7 +9,7 @@ import numpy as np
 from jaxmargin._holdout import draw
 from jaxmargin.errors import InputError, check_count, check_number
 from jaxmargin.prototypes.encoding import Encoding, fit_encoding
-from jaxmargin.prototypes.learner import Config, Hyper
+from jaxmargin.prototypes.learner import Config, Hyper, lots_of
 from jaxmargin.training import Batch, class_sizes, steps_per_epoch
 
 MEMBERS = 8
@@ -73,7 +73,7 @@ def configure(
     encoding = fit_encoding(x[rows], y[rows], groups, ramps, whole=whole)
     ranks = _ranks(encoding, x[rows])
     if locality is None:
-        locality = measure_locality(ranks, y[rows])
+        locality = measure_locality(ranks, y[rows], np.asarray(lots_of(data))[rows])
     locality = check_number("locality", locality, 0, 1)
     if penalty is None:
         penalty = 12 * 0.25**locality
@@ -144,11 +144,14 @@ def _ranks(encoding: Encoding, x: np.ndarray) -> np.ndarray:
     return np.nan_to_num(found, copy=False)
 
 
-def measure_locality(x: np.ndarray, y: np.ndarray) -> float:
+def measure_locality(
+    x: np.ndarray, y: np.ndarray, lots: np.ndarray | None = None
+) -> float:
     """How much of a row's class shows only in its very nearest neighbour, from 0 to 1.
 
     Where classes overlap, a vote of 15 neighbours errs less than the nearest alone.
-    Where the boundary is intricate, or rows are repeated, it errs more.
+    Where the boundary is intricate, or rows are repeated, it errs more. A new row has
+    no neighbours from its own lot, so those do not count.
     """
     n, n_classes = len(y), int(y.max()) + 1
     voters, halves = min(_VOTERS, max(1, n // 4)), (x * x).sum(1) / 2
@@ -157,6 +160,8 @@ def measure_locality(x: np.ndarray, y: np.ndarray) -> float:
     for rows in np.array_split(probes, -(-len(probes) // _BLOCK_ROWS)):
         far, own = halves - x[rows] @ x.T, np.arange(len(rows))
         far[own, rows] = np.inf
+        if lots is not None:
+            far[(lots[rows, None] == lots) & (lots >= 0)] = np.inf
         near = np.argpartition(far, voters - 1, axis=1)[:, :voters]
         nearest = near[own, far[own[:, None], near].argmin(1)]
         votes = np.zeros((len(rows), n_classes))

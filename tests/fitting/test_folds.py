@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jaxmargin import InputError, io
-from jaxmargin.fitting.folds import held_out_masks
+from jaxmargin.fitting.holdout import Holdout
 
 
 @given(st.integers(0, 999), st.integers(2, 5), st.booleans())
@@ -12,7 +12,9 @@ def test_folds_cover_the_rows_once_and_keep_groups_or_shares(seed, n_folds, grou
     rng = np.random.default_rng(seed)
     y, used = rng.integers(3, size=60), rng.random(60) < 0.9
     groups = rng.integers(12, size=60) if grouped else None
-    masks = np.array(held_out_masks(y, used, groups, n_folds, None, seed))
+    holdout = Holdout(y=y, groups=groups, named=grouped and seed % 2)
+    trained, masks = np.swapaxes(holdout.folds(used, n_folds, None, rng), 0, 1)
+    np.testing.assert_array_equal(trained, used & ~masks)
     np.testing.assert_array_equal(masks.sum(0), used)
     if grouped:
         assert all(masks[:, groups == g].any(1).sum() <= 1 for g in range(12))
@@ -22,8 +24,9 @@ def test_folds_cover_the_rows_once_and_keep_groups_or_shares(seed, n_folds, grou
 
 def test_each_fold_is_scaled_on_its_own_training_rows(rng):
     x, y = rng.normal(5, 3, (31, 2)), np.arange(31) % 2
-    masks = held_out_masks(y, y >= 0, None, 3, None, 0)
-    for mask, (train, held) in zip(masks, io.make_folds(x, y, n_folds=3), strict=True):
+    masks = Holdout(y=y).folds(y >= 0, 3, None, np.random.default_rng(0))
+    folds = io.make_folds(x, y, n_folds=3)
+    for (_, mask), (train, held) in zip(masks, folds, strict=True):
         expected = (x - x[~mask].mean(0)) / x[~mask].std(0)
         for rows, own in ((train, ~mask), (held, mask)):
             real = np.asarray(rows.weight) > 0

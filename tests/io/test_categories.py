@@ -83,18 +83,15 @@ def test_numbers_with_slips_do_not_pass_for_categories(cells, read):
         read(text)
 
 
-def test_ids_are_warned_of_and_free_text_is_left_out(read, rng):
+def test_ids_and_free_text_are_left_out(read, rng):
     frame = pd.DataFrame({"patient_id": rng.permutation(999)[:30], "row": range(30)})
     frame = frame.assign(
         name=[f"n{i}" for i in range(30)], pay=rng.permutation(30), y=1
     )
     dataset = read(frame.to_csv(index=False))
-    assert dataset.schema.names == ("patient_id", "row", "pay")
-    assert sorted(w.split("'")[1] for w in dataset.warnings) == [
-        "name",
-        "patient_id",
-        "row",
-    ]
+    assert dataset.schema.names == ("pay",)
+    told = dataset.notes + dataset.warnings
+    assert [each.split("'")[1] for each in told] == ["patient_id", "row", "name"]
 
 
 def test_a_category_that_only_test_rows_have_is_not_learned(read):

@@ -11,7 +11,7 @@ import jaxmargin
 from jaxmargin import InputError, io, qp, sweep, tangent
 from jaxmargin._containers import container
 from jaxmargin.experiments.benchmarks.measure import compilations
-from jaxmargin.fitting.folds import held_out_masks
+from jaxmargin.fitting.holdout import Holdout
 from jaxmargin.sweep import lanes, ledger
 from jaxmargin.tangent import tvq
 
@@ -191,7 +191,7 @@ def test_a_plane_that_ran_out_of_steps_is_not_ranked_as_sound(monkeypatch):
 def test_held_out_rows_influence_nothing_that_is_learned(learner, rng):
     x = X.copy()
     x[::7, 1] = np.nan
-    (held,) = held_out_masks(Y, Y >= 0, None, 1, 0.3, 0)
+    [(_, held)] = Holdout(y=Y).folds(Y >= 0, 1, 0.3, np.random.default_rng(0))
     other = np.where(held[:, None], 50 * rng.normal(size=x.shape), x)
     states, setting = [], {} if learner == "tree" else {"epochs": 3}
     for rows in (x, other):

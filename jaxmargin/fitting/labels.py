@@ -1,0 +1,142 @@
+"""Labels as class numbers, and the weights of rows and classes."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from jaxmargin.data.dataset import Dataset, Rows, unlabelled
+from jaxmargin.data.values import split_quantity, to_number
+from jaxmargin.errors import InputError, check_choice, check_number
+
+ClassWeight = str | Mapping[Any, float] | None
+
+_MOST_FRACTIONS = 10
+_MOST_WHOLE = 30
+_MOST_UNEVEN = 20
+
+
+def check_classes(dataset: Dataset, classes: np.ndarray, y: np.ndarray) -> list[str]:
+    """Refuses labels that are a quantity. Returns a warning if they only may be."""
+    if len(classes) <= _MOST_FRACTIONS // 2 or classes.dtype.kind == "b":
+        return []
+    values = classes
+    if classes.dtype.kind == "U":
+        if dataset.declares_classes:
+            return []
+        values = np.array([n for n in map(_as_number, classes) if n is not None])
+    if 2 * len(values) < len(classes):
+        return []
+    schema, sizes = dataset.schema, np.bincount(y)
+    column = schema.label_name or schema.label_position
+    found = f"{dataset.train.source}: the labels"
+    found += f" in column {column!r}" * (column is not None)
+    found += f" are {len(classes)} different numbers from {values.min():g} to "
+    found += f"{values.max():g}"
+    if np.count_nonzero(values % 1) > min(_MOST_FRACTIONS, len(y) / 2):
+        advice = "cut them into a few ranges"
+        if schema.n_columns is not None:
+            advice += ", pick another column with `label`, or name this one in "
+            advice += "`categorical` if its values are codes"
+        raise InputError(
+            f"{found}, with fractions. That is a quantity, and these learners predict "
+            f"classes; {advice}"
+        )
+    many = _MOST_UNEVEN if sizes.max() > 10 * sizes.min() else _MOST_WHOLE
+    if len(classes) <= many or dataset.declares_classes:
+        return []
+    return [f"{found}. Each is taken as a class, which is wrong if they are a quantity"]
+
+
+def _as_number(label: str) -> float | None:
+    """The number in a label such as 2.5, 2,5 or $3."""
+    text = (split_quantity(label) or (label,))[0]
+    found = (to_number(text, mark) for mark in ".,")
+    return next((n for n in found if n is not None and np.isfinite(n)), None)
+
+
+def labels_of(rows: Rows) -> np.ndarray:
+    """The rows' labels. It raises if any is missing."""
+    y = rows.y
+    if y is None:
+        advice = "see `label`" if rows.files is None else "give each class a subfolder"
+        raise InputError(f"{rows.source} has no labels; {advice}")
+    if (missing := unlabelled(y)).any():
+        from_a_file = rows.lines is not None or rows.files is not None
+        advice = "; `drop_unlabelled=True` in load_data leaves such rows out"
+        raise InputError(
+            f"{rows.place(int(missing.argmax()))}: the label is missing"
+            + advice * (from_a_file and not missing.all())
+        )
+    return y
+
+
+def number_classes(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The labels that there are, sorted, and each row's number among them."""
+    classes = np.unique(labels)
+    numbers = np.searchsorted(classes, labels).astype(np.int32)
+    return classes.astype(str) if classes.dtype == object else classes, numbers
+
+
+def sample_weights(rows: Rows) -> np.ndarray:
+    """A new array of the rows' weights, checked; 1 by default."""
+    weight = np.ones(len(rows.x)) if rows.weight is None else rows.weight.astype(float)
+    bad = ~(np.isfinite(weight) & (weight >= 0))
+    if bad.any():
+        row = int(bad.argmax())
+        raise InputError(
+            f"{rows.place(row)}: a weight must be finite and not negative; got "
+            f"{weight[row]:g}"
+        )
+    return weight
+
+
+def number_labels(y: np.ndarray, classes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Class numbers for test labels, and the labels among them that are new."""
+    distinct, inverse = number_classes(y)
+    if (distinct.dtype.kind == "U") != (classes.dtype.kind == "U"):
+        distinct, classes = distinct.astype(str), classes.astype(str)
+    new = distinct[~np.isin(distinct, classes)]
+    if len(new) == len(distinct):
+        raise InputError(
+            f"no test label is a training label: the test rows have "
+            f"{distinct[:5].tolist()} and the training rows {classes[:5].tolist()}"
+        )
+    number = {label: i for i, label in enumerate(classes.tolist() + new.tolist())}
+    return np.array([number[label] for label in distinct.tolist()])[inverse], new
+
+
+def class_factors(
+    class_weight: ClassWeight, classes: np.ndarray, totals: np.ndarray
+) -> np.ndarray:
+    """The factor on each class's weights, given its total weight."""
+    factors, used = np.ones(len(classes)), totals > 0
+    if class_weight is None:
+        return factors
+    from sklearn.utils.class_weight import compute_class_weight
+
+    numbers = np.arange(len(classes))
+    if not isinstance(class_weight, Mapping):
+        check_choice("class_weight", class_weight, ["balanced"])
+        factors[~used], own = 0, numbers[used]
+        if used.any():
+            factors[used] = compute_class_weight(
+                "balanced", classes=own, y=own, sample_weight=totals[used]
+            )
+        return factors
+    labels = classes.tolist()
+    number = {name: i for i, c in enumerate(labels) for name in (c, str(c))}
+    given = {
+        number.get(label, str(label)): check_number(f"the weight of '{label}'", factor)
+        for label, factor in class_weight.items()
+    }
+    # A fold may lack a class. scikit-learn allows that if all the others are named.
+    try:
+        return compute_class_weight(given, classes=numbers, y=numbers)
+    except ValueError:
+        unknown = next(label for label in class_weight if label not in number)
+        raise InputError(
+            f"class_weight names '{unknown}', but the classes are "
+            f"{', '.join(map(str, labels[:30]))}; if these rows only lack that class, "
+            "give a weight for each of the others too"
+        ) from None
