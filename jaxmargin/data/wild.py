@@ -12,9 +12,8 @@ import numpy as np
 from jaxmargin.data.dataset import Rows, Schema, blocks, copy_rows, gather_rows
 
 _MOST_WILD = 0.05  # The share of a column's values, at each end.
-_GAP = (
-    4  # A wild value lies further from the tame ones than this many times their span.
-)
+_GAP = 3  # Between a wild value and the tame ones, in units of their span.
+_ROOM = 0.25  # What is left of that gap, so that the value still stands out.
 _SAMPLE_CELLS = 2**18
 _LEAST_ROWS = 20
 _LEAST_OF_A_CLASS = 3
@@ -38,8 +37,7 @@ def limited(x: np.ndarray, limits: Limits | None) -> np.ndarray:
 def find_limits(rows: Rows, used: np.ndarray, schema: Schema) -> Limits | None:
     """Limits for the features that have wild cells in the `used` rows, if any do.
 
-    A wild cell is moved to one span beyond the tame ones, so it still stands out. The
-    pixels of images are judged together, and so are the steps of a signal's channel.
+    The pixels of images are judged together, and so are the steps of a channel.
 
     Args:
       rows: With class numbers. Values that mark most rows of a class are not wild.
@@ -79,7 +77,7 @@ def find_limits(rows: Rows, used: np.ndarray, schema: Schema) -> Limits | None:
         return None
 
     y = np.zeros(len(used), int) if rows.y is None else rows.y
-    sizes, span = np.bincount(y[used]), high - low
+    sizes, room = np.bincount(y[used]), _ROOM * (high - low)
     marked = np.zeros((len(sizes), wild.sum()))
     found: dict[int, str] = {}
     for block, x in cells(wild):
@@ -100,8 +98,8 @@ def find_limits(rows: Rows, used: np.ndarray, schema: Schema) -> Limits | None:
         [found[pool] for pool in sorted(found) if slips[pool]][:_NAMED]
     )
     return Limits(
-        low=np.where(wild, low - span, -np.inf).repeat(d // pools),
-        high=np.where(wild, high + span, np.inf).repeat(d // pools),
+        low=np.where(wild, low - room, -np.inf).repeat(d // pools),
+        high=np.where(wild, high + room, np.inf).repeat(d // pools),
         note=f"training limits {marked[:, slips].sum():.0f} wild value(s), which lie "
         f"far beyond the rest of their column: {examples}. New rows are taken as they "
         "are, so mend such values, or mark them as missing",

@@ -44,7 +44,7 @@ def test_only_training_rows_are_limited_and_the_map_stays_affine(rng):
     with pytest.warns(TrainingWarning, match="limits 1 wild"):
         data = load_parts(split)
     tame = x[split.parts["train"][1], 0][1:]
-    column = np.r_[tame.max() + np.ptp(tame), tame]
+    column = np.r_[tame.max() + np.ptp(tame) / 4, tame]
     np.testing.assert_allclose(
         data.train.x[:, 0], (column - column.mean()) / column.std()
     )
@@ -56,7 +56,7 @@ def test_streamed_rows_and_folds_are_limited_too(rng):
     x[7, 0] = 9999
     with pytest.warns(TrainingWarning, match="wild"):
         data = load_parts(split_for("tvq", dataset(x, y), stream=True))
-    assert 3 < data.file.read(np.arange(250)).x[:, 0].max() < 9
+    assert 1.5 < data.file.read(np.arange(250)).x[:, 0].max() < 9
     folds = io.make_folds(x, y)
     assert max(np.max(train.x) for train, _ in folds) < 9
     assert max(np.max(held.x) for _, held in folds) > 1000
@@ -70,7 +70,7 @@ def test_a_wild_pixel_is_judged_against_all_the_pixels(rng):
     images = dataset(x, np.arange(200) % 2, image_shape=(4, 4))
     assert split_for("tvq", images).limits is None
     x[3, 5] = 9999
-    assert set(split_for("tvq", images).limits.high) == {32}
+    assert set(split_for("tvq", images).limits.high) == {20}
 
 
 TAME = {
