@@ -22,7 +22,7 @@ import jax
 import numpy as np
 
 import jaxmargin
-from jaxmargin._holdout import stratified_order
+from jaxmargin._holdout import deal, stratified_order
 from jaxmargin.errors import (
     DivergedError,
     InputError,
@@ -59,6 +59,7 @@ from jaxmargin.training import Batch
 FILES = ("metrics.json", "flags.txt", "tables.md", *digits_report.FIGURES)
 
 _JOURNAL_VERSION = 2  # The first had other grids, and no list of the wrong rows.
+_IDENTITY_VERSION = "0.1.0"  # Every journal's identity has it, whatever the release.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -200,9 +201,9 @@ def _draw_rows(data: Prepared, count: int | None, seed: int) -> np.ndarray:
 
 
 def _rows(batch: Batch, rows: np.ndarray) -> Batch:
-    return jaxmargin.make_batch(
-        *(np.asarray(a)[rows] for a in (batch.x, batch.y, batch.weight))
-    )
+    own = jax.tree.map(lambda a: np.asarray(a)[rows], batch)
+    index = np.arange(len(rows), dtype=np.int32)
+    return jax.device_put(dataclasses.replace(own, index=index))
 
 
 def _take(data: Prepared, rows: np.ndarray) -> Prepared:
@@ -230,7 +231,7 @@ def _identity(data: Prepared, options: Options) -> str:
         digest.update(np.ascontiguousarray(array).data)
     names = "seed", "validation_fraction", "train_rows", "size", "epochs", "thetas"
     flags = [getattr(options, name) for name in names]
-    digest.update(repr((jaxmargin.__version__, data.image_shape, flags)).encode())
+    digest.update(repr((_IDENTITY_VERSION, data.image_shape, flags)).encode())
     return digest.hexdigest()
 
 
@@ -259,11 +260,15 @@ def _tune(method: Method, data: Prepared, options: Options) -> dict[str, Any]:
     y, weight = np.asarray(data.train.y), np.array(data.train.weight)
     count = max(2 * len(data.classes), round(options.validation_fraction * len(y)))
     held = _draw_rows(data, count, options.seed)
+    if data.train.lot is not None:
+        lots, rng = np.asarray(data.train.lot), np.random.default_rng(options.seed)
+        part = deal(y, max(2, round(len(y) / count)), rng, groups=lots)
+        if not len(held := np.flatnonzero(part == 0)):
+            raise InputError("the groups are too few to hold any out for tuning")
     validation = _rows(data.train, held)
     weight[held] = 0
-    rest = dataclasses.replace(
-        data, train=jaxmargin.make_batch(data.train.x, y, weight)
-    )
+    train = dataclasses.replace(data.train, weight=jax.device_put(weight))
+    rest = dataclasses.replace(data, train=train)
     for setting in settings:
         try:
             seconds, trained = _fit(method, rest, options.seed, setting)

@@ -23,12 +23,14 @@ from jaxmargin import trees
 from jaxmargin.errors import InputError, check_choice, check_count, check_number
 from jaxmargin.experiments.common import cli
 from jaxmargin.experiments.common.cli import OutputFlags, flag, log
-from jaxmargin.experiments.common.data_flags import TableFlags, read
+from jaxmargin.experiments.common.data_flags import GROUP_HELP, TableFlags, read
 from jaxmargin.experiments.common.runs import run_folder
 from jaxmargin.experiments.reports import scores as report
 from jaxmargin.experiments.reports import tree as tree_report
 from jaxmargin.experiments.reports import tree_study as tree_study_report
 from jaxmargin.experiments.reports.tree_study import PAPER
+from jaxmargin.fitting.holdout import Holdout
+from jaxmargin.fitting.labels import labels_of, number_classes
 from jaxmargin.io import Dataset, Prepared, Rows, prepare
 from jaxmargin.io.loading import is_named
 from jaxmargin.learners.tree import uncentred
@@ -58,6 +60,7 @@ class Options(OutputFlags, TableFlags):
     data: Sequence[str] = flag(
         (), f"Named sets or files, with commas between; by default {', '.join(PAPER)}."
     )
+    group: str | None = flag(None, GROUP_HELP)
     splits: int = flag(100, "Random splits of each set.")
     test_fraction: float = flag(0.3, "The share to test on, in a set not in the paper.")
     search: str = flag(
@@ -106,9 +109,11 @@ def _sets(options: Options) -> Iterator[tuple[str, Dataset]]:
     for name in options.data or PAPER:
         flags = options
         if is_named(name) and not all(map(is_named, options.data)):
-            flags = dataclasses.replace(options, label=None, categorical=())
+            flags = dataclasses.replace(
+                options, label=None, categorical=(), numeric=(), group=None
+            )
         try:
-            dataset = read(name, flags)
+            dataset = read(name, flags, group=flags.group)
         except InputError as error:
             if options.data or name != "diabetes":
                 raise
@@ -118,7 +123,8 @@ def _sets(options: Options) -> Iterator[tuple[str, Dataset]]:
         if any(part.y is None for part in parts):
             raise InputError(f"{name} has no labels")
         x, y = (np.concatenate([getattr(p, axis) for p in parts]) for axis in "xy")
-        rows = Rows(x=x, y=y, source=name).take(~np.isnan(x).any(1))
+        groups = None if dataset.test else dataset.train.groups
+        rows = Rows(x=x, y=y, groups=groups, source=name).take(~np.isnan(x).any(1))
         if len(rows.x) < 4:
             raise InputError(f"{name} has under 4 rows without a missing value")
         log(f"Read {name}: {len(rows.x)} complete rows of {len(x)}.")
@@ -130,6 +136,14 @@ def _draw_split(
     name: str, dataset: Dataset, test_fraction: float, rng: np.random.Generator
 ) -> Dataset:
     rows = dataset.train
+    holdout = Holdout.of(rows, number_classes(labels_of(rows))[1], name in PAPER)
+    if holdout.groups is not None:
+        held = holdout.share(holdout.y >= 0, test_fraction, rng, by_class=False)
+        if not held.any():
+            raise InputError(f"{name} has too few rows{holdout.how} to test on any")
+        return dataclasses.replace(
+            dataset, train=rows.take(~held), test=rows.take(held)
+        )
     n_test = int(np.clip(round(test_fraction * len(rows.x)), 1, len(rows.x) - 2))
     n_train = len(rows.x) - n_test
     if name in PAPER:

@@ -28,6 +28,12 @@ DATA_HELP = (
     "Parquet, ARFF, Orange, LIBSVM or .ts), an .npz, an .npy, IDX files, or a folder "
     "of images."
 )
+GROUP_HELP = (
+    "The column, .npz array or .npy file that says whose each row is, such as a "
+    "patient's number. It is no feature, and rows with equal values are held out "
+    "together. By default it is any identifier whose values repeat, and copies of "
+    "a row stay together too. With none, each row stands alone."
+)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -77,13 +83,7 @@ class DataFlags(OutputFlags, TableFlags):
     data: str = flag("digits", DATA_HELP)
     test_data: str | None = flag(None, "Test rows, in place of any that --data has.")
     weight: str | None = flag(None, "The column, or .npz array, of sample weights.")
-    group: str | None = flag(
-        None,
-        "The column, .npz array or .npy file that says whose each row is, such as a "
-        "patient's number. It is no feature, and rows with equal values are held out "
-        "together. By default it is any identifier whose values repeat, and copies of "
-        "a row stay together too. With none, each row stands alone.",
-    )
+    group: str | None = flag(None, GROUP_HELP)
     time: str | None = flag(
         None, "Likewise, dates or numbers by which to hold out the latest rows."
     )
