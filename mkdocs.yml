@@ -37,6 +37,7 @@ nav:
       - Training and writing a learner: learners.md
       - Your own invariance, loss or network: extending.md
       - Data: data.md
+      - Holding rows out: holdout.md
       - Runs and model files: files.md
       - Exporting to ONNX: export.md
       - scikit-learn estimators: estimators.md
