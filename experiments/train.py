@@ -86,7 +86,7 @@ def run(options: Options) -> dict[str, Any]:
             mesh=job.mesh,
             loop=step_through,  # It calls `start`, then `advance` for each epoch.
             checkpoint=job.checkpoint,
-            **flags.promise | settings,
+            **flags.promise | flags.terms | settings,
         )
         seconds = time.perf_counter() - began
         job.disband()

@@ -73,9 +73,8 @@ def run(options: Options) -> dict[str, Any]:
         data = read_split(options, learner, settings)
         began = time.perf_counter()
         with cli.showing_progress():
-            fitted = jaxmargin.fit(
-                learner, data, seed=options.seed, **settings | options.promise
-            )
+            given = settings | options.promise | options.terms
+            fitted = jaxmargin.fit(learner, data, seed=options.seed, **given)
         seconds, classifier = time.perf_counter() - began, fitted.predictor
 
         report = guarantees.measure(classifier, data, options)

@@ -59,7 +59,7 @@ def run(options: Options) -> dict[str, Any]:
             mesh=job.mesh,
             loop=step_through,  # It calls `start`, then `advance` for each epoch.
             checkpoint=job.checkpoint,
-            **settings | options.promise,
+            **settings | options.promise | options.terms,
         )
         seconds = time.perf_counter() - began
         job.disband()

@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxmargin._moves import Moves, cross, dot
 
-_MOST_PLANES = 24
+_SIZES = 6, 12, 24  # How many planes a problem may have.
 _MOST_STEPS = 40
 _FAR = 1e8  # In units of the distance to the furthest plane. It stands for no bound.
 _CLOSE = 1e-6
@@ -39,42 +39,48 @@ def enter(
     length, v = cross(value[each, first], slope[each, first], 0, moves, cap)
     outside = value + dot(slope, v[:, None]) > _CLOSE * steep * length[:, None]
     outside[each, first] = False
-    rows = np.flatnonzero(outside.any(1) & (length < cap) & (length > 0))
-    if not len(rows):
+    if not (due := outside.any(1) & (length < cap) & (length > 0)).any():
         return length, v, weights
 
-    in_reach = np.count_nonzero(distance[rows] > -cap[rows, None], axis=1).max()
-    near = rows[:, None], order[rows, : min(in_reach, _MOST_PLANES)]
-    unit, steep = length[rows, None], np.where(steep[near] > 0, steep[near], 1)
-    own = moves[rows]
-    found, mixture = _interior_point(
-        np.maximum(distance[near] / unit, -_FAR),
-        slope[near] / steep[..., None],
-        Moves(own.x, own.gain, own.down / unit, own.up / unit, own.norm),
-        cap[rows] / length[rows],
-    )
-    v[rows], weights[near] = own.clip(found * unit), mixture / steep
-    weights /= weights.sum(1, keepdims=True)
-    mixed = dot(weights[rows], value[rows]), (weights[rows, None] @ slope[rows])[:, 0]
-    length[rows] = np.fmax(length[rows], cross(*mixed, 0, own, cap[rows])[0])
+    # Problems are solved together only if each alone would have that size.
+    in_reach = np.count_nonzero(distance > -cap[:, None], axis=1)
+    sizes = np.select([in_reach <= size for size in _SIZES], _SIZES, _SIZES[-1])
+    sizes = np.minimum(sizes, value.shape[1])
+    unit = np.where(due, length, 1)[:, None]
+    room = np.stack([moves.up, moves.down], axis=1) / unit[..., None]
+    room = np.where(room.sum(1, keepdims=True) > 0, np.minimum(room, _FAR), _FAR)
+    walled = np.count_nonzero(room < _FAR, axis=(1, 2)) > 0
+    for size, walls in {*zip(sizes[due].tolist(), walled[due].tolist(), strict=True)}:
+        rows = np.flatnonzero(due & (sizes == size) & (walled == walls))
+        near, own = (rows[:, None], order[rows, :size]), moves[rows]
+        scale = np.where(steep[near] > 0, steep[near], 1)
+        found, mixture = _interior_point(
+            np.maximum(distance[near] / unit[rows], -_FAR),
+            slope[near] / scale[..., None],
+            room[rows, : 2 * walls],
+            own,
+            cap[rows] / length[rows],
+        )
+        v[rows], weights[near] = own.clip(found * unit[rows]), mixture / scale
+        mix = weights[rows] = weights[rows] / weights[rows].sum(1, keepdims=True)
+        mixed = dot(mix, value[rows]), (mix[:, None] @ slope[rows])[:, 0]
+        length[rows] = np.fmax(length[rows], cross(*mixed, 0, own, cap[rows])[0])
     return length, v, weights
 
 
 def _interior_point(
-    c: np.ndarray, a: np.ndarray, moves: Moves, cap: np.ndarray
+    c: np.ndarray, a: np.ndarray, b: np.ndarray, moves: Moves, cap: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Minimises |v|²/2, or a bound ε on each |vᵢ|, where c + a v ≤ 0 within the bounds.
 
     Besides the planes there are walls, side·vᵢ - grows·ε ≤ b. Each touches one feature,
-    so a Newton step solves a system only as large as the number of planes.
+    so a Newton step solves a system only as large as the number of planes. `b` is the
+    room up and down, (problems, 2, features); without bounds, its second axis is empty.
 
     Returns:
       The moves, and the planes' multipliers.
     """
     square, linear = float(moves.norm == 2), float(moves.norm != 2)
-    b = np.stack([moves.up, moves.down], axis=1)
-    b = np.where(b.sum(1, keepdims=True) > 0, np.minimum(b, _FAR), _FAR)
-    b = b[:, : 2 * bool((b < _FAR).any())]
     grows = np.repeat([0.0, 1.0], [b.shape[1], 2 * int(linear)])[:, None]
     b = np.pad(b, ((0, 0), (0, len(grows) - b.shape[1]), (0, 0)))
     side = np.resize([1.0, -1.0], grows.shape)

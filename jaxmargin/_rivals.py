@@ -165,7 +165,8 @@ def _radii(
 def _best_first(rivals: Rivals, measure: Callable[..., Any], cap: float) -> np.ndarray:
     """The least that `measure` gives for any of a row's rivals.
 
-    It tries them in the order of the screen, until that rules out all the rest.
+    It tries them in the order of the screen, until that rules out all the rest. A cap
+    changes only between rounds, since the tiles depend on the other rows.
     """
     least, order = np.full(len(rivals.screen), cap), np.argsort(rivals.screen, axis=1)
     screen = np.take_along_axis(rivals.screen, order, axis=1)
@@ -173,10 +174,10 @@ def _best_first(rivals: Rivals, measure: Callable[..., Any], cap: float) -> np.n
     while (due := screen[:, first : 3 * first + 1] < least[:, None]).any():
         rows, places = np.nonzero(due)
         theirs = order[rows, first + places]
-        together = np.argsort(theirs, kind="stable")
+        together, caps = np.argsort(theirs, kind="stable"), least[rows]
         for tile in np.split(together, range(size, len(rows), size)):
             with np.errstate(all="ignore"):
-                found = measure(rows[tile], theirs[tile], least[rows[tile]])
+                found = measure(rows[tile], theirs[tile], caps[tile])
             np.minimum.at(least, rows[tile], np.where(np.isnan(found), 0, found))
         first = 3 * first + 1
     return least
@@ -211,7 +212,10 @@ def _nearest_flips(rivals: Rivals, label: Callable[[Any], Any]) -> np.ndarray:
 
 
 def _probe(moves: Moves, own: np.ndarray, label: Any) -> np.ndarray:
-    """The last resort: the first of some ever longer random moves that flips a row."""
+    """The last resort: the first of some ever longer random moves that flips a row.
+
+    Every row tries the same moves, so that its result does not depend on the others.
+    """
     found, rows = np.full(moves.x.shape, np.nan), np.arange(len(own))
     rng = np.random.default_rng(0)
     for size in np.geomspace(0.03, 1e3, _PROBES):

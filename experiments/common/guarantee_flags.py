@@ -10,7 +10,16 @@ from jaxmargin.experiments.common.cli import flag
 from jaxmargin.fitting import find
 from jaxmargin.fitting.settings import fields_of
 from jaxmargin.io import Schema
-from jaxmargin.predictors import threats
+from jaxmargin.predictors.terms import (
+    BOUNDS_HELP,
+    NORM_HELP,
+    SCALE_HELP,
+    TERMS,
+    Terms,
+)
+from jaxmargin.predictors.threats import Threat, threat_for
+
+_KEPT = " A model keeps what it was trained with; to predict without that, give none."
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -20,28 +29,36 @@ class ThreatFlags:
     radius: float | None = flag(
         None, "Report the certified and the attacked accuracy at this radius."
     )
-    norm: float = flag(2.0, threats.NORM_HELP)
-    bounds: str | None = flag(None, threats.BOUNDS_HELP)
-    scale: str | None = flag(None, threats.SCALE_HELP)
-    fixed: str | None = flag(None, "Columns that cannot change, with commas between.")
+    norm: float | None = flag(None, f"{NORM_HELP} By default, the model's own.")
+    bounds: str | None = flag(None, BOUNDS_HELP + _KEPT)
+    scale: str | None = flag(None, SCALE_HELP + _KEPT)
+    fixed: str | None = flag(
+        None, "Columns that cannot change, with commas between." + _KEPT
+    )
+
+    @property
+    def terms(self) -> dict[str, Any]:
+        """Those of --norm, --bounds, --scale and --fixed that were given, for `fit`."""
+        fields = fields_of(type(self))
+        given = {name: getattr(self, name) for name in TERMS}
+        return {n: value for n, value in given.items() if value != fields[n].default}
 
     def names_a_threat(self) -> bool:
         """Whether any of these flags was given."""
-        usual = vars(ThreatFlags())
-        return any(getattr(self, name) != value for name, value in usual.items())
+        return self.radius is not None or bool(self.terms)
 
-    def threat(self, schema: Schema) -> threats.Threat:
-        """Reads and checks the flags."""
+    def threat(self, schema: Schema, usual: Terms | None = None) -> Threat:
+        """Reads and checks the flags. A model's `usual` terms stand for the others."""
         if self.radius is not None:
             check_number("radius", self.radius)
-        own = self.norm, self.bounds, self.scale, self.fixed
-        return threats.threat_for(schema, *own)
+        return threat_for(schema, **self.terms, usual=usual)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class GuaranteeFlags(ThreatFlags):
     """With what training must know of."""
 
+    norm: float = flag(2.0, NORM_HELP)
     target_error: float | None = flag(
         None, "Reject doubtful rows, so that the error of the rest is about this."
     )

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from jaxmargin import Classifier, InputError
-from jaxmargin.data.dataset import Rows, Schema
+from jaxmargin.data.dataset import Rows, Schema, copy_rows
+from jaxmargin.data.scaling import check_width
 from jaxmargin.errors import check_number
 from jaxmargin.experiments.common.cli import log
 from jaxmargin.experiments.reports import guarantees, scores
@@ -19,8 +20,6 @@ from jaxmargin.predictors.inference import map_blocks_of_rows, probabilities
 
 Columns = dict[str, list[Any]]
 
-_MOST_SEARCHED = 500
-
 
 class Answers:
     """Makes the columns of the CSV, and tallies labelled rows on the way.
@@ -29,7 +28,7 @@ class Answers:
       classifier: The model.
       schema: That of the rows' own file, for messages.
       options: The script's flags.
-      n_rows: How many rows there are in all.
+      n_rows: Not used, since no answer depends on the other rows.
     """
 
     def __init__(
@@ -38,7 +37,7 @@ class Answers:
         self.classifier, self.schema, self.options = classifier, schema, options
         self.tally = Tally(len(classifier.classes), len(classifier.classes) + 1)
         self.verdicts: list[tuple[Any, ...]] = []
-        self.threat = options.threat(classifier.schema)
+        self.threat = options.threat(classifier.schema, classifier.terms)
         self.level = classifier.min_confidence
         if options.min_confidence is not None:
             self.level = check_number("min_confidence", options.min_confidence, 0, 1)
@@ -48,18 +47,13 @@ class Answers:
         if aside is not None and aside.truth is not None:
             usual = options.coverage is None
             self.least = aside.least_probability(0.9 if usual else options.coverage)
-        self.tight = options.names_a_threat()
-        if self.tight and options.tight is False:
-            raise InputError("--notight gives only the plain Euclidean radius")
-        if not self.tight and robustness.needs_search(classifier, self.threat):
-            self.tight = options.tight or (
-                options.tight is None and n_rows <= _MOST_SEARCHED
-            )
-            if options.tight is None and not self.tight:
-                log(
-                    f"With over {_MOST_SEARCHED} rows, certified_radius is a quick and "
-                    "cautious bound, or empty; --tight searches for a close one."
-                )
+        self.certifies, self.warned = True, False
+        if robustness.needs_search(classifier, self.threat):
+            if options.names_a_threat() and options.tight is False:
+                raise InputError("these flags need a search, which --notight forbids")
+            self.certifies = options.names_a_threat() or bool(options.tight)
+            if options.tight is None and not self.certifies:
+                log("certified_radius is empty, since it takes a search; see --tight.")
 
     def of(self, rows: Rows) -> Iterator[tuple[np.ndarray, Columns]]:
         """Yields blocks of class numbers, with their cells."""
@@ -67,22 +61,32 @@ class Answers:
         truth = np.full(len(rows.x), -1, np.int8)
         if rows.y is not None:
             truth = label_numbers(rows.y, classifier.classes)
-        wanted = {"chances": functools.partial(probabilities, classifier)}
-        if not self.tight:
-            wanted["radii"] = functools.partial(robustness.quick_radii, classifier)
+        wanted: dict[str, Callable[[np.ndarray], Any]] = {
+            "chances": functools.partial(probabilities, classifier)
+        }
+        if self.certifies:
+            wanted["inputs"] = lambda x: x
         if aside is not None and aside.remoteness is not None:
             wanted["remoteness"] = classifier.model.remoteness
+        check_width(rows, classifier.scaling)
+        if self.options.bounds is not None:
+            self.threat.check(rows, self.schema)
+        elif not self.warned and (strays := self.threat.strays(rows, self.schema)):
+            log(f"warning: {strays}")
+            self.warned = True
         start = 0
         for numbers, *values in map_blocks_of_rows(
             classifier, rows, self.schema, *wanted.values()
         ):
             found = dict(zip(wanted, values, strict=True))
-            block = np.arange(start, start := start + len(numbers))
+            block = slice(start, start := start + len(numbers))
             y, chances = truth[block], found["chances"]
             more: Columns = {}
             self.tally.add(y[y >= 0], numbers[y >= 0], chances[y >= 0])
-            if self.tight:
-                found["radii"], more = self._search(rows.take(block), y, numbers)
+            found["radii"] = np.full(len(y), np.nan)
+            if self.certifies:
+                raw, x = copy_rows(rows.x, block), found["inputs"]
+                found["radii"], more = self._certify(raw, x, y, numbers)
             if aside is not None and "remoteness" in found:
                 more["typicality"] = _numbers(aside.p_values(found["remoteness"]))
             yield numbers.astype(np.int32), self._cells(numbers, found, more)
@@ -94,33 +98,35 @@ class Answers:
         scored = self.tally.scores()
         say(scores.score_line("Error", scored))
         if self.verdicts:
-            masks = zip(*self.verdicts, strict=True)
-            joined = (None if m[0] is None else np.concatenate(m) for m in masks)
-            found = guarantees.accuracies(*joined) | {"radius": self.options.radius}
-            say(guarantees.accuracy_line(found))
+            right, radii, beaten = (
+                None if own[0] is None else np.concatenate(own)
+                for own in zip(*self.verdicts, strict=True)
+            )
+            radius, certified = self.options.radius, None
+            if radii is not None and not np.isnan(radii).all():
+                certified = radii >= radius
+            found = guarantees.accuracies(right, certified, beaten)
+            say(guarantees.accuracy_line(found | {"radius": radius}))
         scores.warn_if_no_better("labelled rows", scored)
 
-    def _search(
-        self, rows: Rows, y: np.ndarray, numbers: np.ndarray
+    def _certify(
+        self, raw: np.ndarray, x: np.ndarray, y: np.ndarray, numbers: np.ndarray
     ) -> tuple[np.ndarray, Columns]:
-        """The tight radii, which stop at any --radius; and the verdicts there."""
-        radius, own = self.options.radius, (self.classifier, rows, self.schema)
-        radii = robustness.radii(
-            *own, self.threat, math.inf if radius is None else radius
-        )
+        """The radii, which stop at any --radius; and the verdicts there."""
+        radius, threat = self.options.radius, self.threat
+        limit = math.inf if radius is None else radius
+        radii = robustness.radii_of_block(self.classifier, raw, x, threat, limit)
         if radius is None:
             return radii, {}
-        certified, beaten = guarantees.verdicts(*own, self.threat, radius, radii)
-        masks = {"certified": None if np.isnan(radii).any() else certified}
-        masks["attacked"] = beaten
-        self.verdicts.append(
-            tuple(
-                m if m is None else m[y >= 0] for m in (y == numbers, *masks.values())
-            )
+        certified, beaten = guarantees.verdicts(
+            self.classifier, Rows(x=raw), self.schema, threat, radius, radii
         )
+        own = y == numbers, radii, beaten
+        self.verdicts.append(tuple(a if a is None else a[y >= 0] for a in own))
+        unasked = threat.outside(raw).any(1) | (beaten is None)
         return radii, {
-            name: [""] * len(y) if mask is None else mask.tolist()
-            for name, mask in masks.items()
+            "certified": _truths(certified, np.isnan(radii)),
+            "attacked": _truths(unasked if beaten is None else beaten, unasked),
         }
 
     def _cells(self, numbers: np.ndarray, found: Any, more: Columns) -> Columns:
@@ -151,6 +157,10 @@ class Answers:
             each = zip(classes, chances.T, strict=True)
             columns |= {f"p_{label}": _numbers(p) for label, p in each}
         return columns
+
+
+def _truths(values: np.ndarray, unknown: np.ndarray) -> list[Any]:
+    return np.where(unknown, "", values.astype(object)).tolist()
 
 
 def _numbers(values: np.ndarray) -> list[Any]:

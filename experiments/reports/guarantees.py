@@ -14,7 +14,7 @@ from jaxmargin.experiments.common.cli import log
 from jaxmargin.experiments.common.guarantee_flags import GuaranteeFlags
 from jaxmargin.fitting import Split
 from jaxmargin.fitting.feeds import gather
-from jaxmargin.predictors import robustness
+from jaxmargin.predictors import counterfactuals, robustness
 from jaxmargin.predictors.inference import map_rows, probabilities
 from jaxmargin.predictors.threats import Threat
 
@@ -52,8 +52,10 @@ def measure(
         return Report(metrics={})
     part = "test" if "test" in whole.parts else "train"
     rows, used = whole.parts[part]
-    numbers = _spread(np.flatnonzero(used), _MOST_ROWS)
-    rows = gather(rows, numbers)
+    picked = _spread(np.flatnonzero(used), _MOST_ROWS)
+    # Reading may have left rows out, such as those without a label.
+    numbers = picked if rows.numbers is None else rows.numbers[picked]
+    rows = gather(rows, picked)
     chances = functools.partial(probabilities, classifier)
     label, found = map_rows(classifier, rows, whole.schema, chances)
     metrics = _promises(classifier, flags)
@@ -78,15 +80,14 @@ def verdicts(
     radii: np.ndarray,
     asked: Any = True,
 ) -> tuple[np.ndarray, np.ndarray | None]:
-    """Which rows are certified at `radius`, and which of those `asked` about have a
-    counterfactual within it. The second is None if the model cannot be attacked."""
+    """Which rows are certified at `radius`, and which of those `asked` about lose
+    their label within it. The second is None if the model cannot be attacked."""
     certified, beaten = radii >= radius, np.zeros(len(radii), bool)
-    if not robustness.has_counterfactuals(classifier):
+    if not counterfactuals.has_counterfactuals(classifier):
         return certified, None
     if len(due := np.flatnonzero(~certified & asked)):
-        rows = rows.take(due)
-        moved = robustness.counterfactuals(classifier, rows, schema, threat)
-        beaten[due] = threat.distance(np.asarray(rows.x, float), moved) <= radius
+        own = classifier, rows.take(due), schema, threat
+        beaten[due] = counterfactuals.attacked(*own, radius)
     return certified, beaten
 
 
@@ -180,7 +181,7 @@ def _robustness(
         shown = _spread(shown[np.argsort(radii[shown])], _DRAWN + 2)
         shown = shown[1:-1] if len(shown) > _DRAWN else shown
         x = np.asarray(rows.x[shown], float)
-        moved = robustness.counterfactuals(classifier, Rows(x=x), schema, threat)
+        moved = counterfactuals.counterfactuals(classifier, Rows(x=x), schema, threat)
         drawn = {"x": x, "counterfactuals": moved, "numbers": numbers[shown].tolist()}
         drawn["distances"] = threat.distance(x, moved)
     return Report(metrics=metrics, radii=radii[sample] if known else None, drawn=drawn)

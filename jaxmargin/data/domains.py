@@ -9,7 +9,7 @@ import dataclasses
 import functools
 import operator
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -20,6 +20,7 @@ WHOLE, TRUTH = "whole", "truth"
 
 _ONE, _AT_MOST_ONE = "one of set", "at most one of set"
 _LEAST_ROWS = 20  # In fewer, unrelated columns may add up to 1 by chance.
+_LEAST_MEETINGS = 15  # Unrelated columns that should share so many 1s do share some.
 
 
 def has_kind(schema: Schema, kind: str) -> np.ndarray:
@@ -47,9 +48,11 @@ def kind_of_text(cells: Sequence[str], values: np.ndarray, decimal: str) -> str 
     """
     if not are_whole(values[:SAMPLE_ROWS]) or not are_whole(values):
         return None
-    if {"true", "false"} & {cell.lower() for cell in cells}:
+    if {"true", "false"} & {cell.strip().lower() for cell in cells}:
         return TRUTH if _is_binary(values) else WHOLE
-    has_fraction = re.compile(rf"[-+]?\d*[{decimal}]\d*([eE][-+]?\d+)?").fullmatch
+    groups = "." if decimal == "," else ","
+    number = rf"(\d[\d{groups}' ]*)?[{decimal}]\d*([eE][-+]?\d+)?"
+    has_fraction = re.compile(rf"[^\w.,]*{number}[^\d.,]*").fullmatch  # Any unit too.
     return (
         None if any(map(has_fraction, cells)) and not np.isnan(values).any() else WHOLE
     )
@@ -78,7 +81,8 @@ def _is_binary(values: np.ndarray) -> np.ndarray:
 
 
 def _find_dummies(x: np.ndarray, schema: Schema) -> Iterator[tuple[list[int], bool]]:
-    """Neighbours that add up to 1; then columns with like names that never overlap."""
+    """Neighbours that add up to 1; then those that never overlap, and either have like
+    names or are too full for that to be chance."""
     # The rows that have a 1 in a column are the bits of one long integer.
     ones = {
         j: int.from_bytes(np.packbits(x[:, j] == 1).tobytes())
@@ -92,22 +96,40 @@ def _find_dummies(x: np.ndarray, schema: Schema) -> Iterator[tuple[list[int], bo
         if covered.bit_count() == len(x) and 0 < ones[first] < covered:
             yield list(range(first, end)), True
             ones = {j: bits for j, bits in ones.items() if not first <= j < end}
-    if names := schema.names:
-        words = {j: re.split(r"[\W_]+", names[j]) for j in ones}
-        yield from _by_name(words, ones, len(x))
+    words = {j: re.split(r"[\W_]+", schema.names[j]) for j in ones if schema.names}
+    for own in [*_by_name(words, ones)]:
+        yield own, _count(own, ones) == len(x)
+        ones = {j: bits for j, bits in ones.items() if j not in own}
+    end = 0
+    for first in ones:
+        if first >= end:
+            end, covered, meetings = first, 0, 0
+            while end in ones and not covered & ones[end]:
+                meetings += covered.bit_count() * ones[end].bit_count()
+                end, covered = end + 1, covered | ones[end]
+            if meetings >= _LEAST_MEETINGS * len(x):
+                yield list(range(first, end)), False
+
+
+def _count(own: Iterable[int], ones: Mapping[int, int]) -> int:
+    """How many rows have a 1 in these columns; or -1 if any row has two."""
+    bits = [ones[j] for j in own]
+    covered = functools.reduce(operator.or_, bits, 0).bit_count()
+    return covered if covered == sum(each.bit_count() for each in bits) else -1
 
 
 def _by_name(
-    words: Mapping[int, list[str]], ones: Mapping[int, int], n_rows: int
-) -> Iterator[tuple[list[int], bool]]:
+    words: Mapping[int, list[str]], ones: Mapping[int, int]
+) -> Iterator[list[int]]:
     """Tries the columns whose names begin with one word, then with two, and so on."""
     alike: dict[str, dict[int, list[str]]] = collections.defaultdict(dict)
     for j, (first, *rest) in words.items():
         if rest:
             alike[first][j] = rest
-    for own in filter(lambda own: len(own) > 1, alike.values()):
-        covered = functools.reduce(operator.or_, (ones[j] for j in own)).bit_count()
-        if covered == sum(ones[j].bit_count() for j in own):
-            yield list(own), covered == n_rows
-        else:
-            yield from _by_name(own, ones, n_rows)
+    for own in alike.values():
+        # Where job_type_x and job_type_y are one set, job_a and job_b may be another.
+        inner = [*_by_name(own, ones)] if _count(own, ones) < 0 else []
+        left = sorted(own.keys() - {j for found in inner for j in found})
+        yield from inner
+        if len(left) > 1 and _count(left, ones) >= 0:
+            yield left

@@ -29,6 +29,8 @@ from jaxmargin.data.frames import is_frame, is_plain, may_have_identifiers, read
 from jaxmargin.data.tables import NO_GROUPS, TableOptions
 from jaxmargin.errors import InputError
 from jaxmargin.fitting.driver import Fitted, fit
+from jaxmargin.fitting.record import find
+from jaxmargin.fitting.remembering import terms_and_settings
 from jaxmargin.fitting.splits import split_for
 from jaxmargin.predictors.classifier import Classifier
 
@@ -213,7 +215,7 @@ class MarginClassifier(ClassifierMixin, Estimator):
         data = split_for(
             self._learner,
             dataset,
-            settings,
+            terms_and_settings(find(self._learner), settings)[1],
             seed=seed,
             stream=False,
             **options | changes,
@@ -254,7 +256,7 @@ class MarginClassifier(ClassifierMixin, Estimator):
     def certified_radius(
         self,
         X: Any,
-        norm: float = 2,
+        norm: float | None = None,
         bounds: Any = None,
         scale: Any = None,
         *,
@@ -262,6 +264,9 @@ class MarginClassifier(ClassifierMixin, Estimator):
         up_to: float | None = None,
     ) -> np.ndarray:
         """How far each row can move and keep its label.
+
+        Each of `norm`, `bounds`, `scale` and `fixed` that is None is what the model was
+        fitted with. To do without one of the last three, give "none".
 
         Args:
           X: As for `predict`.
@@ -283,18 +288,18 @@ class MarginClassifier(ClassifierMixin, Estimator):
     def counterfactual(
         self,
         X: Any,
-        norm: float = 2,
+        norm: float | None = None,
         bounds: Any = None,
         scale: Any = None,
         *,
         fixed: Any = None,
     ) -> Any:
-        """Finds a row near each row that really gets another label.
+        """Finds a possible row near each row that really gets another label.
 
         Args:
           X: As for `predict`.
           norm: As for `certified_radius`.
-          bounds: Likewise. The new rows lie within them.
+          bounds: Likewise. The new rows lie within them, or else the training range.
           scale: Likewise.
           fixed: Likewise. These columns keep their values.
 
@@ -306,6 +311,9 @@ class MarginClassifier(ClassifierMixin, Estimator):
         found = self.classifier_.counterfactual(rows, norm, bounds, scale, fixed=fixed)
         if is_frame(X):
             return found.set_axis(X.columns, axis=1)
+        if (used := self.classifier_.schema.positions) is not None:
+            whole = np.array(densely(X, "X"), found.dtype).reshape(len(found), -1)
+            whole[:, used], found = found, whole  # It has the columns left out too.
         return found.reshape(np.shape(X)) if np.ndim(X) > 2 else found
 
     def rejected(self, X: Any) -> np.ndarray:

@@ -8,9 +8,11 @@ import numpy as np
 from jaxmargin.errors import InputError, check_choice
 from jaxmargin.estimators._base import MarginClassifier
 from jaxmargin.fitting.record import Learner, find, needs_of
+from jaxmargin.fitting.remembering import terms_and_settings
 from jaxmargin.fitting.settings import fields_of
 from jaxmargin.fitting.splits import ClassWeight
 from jaxmargin.predictors.inference import gives_probabilities
+from jaxmargin.predictors.terms import TERMS
 
 
 class LearnerClassifier(MarginClassifier):
@@ -32,7 +34,8 @@ class LearnerClassifier(MarginClassifier):
         an estimate. It sets rows aside, which `predict_set` and `typicality` need too.
       calibration_fraction: The share of rows to set aside. By default a guarantee takes
         a quarter, or about 5,000 of many.
-      **settings: The learner's settings. Those left out keep their defaults.
+      **settings: The learner's settings. Those left out keep their defaults. It also
+        takes `norm`, `bounds`, `scale` and `fixed`, as `jaxmargin.fit` does.
 
     Attributes:
       classes_: The labels, sorted.
@@ -99,7 +102,7 @@ class LearnerClassifier(MarginClassifier):
         own = self._get_param_names()
         if declared := self._declared(params.get("learner", self.learner)):
             for name in params:
-                check_choice("each parameter", name, [*own, *declared])
+                check_choice("each parameter", name, [*own, *declared, *TERMS])
         self.__dict__.update(params)
         return self
 
@@ -131,7 +134,9 @@ class LearnerClassifier(MarginClassifier):
                 f"{name} is a parameter of LearnerClassifier, so rename that setting "
                 f"of {learner}"
             )
-        if not needs_of(learner, self._settings).labelled:
+        if not needs_of(
+            learner, terms_and_settings(learner, self._settings)[1]
+        ).labelled:
             raise InputError(f"{learner} takes no labels, so it is no classifier")
         del own["learner"]
         return own | self._settings

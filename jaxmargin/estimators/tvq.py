@@ -13,12 +13,16 @@ from jaxmargin.data.frames import rows_like
 from jaxmargin.errors import InputError
 from jaxmargin.estimators._base import MarginClassifier
 from jaxmargin.fitting.driver import Fitted
-from jaxmargin.fitting.splits import ClassWeight, labels_of
+from jaxmargin.fitting.record import find
+from jaxmargin.fitting.remembering import terms_and_settings
+from jaxmargin.fitting.splits import ClassWeight, labels_of, sample_weights
 from jaxmargin.learners import tvq_further
 from jaxmargin.learners.tvq import TVQSettings
 from jaxmargin.learners.tvq_further import Learned
 from jaxmargin.predictors.explanations import Explanation
 from jaxmargin.predictors.inference import map_rows
+from jaxmargin.predictors.possible import range_of
+from jaxmargin.predictors.terms import read_terms
 
 
 class TVQClassifier(MarginClassifier):
@@ -59,9 +63,12 @@ class TVQClassifier(MarginClassifier):
         an estimate. It sets rows aside, which `predict_set` and `typicality` need too.
       calibration_fraction: The share of rows to set aside. By default a guarantee takes
         a quarter, or about 5,000 of many.
-      norm: The norm of `radius`: 2 or `inf`.
-      bounds: (low, high) that no value can pass, for the robust preset to count on.
-      scale: The change that counts as a move of 1 towards `radius`.
+      norm: What measures a move: 2 or `inf`. The model keeps this and the next three,
+        as the defaults of `certified_radius` and `counterfactual`.
+      bounds: (low, high) that no value can pass.
+      scale: The change that counts as a move of 1. The robust preset trains for its
+        `radius` in this scale and norm, and within the bounds.
+      fixed: The names or positions of columns that cannot change.
       invariance: Changes that keep a row's label: "image", "signal", or a function
         `transform(row, amounts)` in the units of `X`. With one, `X` may also be a stack
         of images, or of signals as (rows, channels, steps).
@@ -113,6 +120,7 @@ class TVQClassifier(MarginClassifier):
         norm: float = 2,
         bounds: Any = None,
         scale: Any = None,
+        fixed: Any = None,
         invariance: str | Callable[..., Any] | None = None,
     ) -> None:
         self.models_per_class = models_per_class
@@ -144,6 +152,7 @@ class TVQClassifier(MarginClassifier):
         self.norm = norm
         self.bounds = bounds
         self.scale = scale
+        self.fixed = fixed
         self.invariance = invariance
 
     def partial_fit(
@@ -176,6 +185,7 @@ class TVQClassifier(MarginClassifier):
                 "partial_fit cannot keep a target_error, a guarantee or a "
                 "calibration_fraction, since their rows are gone; use fit"
             )
+        told, given = terms_and_settings(find(self._learner), given)
         settings = TVQSettings(**given)
         if not hasattr(self, "classifier_"):
             dataset = self._dataset(X, y, sample_weight, least_rows=1)
@@ -193,9 +203,18 @@ class TVQClassifier(MarginClassifier):
         rows = _labelled(rows, y, sample_weight)
         known = known.with_classes(_all_of(old.classes, labels_of(rows), classes))
         own = {name: options[name] for name in ("scaling", "class_weight")}
-        return self._keep(
-            tvq_further.learn_further(known, rows, schema, settings, seed=seed, **own)
+        terms, seen = read_terms(old.schema, **told), old.training_range
+        if seen is not None or not known.clouds:  # An old model's range is not known.
+            seen = range_of(rows.x, sample_weights(rows) > 0, seen)
+        known = tvq_further.learn_further(
+            known, rows, schema, settings, seed=seed, **own
         )
+        classifier = dataclasses.replace(
+            known.classifier,
+            terms=None if terms.are_plain else terms,
+            training_range=seen,
+        )
+        return self._keep(dataclasses.replace(known, classifier=classifier))
 
     def decision_function(self, X: Any) -> np.ndarray:
         """The margin that each row has if each class is its true one.

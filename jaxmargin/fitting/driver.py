@@ -17,6 +17,7 @@ from jaxmargin.fitting.feeds import Feed
 from jaxmargin.fitting.prepare import Prepared, load_parts
 from jaxmargin.fitting.progress import Progress, Training, advance, diverged, start
 from jaxmargin.fitting.record import DIVERGED, Learner, Needs
+from jaxmargin.fitting.remembering import remembering, terms_and_settings, terms_for
 from jaxmargin.fitting.settings import as_dict, fields_of, resolve
 from jaxmargin.fitting.splits import Split, split_for, suited
 
@@ -82,7 +83,9 @@ def fit(
       guarantee: The probability with which that must hold; without it, it is an
         estimate. It sets a quarter of the rows aside, or about 5,000 of many, which
         also gives the classifier `predict_set` and `typicality`.
-      **settings: The learner's settings. Those left out keep their defaults.
+      **settings: The learner's settings. Those left out keep their defaults. Any
+        classifier also takes `norm`, `bounds`, `scale` and `fixed`, and keeps them as
+        the defaults of its `certified_radius` and `counterfactual`.
 
     Returns:
       The predictor, with the state and the settings that it came from.
@@ -98,6 +101,7 @@ def fit(
     ['setosa']
     """
     learner = record.find(learner)
+    told, settings = terms_and_settings(learner, settings)
     for name in settings.keys() & _OF_A_SPLIT - fields_of(learner.settings).keys():
         raise InputError(
             f"{name} is an argument of fitting.split_for; call that, and give its "
@@ -128,6 +132,7 @@ def fit(
         resolved = resolve(learner.settings, settings)
     if isinstance(data, Split):
         data = load_parts(data, seed)
+    terms = terms_for(data, told)
     train_once = Trainer(
         learner=learner,
         needs=record.needs_of(learner, settings),
@@ -147,9 +152,9 @@ def fit(
             f"the recipe of {learner} must return a Fitted, as train_once does; got "
             f"{type(fitted).__name__}"
         )
-    if split is None:
-        return fitted
-    predictor = guarantees.scored(fitted.predictor, split, target_error, guarantee)
+    predictor = remembering(fitted.predictor, terms, data)
+    if split is not None:
+        predictor = guarantees.scored(predictor, split, target_error, guarantee)
     return dataclasses.replace(fitted, predictor=predictor)
 
 

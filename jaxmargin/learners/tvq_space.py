@@ -120,7 +120,8 @@ def _threat(
     data: Prepared, settings: Any, basis: Array | None
 ) -> tuple[float | None, Attacker | None]:
     """The radius to train for, in the model's units; and its norm and bounds."""
-    threat = threat_for(data.schema, settings.norm, settings.bounds, settings.scale)
+    schema = dataclasses.replace(data.schema, kinds=None)  # Training moves any number.
+    threat = threat_for(schema, settings.norm, settings.bounds, settings.scale)
     plain = threat.norm == 2 and settings.bounds is None and settings.scale is None
     if settings.preset != "robust" or (plain and settings.radius is None):
         return None, None

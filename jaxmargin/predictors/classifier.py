@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import warnings
 from collections.abc import Callable
 from typing import Any, Protocol
 
@@ -13,12 +14,13 @@ from jaxmargin.data.dataset import (
     Rows,
     Schema,
 )
-from jaxmargin.data.frames import is_frame, rows_like, truth_features
-from jaxmargin.data.scaling import Scaling
+from jaxmargin.data.frames import is_frame, rows_like
+from jaxmargin.data.scaling import Scaling, check_width
 from jaxmargin.data.values import spell_out
 from jaxmargin.errors import InputError, check_number
 from jaxmargin.predictors import robustness
 from jaxmargin.predictors.conformal import SetAside
+from jaxmargin.predictors.counterfactuals import counterfactuals
 from jaxmargin.predictors.explaining import explain_rows, place_rows, plain_schema
 from jaxmargin.predictors.explanations import (
     Prototypes,
@@ -27,6 +29,7 @@ from jaxmargin.predictors.explanations import (
 )
 from jaxmargin.predictors.inference import map_rows, probabilities
 from jaxmargin.predictors.spelling import column_names, like_frame, sum_by_column
+from jaxmargin.predictors.terms import Terms
 from jaxmargin.predictors.threats import Threat, threat_for
 
 
@@ -70,6 +73,10 @@ class Classifier:
         `tangent.Preprocessing` for images, or `tangent.SignalFeatures`.
       min_confidence: A row whose confidence is below this is rejected.
       set_aside: The model's scores on rows that training set aside, if it did.
+      terms: The `norm`, `bounds`, `scale` and `fixed` that training was given, if any.
+        They are the defaults of `certified_radius` and `counterfactual`.
+      training_range: Each feature's least and greatest training value, (2, features).
+        Without bounds, counterfactuals stay within it.
     """
 
     model: Any
@@ -79,6 +86,8 @@ class Classifier:
     preprocessing: Any = None
     min_confidence: float = 0.0
     set_aside: SetAside | None = added_later(None)  # noqa: RUF009
+    terms: Terms | None = added_later(None)  # noqa: RUF009
+    training_range: np.ndarray | None = added_later(None)  # noqa: RUF009
 
     def __post_init__(self) -> None:
         check_number("min_confidence", self.min_confidence)
@@ -93,6 +102,11 @@ class Classifier:
         widths = taken, len(self.scaling.gain), self.schema.n_features
         if len(set(widths) - {None}) != 1:
             raise InputError(f"model, scaling and schema have {widths} features")
+        terms, d = self.terms or Terms(), self.schema.n_features
+        arrays = terms.bounds, self.training_range, terms.scale, terms.fixed
+        shapes = zip(arrays, [(2, d), (2, d), (d,), (d,)], strict=True)
+        if any(own is not None and np.shape(own) != shape for own, shape in shapes):
+            raise InputError(f"the terms and the training range must have {d} features")
         n_classes = getattr(self.model, "n_classes", 0)
         if self.classes.ndim != 1 or n_classes > len(self.classes):
             raise InputError("the model has classes that have no label")
@@ -122,7 +136,7 @@ class Classifier:
     def certified_radius(
         self,
         x: Any,
-        norm: float = 2,
+        norm: float | None = None,
         bounds: Any = None,
         scale: Any = None,
         *,
@@ -132,7 +146,11 @@ class Classifier:
         """How far each row can move and keep its label.
 
         A missing value stays missing. A change of category is a move of √2, or of 1 in
-        the maximum norm. A change in a data frame's boolean column is a move of 1.
+        the maximum norm. A change of a truth value is a move of 1. Any number may move
+        by a fraction, even in a column of whole numbers.
+
+        Each of `norm`, `bounds`, `scale` and `fixed` that is None is what the model was
+        trained with. To do without one of the last three, give "none".
 
         Args:
           x: As for `predict`.
@@ -148,30 +166,34 @@ class Classifier:
         Returns:
           The distances, (rows,). They are NaN if the model has no certificate, or if
           its preprocessing is not linear; and infinite if no move changes the label.
+          A row outside the model's own bounds gets NaN, with a warning.
 
         Raises:
-          InputError: A row lies outside the bounds.
+          InputError: A row lies outside the `bounds` that were given here.
         """
         limit = math.inf if up_to in (None, math.inf) else check_number("up_to", up_to)
-        return robustness.radii(
-            self, *self._under(x, norm, bounds, scale, fixed), limit
-        )
+        rows, schema, threat = self._under(x, norm, bounds, scale, fixed)
+        return robustness.radii(self, rows, schema, threat, limit)
 
     def counterfactual(
         self,
         x: Any,
-        norm: float = 2,
+        norm: float | None = None,
         bounds: Any = None,
         scale: Any = None,
         *,
         fixed: Any = None,
     ) -> Any:
-        """Finds a row near each row that really gets another label.
+        """Finds a possible row near each row that really gets another label.
+
+        Where a training table had whole numbers, whole days, truth values or sets of
+        dummies, so do the new rows.
 
         Args:
           x: As for `predict`.
           norm: As for `certified_radius`.
-          bounds: Likewise. The new rows lie within them.
+          bounds: Likewise. The new rows lie within them. A column that has none stays
+            within its training range, or between that and the row's own value.
           scale: Likewise.
           fixed: Likewise. These columns keep their values.
 
@@ -180,10 +202,11 @@ class Classifier:
           none was found, every feature of the row is missing.
         """
         rows, schema, threat = self._under(x, norm, bounds, scale, fixed)
-        found = robustness.counterfactuals(self, rows, schema, threat)
+        found = counterfactuals(self, rows, schema, threat)
         if is_frame(x):
-            return like_frame(x, rows.x, found, schema)
-        return found.reshape(np.shape(x))
+            return like_frame(x, rows.x, found, schema, threat.is_truth)
+        dtype = rows.x.dtype if rows.x.dtype.kind == "f" else float
+        return found.astype(dtype, copy=False).reshape(np.shape(x))
 
     def predict_set(self, x: Any, coverage: float = 0.9) -> np.ndarray:
         """Gives each row a set of labels, which holds the true one often enough.
@@ -278,12 +301,17 @@ class Classifier:
         return place_rows(self, *rows_like(x, self.schema), member)
 
     def _under(
-        self, x: Any, norm: float, bounds: Any, scale: Any, fixed: Any
+        self, x: Any, norm: float | None, bounds: Any, scale: Any, fixed: Any
     ) -> tuple[Rows, Schema, Threat]:
         """The rows, their own schema, and the changes that the arguments allow."""
         rows, schema = rows_like(x, self.schema)
-        truths = is_frame(x) and truth_features(x, schema)
-        return rows, schema, threat_for(self.schema, norm, bounds, scale, fixed, truths)
+        check_width(rows, self.scaling)
+        types = x.dtypes.iloc[list(schema.positions or ())] if is_frame(x) else ()
+        given = norm, bounds, scale, fixed
+        threat = threat_for(self.schema, *given, usual=self.terms, types=list(types))
+        if strays := threat.strays(rows, schema):
+            warnings.warn(strays, stacklevel=3)
+        return rows, schema, threat
 
     def _probable(self, x: Any, reduce: Callable[[np.ndarray], Any]) -> np.ndarray:
         rows, schema = rows_like(x, self.schema)

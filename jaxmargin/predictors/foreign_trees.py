@@ -13,6 +13,7 @@ from jaxmargin.errors import InputError, check_choice
 from jaxmargin.predictors.classifier import Classifier
 from jaxmargin.predictors.conditions import unscaled_planes
 from jaxmargin.predictors.inference import map_rows
+from jaxmargin.predictors.possible import range_of
 from jaxmargin.trees.structure import Draft, make_sample
 from jaxmargin.trees.tree import LEAF
 
@@ -122,4 +123,7 @@ def fatten(
         new = dataclasses.replace(new, offset=given.scaling.offset)
     scaled = new.apply(filled, float)
     result = trees.fat(rescaled(given, new, scaled), scaled, weight, leaves=leaves)
-    return dataclasses.replace(given, model=result.tree, scaling=new)
+    seen = range_of(used.x, used.weight > 0, given.training_range)
+    return dataclasses.replace(
+        given, model=result.tree, scaling=new, training_range=seen
+    )

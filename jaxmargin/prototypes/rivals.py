@@ -148,10 +148,9 @@ class PrototypeRivals:
         least, furthest = _span(to_knots)
         top = np.minimum(2 * cap, furthest * (30 if moves.norm == 2 else 1))
         for _ in range(3):
-            failed = fails(top)
-        if not failed.all():
-            near[:] = start
-            _bisect(fails, least, top)
+            fails(top)
+        near[:] = start
+        _bisect(fails, least, top)
         v = np.zeros((len(rows), len(self.moves.gain)))
         v[:, curves.features] = best
         return [v]

@@ -57,8 +57,8 @@ class TangentRivals:
         self.origin = self.vectors[used, 0].mean(0)
         self.vectors[:, 0] -= self.origin
         # In such a ball, the winner alone gives nearly the whole radius.
-        free = np.isinf(moves.down).all() and np.isinf(moves.up).all()
-        self.plain = free and moves.norm == 2 and moves.gain.min() == 1
+        free = np.isinf(moves.down).all(1) & np.isinf(moves.up).all(1)
+        self.plain = free & (moves.norm == 2 and moves.gain.min() == 1)
         self.cells = 4 * self.vectors.shape[2] + self.vectors[0].size // 4
 
         x, rows = moves.x - self.origin, np.arange(len(moves.x))
@@ -84,10 +84,10 @@ class TangentRivals:
     def bound(self, rows: Any, rivals: Any, cap: np.ndarray) -> np.ndarray:
         """See `Rivals`."""
         length, v = self._past_the_winner(rows, rivals, cap)
-        if self.plain:
+        if self.plain[rows].all():
             return length
         # Another model of the row's class may take over before the rival does.
-        near = np.flatnonzero(length < cap)
+        near = np.flatnonzero((length < cap) & ~self.plain[rows])
         own = self._own_distances(rows[near], self.moves[rows[near]], v[near])
         further = self.moves[rows[near]].points(_WORTH_MIXING * v[near]) - self.origin
         z_n = self._at(further, rivals[near, None])[0][:, 0]
@@ -239,22 +239,27 @@ class TangentRivals:
         Each round puts a plane in place of the boundary with each of the nearest models
         of that class, the *defenders*. It returns the move, them, and their weights.
         """
-        moves = self.moves[rows]
         most = np.bincount(self.labels[self.labels != UNUSED]).max()
+        v, live, most = v.copy(), np.arange(len(rows)), min(most, _MOST_DEFENDERS)
+        chosen, weights = np.zeros((len(v), most), int), np.zeros((len(v), most))
+        margin = np.broadcast_to(margin, (len(v), 1))
         for pace in _PACES:
-            own = self._own_distances(rows, moves, v)
-            defenders = np.argsort(own, axis=1)[:, : min(most, _MOST_DEFENDERS)]
+            moves, now = self.moves[rows[live]], v[live]
+            own = self._own_distances(rows[live], moves, now)
+            defenders = np.argsort(own, axis=1)[:, :most]
             absent = np.isinf(np.take_along_axis(own, defenders, axis=1))
-            defenders = np.where(absent, defenders[:, :1], defenders)
-            z, r = self._at(moves.points(v) - self.origin, np.c_[rivals, defenders])
+            chosen[live] = defenders = np.where(absent, defenders[:, :1], defenders)
+            models = np.c_[rivals[live], defenders]
+            z, r = self._at(moves.points(now) - self.origin, models)
             slope = 2 * (r[:, :1] - r[:, 1:]) * moves.gain
-            value = z[:, :1] - z[:, 1:] + margin - dot(slope, v[:, None])
+            value = z[:, :1] - z[:, 1:] + margin[live] - dot(slope, now[:, None])
             value = np.where(value < 0, 0.998 * value, value)  # It survives a stretch.
-            _, target, weights = enter(value, slope, moves, 2 * cap)
-            step, v = moves.length(target - v), v + pace * (target - v)
-            if (step <= 1e-3 * moves.length(v)).all():
+            _, target, weights[live] = enter(value, slope, moves, 2 * cap[live])
+            v[live] = now + pace * (target - now)
+            settled = moves.length(target - now) <= 1e-3 * moves.length(v[live])
+            if not len(live := live[~settled]):
                 break
-        return v, defenders, weights
+        return v, chosen, weights
 
 
 def _without_bounds(h: _Quadratic) -> tuple[np.ndarray, np.ndarray]:

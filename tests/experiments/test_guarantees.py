@@ -1,5 +1,8 @@
+import dataclasses
+import io
 import json
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
@@ -9,6 +12,7 @@ from sklearn.datasets import make_blobs
 import jaxmargin
 from jaxmargin import plots
 from jaxmargin.experiments import tree
+from jaxmargin.experiments.reports import guarantees
 
 THREAT = "--radius=0.5", "--norm=inf", "--bounds=a:-50:50", "--scale=b:1000"
 DATA = "--data=train.csv", "--test_data=test.csv"
@@ -34,7 +38,9 @@ def test_from_training_to_prediction(command, refused, test_rows):
     model, x, y = jaxmargin.load("r/model.npz"), test_rows.iloc[:, :3], test_rows.label
     threat = np.inf, {"a": (-50, 50)}, {"b": 1000}
     right, radius = model.predict(x) == y, model.certified_radius(x, *threat)
-    reach = ((model.counterfactual(x, *threat) - x).abs() / [1, 1000, 1]).max(axis=1)
+    anywhere = {"a": (-50, 50), "b": (None, None), "$c_$": (None, None)}
+    moved = model.counterfactual(x, bounds=anywhere)
+    reach = ((moved - x).abs() / [1, 1000, 1]).max(axis=1)
     assert (
         found["certified_accuracy"] == np.mean(right & (radius >= 0.5)) < right.mean()
     )
@@ -52,7 +58,6 @@ def test_from_training_to_prediction(command, refused, test_rows):
     sets = [" | ".join(model.classes[row]) for row in model.predict_set(x, 0.95)]
     assert written.set.tolist() == ["'" * s.startswith("=") + s for s in sets]
     assert "line 2, column 'a'" in refused(*predict, "--bounds=a:99:100")
-    assert "--tight searches" in command("predict", "--model=r", "--data=train.csv")[2]
 
 
 def test_typicality_is_written(command, test_rows):
@@ -79,3 +84,70 @@ def test_the_figure_shows_old_and_new_values(test_rows):
     texts = [text.get_text() for text in ax.texts]
     assert f"{x.iloc[0, 2]:.5g}\n→ {moved.iloc[0, 2]:.5g}" in texts
     assert f"{x.a[0]:.5g}" in texts
+
+
+@pytest.mark.parametrize(
+    "script", ["train --learner=qp", "tree", "tvq --epochs=1 --nocalibrate"]
+)
+def test_a_script_stores_its_terms_for_predict(command, test_rows, script, monkeypatch):
+    monkeypatch.setattr(f"jaxmargin.experiments.{script.split()[0]}._draw", Mock())
+    monkeypatch.setattr(guarantees, "draw", Mock())
+    assert command(*script.split(), *DATA, *THREAT, "--fixed=a", "--out=r")[0] == 0
+    model, x = jaxmargin.load("r/model.npz"), test_rows.iloc[:, :3]
+    plain = dataclasses.replace(model, terms=None)
+    terms = {"bounds": {"a": (-50, 50)}, "scale": {"b": 1000}, "fixed": "a"}
+    for flags, given in {
+        "--tight": {"norm": np.inf} | terms,
+        "--norm=2": terms,
+        "--norm=2 --bounds=none --scale=none --fixed=": {},
+    }.items():
+        found = predicted(command, "test.csv", *flags.split())[0].certified_radius
+        np.testing.assert_allclose(
+            found.astype(float), plain.certified_radius(x, **given)
+        )
+
+
+def predicted(command, data, *flags):
+    status, out, err = command("predict", "--model=r", f"--data={data}", *flags)
+    assert status == 0, err
+    return pd.read_csv(io.StringIO(out), dtype=str, keep_default_na=False), err
+
+
+@pytest.mark.parametrize("flags", [(), ("--tight",), ("--radius=0.5",)])
+def test_no_column_depends_on_the_other_rows(command, test_rows, flags):
+    data = jaxmargin.io.load_data("train.csv")
+    fitted = jaxmargin.fit("qp", data, guarantee=0.9, bounds={"a": (-50, 50)})
+    Path("r").mkdir()
+    jaxmargin.save("r/model.npz", fitted.predictor)
+    rows = pd.read_csv("train.csv")
+    rows.loc[[1, 599], "a"] = 99
+    rows[::-1].to_csv("many.csv", index=False)
+    rows[[True, False, True] + [False] * 597].to_csv("few.csv", index=False)
+    many, err = predicted(command, "many.csv", "--probabilities", *flags)
+    few = predicted(command, "few.csv", "--probabilities", *flags)[0]
+    for name, cells in many.iloc[[-1, -3]].items():
+        if name.startswith(("p_", "conf")) or (flags and "radius" in name):
+            np.testing.assert_allclose(cells.astype(float), few[name].astype(float))
+        else:
+            assert cells.tolist() == few[name].tolist()
+    assert err.count("warning: 2 row(s) lie outside the bounds") == 1
+    assert (many.label != "").all() and ("see --tight" in err) == (not flags)
+    for name in many.filter(regex="certified|attacked"):
+        empty = np.flatnonzero(many[name] == "").tolist()
+        assert empty == ([0, 598] if flags else [*range(600)])
+
+
+def test_a_runs_figure_has_possible_rows_by_their_place_in_the_file(
+    command, rng, monkeypatch
+):
+    frame = pd.DataFrame({"pay": rng.normal(size=120), "kids": rng.integers(0, 5, 120)})
+    frame["owns"] = rng.random(120) < 0.5
+    label = np.where(frame.sum(axis=1) > 2.5, "p", "q")
+    frame.assign(label=np.where(np.arange(120) % 3, label, "")).to_csv("t.csv", index=0)
+    monkeypatch.setattr("jaxmargin.experiments.tree._draw", Mock())
+    monkeypatch.setattr(guarantees, "draw", draw := Mock())
+    assert command("tree", "--data=t.csv", "--radius=0.2")[0] == 0
+    drawn = draw.call_args.args[2].drawn
+    np.testing.assert_allclose(frame.to_numpy(float)[drawn["numbers"]], drawn["x"])
+    moved = drawn["counterfactuals"]
+    assert np.isin(moved[:, 1], range(5)).all() and np.isin(moved[:, 2], [0, 1]).all()

@@ -76,7 +76,7 @@ def test_a_table_from_training_to_prediction(command, refused, flowers):
     new = flowers.loc[[0, 60, 140], list("dcba")]
     new.to_csv("new.csv", index=False)
     predict = "predict", "--model=run", "--data=new.csv", "--out=labels.csv"
-    assert command(*predict)[0] == 0
+    assert command(*predict, "--tight")[0] == 0
     written, classifier = pd.read_csv("labels.csv"), jaxmargin.load("run/model.npz")
     assert list(written) == ["label", "confidence", "certified_radius", "rejected"]
     assert written.label.tolist() == ["setosa", "'=1+1", "vir, ginica"]

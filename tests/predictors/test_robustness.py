@@ -7,12 +7,20 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
-from handmade import X, normal, planes, prototype_model, tangent, tree, wrap
+from handmade import (
+    X,
+    normal,
+    planes,
+    prototype_model,
+    quick_radius,
+    tangent,
+    tree,
+    wrap,
+)
 from scipy.optimize import linprog, minimize
 
 from jaxmargin import InputError, io
 from jaxmargin.estimators import MaxMarginClassifier
-from jaxmargin.predictors import robustness
 from jaxmargin.predictors.threats import threat_for
 from jaxmargin.tangent.images import Preprocessing
 
@@ -121,10 +129,7 @@ def test_one_planes_radius_is_what_scipy_finds(norm):
 @pytest.mark.parametrize("kind", ["tangent", "tree", "planes"])
 def test_the_default_radius_is_at_least_the_quick_one(kind):
     classifier = wrap(MODELS[kind](), gain=GAIN)
-    x = classifier.scaling.apply(ROWS, classifier.model.dtype)
-    with jax.enable_x64(x.dtype == float):
-        quick = np.asarray(robustness.quick_radii(classifier, x))
-    radius = classifier.certified_radius(ROWS)
+    quick, radius = quick_radius(classifier, ROWS), classifier.certified_radius(ROWS)
     assert (radius >= quick * (1 - 1e-6)).all() and (radius > 1.01 * quick).any()
 
 
@@ -217,11 +222,10 @@ def test_a_frame_keeps_its_gaps_categories_and_fixed_columns(loans):
 def test_dates_move_by_days(loans):
     model, frame = loans
     fixed = ["income", "age", "home"]
-    moved = model.counterfactual(frame[:5], fixed=fixed)
+    moved = model.counterfactual(frame[:5], bounds=(None, None), fixed=fixed)
     days = (moved.since - frame.since[:5]).abs() / pd.Timedelta(days=1)
-    np.testing.assert_allclose(
-        days, model.certified_radius(frame[:5], fixed=fixed), 0.02
-    )
+    radius = model.certified_radius(frame[:5], fixed=fixed)
+    np.testing.assert_allclose(days, np.ceil(radius))
 
 
 @pytest.mark.parametrize(

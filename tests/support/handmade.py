@@ -6,7 +6,6 @@ import numpy as np
 
 from jaxmargin import Classifier, io, prototypes
 from jaxmargin.data.frames import rows_like
-from jaxmargin.predictors import robustness
 from jaxmargin.predictors.inference import map_rows
 from jaxmargin.prototypes.encoding import fit_encoding
 from jaxmargin.prototypes.model import Members
@@ -93,5 +92,7 @@ def wrap(model, offset=0.1, gain=0.9, impute=False, d=6, **fields):
 
 def quick_radius(classifier, rows):
     """The radius that needs no search. The first release gave no other."""
-    quick = functools.partial(robustness.quick_radii, classifier)
+    quick = functools.partial(
+        classifier.model.certified_radius, gain=classifier.scaling.gain
+    )
     return map_rows(classifier, *rows_like(rows, classifier.schema), quick)[1]

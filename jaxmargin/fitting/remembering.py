@@ -1,0 +1,58 @@
+"""What a classifier keeps of its training, for its radii and counterfactuals."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+import numpy as np
+
+from jaxmargin._containers import is_ours
+from jaxmargin.errors import InputError
+from jaxmargin.fitting.prepare import Prepared
+from jaxmargin.fitting.record import Learner, named_arguments
+from jaxmargin.fitting.settings import fields_of
+from jaxmargin.predictors.classifier import Classifier
+from jaxmargin.predictors.possible import range_of
+from jaxmargin.predictors.terms import TERMS, Terms, read_terms
+
+T = TypeVar("T")
+
+
+def terms_and_settings(
+    learner: Learner, given: Mapping[str, Any]
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Sorts keywords into the terms for the model to keep, and the learner's settings.
+
+    TVQ trains for its `norm`, so that is both. A setting of a user's learner takes over
+    its name.
+    """
+    declared, ours = set(fields_of(learner.settings)), is_ours(learner.settings)
+    if learner.configure is not None and not is_ours(learner.configure):
+        names, takes_any = named_arguments(learner.configure)
+        declared |= {*names, *(TERMS if takes_any and not learner.settings else ())}
+    terms = {n: given[n] for n in TERMS if n in given and (ours or n not in declared)}
+    return terms, {n: v for n, v in given.items() if n in declared or n not in terms}
+
+
+def terms_for(data: Prepared, given: Mapping[str, Any]) -> Terms:
+    """Reads and checks the terms, before any time goes on training."""
+    terms = read_terms(data.schema, **given)
+    if not (len(data.classes) or terms.are_plain):
+        raise InputError("norm, bounds, scale and fixed need a learner that classifies")
+    return terms
+
+
+def remembering(predictor: T, terms: Terms, data: Prepared) -> T:
+    """A classifier with these terms, and with the range of the rows it trained on."""
+    if not isinstance(predictor, Classifier):
+        return predictor
+    found, rows = predictor.training_range, data.source
+    if rows is not None and rows.x.shape[1] == predictor.schema.n_features:
+        # Of a streamed file the numbers are a sample, and held-out rows have no weight.
+        used = np.full(len(rows.x), data.file is not None)
+        used[data.train_numbers] = True
+        if (weight := (data.file.rows if data.file else rows).weight) is not None:
+            used &= weight > 0
+        found = range_of(rows.x, used)
+    kept = None if terms.are_plain else terms
+    return dataclasses.replace(predictor, terms=kept, training_range=found)
