@@ -12,6 +12,7 @@ from jaxmargin.experiments.benchmarks.measure import Figures, timed
 from jaxmargin.experiments.benchmarks.tables import split_table, table_paths
 from jaxmargin.io import load_data
 from jaxmargin.predictors import conformal
+from jaxmargin.predictors.counterfactuals import attack
 from jaxmargin.predictors.threats import threat_for
 
 _ROWS = 100
@@ -27,10 +28,10 @@ _MAKERS = {
 
 
 def tightness(repeats: int) -> Figures:
-    """The median of a counterfactual's distance over the radius, on 100 new rows.
+    """The median of the nearest attack's distance over the radius, on 100 new rows.
 
     Each entry is that ratio, the milliseconds that a radius takes, and how many rows
-    had no counterfactual and how many had one inside their radius.
+    had no attack and how many had one inside their radius.
     """
     from sklearn.datasets import load_breast_cancer, load_digits, load_wine
     from sklearn.model_selection import train_test_split
@@ -60,9 +61,9 @@ def _ratios(make: Any, split: Any, seeds: int) -> Figures:
             certify = functools.partial(model.certified_radius, new, norm)
             certify()  # It may compile.
             seconds, radius = timed(certify)
-            pair = new, model.counterfactual(new, norm)
-            old, moved = (rows_like(rows, schema)[0].x for rows in pair)
-            distance = threat_for(schema, norm).distance(old, moved)
+            rows, threat = rows_like(new, schema)[0], threat_for(schema, norm)
+            moved = attack(model.classifier_, rows, schema, threat)
+            distance = threat.distance(rows.x, moved)
             with np.errstate(divide="ignore", invalid="ignore"):
                 ratio = np.nanmedian(distance / radius)
             faults = np.isinf(distance).sum(), np.sum(distance < radius)

@@ -68,7 +68,8 @@ def measure(
     report = _robustness(
         classifier, rows, whole.schema, flags, label == rows.y, numbers
     )
-    return dataclasses.replace(report, metrics=metrics | report.metrics, part=part)
+    metrics |= report.metrics | {"judged_part": part}
+    return dataclasses.replace(report, metrics=metrics, part=part)
 
 
 def verdicts(
@@ -86,8 +87,10 @@ def verdicts(
     if not counterfactuals.has_counterfactuals(classifier):
         return certified, None
     if len(due := np.flatnonzero(~certified & asked)):
-        own = classifier, rows.take(due), schema, threat
-        beaten[due] = counterfactuals.attacked(*own, radius)
+        moved = counterfactuals.attack(
+            classifier, rows.take(due), schema, threat, radius
+        )
+        beaten[due] = ~np.isnan(moved).all(1)
     return certified, beaten
 
 
@@ -214,7 +217,10 @@ def print_report(metrics: dict[str, Any]) -> None:
         )
     if line := accuracy_line(metrics):
         median = metrics["median_radius"]
-        lines.append(line + (f" The median radius is {median:.3g}." if median else ""))
+        line += f" The median radius is {median:.3g}." if median else ""
+        if metrics["judged_part"] == "train":
+            line += " These are of the training rows, and new rows will do worse."
+        lines.append(line)
     if lines:
         print("", *lines, sep="\n")
 

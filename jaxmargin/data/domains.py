@@ -19,6 +19,7 @@ from jaxmargin.data.tables import SAMPLE_ROWS
 WHOLE, TRUTH = "whole", "truth"
 
 _ONE, _AT_MOST_ONE = "one of set", "at most one of set"
+_LOCAL_MIDNIGHT = re.compile(r"[\d-]{10}[ T]00:00:00[-+]\d\d:?\d\d")
 _LEAST_ROWS = 20  # In fewer, unrelated columns may add up to 1 by chance.
 _LEAST_MEETINGS = 15  # Unrelated columns that should share so many 1s do share some.
 
@@ -46,6 +47,9 @@ def kind_of_text(cells: Sequence[str], values: np.ndarray, decimal: str) -> str 
 
     3.0 counts as a fraction, unless the column has gaps: pandas then writes 3 so.
     """
+    given = [cell for cell in cells if cell]
+    if given and all(map(_LOCAL_MIDNIGHT.fullmatch, given)):
+        return WHOLE
     if not are_whole(values[:SAMPLE_ROWS]) or not are_whole(values):
         return None
     if {"true", "false"} & {cell.strip().lower() for cell in cells}:

@@ -1,40 +1,28 @@
-"""What the estimators share: scikit-learn's checks on the way to `jaxmargin.fit`."""
+"""What the classifiers share, on the way to `jaxmargin.fit` and back."""
 
 import dataclasses
-import inspect
-import warnings
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import ClassifierMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, check_X_y, validate_data
+from sklearn.utils.validation import check_is_fitted, check_X_y
 
-from jaxmargin._containers import is_ours
-from jaxmargin.data import domains
 from jaxmargin.data.dataset import (
     Dataset,
-    Rows,
-    Schema,
-    array_schema,
     densely,
     make_rows,
     per_row,
-    with_groups,
 )
-from jaxmargin.data.frames import is_frame, is_plain, may_have_identifiers, read_frame
-from jaxmargin.data.tables import NO_GROUPS, TableOptions
-from jaxmargin.errors import InputError
+from jaxmargin.data.frames import is_frame
+from jaxmargin.estimators._inputs import Column, Estimator, column_names
 from jaxmargin.fitting.driver import Fitted, fit
 from jaxmargin.fitting.record import find
 from jaxmargin.fitting.remembering import terms_and_settings
 from jaxmargin.fitting.splits import split_for
 from jaxmargin.predictors.classifier import Classifier
-
-Column = ArrayLike | None  # A value for each row, or the name of a frame's column.
 
 # These parameters describe the rows. The others, but for the seed, are the learner's.
 _OF_THE_SPLIT = "class_weight", "scaling", "validation_fraction", "calibration_fraction"
@@ -45,125 +33,6 @@ def seed_from(random_state: int | np.random.RandomState | None) -> int:
     if isinstance(random_state, int | np.integer):
         return int(random_state)
     return int(check_random_state(random_state).randint(2**31))
-
-
-def column_names(X: Any) -> tuple[str, ...] | None:
-    """A frame's names. scikit-learn notes only those that are text."""
-    return tuple(map(str, X.columns)) if hasattr(X, "columns") else None
-
-
-def _is_stack(X: Any) -> bool:
-    try:
-        return np.ndim(X) > 2
-    except ValueError:
-        raise InputError(
-            "the rows of X must all have one shape; cut or resample them"
-        ) from None
-
-
-def _flat(X: Any) -> Any:
-    return np.reshape(X, (len(X), -1))
-
-
-class Estimator(BaseEstimator):
-    """An estimator whose parameters are a learner's settings."""
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """A pickle from an earlier release lacks the newer parameters."""
-        parameters = inspect.signature(type(self).__init__).parameters.values()
-        defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
-        super().__setstate__(defaults | state)
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
-        return tags
-
-    def _training_rows(
-        self, X: Any, groups: Column = None, time: Column = None
-    ) -> Dataset:
-        """`X` as rows without labels, and what its features are."""
-        alone = isinstance(groups, str) and groups == NO_GROUPS
-        group_name, time_name = (
-            c if isinstance(c, str) else None for c in (groups, time)
-        )
-        by_name = time_name is not None or (group_name is not None and not alone)
-        if by_name and not is_frame(X):
-            raise InputError("groups and time can name a column only of a data frame")
-        read = None if by_name else self._plain_rows(X)
-        if read is None:
-            validate_data(self, X, skip_check_array=True)
-            # Groups or times that are given outrank any identifier.
-            other = None if groups is None and time is None else NO_GROUPS
-            options = TableOptions(group=group_name or other, time=time_name)
-            read = read_frame(X, "X", options=options)
-        groups = np.arange(len(read.train.x)) if alone else groups
-        rows = with_groups(
-            read.train,
-            read.train.groups if isinstance(groups, str) else groups,
-            read.train.time if isinstance(time, str) else time,
-        )
-        return dataclasses.replace(read, train=rows)
-
-    def _plain_rows(self, X: Any) -> Dataset | None:
-        """None for a frame in which the column rules have something to decide."""
-        if is_frame(X) and not is_plain(X):
-            return None
-        names, shape = column_names(X), None
-        if self._takes_stacks() and _is_stack(X):
-            shape, X = array_schema(np.shape(X)).image_shape, _flat(X)
-        x = validate_data(self, densely(X, "X"), ensure_all_finite=False)
-        schema = Schema(n_features=x.shape[1], names=names, image_shape=shape)
-        if names and is_frame(X):
-            if may_have_identifiers(names, x):
-                return None
-            kinds = [domains.kind_of_type(dtype.kind) for dtype in X.dtypes]
-            schema = domains.described(schema, x, kinds)
-        return Dataset(train=Rows(x=x, source="X"), schema=schema)
-
-    def _takes_stacks(self) -> bool:
-        """Whether a row of `X` may have several axes."""
-        return False
-
-    def _new_rows(self, X: Any, schema: Schema) -> Any:
-        """`X` as an array of the model's features, or as a frame that has them."""
-        if not is_frame(X) and (schema.levels or schema.formats):
-            raise InputError(
-                "it was fitted on categories, units or dates, so X must be a data frame"
-            )
-        if self._takes_stacks() and _is_stack(X):
-            own = schema.signal_shape or schema.image_shape or (schema.n_features,)
-            if array_schema(np.shape(X)) != array_schema((0, *own)):
-                raise InputError(f"X has rows of {np.shape(X)[1:]}, and not of {own}")
-            X = _flat(X)
-        if not is_frame(X) or (schema.positions is None and is_plain(X)):
-            X = densely(self._in_order(X, schema), "X")
-            X = validate_data(self, X, reset=False, ensure_all_finite=False)
-            return X if schema.positions is None else X[:, schema.positions]
-        # It need not have the columns that training left out.
-        if not {*X.columns} < {*getattr(self, "feature_names_in_", ())}:
-            validate_data(self, X, reset=False, skip_check_array=True)
-        return X
-
-    def _in_order(self, X: Any, schema: Schema) -> Any:
-        """scikit-learn does not look at the names of columns if they are numbers."""
-        names = column_names(X)
-        if not is_frame(X) or not names or hasattr(self, "feature_names_in_"):
-            return X
-        wanted = schema.names or tuple(map(str, range(len(names))))
-        same = sorted(names) == sorted(wanted)
-        if names != wanted and same and schema.names:
-            place = {name: j for j, name in enumerate(names)}
-            return X.iloc[:, [place[name] for name in wanted]]
-        if names != wanted and len(names) == len(wanted) and (same or schema.names):
-            message = "X's columns are not named as in training, and are taken in order"
-            warnings.warn(message, stacklevel=2)
-        return X
-
-    def _parameters(self) -> dict[str, Any]:
-        """Those of this class of the library's, whatever a subclass has added."""
-        own: Any = next(kind for kind in type(self).__mro__ if is_ours(kind))
-        return {name: getattr(self, name) for name in own._get_param_names()}
 
 
 class MarginClassifier(ClassifierMixin, Estimator):

@@ -13,9 +13,9 @@ from jaxmargin.data.frames import rows_like
 from jaxmargin.errors import InputError
 from jaxmargin.estimators._base import MarginClassifier
 from jaxmargin.fitting.driver import Fitted
+from jaxmargin.fitting.labels import ClassWeight, labels_of, sample_weights
 from jaxmargin.fitting.record import find
 from jaxmargin.fitting.remembering import terms_and_settings
-from jaxmargin.fitting.splits import ClassWeight, labels_of, sample_weights
 from jaxmargin.learners import tvq_further
 from jaxmargin.learners.tvq import TVQSettings
 from jaxmargin.learners.tvq_further import Learned

@@ -63,13 +63,19 @@ def counterfactuals(
     return _search(classifier, rows, schema, domain, math.inf)
 
 
-def attacked(
-    classifier: Any, rows: Rows, schema: Schema, threat: Threat, radius: float
+def attack(
+    classifier: Any,
+    rows: Rows,
+    schema: Schema,
+    threat: Threat,
+    radius: float = math.inf,
 ) -> np.ndarray:
-    """Whether a move that a certificate of this radius covers changes each label."""
+    """Rows within `radius` that get another label, or NaN, to check a certificate.
+
+    They may make any move that it covers: by fractions, and past the training range.
+    """
     domain = Domain.of_a_radius(threat, classifier.schema)
-    found = _search(classifier, rows, schema, domain, np.nextafter(radius, math.inf))
-    return ~np.isnan(found).all(1)
+    return _search(classifier, rows, schema, domain, np.nextafter(radius, math.inf))
 
 
 def _search(

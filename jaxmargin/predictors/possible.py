@@ -148,6 +148,10 @@ class Domain:
             given = threat.is_bounded | np.isnan(training_range[0])
             ends = np.where(given, ends, training_range)
         is_whole = has_kind(schema, WHOLE) & (switches.set_of < 0)
+        # A day in a time zone is no whole number, so it is rounded as a type would be.
+        zoned = is_whole & np.isin(np.arange(len(is_whole)), [*threat.zones])
+        threat = dataclasses.replace(threat, ticks=np.where(zoned, 1, threat.ticks))
+        is_whole &= ~zoned
         low, high = _inward(threat, ends, is_whole)
         is_number = switches.set_of < 0
         return cls(

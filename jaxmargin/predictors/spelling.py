@@ -123,6 +123,9 @@ def like_frame(
             own = (values > 0).tolist()
         else:
             own = [int(v) if v.is_integer() else v for v in values.tolist()]
+            if any(isinstance(cell, str) for cell in cells):
+                # Text may have units or decimal commas, so all of it becomes numbers.
+                cells, rows = cells.isna().astype(int), np.ones_like(rows)
         found = np.array(own, object)
         found[np.isnan(values)] = None
         found = np.where(rows, found, cells.to_numpy(object))

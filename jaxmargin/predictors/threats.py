@@ -1,6 +1,8 @@
 """Which changes to a row a certificate covers, feature by feature."""
 
+import contextlib
 import dataclasses
+import datetime
 import math
 import re
 from collections.abc import Sequence
@@ -33,6 +35,7 @@ class Threat:
         several that mark a column's categories.
       bits: The size of the floats in which the user holds the feature.
       ticks: For a date or a duration, the steps in a day that its type has; else 0.
+      zones: The time zone of each feature that has one, in which its days begin.
     """
 
     norm: float
@@ -45,6 +48,7 @@ class Threat:
     is_truth: np.ndarray
     bits: np.ndarray
     ticks: np.ndarray
+    zones: dict[int, datetime.tzinfo]
 
     def distance(self, x: np.ndarray, moved: np.ndarray) -> np.ndarray:
         """How far rows have moved; infinite where `moved` is all NaN."""
@@ -103,7 +107,10 @@ class Threat:
                     f"float{bits}"
                 )
         ticks = self.ticks[timed := self.ticks > 0]
+        days = {j: x[:, j].copy() for j in self.zones if self.ticks[j] == 1}
         x[..., timed] = np.round(x[..., timed] * ticks) / ticks
+        for j, own in days.items():
+            x[:, j] = _local_midnights(own, self.zones[j])
         return x
 
     def rounding(self, x: np.ndarray) -> np.ndarray:
@@ -159,7 +166,23 @@ def threat_for(
         is_truth=is_truth & ~has_level,
         bits=np.array([_bits(dtype) for dtype in types]),
         ticks=np.array([_ticks(t) if is_time_format(f) else 0.0 for t, f in forms]),
+        zones={j: t.tz for j, t in enumerate(types) if getattr(t, "tz", None)},
     )
+
+
+def _local_midnights(days: np.ndarray, zone: datetime.tzinfo) -> np.ndarray:
+    """The nearest ones, in days since 1970 in UTC."""
+
+    def nearest(day: float) -> float:
+        with contextlib.suppress(ValueError, OverflowError, OSError):  # As for NaN.
+            date = datetime.datetime.fromtimestamp(86400 * (day + 0.5), zone)
+            return (
+                date.replace(hour=0, minute=0, second=0, microsecond=0).timestamp()
+                / 86400
+            )
+        return day
+
+    return np.array([*map(nearest, days.tolist())])
 
 
 def _bits(dtype: Any) -> int:

@@ -146,7 +146,9 @@ def test_a_runs_figure_has_possible_rows_by_their_place_in_the_file(
     frame.assign(label=np.where(np.arange(120) % 3, label, "")).to_csv("t.csv", index=0)
     monkeypatch.setattr("jaxmargin.experiments.tree._draw", Mock())
     monkeypatch.setattr(guarantees, "draw", draw := Mock())
-    assert command("tree", "--data=t.csv", "--radius=0.2")[0] == 0
+    run = "tree", "--data=t.csv", "--radius=0.2"
+    assert "of the training rows" in command(*run, "--test_fraction=0", "--out=a")[1]
+    assert "of the training rows" not in command(*run, "--out=b")[1]
     drawn = draw.call_args.args[2].drawn
     np.testing.assert_allclose(frame.to_numpy(float)[drawn["numbers"]], drawn["x"])
     moved = drawn["counterfactuals"]

@@ -15,7 +15,7 @@ from jaxmargin import io
 from jaxmargin.data.dataset import Rows
 from jaxmargin.estimators import MarginTreeClassifier, MaxMarginClassifier
 from jaxmargin.fitting import split_for
-from jaxmargin.predictors.counterfactuals import attacked
+from jaxmargin.predictors.counterfactuals import attack
 from jaxmargin.predictors.threats import threat_for
 
 
@@ -127,6 +127,21 @@ def test_a_frame_gets_rows_that_could_be_in_it(people, make):
     assert (jobs.children.dtype, jobs.floor.dtype) == ("Int64", "UInt8")
 
 
+def test_days_in_a_time_zone_stay_whole_as_the_clocks_change():
+    frame = pd.DataFrame({"day": pd.date_range("2020-03-20", "2020-04-09", tz="CET")})
+    model = MaxMarginClassifier(C=np.inf).fit(frame, np.arange(21) > 11)
+    moved = model.counterfactual(frame)
+    assert moved.day.tolist() == [frame.day[12]] * 12 + [frame.day[11]] * 9
+
+
+def test_numbers_that_were_text_come_back_as_numbers():
+    frame = pd.DataFrame({"share": ["1,5%", "2,5%", "7,5%", "8,5%"], "n": [0, 1, 0, 1]})
+    model = MaxMarginClassifier(C=np.inf).fit(frame, [0, 0, 1, 1])
+    moved = model.counterfactual(frame)
+    assert moved.share.tolist() == pytest.approx([5] * 4, abs=0.01)
+    assert model.predict(moved).tolist() == [1, 1, 0, 0]
+
+
 def test_a_category_has_its_columns_type_whatever_the_other_rows():
     frame = pd.DataFrame({"plan": pd.Categorical([10, 20] * 10)})
     model = MaxMarginClassifier().fit(frame, frame.plan)
@@ -163,7 +178,7 @@ def test_a_radius_and_its_attack_still_move_whole_numbers_by_fractions():
     assert model.certified_radius(frame[:1]) == pytest.approx([1.5])
     assert model.counterfactual(frame[:1]).children.tolist() == [2]
     own = model, Rows(x=np.zeros((1, 1))), model.schema, threat_for(model.schema)
-    assert attacked(*own, 1.6).all() and not attacked(*own, 1.4).any()
+    assert 1.5 < attack(*own, 1.6)[0, 0] < 1.6 and np.isnan(attack(*own, 1.4)).all()
 
 
 def test_an_old_model_still_flips_a_frames_truth_values():
