@@ -36,7 +36,10 @@ def test_the_default_run_predicts_and_repeats(command):
     assert command("tree", "--flagfile=a/flags.txt", "--out=b")[0] == 0
     assert Path("a/tree.dt").read_text() == Path("b/tree.dt").read_text()
     assert (
-        command("predict", "--model=a/model.npz", "--data=iris", "--out=a.csv")[0] == 0
+        command(
+            "predict", "--model=a/model.npz", "--data=iris", "--out=a.csv", "--tight"
+        )[0]
+        == 0
     )
     found = pd.read_csv("a.csv")
     assert (

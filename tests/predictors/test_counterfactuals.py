@@ -135,7 +135,7 @@ def test_days_in_a_time_zone_stay_whole_as_the_clocks_change():
 
 
 def test_numbers_that_were_text_come_back_as_numbers():
-    frame = pd.DataFrame({"share": ["1,5%", "2,5%", "7,5%", "8,5%"], "n": [0, 1, 0, 1]})
+    frame = pd.DataFrame({"share": ["1,5%", "2,5%", "7,5%", "8,5%"]})
     model = MaxMarginClassifier(C=np.inf).fit(frame, [0, 0, 1, 1])
     moved = model.counterfactual(frame)
     assert moved.share.tolist() == pytest.approx([5] * 4, abs=0.01)

@@ -164,6 +164,8 @@ def test_preprocessed_images_are_attacked_by_gradients(steps):
     moved = classifier.counterfactual(images, np.inf, (0, 2))
     found = ~np.isnan(moved).all((1, 2))
     assert moved.shape == images.shape and found.sum() >= 6
+    some = classifier.counterfactual(images[:3:-1], np.inf, (0, 2))
+    np.testing.assert_allclose(some, moved[:3:-1], atol=1e-5)
     assert (classifier.predict(moved[found]) != classifier.predict(images[found])).all()
     radius = classifier.certified_radius(images, np.inf, (0, 2))
     distance = np.abs(moved - images).max((1, 2))
