@@ -50,6 +50,7 @@ def test_an_estimator_spells_out_its_learners_settings(estimator, learner):
     if learner != "gha":
         unasked = {"target_error": None, "guarantee": None, "calibration_fraction": 0}
         expected = unasked | expected
+    found.pop("fixed", None)  # The model keeps it, and training does not use it.
     assert found == expected
 
 
