@@ -113,7 +113,8 @@ def _promises(classifier: Classifier, flags: GuaranteeFlags) -> dict[str, Any]:
     if flags.target_error is not None:
         metrics["min_confidence"] = classifier.min_confidence
     if classifier.set_aside is not None:
-        metrics["rows_set_aside"] = classifier.set_aside.n_rows
+        unit = "groups" if classifier.set_aside.grouped else "rows"
+        metrics[f"{unit}_set_aside"] = classifier.set_aside.n_rows
     return metrics
 
 

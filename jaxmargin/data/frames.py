@@ -101,12 +101,6 @@ def may_have_identifiers(names: Sequence[str], x: np.ndarray) -> bool:
     )
 
 
-def truth_features(frame: Any, schema: Schema) -> np.ndarray:
-    """Which of the features that were read from a frame had a boolean column."""
-    truths = np.array([dtype.kind == "b" for dtype in frame.dtypes])
-    return truths[list(schema.positions or range(schema.n_features))]
-
-
 def frame_table(frame: Any, source: str, is_file: bool = False) -> FrameTable:
     """Wraps a frame for the column rules."""
     if frame.empty:

@@ -255,6 +255,7 @@ class MarginClassifier(ClassifierMixin, Estimator):
                 read.train, x=rows.x, y=rows.y, weight=rows.weight
             ),
             schema=dataclasses.replace(schema, image_shape=shape),
+            declares_classes=y.dtype.kind in "OSU",
         )
 
     def _typed(self, X: Any) -> Any:

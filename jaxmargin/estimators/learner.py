@@ -7,10 +7,10 @@ import numpy as np
 
 from jaxmargin.errors import InputError, check_choice
 from jaxmargin.estimators._base import MarginClassifier
+from jaxmargin.fitting.labels import ClassWeight
 from jaxmargin.fitting.record import Learner, find, needs_of
 from jaxmargin.fitting.remembering import terms_and_settings
 from jaxmargin.fitting.settings import fields_of
-from jaxmargin.fitting.splits import ClassWeight
 from jaxmargin.predictors.inference import gives_probabilities
 from jaxmargin.predictors.terms import TERMS
 

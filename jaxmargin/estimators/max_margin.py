@@ -7,7 +7,7 @@ import numpy as np
 from jaxmargin.data.frames import rows_like
 from jaxmargin.estimators._base import MarginClassifier
 from jaxmargin.fitting.driver import Fitted
-from jaxmargin.fitting.splits import ClassWeight
+from jaxmargin.fitting.labels import ClassWeight
 from jaxmargin.predictors.inference import map_rows
 
 

@@ -117,13 +117,15 @@ def fit(
             f"fit takes a Dataset, as from io.load_data, not a {type(data).__name__}; "
             "for arrays and data frames, use estimators.LearnerClassifier"
         )
+    if isinstance(checkpoint, str | os.PathLike):
+        raise InputError(f"checkpoint must be io.Checkpoint({str(checkpoint)!r})")
+    if checkpoint is not None and isinstance(data, Split):
+        data = checkpoint.own_split(data, learner, settings)
     data = guarantees.with_rows_aside(data, learner, settings, target_error, guarantee)
     split = data if isinstance(data, Split) and data.aside is not None else None
     if split is None and target_error is not None:  # The recipe estimates it.
         settings["target_error"] = target_error
         resolved = resolve(learner.settings, settings)
-    if isinstance(checkpoint, str | os.PathLike):
-        raise InputError(f"checkpoint must be io.Checkpoint({str(checkpoint)!r})")
     if checkpoint is not None:
         checkpoint.expect(
             **data.identity, learner=learner, seed=seed, settings=resolved

@@ -5,6 +5,7 @@ Every other array is a leaf of the state, named by its path: `state.model.vector
 """
 
 import collections
+import dataclasses
 import hashlib
 import json
 import os
@@ -22,6 +23,7 @@ from jaxmargin._arrays import is_key
 from jaxmargin._containers import is_ours
 from jaxmargin.errors import InputError, TrainingWarning, check_number
 from jaxmargin.fitting.record import Learner
+from jaxmargin.fitting.splits import Split, split_for
 from jaxmargin.io.files import write_atomically
 from jaxmargin.io.fingerprints import describe, differences, kind_of, to_host
 from jaxmargin.io.migrations import (
@@ -103,6 +105,24 @@ class Checkpoint:
         if BEGAN in self._inputs or not (self._resume and self.path.exists()):
             return BEGAN in self._inputs
         return BEGAN in self._open()[0]
+
+    def own_split(
+        self, split: Split, learner: Learner, settings: Mapping[str, Any]
+    ) -> Split:
+        """The split and the scaling that the saved run began with.
+
+        Args:
+          split: From `fitting.split_for`.
+          learner: The record that it was made for.
+          settings: The settings that it was made for.
+
+        Returns:
+          The same; made again from literal rows if the run `began_earlier`.
+        """
+        if split.dataset.literal or not (split.request and self.began_earlier):
+            return split
+        dataset = dataclasses.replace(split.dataset, literal=True)
+        return split_for(learner, dataset, settings, **split.request)
 
     def earlier_settings(self, learner: Learner) -> dict[str, Any]:
         """What a run from an earlier release needs, to end as it began.

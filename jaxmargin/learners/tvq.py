@@ -179,6 +179,7 @@ def needs(settings: TVQSettings) -> Needs:
     scaling = scaling_for(settings.invariance)
     return Needs(
         scaling="shared" if in_own_units and scaling == "auto" else scaling,
+        limit_wild=settings.preset != "paper",
         stream=stream if minibatches else None,
     )
 

@@ -67,7 +67,8 @@ def test_memory_does_not_grow_with_rows_times_classes(tmp_path, rng):
         train=jaxmargin.io.Rows(x=x, y=y), schema=jaxmargin.io.Schema(n_features=2)
     )
     model, data = tmp_path / "model.npz", tmp_path / "x.npy"
-    jaxmargin.save(model, jaxmargin.fit("neighbours", dataset).predictor)
+    with pytest.warns(jaxmargin.TrainingWarning, match="200 different numbers"):
+        jaxmargin.save(model, jaxmargin.fit("neighbours", dataset).predictor)
     options = predict.Options(
         model=str(model), data=str(data), out=str(tmp_path / "out.csv"), overwrite=True
     )

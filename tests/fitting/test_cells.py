@@ -91,12 +91,13 @@ def test_real_values_are_not_wild(kind, rng):
     assert split_for("qp", dataset(TAME[kind](rng, y)[:, None], y)).limits is None
 
 
-def test_literal_rows_and_gha_keep_their_wild_cells(rng):
+def test_literal_rows_and_the_papers_methods_keep_their_wild_cells(rng):
     x, y = blobs(rng)
     x[7, 0] = 9999
     literal = dataclasses.replace(dataset(x, y), literal=True)
     for split in (
         split_for("qp", literal),
+        split_for("tvq", dataset(x, y), {"preset": "paper"}),
         split_for("gha", dataset(x, y), {"standardize": True}),
     ):
         np.testing.assert_allclose(split.scaling.gain, 1 / x.std(0))

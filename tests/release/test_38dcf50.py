@@ -123,6 +123,8 @@ RUNS = {
     "--window=0.1,0.5 --learning_rate=0.01,0.1 --epochs=4 --folds=2 --halving=2",
 }
 
+TREE_SWEEP = "sweep --learner=tree --data=iris --rounds=0,1,2 --folds=2"
+
 
 def save_visits():
     table = FRAME.iloc[ROW // 2 * 2].assign(total=np.where(ROW % 4 < 2, 0.3, 0.1 + 0.2))
@@ -238,10 +240,57 @@ def test_an_interrupted_run_ends_as_it_would_have(name, command, interrupt):
         assert metrics[entry] == pytest.approx(value, abs=2e-3), entry
 
 
+def python_run(checkpoint=None):
+    """With copies, a wild cell and rounding noise."""
+    save_visits()
+    dataset = io.load_data("visits.csv", ignore=["patient_id", "n"])
+    split = jaxmargin.fitting.split_for("lvq", dataset, validation_fraction=0.2)
+    return jaxmargin.fit("lvq", split, epochs=6, checkpoint=checkpoint).predictor
+
+
+def test_an_interrupted_fit_from_python_ends_as_it_would_have(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    path = shutil.copy(FOLDER / "python_run.checkpoint.npz", tmp_path)
+    ends = python_run(io.Checkpoint(path)), jaxmargin.load(FOLDER / "python_run.npz")
+    np.testing.assert_allclose(*(end.scaling.gain for end in ends))
+    np.testing.assert_allclose(*(end.model.vectors for end in ends), 2e-3, 2e-3)
+
+
+def test_a_sweep_of_trees_trains_its_lanes_again(command):
+    Path("run").mkdir()
+    shutil.copy(FOLDER / "tree_sweep.checkpoint.npz", "run/checkpoint.npz")
+    with mock.patch("jaxmargin.experiments.sweep._draw"):
+        status, _, err = command(*TREE_SWEEP.split(), "--out=run", "--resume")
+        assert command(*TREE_SWEEP.split(), "--out=afresh")[0] == status == 0
+    assert "they are all trained again" in err
+    assert Path("run/sweep.csv").read_bytes() == Path("afresh/sweep.csv").read_bytes()
+
+
 def trained(model):
     """Without what is worked out after the last epoch."""
     has_summary = hasattr(model, "summary")
     return dataclasses.replace(model, summary=None) if has_summary else model
+
+
+def cut_short():
+    """A context in which a run gets Ctrl-C at its third checkpoint."""
+    saves, save = [], io.Checkpoint.save
+
+    def counted(checkpoint, state):
+        saves.append(save(checkpoint, state))
+        if len(saves) == 3:
+            raise KeyboardInterrupt
+
+    return mock.patch.object(io.Checkpoint, "save", counted)
+
+
+def write_other_runs():
+    jaxmargin.save(FOLDER / "python_run.npz", python_run())
+    with contextlib.suppress(KeyboardInterrupt), cut_short():
+        python_run(io.Checkpoint(FOLDER / "python_run.checkpoint.npz"))
+    with cut_short():
+        assert launcher.main([*TREE_SWEEP.split(), "--out=trees"]) == 130
+    shutil.copy("trees/checkpoint.npz", FOLDER / "tree_sweep.checkpoint.npz")
 
 
 def write_fixtures():
@@ -264,11 +313,6 @@ def write_fixtures():
     types = set(re.findall(r'"type": "([^"]+)"', headers))
     assert types == jaxmargin._containers.STORED.keys(), types
 
-    def cut(checkpoint, state, save=io.Checkpoint.save):
-        saves.append(save(checkpoint, state))
-        if len(saves) == 3:
-            raise KeyboardInterrupt
-
     save_visits()
     for name, line in RUNS.items():
         assert launcher.main([*line.split(), f"--out={name}"]) == 0
@@ -280,8 +324,7 @@ def write_fixtures():
             for entry, value in metrics.items()
             if re.fullmatch(entries, entry)
         }
-        saves = []
-        with mock.patch.object(io.Checkpoint, "save", cut):
+        with cut_short():
             assert launcher.main([*line.split(), f"--out=cut-{name}"]) == 130
         shutil.copy(f"cut-{name}/checkpoint.npz", FOLDER / f"run_{name}.checkpoint.npz")
     found = json.loads(
@@ -294,3 +337,4 @@ def write_fixtures():
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         write_fixtures()
+        write_other_runs()
