@@ -1,7 +1,8 @@
 """What training remembers of rows that are gone, and stand-ins for them. It is NumPy.
 
 The rows nearest to one model are kept as a Gaussian: their mean, their main axes, and
-each feature's variance about those.
+each feature's variance about those. That must not give the rows away, so a model with
+few rows shares another's Gaussian, and there are far fewer axes than rows.
 """
 
 import dataclasses
@@ -15,6 +16,8 @@ from jaxmargin.tangent.models import TangentModel
 Weighted = tuple[np.ndarray, np.ndarray, np.ndarray]  # Rows, class numbers and weights.
 
 _AXES = 32
+_ROWS_AN_AXIS = 3
+_LEAST_ROWS = 10  # Of a cloud, unless its class has fewer.
 _MOST_ROWS = 1024  # Of a class.
 _SCARCE = 64
 _TOWARDS_RIVALS = 0.8
@@ -75,21 +78,28 @@ def remember(
       rng: Picks the rows of a large class.
 
     Returns:
-      A cloud for each model that is the nearest of its class to some row.
+      A cloud for each model that is the nearest of its class to ten rows; or else one
+      for the whole class.
     """
     (x, y, weight), clouds = rows, []
     vectors, labels = np.asarray(model.vectors), np.asarray(model.labels)
     for label in np.unique(y[weight > 0]).tolist():
         some = shuffled((y == label) & (weight > 0), rng)[:_MOST_ROWS]
         own, share = x[some], weight[some] / weight[some].sum(dtype=float)
+        models, copies = vectors[labels == label], _first_copies(own)
         z = [
             np.sum((own - v[0]) ** 2, 1) - np.sum(((own - v[0]) @ v[1:].T) ** 2, 1)
-            for v in vectors[labels == label]
+            for v in models
         ]
-        owner = np.argmin(z, axis=0)
+        owner = _owners(np.array(z), copies, share)
         for m in np.unique(owner):
             part = owner == m
-            mean, axes, noise = _gaussian(own[part], share[part], rng)
+            worth = _worth(copies[part], share[part])
+            mean, axes, noise = _gaussian(own[part], share[part], worth, rng)
+            if worth < 1.5:  # The mean is one row. The model is known anyway.
+                mean = models[m, 0].astype(x.dtype)
+            if worth < 2.5:  # Each feature's deviation would tell the two rows' values.
+                noise = _like_all_rows(noise, x[weight > 0][:_MOST_ROWS])
             count, total = (
                 sizes[0][label] * part.mean(),
                 sizes[1][label] * share[part].sum(),
@@ -107,13 +117,44 @@ def remember(
     return tuple(clouds)
 
 
+def _first_copies(x: np.ndarray) -> np.ndarray:
+    """For each row, the position of the first that equals it."""
+    first: dict[bytes, int] = {}
+    return np.array([first.setdefault(row.tobytes(), i) for i, row in enumerate(x)])
+
+
+def _worth(copies: np.ndarray, weight: np.ndarray) -> float:
+    """How many different rows of equal weight these are worth."""
+    shares = np.bincount(copies, weight / weight.sum())
+    return round(1 / float(shares @ shares), 3)
+
+
+def _owners(z: np.ndarray, copies: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """Each row's nearest model, by distances (models, rows), of those with enough."""
+    left = np.unique(z.argmin(0))
+    while True:
+        owner = left[z[left].argmin(0)]
+        worth = [_worth(copies[owner == m], weight[owner == m]) for m in left]
+        if len(left) == 1 or min(worth) >= _LEAST_ROWS:
+            return owner
+        left = np.delete(left, np.argmin(worth))
+
+
+def _like_all_rows(noise: np.ndarray, x: np.ndarray) -> np.ndarray:
+    """As much noise, but spread over the features as that of all the rows is."""
+    usual = np.std(x - x[0], axis=0)
+    varies = usual > 0
+    size = np.sum(np.square(noise[varies] / usual[varies])) / max(varies.sum(), 1)
+    return (usual * np.sqrt(size)).astype(noise.dtype)
+
+
 def _gaussian(
-    x: np.ndarray, weight: np.ndarray, rng: np.random.Generator
+    x: np.ndarray, weight: np.ndarray, worth: float, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     share = weight / weight.sum()
     mean = (share @ x).astype(x.dtype)
     spread = (x - mean) * np.sqrt(share, dtype=x.dtype)[:, None]
-    size = min(_AXES, len(x) - 1, x.shape[1])
+    size = min(_AXES, int(worth - 1) // _ROWS_AN_AXIS, x.shape[1])
     # One round of subspace iteration, from random mixtures of the rows.
     guess = rng.normal(size=(size, len(x))).astype(x.dtype) @ spread
     axes = np.linalg.qr(spread @ guess.T)[0].T @ spread

@@ -17,6 +17,9 @@ from jaxmargin.training import Batch
 
 STARTS = ("kmeans", "hss", "mean", "random")
 
+_LEAST_ROWS = 3
+_SMALL_CLASS = 10
+
 
 def centre_and_radius(data: Batch) -> tuple[Array, Array]:
     """The weighted mean row, and the root mean squared distance from it."""
@@ -43,7 +46,9 @@ def initial_model(
     Principal axes take in the rows' own tangents under an `invariance`.
 
     `start` is one of:
-      kmeans: Cluster each class, and take each cluster's mean and principal axes.
+      kmeans: Cluster each class, and take each cluster's mean and principal axes. In a
+        class of ten rows or more, no model is made of fewer than three, and there are
+        at most half as many models as rows; otherwise they would give rows away.
       hss: The class's mean and principal axes (Hastie, Simard and Säckinger). Several
         models of a class each see it under their own random distribution.
       mean: The class mean, with random tangents.
@@ -74,11 +79,17 @@ def initial_model(
         cluster_key, model_key = jax.random.split(jax.random.fold_in(key, label))
         weight = jnp.where(data.y == label, data.weight, 0)
         split = start == "kmeans" and models_per_class > 1
-        sizes = models_per_class, models_in_use
-        group = cluster(cluster_key, x, weight, *sizes) if split else None
+        count = jnp.count_nonzero(weight)
+        most = jnp.where(count < _SMALL_CLASS, models_per_class, count // 2)
+        most = most if models_in_use is None else jnp.minimum(most, models_in_use)
+        group = (
+            cluster(cluster_key, x, weight, models_per_class, most) if split else None
+        )
 
         def one_group(q: Array) -> tuple[Array, Array]:
-            own = weight if group is None else jnp.where(group == q, weight, 0)
+            own = weight
+            if group is not None:
+                own = _widened(x, jnp.where(group == q, weight, 0), weight)
             if models_in_use is not None:
                 own = jnp.where(q < models_in_use, own, 0)
             vectors = one_model(jax.random.fold_in(model_key, q), own)
@@ -93,3 +104,18 @@ def initial_model(
     return TangentModel(
         vectors=vectors.reshape(-1, 1 + n_tangents, d), labels=labels.ravel()
     )
+
+
+def _widened(x: Array, own: Array, weight: Array) -> Array:
+    """A cluster's weights; for one or two rows, 1 at the class's nearest three."""
+
+    def nearest() -> Array:
+        centre = weighted_mean(x, own)
+        far = map_blocks(lambda block: jnp.sum((block - centre) ** 2, axis=1), x)
+        rows = lax.top_k(jnp.where(weight > 0, -far, -jnp.inf), _LEAST_ROWS)[1]
+        return jnp.zeros_like(own).at[rows].set(1)
+
+    if len(x) < _SMALL_CLASS:
+        return own
+    size, enough = jnp.count_nonzero(own), jnp.count_nonzero(weight) >= _SMALL_CLASS
+    return lax.cond(enough & (size > 0) & (size < _LEAST_ROWS), nearest, lambda: own)
