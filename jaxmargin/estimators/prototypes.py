@@ -29,7 +29,7 @@ class PrototypeClassifier(MarginClassifier):
       learning_rate: Adam's highest rate.
       penalty: How strongly the metric is kept small and sparse.
       locality: From 0, for classes that overlap, to 1, for fine detail or repeats.
-      examples: How many training rows the model keeps to show each prototype.
+      examples: How many whole training rows the model keeps for each prototype.
       class_weight: "balanced", or a factor for each of some labels.
       validation_fraction: The share of rows held out to pick the best epoch.
       target_error: Makes `rejected` mark enough rows to bring the error down to this.
@@ -43,7 +43,7 @@ class PrototypeClassifier(MarginClassifier):
       classifier_: The fitted `jaxmargin.Classifier`, which `jaxmargin.save` takes.
       feature_importances_: Each column's relevance, (columns of X,). They add up to 1.
         A column that was left out, such as an ID, has 0.
-      prototypes_: An `io.Prototypes`: each prototype as its nearest training rows.
+      prototypes_: An `io.Prototypes`: each prototype as what is typical of its rows.
       locality_: The locality that was used.
 
     >>> from sklearn.datasets import load_iris
@@ -69,7 +69,7 @@ class PrototypeClassifier(MarginClassifier):
         learning_rate: float | None = None,
         penalty: float | None = None,
         locality: float | None = None,
-        examples: int = 3,
+        examples: int = 0,
         class_weight: ClassWeight = None,
         validation_fraction: float = 0.0,
         target_error: float | None = None,
@@ -120,7 +120,7 @@ class PrototypeClassifier(MarginClassifier):
 
     @property
     def prototypes_(self) -> Any:
-        """Each prototype as its nearest training rows."""
+        """Each prototype as the medians and commonest categories of its rows."""
         check_is_fitted(self, "classifier_")
         return self.classifier_.prototypes()
 

@@ -5,9 +5,11 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxmargin import prototypes
 from jaxmargin._arrays import weighted_mean
+from jaxmargin.data.domains import dummy_sets
 from jaxmargin.errors import check_count
 from jaxmargin.fitting.driver import Fitted, Trainer
 from jaxmargin.fitting.prepare import Prepared
@@ -57,9 +59,9 @@ class PrototypeSettings:
         grid=(0.0, 0.5, 1.0),
     )
     examples: int = setting(
-        3,
-        "How many of its nearest training rows the model keeps to show each prototype. "
-        "With 0, a model file holds no row.",
+        0,
+        "How many whole training rows to keep for each prototype. They go in the model "
+        "file and in prototypes.csv, for anyone who has those to read.",
     )
 
 
@@ -102,23 +104,41 @@ def recipe(train_once: Trainer, data: Prepared, settings: PrototypeSettings) -> 
     """Calibrates, and adds the summary that the explanations read."""
     fitted = train_once(data)
     model = prototypes.calibrate(fitted.predictor.model, data.train)
-    model = prototypes.summarise(model, data.train, settings.examples)
-    model = dataclasses.replace(model, summary=_as_given(model.summary, data))
+    model = _summarised(model, data, settings.examples)
     details = {"locality": fitted.hyper.locality}
     return dataclasses.replace(
         fitted, predictor=data.classifier(model), details=details
     )
 
 
-def _as_given(summary: Any, data: Prepared) -> prototypes.Summary:
-    """Gives the summary's rows their own numbers, and the digits that float32 lost."""
+def _summarised(
+    model: prototypes.Model, data: Prepared, examples: int
+) -> prototypes.Model:
+    """`summarise` in the table's terms: its digits, whole numbers and row numbers."""
     if data.source is None or data.train_numbers is None or data.preprocessing:
-        return summary
-    places = data.train_numbers[summary.numbers]
+        return prototypes.summarise(model, data.train, examples)
+    some, scaling = presets.sample_rows(data.train), data.scaling
+    sample = jax.tree.map(lambda a: np.asarray(a)[some], data.train)
+    places = data.train_numbers[some]
     rows = data.source.take(places)
-    numbers = places if rows.numbers is None else rows.numbers
-    scaled = data.scaling.apply(rows.x, float)
-    return dataclasses.replace(summary, rows=scaled, numbers=numbers.astype("int32"))
+    whole = ~(np.floor(rows.x) < rows.x).any(0)
+
+    def rounding(scaled: np.ndarray) -> np.ndarray:
+        rounded = (np.rint(scaling.undo(scaled)) - scaling.offset) * scaling.gain
+        return np.where(whole, rounded, scaled)
+
+    model = prototypes.summarise(
+        model,
+        dataclasses.replace(sample, x=scaling.apply(rows.x, float)),
+        examples,
+        owners=rows.groups,
+        dummies=[features for features, _ in dummy_sets(data.schema)],
+        rounding=rounding,
+    )
+    summary: Any = model.summary
+    numbers = (places if rows.numbers is None else rows.numbers)[summary.numbers]
+    summary = dataclasses.replace(summary, numbers=numbers.astype("int32"))
+    return dataclasses.replace(model, summary=summary)
 
 
 LEARNER = Learner(

@@ -8,11 +8,16 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
+from jaxmargin.data.readings import is_time_format
 from jaxmargin.errors import InputError
 from jaxmargin.plots.axes import given_or_new, shorten
+from jaxmargin.plots.fonts import with_fonts
 from jaxmargin.predictors.classifier import Classifier
 from jaxmargin.predictors.explanations import Prototypes
 from jaxmargin.predictors.spelling import spell_row
+from jaxmargin.prototypes.summary import GROUP_ROWS
+
+TABLE_INCHES = 10.5, 6.5
 
 _MOST_BARS = 20
 _MOST_PROTOTYPES = 14
@@ -21,6 +26,7 @@ _MOST_DOTS = 4000
 _MOST_IN_LEGEND = 26
 
 
+@with_fonts
 def plot_relevance(
     relevance: Mapping[str, float] | Any, ax: Axes | None = None
 ) -> Axes:
@@ -49,8 +55,9 @@ def plot_relevance(
     return ax
 
 
+@with_fonts
 def plot_prototypes(classifier: Any, member: int = 0, ax: Axes | None = None) -> Axes:
-    """Lists each class's main prototypes as their nearest training rows.
+    """Lists each class's main prototypes by what is typical of their rows.
 
     It shows up to 14 prototypes, in the 6 most relevant columns. The bars are their
     support, and their numbers are those on `plot_map`.
@@ -66,9 +73,9 @@ def plot_prototypes(classifier: Any, member: int = 0, ax: Axes | None = None) ->
     classifier = _classifier(classifier)
     found, relevance = classifier.prototypes(), classifier.relevance()
     shown = _main_prototypes(found, member)
-    if not found.rows.shape[1]:
-        raise InputError("the model keeps no training rows, since `examples` was 0")
-    ax = given_or_new(ax)
+    if not (found.counts.any() or found.rows.size):
+        raise InputError("the model is from a release that did not describe prototypes")
+    ax = given_or_new(ax, TABLE_INCHES)
     columns = np.argsort([-share for share in relevance.values()])[:_MOST_COLUMNS]
     colours, support = _colours(classifier), found.support[shown]
     ax.barh(
@@ -85,30 +92,54 @@ def plot_prototypes(classifier: Any, member: int = 0, ax: Axes | None = None) ->
             va="center",
             fontsize="small",
         )
-        cells = spell_row(found.rows[number, 0], found.schema, 5)
+        cells = _cells(found, number)
         for place, j in enumerate(columns):
-            text = shorten(cells[j] or "(missing)", 16)
-            ax.text(
-                1.5 + place,
-                line,
-                text,
-                ha="center",
-                va="center",
-                fontsize="small",
-                parse_math=False,
-            )
+            style: Any = {"ha": "center", "va": "center", "fontsize": "small"}
+            ax.text(1.5 + place, line, cells[j], parse_math=False, **style)
     heads = ["Support", *(shorten(found.columns[j], 16) for j in columns)]
     ax.set_xticks(
         0.5 + np.arange(len(heads)), heads, parse_math=False, fontsize="small"
     )
-    names = [f"{shorten(str(found.labels[i]), 20)}, #{i}" for i in shown]
+    names = [
+        f"{shorten(str(found.labels[i]), 20)}, #{i}"
+        + f"\n(only {found.counts[i]} row(s))" * bool(0 < found.counts[i] < GROUP_ROWS)
+        for i in shown
+    ]
     ax.set_yticks(range(len(shown)), names, parse_math=False)
     ax.set(xlim=(0, len(heads)), ylim=(len(shown) - 0.5, -0.5))
     ax.tick_params(length=0, labeltop=True, labelbottom=False)
-    ax.set_title("The main prototypes, each as its nearest training row")
+    if not found.counts.any():
+        ax.set_title("The main prototypes, each as its nearest training row")
+        return ax
+    ax.set_title(
+        "The main prototypes, by the medians and commonest values of their rows"
+    )
+    ax.set_xlabel(
+        "In brackets: the distance between the quartiles, or the share of the rows "
+        "that have that value.",
+        fontsize="small",
+    )
     return ax
 
 
+def _cells(found: Prototypes, number: int) -> list[str]:
+    """A prototype's short text in each column, with any spread below it."""
+    if not (found.described[number] or found.rows.size):
+        return ["-"] * len(found.columns)
+    row = found.typical[number] if found.described[number] else found.rows[number, 0]
+    formats = found.schema.columns().formats or [None] * len(found.columns)
+    cells = []
+    for j, cell in enumerate(spell_row(row, found.schema, 5)):
+        spread, text = found.spreads[number, j], shorten(cell or "(missing)", 16)
+        if found.is_category[j]:
+            below = f"{1 - spread:.0%}"
+        else:
+            below = f"{float(f'{spread:.3g}'):g}" + " days" * is_time_format(formats[j])
+        cells.append(text if np.isnan(spread) else f"{text}\n({below})")
+    return cells
+
+
+@with_fonts
 def plot_map(
     classifier: Any,
     places: np.ndarray,
@@ -118,8 +149,8 @@ def plot_map(
 ) -> Axes:
     """Draws rows as dots and prototypes as stars, coloured by their labels.
 
-    A star's size shows its support. Prototypes that no training row is nearest to are
-    left out, and of many rows an even selection is drawn.
+    A star lies at the middle of its prototype's group of rows, and its size shows its
+    support. Of many rows, an even selection is drawn.
 
     Args:
       classifier: A `PrototypeClassifier`, or a `Classifier` with a prototype model.
@@ -165,7 +196,7 @@ def plot_map(
     for text in legend.get_texts():
         text.set_parse_math(False)
     ax.set(xlabel="First axis of the learned space", ylabel="Second axis")
-    ax.set_title("Rows (dots) and prototypes (stars)")
+    ax.set_title("Rows (dots) and the prototypes' groups (stars)")
     return ax
 
 
@@ -202,7 +233,7 @@ def _main_prototypes(found: Prototypes, member: int) -> np.ndarray:
         raise InputError(
             f"member must be from 0 to {found.members.max()}; got {member}"
         )
-    if found.row_numbers.shape[1]:  # Of those that one row shows, keep the first.
+    if found.rows.size and not found.counts.any():  # One row may show several.
         own = own[np.sort(np.unique(found.row_numbers[own, 0], return_index=True)[1])]
     classes = np.unique(found.labels[own], return_inverse=True)[1]
     turn = np.tril(classes[:, None] == classes).sum(1)

@@ -3,6 +3,7 @@
 import dataclasses
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxmargin.data.dataset import Schema
@@ -10,6 +11,7 @@ from jaxmargin.data.scaling import Scaling
 from jaxmargin.errors import InputError, check_count
 from jaxmargin.predictors import spelling
 from jaxmargin.predictors.conditions import condition_text, unscaled_planes
+from jaxmargin.prototypes.model import Groups
 
 _PATH_DIGITS = 4
 _PATH_TERMS = 8
@@ -144,27 +146,39 @@ class Paths:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Prototypes:
-    """A model's prototypes, each shown by the nearest training rows of its class.
+    """A model's prototypes, each described by the group of training rows that it wins.
 
     They are in the order of their members, and within a member by falling support.
-    Those that no training row is nearest to are left out.
+    Small groups are merged, so fewer are listed than the model has.
 
     Attributes:
       members: The member of the ensemble that each belongs to, (prototypes,).
       labels: Its label, (prototypes,).
-      support: The share of the training weight for which it is the nearest prototype of
-        the right class, (prototypes,). A member's shares add up to 1.
-      rows: The nearest rows' features in the user's units, the nearest first:
+      support: The share of the training weight in its group, (prototypes,). A member's
+        shares add up to 1.
+      typical: The group's medians and commonest categories, as features in the user's
+        units: (prototypes, features). The model gives this row the prototype's label.
+        All are NaN if there is no such row, or the model is from an earlier release.
+      spreads: For a number, the distance between the group's quartiles; for a category
+        or a column of two values, the share of the rows that differ from `typical`:
+        (prototypes, columns). They are NaN for fewer than ten rows.
+      is_category: Marks the columns whose spread is a share, (columns,).
+      counts: How many different rows `typical` and `spreads` rest on, (prototypes,).
+      rows: Whole training rows, if `examples` asked for them, the most typical first:
         (prototypes, examples, features). Where a class has too few, they are NaN.
       row_numbers: Those rows' positions in the data that training was given, from 0; or
         -1: (prototypes, examples).
-      places: Its place on its member's map, (prototypes, 2).
+      places: Its group's place on its member's map, (prototypes, 2).
       schema: What the features are.
     """
 
     members: np.ndarray
     labels: np.ndarray
     support: np.ndarray
+    typical: np.ndarray
+    spreads: np.ndarray
+    is_category: np.ndarray
+    counts: np.ndarray
     rows: np.ndarray
     row_numbers: np.ndarray
     places: np.ndarray
@@ -175,17 +189,25 @@ class Prototypes:
         """The columns' names."""
         return spelling.column_names(self.schema)
 
-    def cells(self, prototype: int, example: int = 0) -> list[str]:
-        """One of a prototype's rows as text, with its categories, dates and units.
+    @property
+    def described(self) -> np.ndarray:
+        """Marks the prototypes that have a `typical` row, (prototypes,)."""
+        return ~np.isnan(self.typical).all(1)
+
+    def cells(self, prototype: int, example: int | None = None) -> list[str]:
+        """A prototype as text, with its categories, dates and units.
 
         Args:
           prototype: The prototype's position.
-          example: Which of its rows; 0 is the nearest.
+          example: Which of its `rows`, from 0. By default its `typical` row; or, if it
+            has none, the first of any examples.
 
         Returns:
           A text for each of `columns`. A missing value is empty.
         """
-        return spelling.spell_row(self.rows[prototype, example], self.schema)
+        if example is None and (self.described[prototype] or not self.rows.size):
+            return spelling.spell_row(self.typical[prototype], self.schema, 12)
+        return spelling.spell_row(self.rows[prototype, example or 0], self.schema)
 
 
 def trace_paths(
@@ -254,22 +276,43 @@ def list_prototypes(
     model: Any, classes: np.ndarray, scaling: Scaling, schema: Schema
 ) -> Prototypes:
     """A prototype model's summary, in the user's terms."""
-    found = {name: np.asarray(a) for name, a in vars(summary_of(model)).items()}
-    support = found["support"]
-    label, member, number = np.indices(support.shape).reshape(3, -1)
-    order = np.lexsort((-support.ravel(), member))
-    order = order[support.ravel()[order] > 0]
-    own = label[order], member[order], number[order]
+    summary = jax.device_get(summary_of(model))
+    groups: Any = summary.groups or _without_descriptions(model)
+    support = summary.support[tuple(groups.leaders.T)]
+    order = np.lexsort((-support, groups.leaders[:, 1]))
+    own = tuple(groups.leaders[order].T)
     # Place -1 picks a last row that stands for none.
-    rows = spelling.undo_tidily(found["rows"], scaling)
+    rows = spelling.undo_tidily(summary.rows, scaling)
     rows = np.pad(rows, ((0, 1), (0, 0)), constant_values=np.nan)
-    points = np.asarray(model.members.prototypes)[own]
+    firsts = np.flatnonzero(np.diff(schema.groups, prepend=-1))
+    widths = groups.spreads / np.where(scaling.gain > 0, scaling.gain, np.inf)
     return Prototypes(
         members=own[1],
         labels=classes[own[0]],
-        support=support[own],
-        rows=rows[found["nearest"][own]],
-        row_numbers=np.append(found["numbers"], -1)[found["nearest"][own]],
-        places=np.einsum("pz,pza->pa", points, found["axes"][own[1]]),
+        support=support[order],
+        typical=spelling.undo_tidily(groups.typical[order], scaling),
+        spreads=np.where(groups.is_category, groups.spreads, widths)[order][:, firsts],
+        is_category=groups.is_category[firsts],
+        counts=groups.counts[order],
+        rows=rows[summary.nearest[own]],
+        row_numbers=np.append(summary.numbers, -1)[summary.nearest[own]],
+        places=groups.places[order],
         schema=schema,
     )
+
+
+def _without_descriptions(model: Any) -> Groups:
+    """A group for each prototype that has support, placed at the prototype itself."""
+    leaders = np.argwhere(np.asarray(model.summary.support) > 0)
+    points = np.asarray(model.members.prototypes)[tuple(leaders.T)]
+    axes = np.asarray(model.summary.axes)[leaders[:, 1]]
+    blank = np.full((len(leaders), model.n_features), np.nan)
+    arrays: dict[str, Any] = {
+        "leaders": leaders,
+        "counts": np.zeros(len(leaders), int),
+        "typical": blank,
+        "spreads": blank,
+        "is_category": np.zeros(model.n_features, bool),
+        "places": np.einsum("pz,pza->pa", points, axes),
+    }
+    return Groups(**arrays)

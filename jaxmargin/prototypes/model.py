@@ -51,6 +51,31 @@ class Members:
         return self.scales[encoding.column][..., None] * (self.units + by_rank)
 
 
+@stored("prototypes.Groups")
+@container
+class Groups:
+    """The groups of training rows that describe the prototypes. None is a real row.
+
+    Attributes:
+      leaders: The class, member and number of the prototype that stands for each group,
+        (groups, 3).
+      counts: How many different rows, or owners, its description rests on: (groups,).
+      typical: Their medians and commonest categories, scaled: (groups, features). All
+        are NaN if the group has no description.
+      spreads: For a number, the scaled distance between its quartiles; for a category,
+        the share of the rows that have another: (groups, features).
+      is_category: Marks the features whose spread is a share, (features,).
+      places: The rows' mean place on the member's map, (groups, 2).
+    """
+
+    leaders: Array
+    counts: Array
+    typical: Array
+    spreads: Array
+    is_category: Array
+    places: Array
+
+
 @stored("prototypes.Summary")
 @container
 class Summary:
@@ -58,15 +83,16 @@ class Summary:
 
     Attributes:
       relevance: Each column's share of the contributions' sizes, (columns,).
-      support: The share of the training weight that each prototype is nearest to among
-        those of its class and member: (classes, members, prototypes a class).
-      nearest: Each prototype's nearest rows of its own class, as places in `rows`, the
+      support: The share of the training weight in each prototype's group, or 0 if that
+        was merged into another's: (classes, members, prototypes a class).
+      nearest: The rows nearest the middle of each group, as places in `rows`, the
         nearest first: (classes, members, prototypes a class, examples). It is -1 where
-        the class has too few rows.
+        the class has too few rows. By default there are no examples.
       rows: Those rows, scaled: (kept rows, features).
       numbers: Their numbers among the rows that training was given, (kept rows,).
       axes: Two principal axes of the rows in each member's space, for a map:
         (members, dimensions, 2).
+      groups: The groups' descriptions. A model from an earlier release has none.
     """
 
     relevance: Array
@@ -75,6 +101,7 @@ class Summary:
     rows: Array
     numbers: Array
     axes: Array
+    groups: Groups | None = None
 
 
 @stored("prototypes.Model")
@@ -204,7 +231,7 @@ class Model(Searchable):
             (self.log_prior.shape, (n_classes,)),
             *((each.shape, (n_units,)) for each in units.values()),
         ]
-        places = [
+        places: list[tuple[Array, int, int | tuple[int, ...]]] = [
             (units["feature"], 0, self.n_features),
             (units["column"], 0, n_columns),
         ]
@@ -217,6 +244,11 @@ class Model(Searchable):
                 (summary.axes.shape, (n_members, width, 2)),
             ]
             places.append((summary.nearest, -1, len(summary.rows)))
+        if summary is not None and (groups := summary.groups) is not None:
+            n, d = len(groups.counts), self.n_features
+            sizes = (n, 3), (n,), (n, d), (n, d), (d,), (n, 2)
+            shapes += zip(map(np.shape, jax.tree.leaves(groups)), sizes, strict=True)
+            places.append((groups.leaders, 0, own.prototypes.shape[:3]))
         if any(found != wanted for found, wanted in shapes):
             raise InputError("the prototype model's arrays do not fit together")
         for index, low, high in places:
@@ -252,7 +284,7 @@ def closeness(prototypes: Any, z: Any) -> Any:
     return found.reshape(*prototypes.shape[:2], -1)
 
 
-def _evidence(model: Model, z: Any, xp: Any) -> tuple[Any, Any]:
+def evidence(model: Model, z: Any, xp: Any) -> tuple[Any, Any]:
     """The logits, (classes, rows); and each prototype's weight within its class."""
     prototypes = model.members.prototypes
     if xp is np:
@@ -273,7 +305,7 @@ def split_margin(model: Model, x: Any, xp: Any = jnp) -> tuple[Any, Any, Any]:
         model.encoding.apply(x, xp),
         model.members.projection(model.encoding),
     )
-    logits, weights = _evidence(model, points(projection, units), xp)
+    logits, weights = evidence(model, points(projection, units), xp)
     classes = xp.arange(model.n_classes)[:, None]
     winner = logits.argmax(0)
     rival = xp.where(classes == winner, -xp.inf, logits).argmax(0)
@@ -299,7 +331,7 @@ def _classify(model: Model, x: ArrayLike) -> tuple[Array, Array, Array]:
 
     def one_block(x: Array) -> tuple[Array, Array, Array]:
         z = points(projection, model.encoding.apply(x))
-        logits = _evidence(model, z, jnp)[0].T
+        logits = evidence(model, z, jnp)[0].T
         chances = jax.nn.softmax(logits)
         return logits, chances, chances.argmax(1)
 

@@ -4,11 +4,13 @@ import dataclasses
 
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.special import logsumexp, softmax
 
 from jaxmargin import InputError, make_batch, prototypes
 from jaxmargin.prototypes.encoding import fit_encoding
+from jaxmargin.prototypes.medians import Medians
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(64, 5)).astype(np.float32)
@@ -80,27 +82,31 @@ def test_the_summary_agrees_with_a_search_of_all_the_rows():
     weight = np.where(np.arange(64) < 6, 0, 1 + Y * np.arange(64) / 64)
     prior = np.log(np.bincount(Y, weight) / weight.sum()).astype(np.float32)
     model = dataclasses.replace(MODEL, log_prior=prior)
-    summary = prototypes.summarise(model, make_batch(X, Y, weight), 2).summary
-    z = np.array([moves(row).sum(0) for row in X])
-    for label, member in np.ndindex(3, 2):
-        rows = np.flatnonzero((label == Y) & (weight > 0))
-        own = MODEL.members.prototypes[label, member]
-        far = np.linalg.norm(own[:, None] - z[rows, member], axis=2)
-        found = summary.nearest[label, member]
-        late = np.zeros(far.shape, bool)
-        for k, gaps in np.ndindex(4, 5):  # Rows with a gap that is unusual come last.
-            missing = np.isnan(X[rows, gaps])
-            its_own = missing[far.argmin(0) == k]
-            late[k] |= missing & (2 * its_own.sum() <= len(its_own))
-        np.testing.assert_array_equal(
-            summary.numbers[found], rows[(far + 1e6 * late).argsort()[:, :2]]
-        )
-        won = np.bincount(far.argmin(0), weight[rows], 4) / weight.sum()
-        np.testing.assert_allclose(summary.support[label, member], won, atol=1e-6)
+    data = dataclasses.replace(make_batch(X, Y, weight), groups=tuple(GROUPS))
+    summary = prototypes.summarise(model, data, 2).summary
+    np.testing.assert_allclose(summary.support.sum(2).T, [np.exp(prior)] * 2, 1e-5)
     np.testing.assert_array_equal(summary.rows, X[summary.numbers])
+    leaders = summary.groups.leaders
+    shown = summary.numbers[summary.nearest[tuple(leaders.T)]]
+    assert (Y[shown] == leaders[:, :1]).all() and shown.min() >= 6
     parts = np.asarray(model.contributions(X)[2]) @ np.eye(4)[GROUPS]
     sizes = weight @ np.abs(parts)
     np.testing.assert_allclose(summary.relevance, sizes / sizes.sum(), atol=1e-5)
+
+
+def test_medians_and_commonest_values_agree_with_pandas():
+    x = X[:41].astype(float)
+    x[:, 2] = x[:, 2] > 1
+    typical, spread = Medians(x, [[3, 4]]).of(np.arange(40))
+    frame = pd.DataFrame(x[:40])
+    numbers = frame[[0, 1]].quantile([0.25, 0.5, 0.75], interpolation="midpoint")
+    np.testing.assert_allclose(typical[:2], numbers.iloc[1])
+    np.testing.assert_allclose(spread[:2], numbers.iloc[2] - numbers.iloc[0])
+    for own in [2], [3, 4]:
+        shares = frame[own].value_counts(normalize=True, dropna=False)
+        assert tuple(typical[own]) == shares.index[0]
+        np.testing.assert_allclose(spread[own], 1 - shares.iloc[0])
+    assert Medians(x, []).of(np.arange(41))[0][0] not in x[:, 0]  # Nor of an odd count.
 
 
 @pytest.mark.parametrize(
