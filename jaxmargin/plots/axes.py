@@ -1,27 +1,49 @@
 """Where figures are drawn."""
 
 import contextlib
-import warnings
+import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties
+from matplotlib.textpath import text_to_path
+
+from jaxmargin.plots.fonts import families, readable, use_fonts
 
 
-def given_or_new(ax: Axes | None) -> Axes:
+def given_or_new(ax: Axes | None, size: tuple[float, float] | None = None) -> Axes:
     """The caller's axes, or new ones that a notebook will show."""
     if ax is not None:
         return ax
     from matplotlib import pyplot
 
-    return pyplot.subplots(layout="constrained")[1]
+    return pyplot.subplots(figsize=size, layout="constrained")[1]
 
 
 def shorten(text: str, most: int = 40) -> str:
-    """A user's text on one line, cut to fit."""
-    text = " ".join(text.split())
-    return text if len(text) <= most else text[: most - 1] + "…"
+    """A user's text on one line of at most so many letters' width, and drawable.
+
+    It loses its middle, since names that begin alike often differ at the end.
+    """
+    text = readable(" ".join(text.split()))
+    widths = [1 + (unicodedata.east_asian_width(c) in "WF") for c in text]
+    if sum(widths) <= most:
+        return text
+    end = int(np.searchsorted(np.cumsum(widths[::-1]), most // 3, "right"))
+    start = int(np.searchsorted(np.cumsum(widths), most - most // 3 - 1, "right"))
+    return f"{text[:start]}…{text[len(text) - end :]}"
+
+
+def size_of(text: str, points: float) -> tuple[float, float]:
+    """The width and height, in points, of `readable` lines in a font of that size."""
+    font, lines = FontProperties(family=families(text), size=points), text.split("\n")
+    measure = text_to_path.get_text_width_height_descent
+    return max(measure(line, font, False)[0] for line in lines), 1.3 * points * len(
+        lines
+    )
 
 
 @contextlib.contextmanager
@@ -43,8 +65,5 @@ def saved_panels(path: Path, count: int) -> Iterator[list[Axes]]:
 
 def save_figure(figure: Figure, path: Path) -> None:
     """Writes a figure to a file."""
-    with warnings.catch_warnings():
-        # A label in a script that the font lacks is no fault of the run.
-        warnings.filterwarnings("ignore", "Glyph .* missing from")
-        quickly = {"compress_level": 2}
-        figure.savefig(path, dpi=120, bbox_inches="tight", pil_kwargs=quickly)
+    use_fonts(figure)
+    figure.savefig(path, dpi=120, bbox_inches="tight", pil_kwargs={"compress_level": 2})

@@ -8,13 +8,15 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from numpy.typing import ArrayLike
 
 from jaxmargin.data.dataset import Schema
-from jaxmargin.plots.axes import given_or_new
+from jaxmargin.plots.axes import given_or_new, shorten
+from jaxmargin.plots.fonts import with_fonts
 from jaxmargin.plots.tiles import mosaic, signed, signs
 
 _MOST_AXES = 32
 _MOST_CLASSES = 10
 
 
+@with_fonts
 def plot_components(vectors: ArrayLike, schema: Schema, ax: Axes | None = None) -> Axes:
     """Draws the first 32 principal axes.
 
@@ -38,7 +40,10 @@ def plot_components(vectors: ArrayLike, schema: Schema, ax: Axes | None = None) 
         names = schema.feature_names
         shown = range(len(names))[:: 1 + (len(names) - 1) // 40]
         ax.set_xticks(
-            shown, [f"{names[j]!s:.30}" for j in shown], rotation=90, parse_math=False
+            shown,
+            [shorten(str(names[j]), 30) for j in shown],
+            rotation=90,
+            parse_math=False,
         )
         ax.set_yticks(range(len(rows)), [str(i + 1) for i in range(len(rows))])
         ax.set(xlabel="Feature", ylabel="Axis", title="Principal axes")
@@ -52,6 +57,7 @@ def plot_components(vectors: ArrayLike, schema: Schema, ax: Axes | None = None) 
     return ax
 
 
+@with_fonts
 def plot_spectra(
     spectra: Mapping[str, ArrayLike], ax: Axes | None = None, *, log: bool | None = None
 ) -> Axes:
@@ -94,20 +100,28 @@ def plot_captured(shares: Sequence[float], ax: Axes | None = None) -> Axes:
     return ax
 
 
+@with_fonts
 def plot_coordinates(
-    y: ArrayLike, labels: ArrayLike | None = None, ax: Axes | None = None
+    y: ArrayLike,
+    labels: ArrayLike | None = None,
+    ax: Axes | None = None,
+    numbers: ArrayLike | None = None,
 ) -> Axes:
-    """Rows on the first two axes, coloured if they have up to 10 different labels."""
+    """Rows on the first two axes, coloured if they have up to 10 different labels.
+
+    With only one axis, the rows' `numbers` go upwards; by default their positions.
+    """
     ax = given_or_new(ax)
     y = np.asarray(y)
-    second = y[:, 1] if y.shape[1] > 1 else np.arange(len(y))
+    numbers = np.arange(len(y)) if numbers is None else np.asarray(numbers)
+    second = y[:, 1] if y.shape[1] > 1 else numbers
     names = np.zeros(len(y)) if labels is None else np.asarray(labels)
     if len(np.unique(names)) > _MOST_CLASSES:
         names = np.zeros(len(y))
-    classes, numbers = np.unique(names, return_inverse=True)
+    classes, codes = np.unique(names, return_inverse=True)
     size = 14 if len(y) < 1000 else 4
     for i, name in enumerate(classes):
-        own = numbers == i
+        own = codes == i
         ax.scatter(y[own, 0], second[own], size, alpha=0.7, lw=0, label=f" {name}")
     ax.set(xlabel="Axis 1", ylabel="Axis 2" if y.shape[1] > 1 else "Row")
     if len(classes) > 1:

@@ -9,8 +9,10 @@ from numpy.typing import ArrayLike
 
 from jaxmargin.margins import RejectionCurve
 from jaxmargin.plots.axes import given_or_new
+from jaxmargin.plots.fonts import with_fonts
 
 
+@with_fonts
 def plot_errors(
     errors: Mapping[str, ArrayLike], kept: int | None = None, ax: Axes | None = None
 ) -> Axes:
@@ -35,6 +37,7 @@ def plot_errors(
     return finish(ax, "Epoch", "Error")
 
 
+@with_fonts
 def plot_margins(
     margins: Mapping[str, ArrayLike], theta: float | None = None, ax: Axes | None = None
 ) -> Axes:
@@ -61,6 +64,7 @@ def plot_margins(
     return finish(ax, "Margin", "Rows with at most this margin")
 
 
+@with_fonts
 def plot_rejection(
     curves: Mapping[str, RejectionCurve],
     ax: Axes | None = None,
@@ -93,6 +97,7 @@ def plot_rejection(
     return finish(ax, "Rows rejected", "Error on the accepted rows")
 
 
+@with_fonts
 def plot_certified(
     radii: Mapping[str, ArrayLike], target: float | None = None, ax: Axes | None = None
 ) -> Axes:

@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 from jaxmargin.data.dataset import Schema
 from jaxmargin.errors import InputError
 from jaxmargin.plots.axes import given_or_new, shorten
+from jaxmargin.plots.fonts import with_fonts
 from jaxmargin.plots.tiles import caption, ink, mosaic, traces
 from jaxmargin.predictors.explanations import Contributions, Explanation
 from jaxmargin.predictors.spelling import describe_row
@@ -19,11 +20,12 @@ _MOST_BARS = 15
 _MOST_TRACES = 5
 
 
+@with_fonts
 def plot_explanation(
     explanation: Explanation | Contributions,
     rows: Sequence[int] | None = None,
     names: Sequence[str] | None = None,
-    numbers: Sequence[int] | None = None,
+    numbers: Sequence[int | str] | None = None,
     ax: Axes | None = None,
     *,
     truth: Any = None,
@@ -40,7 +42,8 @@ def plot_explanation(
         rivals, or 5 signals. For a table, only the first is shown.
       names: The names of a table's features, in place of the model's own. Columns of
         categories keep theirs.
-      numbers: What to call each row of the explanation; by default its position.
+      numbers: What to call each row of the explanation, after the word "row"; by
+        default its position.
       ax: Where to draw; by default a new figure.
       truth: The true label of each row of the explanation, to show with its number.
 
@@ -54,8 +57,7 @@ def plot_explanation(
     ax = given_or_new(ax)
     signals = explanation.schema is not None and explanation.schema.signal_shape
     if rows is None:
-        most = _MOST_TRACES if signals else _MOST_ROWS
-        rows = np.argsort(_doubts(explanation))[:most].tolist()
+        rows = closest_calls(explanation)
     if truth is not None and len(truth := np.asarray(truth)) != len(explanation.input):
         raise InputError(
             f"truth has {len(truth)} labels, for {len(explanation.input)} rows"
@@ -74,6 +76,15 @@ def plot_explanation(
     else:
         _shares(ax, explanation, rows[0], names, first)
     return ax
+
+
+def closest_calls(
+    explanation: Explanation | Contributions, among: np.ndarray | None = None
+) -> list[int]:
+    """The positions of the rows to show by default, out of those in a mask."""
+    order, schema = np.argsort(_doubts(explanation)), explanation.schema
+    most = _MOST_TRACES if schema and schema.signal_shape else _MOST_ROWS
+    return (order if among is None else order[among[order]])[:most].tolist()
 
 
 def _doubts(explanation: Explanation | Contributions) -> np.ndarray:

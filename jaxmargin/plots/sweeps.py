@@ -6,12 +6,14 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from jaxmargin.plots.axes import given_or_new
+from jaxmargin.plots.axes import given_or_new, shorten
+from jaxmargin.plots.fonts import with_fonts
 from jaxmargin.sweep import Results
 
 _MOST_LEVELS = 12
 
 
+@with_fonts
 def plot_sweep(results: Results, name: str, ax: Axes | None = None) -> Axes:
     """Draws a sweep's mean held-out scores against the value of one setting.
 
@@ -51,6 +53,7 @@ def plot_sweep(results: Results, name: str, ax: Axes | None = None) -> Axes:
     return ax
 
 
+@with_fonts
 def plot_sweep_map(
     results: Results, across: str, up: str, ax: Axes | None = None
 ) -> Axes:
@@ -109,7 +112,7 @@ def _are_numbers(values: list[Any]) -> bool:
 
 
 def _text(value: Any) -> str:
-    return f"{value:.3g}" if isinstance(value, float) else str(value)
+    return f"{value:.3g}" if isinstance(value, float) else shorten(str(value))
 
 
 def _places(results: Results, name: str, ax: Axes, side: str) -> np.ndarray:

@@ -8,7 +8,9 @@ from typing import Any
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.textpath import text_to_path
+
+from jaxmargin.plots.axes import shorten, size_of
+from jaxmargin.plots.fonts import readable
 
 _MOST_CHANNELS = 6
 _LINES_A_PHRASE = 4
@@ -98,7 +100,9 @@ def traces(
     ranges = [f"Channel {j + 1}\n{low[j]:.3g} to {high[j]:.3g}" for j in range(shown)]
     ax.set(xlim=(-0.5, shown - 0.5), ylim=(len(rows) - 0.5, -0.5))
     caption(ax, ranges)
-    ax.set_yticks(range(len(rows)), names, parse_math=False, fontsize="small")
+    ax.set_yticks(
+        range(len(rows)), map(readable, names), parse_math=False, fontsize="small"
+    )
     ax.set_yticks(np.arange(1, len(rows)) - 0.5, minor=True)
     ax.grid(axis="y", which="minor", alpha=0.4)
     more = f"; the first {shown} of {channels} channels" * (shown < channels)
@@ -113,12 +117,13 @@ def caption(ax: Axes, texts: Sequence[str]) -> None:
 
     The texts must have the same number of lines.
     """
+    texts = [*map(readable, texts)]
     ax.set_xticks(range(len(texts)), texts, parse_math=False, fontsize="small")
-    font = ax.get_xticklabels()[0].get_fontproperties()
+    points = float(ax.get_xticklabels()[0].get_fontsize())
 
     @functools.cache
     def width(text: str) -> float:
-        return text_to_path.get_text_width_height_descent(text, font, False)[0]
+        return size_of(text, points)[0]
 
     @functools.cache
     def wrapped(phrase: str, room: float) -> list[str]:
@@ -144,7 +149,7 @@ def _wrap(phrase: str, most: int) -> list[str]:
     lines = textwrap.wrap(phrase, most)
     if len(lines) > _LINES_A_PHRASE:
         rest = " ".join(lines[_LINES_A_PHRASE - 1 :])
-        lines[_LINES_A_PHRASE - 1 :] = [rest[: most - 1] + "…"]
+        lines[_LINES_A_PHRASE - 1 :] = [shorten(rest, most)]
     return lines
 
 

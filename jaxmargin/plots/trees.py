@@ -1,6 +1,8 @@
 """A tree as a diagram, and for two features as regions of the plane."""
 
-from typing import Any
+import dataclasses
+import textwrap
+from typing import Any, Self
 
 import numpy as np
 from matplotlib import colormaps
@@ -8,17 +10,96 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Polygon
 
 from jaxmargin.errors import InputError
-from jaxmargin.plots.axes import given_or_new
+from jaxmargin.plots.axes import given_or_new, shorten, size_of
+from jaxmargin.plots.fonts import readable, with_fonts
 from jaxmargin.predictors.classifier import Classifier
 from jaxmargin.predictors.foreign_trees import tree_of
 from jaxmargin.predictors.rules import node_texts
 from jaxmargin.trees.structure import Draft
+
+_POINTS = 8
+_GAP = 16  # Between boxes, in points.
+_LINE, _LONGEST = 32, 80  # In letters: of a line in a box, and of a name.
+_AXES_SHARE = 0.77  # Of a figure's width and height, before its layout is worked out.
 
 
 def _colour(label: int) -> Any:
     return colormaps["tab20"]((2 * label + label // 10) % 20)
 
 
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Diagram:
+    """Where the boxes of a tree's top go, so that none overlap. Lengths are in points.
+
+    Attributes:
+      texts: What each box says, by its node.
+      places: Its middle, from the top left corner.
+      opened: The nodes whose children are shown.
+      size: The width and the height of it all.
+    """
+
+    texts: dict[int, str]
+    places: dict[int, tuple[float, float]]
+    opened: list[int]
+    size: tuple[float, float]
+
+    @property
+    def inches(self) -> tuple[float, float]:
+        """A figure whose axes have room for the text at its full size."""
+        return max(5, self.size[0] / 72 / _AXES_SHARE), self.size[1] / 72 / _AXES_SHARE
+
+    @classmethod
+    def of(cls, classifier: Classifier, depth: int = 3) -> Self:
+        """Gives each subtree a strip as wide as its widest level needs."""
+        tree = tree_of(classifier)
+        draft, said = Draft.of(tree), node_texts(_briefly(classifier), 3, "\n", 4)
+        n_leaves, depths = draft.sum_up(1 * ~draft.inner), {0: 0}
+        for d, level in enumerate(draft.levels()[:depth], 1):
+            depths |= dict.fromkeys(draft.children[level].ravel().tolist(), d)
+        opened = sorted(n for n, d in depths.items() if draft.inner[n] and d < depth)
+        texts = {}
+        for node in depths:
+            text = "\n(".join(said[node].rsplit(" (", 1))
+            if node in opened:
+                margin = f"\nmargin {tree.margin[node]:.2g}"
+                text = said[node] + margin * bool(np.isfinite(tree.margin[node]))
+            elif draft.inner[node]:
+                text = f"{n_leaves[node]} leaves"
+            lines = (textwrap.fill(line, _LINE) for line in readable(text).splitlines())
+            texts[node] = "\n".join(lines)
+
+        sizes = {node: size_of(text, _POINTS) for node, text in texts.items()}
+        strips = {node: 1.05 * width + _GAP for node, (width, _) in sizes.items()}
+        for node in opened[::-1]:  # Children come after their parents.
+            strips[node] = max(
+                strips[node], sum(strips[c] for c in draft.children[node])
+            )
+        step = max(height for _, height in sizes.values()) + 2 * _GAP
+        places = {0: (strips[0] / 2, step / 2)}
+        for node in opened:
+            (left, right), (x, y) = draft.children[node].tolist(), places[node]
+            places[left] = x - strips[right] / 2, y + step
+            places[right] = x + strips[left] / 2, y + step
+        size = strips[0], step * (1 + max(depths.values()))
+        return cls(texts=texts, places=places, opened=opened, size=size)
+
+
+def _briefly(classifier: Classifier) -> Classifier:
+    """The classifier, with its labels, names and categories cut to a few lines."""
+    schema = classifier.schema
+    cut: dict[str, Any] = {
+        field: tuple(text and shorten(text, _LONGEST) for text in listed)
+        for field in ("names", "levels")
+        if (listed := getattr(schema, field))
+    }
+    return dataclasses.replace(
+        classifier,
+        classes=np.array([shorten(str(c), _LONGEST) for c in classifier.classes]),
+        schema=dataclasses.replace(schema, **cut),
+    )
+
+
+@with_fonts
 def plot_tree(classifier: Classifier, depth: int = 3, ax: Axes | None = None) -> Axes:
     """Draws the top of a tree as a diagram. A row goes left if the condition holds.
 
@@ -28,7 +109,8 @@ def plot_tree(classifier: Classifier, depth: int = 3, ax: Axes | None = None) ->
       classifier: A classifier that holds a tree.
       depth: How many levels of planes to show. A deeper subtree is drawn as one box,
         with its number of leaves.
-      ax: Where to draw; by default a new figure.
+      ax: Where to draw; by default a new figure that is large enough. The text shrinks
+        to fit smaller axes.
 
     Returns:
       The axes that were drawn on.
@@ -36,59 +118,25 @@ def plot_tree(classifier: Classifier, depth: int = 3, ax: Axes | None = None) ->
     Raises:
       InputError: The classifier does not hold a tree.
     """
-    ax = given_or_new(ax)
-    tree, texts = tree_of(classifier), node_texts(classifier, 3, "\n", most_terms=4)
-    draft, counts = Draft.of(tree), np.asarray(tree.counts)
-    n_leaves = draft.sum_up(1 * ~draft.inner)
-    depths = {0: 0}
-    for d, level in enumerate(draft.levels()[:depth], 1):
-        depths |= dict.fromkeys(draft.children[level].ravel().tolist(), d)
-    opened = [n for n, d in depths.items() if draft.inner[n] and d < depth]
-    across = {n: float(i) for i, n in enumerate(sorted(depths.keys() - opened))}
-    for node in sorted(opened, reverse=True):
-        across[node] = sum(across[child] for child in draft.children[node]) / 2
-
-    for node, down in depths.items():
-        text, colour = (
-            texts[node].replace(" (", "\n(", 1),
-            _colour(counts[node].argmax()),
-        )
-        if node in opened:
-            text, colour = texts[node], "grey"
-            if np.isfinite(tree.margin[node]):
-                text += f"\nmargin {tree.margin[node]:.2g}"
-            for child, word in zip(draft.children[node], ("yes", "no"), strict=True):
-                ends = np.array([[across[node], across[child]], [down, down + 1]])
-                ax.plot(*ends, color="grey", linewidth=0.8)
+    tree, diagram = tree_of(classifier), Diagram.of(classifier, depth)
+    ax, (width, height) = given_or_new(ax, diagram.inches), diagram.size
+    room = np.array(ax.get_window_extent().size) * 72 / ax.figure.dpi
+    style: Any = {"size": _POINTS * min(1, *room / diagram.size), "ha": "center"}
+    children, counts = np.asarray(tree.children), np.asarray(tree.counts)
+    for node, text in diagram.texts.items():
+        colour = "lightgrey" if children[node, 0] else _colour(counts[node].argmax())
+        if node in diagram.opened:
+            colour = "grey"
+            for child, word in zip(children[node], ("yes", "no"), strict=True):
+                ends = np.array([diagram.places[node], diagram.places[child]])
+                ax.plot(*ends.T, color="grey", linewidth=0.8)
                 if node == 0:
-                    ax.annotate(
-                        word,
-                        tuple(ends.mean(1)),
-                        size=8,
-                        ha="center",
-                        backgroundcolor="w",
-                    )
-        elif draft.inner[node]:
-            text, colour = f"{n_leaves[node]} leaves", "lightgrey"
-        box = {
-            "boxstyle": "round",
-            "facecolor": "white",
-            "edgecolor": colour,
-            "lw": 1.5,
-        }
-        ax.text(
-            across[node],
-            down,
-            text,
-            size=8,
-            ha="center",
-            va="center",
-            bbox=box,
-            parse_math=False,
-        )
-    ax.set(
-        xlim=(-0.6, max(across.values()) + 0.6), ylim=(max(depths.values()) + 0.3, -0.5)
-    )
+                    x, y = ends.mean(0)
+                    ax.text(x, y, word, va="center", backgroundcolor="w", **style)
+        box = {"boxstyle": "round", "fc": "white", "ec": colour, "lw": 1.5}
+        x, y = diagram.places[node]
+        ax.text(x, y, text, va="center", bbox=box, parse_math=False, **style)
+    ax.set(xlim=(0, width), ylim=(height, 0))
     ax.set_axis_off()
     return ax
 
@@ -105,6 +153,7 @@ def _clipped(corners: np.ndarray, w: np.ndarray, b: float) -> np.ndarray:
     return np.reshape(kept, (-1, 2))
 
 
+@with_fonts
 def plot_regions(
     classifier: Classifier, x: Any, y: Any, ax: Axes | None = None
 ) -> Axes:
@@ -158,10 +207,10 @@ def plot_regions(
         for number, label in enumerate(classifier.classes)
     ]
     if len(dots) <= 12:
-        labels = [str(label) for label in classifier.classes]
+        labels = [shorten(str(label)) for label in classifier.classes]
         for text in ax.legend(dots, labels, fontsize=8).get_texts():
             text.set_parse_math(False)
-    names = classifier.schema.feature_names
+    names = [shorten(name, 60) for name in classifier.schema.feature_names]
     ax.set(xlim=(left, right), ylim=(bottom, top))
     ax.set_xlabel(names[0], parse_math=False)
     ax.set_ylabel(names[1], parse_math=False)

@@ -6,6 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from jaxmargin.plots.axes import given_or_new, shorten
+from jaxmargin.plots.fonts import with_fonts
 from jaxmargin.plots.tiles import caption, ink, mosaic, signed, signs, traces
 from jaxmargin.predictors.classifier import Classifier
 from jaxmargin.predictors.explaining import restore
@@ -16,6 +17,7 @@ _MOST_TRACES = 12
 _ALONG = 0.15  # How far a signal is moved along a tangent, over its own length.
 
 
+@with_fonts
 def plot_centroids(classifier: Classifier, ax: Axes | None = None) -> Axes:
     """Draws the centroids of a tangent classifier's first 30 classes.
 
@@ -39,7 +41,9 @@ def plot_centroids(classifier: Classifier, ax: Axes | None = None) -> Axes:
         each = max(1, _MOST_ROWS // len(groups))
         shown = [(name, m) for name, models in groups.items() for m in models[:each]]
         values = centroids[[m for _, m in shown]]
-        _heat_map(ax, values, [name for name, _ in shown], classifier, "Scaled value")
+        _heat_map(
+            ax, values, [shorten(name) for name, _ in shown], classifier, "Scaled value"
+        )
     else:
         images = ink(restore(classifier, centroids), 1)
         mosaic(ax, [list(images[models]) for models in groups.values()], turn=True)
@@ -49,6 +53,7 @@ def plot_centroids(classifier: Classifier, ax: Axes | None = None) -> Axes:
     return ax
 
 
+@with_fonts
 def plot_tangents(classifier: Classifier, ax: Axes | None = None) -> Axes:
     """Draws the tangents of the first model of each class, for up to 30 classes.
 
@@ -70,7 +75,9 @@ def plot_tangents(classifier: Classifier, ax: Axes | None = None) -> Axes:
     elif classifier.schema.image_shape is None:
         tangents = vectors[:, 1 : 1 + max(1, _MOST_ROWS // len(first))]
         names = [
-            f"{name}: T{j + 1}" for name in first for j in range(tangents.shape[1])
+            f"{shorten(name)}: T{j + 1}"
+            for name in first
+            for j in range(tangents.shape[1])
         ]
         values = tangents.reshape(-1, vectors.shape[-1])
         _heat_map(ax, values, names, classifier, "Component")
@@ -136,6 +143,6 @@ def _heat_map(
     schema = classifier.schema
     names = schema.feature_names
     ticks = range(0, len(names), -(-len(names) // 40))
-    labels = [str(names[j])[:30] for j in ticks]
+    labels = [shorten(str(names[j]), 30) for j in ticks]
     ax.set_xticks(ticks, labels, rotation=90, parse_math=False)
     ax.set(xlabel="Feature", ylabel="Class")
