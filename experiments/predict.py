@@ -35,12 +35,13 @@ from jaxmargin.data.dataset import Rows, Schema, unlabelled
 from jaxmargin.data.scaling import Scaling
 from jaxmargin.data.tables import list_lines
 from jaxmargin.data.values import spell_out
-from jaxmargin.errors import InputError, check_choice
+from jaxmargin.errors import InputError, check_choice, check_count
 from jaxmargin.experiments.common import cli
 from jaxmargin.experiments.common.cli import flag, log
 from jaxmargin.experiments.common.data_flags import DATA_HELP, TableFlags, read
 from jaxmargin.experiments.common.guarantee_flags import ThreatFlags
 from jaxmargin.experiments.common.learner_flags import find_here, look_here
+from jaxmargin.experiments.common.own_inputs import data_files, refuse_to_replace
 from jaxmargin.experiments.common.runs import run_folder
 from jaxmargin.experiments.reports import explanations
 from jaxmargin.experiments.reports import scores as report
@@ -76,13 +77,19 @@ class Options(ThreatFlags, TableFlags):
     )
     tight: bool | None = flag(
         None,
-        "Search for tight radii, which takes about 1 to 50 ms a row. By default it "
-        "does for up to 500 rows, or with a flag such as --radius or --norm.",
+        "Search for each row's certified radius, which takes about 1 to 50 ms a row. "
+        "Without this or a flag such as --radius, that column is filled only where no "
+        "search is needed.",
     )
     explain: str | None = flag(
         None,
         "A folder in which to say why each row got its label, as a CSV, arrays and "
         "figures: what each column adds, a tree's path, or a tangent model's misses.",
+    )
+    examples: int = flag(
+        0,
+        "With --explain: how many of the training rows that a prototype model holds to "
+        "write out for each prototype.",
     )
     overwrite: bool = flag(False, "Replace --out and the explanations if they exist.")
     invariance: str | None = flag(
@@ -98,20 +105,27 @@ def run(options: Options) -> np.ndarray:
     out = None if options.out is None else Path(options.out).expanduser()
     if out is not None and out.is_dir():
         raise InputError(f"--out must be a file, and {out} is a folder")
-    if out is not None and out.exists() and not options.overwrite:
-        raise InputError(f"{out} exists; choose another --out, or pass --overwrite")
+    path = Path(options.model).expanduser()
+    path = path / "model.npz" if path.is_dir() else path
+    _check_outputs(options, path, out)
     if options.learner is not None:
         find_here(options.learner)  # Importing its module makes its types known.
     if options.invariance is not None:
         look_here(options.invariance)
         choice_or_function("invariance", options.invariance, invariances.NAMES)
-    path = Path(options.model).expanduser()
-    model = jaxmargin.load(path / "model.npz" if path.is_dir() else path)
+    model = jaxmargin.load(path)
     if not isinstance(model, jaxmargin.Classifier | jaxmargin.Projector):
         raise InputError(
             f"{path} holds a bare {type(model).__name__}, with no labels or scaling; "
             "save a jaxmargin.Classifier"
         )
+    if check_count("examples", options.examples, 0):
+        if options.explain is None:
+            raise InputError("--examples needs --explain")
+        if not (explanations.has_summary(model) and len(model.model.summary.rows)):
+            raise InputError(
+                f"--examples needs a model that was trained with it; {path} was not"
+            )
 
     dataset = read(options.data, options, like=model.schema, keep=options.keep)
     parts = [dataset.train]
@@ -151,6 +165,21 @@ def run(options: Options) -> np.ndarray:
     return spell_out(
         np.append(model.classes.astype(str), "") if unanswered else model.classes, found
     )
+
+
+def _check_outputs(options: Options, model: Path, out: Path | None) -> None:
+    """Even with --overwrite, nothing may replace an input or another output."""
+    inputs = {model: "--model"} | data_files("--data", options.data)
+    outputs = []
+    if options.explain is not None:
+        folder = Path(options.explain).expanduser()
+        outputs = [folder / name for name in explanations.FILES]
+    if out is not None and out.resolve() in map(Path.resolve, outputs):
+        raise InputError(f"--explain writes {out} too; choose another --out")
+    outputs += [out] if out else []
+    refuse_to_replace(inputs | data_files("--label", options.label), outputs)
+    if out is not None and out.exists() and not options.overwrite:
+        raise InputError(f"{out} exists; choose another --out, or pass --overwrite")
 
 
 @contextlib.contextmanager
@@ -221,8 +250,9 @@ def _explain(
     with run_folder(
         options.explain, "predict", explanations.FILES, overwrite=options.overwrite
     ) as (scratch, out):
-        explanations.write_explanation(scratch, found, blank, truth)
+        explanations.write_explanation(scratch, found, parts, blank, truth)
         if explanations.has_summary(classifier):
+            classifier = explanations.with_examples(classifier, options.examples)
             explanations.write_model_tables(scratch, classifier)
             explanations.draw_model(scratch, classifier, parts[-1], schema)
         written = sorted(path.name for path in scratch.iterdir())

@@ -2,7 +2,7 @@
 
 import csv
 import dataclasses
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +10,20 @@ import numpy as np
 
 from jaxmargin import Classifier
 from jaxmargin.data.dataset import Rows, Schema
+from jaxmargin.experiments.common.cli import log
+from jaxmargin.experiments.reports.places import row_names, row_numbers
 from jaxmargin.experiments.reports.scores import as_text
 from jaxmargin.predictors.explaining import explain_rows, place_rows
-from jaxmargin.predictors.explanations import Contributions, Explanation, Paths
+from jaxmargin.predictors.explanations import (
+    Contributions,
+    Explanation,
+    Paths,
+    Prototypes,
+)
 from jaxmargin.predictors.inference import map_rows
 from jaxmargin.predictors.spelling import column_names
 from jaxmargin.prototypes import Summary
+from jaxmargin.prototypes.summary import GROUP_ROWS
 
 OF_A_MODEL = "relevance.csv", "prototypes.csv"
 FIGURES = "relevance.png", "prototypes.png", "map.png"
@@ -28,6 +36,7 @@ FILES = (
 )
 
 _MAPPED_ROWS = 4000
+_MOST_NOTES = 5
 _OF_THE_TREE = "conditions", "children", "stand_ins"
 
 
@@ -44,7 +53,9 @@ def explain_parts(classifier: Classifier, parts: Sequence[Rows], schema: Schema)
     return dataclasses.replace(each[0], **joined)
 
 
-def write_explanation(folder: Path, found: Any, blank: np.ndarray, truth: Any) -> None:
+def write_explanation(
+    folder: Path, found: Any, parts: Sequence[Rows], blank: np.ndarray, truth: Any
+) -> None:
     """Writes the arrays, and a table and a figure if that kind has them.
 
     Rows that are `blank` got no answer, and have only their number in the table. The
@@ -57,35 +68,103 @@ def write_explanation(folder: Path, found: Any, blank: np.ndarray, truth: Any) -
     np.savez(folder / "explanations.npz", **arrays)
     if table := _TABLES[type(found)](found):
         names, cells = table
+        several = len(parts) > 1  # Each part then has a row 0.
+        places = ((n, rows.source) for rows in parts for n in row_numbers(rows))
         lines = (
-            [i, *([""] * len(names) if no else cells(i))] for i, no in enumerate(blank)
+            [n, *([""] * len(names) if blank[i] else cells(i))] + [source] * several
+            for i, (n, source) in enumerate(places)
         )
-        _write_table(folder / "explanations.csv", ["row", *names], lines)
-    if not isinstance(found, Paths):
+        header = ["row", *names] + ["source"] * several
+        _write_table(folder / "explanations.csv", header, lines)
+    if not (isinstance(found, Paths) or blank.all()):
         from jaxmargin import plots
         from jaxmargin.plots.axes import saved_axes
+        from jaxmargin.plots.explanations import closest_calls
 
+        called = [
+            name + f" of {Path(rows.source).name}" * (len(parts) > 1)
+            for rows in parts
+            for name in row_names(rows, np.arange(len(rows.x)))
+        ]
         with saved_axes(folder / "explanations.png", (9, 5)) as ax:
-            plots.plot_explanation(found, ax=ax, truth=truth)
+            shown = closest_calls(found, ~blank)
+            plots.plot_explanation(found, shown, None, called, ax, truth=truth)
+
+
+def with_examples(classifier: Classifier, most: int) -> Classifier:
+    """The prototype model, with at most so many whole rows for each prototype."""
+    summary = classifier.model.summary
+    summary = dataclasses.replace(
+        summary, nearest=np.asarray(summary.nearest)[..., :most]
+    )
+    model = dataclasses.replace(classifier.model, summary=summary)
+    return dataclasses.replace(classifier, model=model)
 
 
 def write_model_tables(folder: Path, classifier: Classifier) -> None:
-    """Writes each column's relevance, and each prototype's nearest training rows."""
+    """Writes each column's relevance, and each prototype with any examples of it."""
     ranked = sorted(classifier.relevance().items(), key=lambda item: -item[1])
     _write_table(folder / "relevance.csv", ["column", "relevance"], ranked)
     found = classifier.prototypes()
-    own = ["prototype", "member", "label", "support", "training_row"]
-    lines = (
-        [i, found.members[i], found.labels[i], found.support[i], row]
-        + (found.cells(i, example) if row >= 0 else [""] * len(found.columns))
-        for i, rows in enumerate(found.row_numbers.tolist())
-        for example, row in enumerate([row for row in rows if row >= 0] or [-1])
-    )
+    before = ["prototype", "member", "label", "support", "training_row"]
+    after = ["group_rows", *(f"spread_{name}" for name in found.columns)]
     names = list(found.columns)
     for j, name in enumerate(found.columns):
-        while names[j] in own or (names[j] != name and names[j] in found.columns):
+        while names[j] in before + after or (
+            names[j] != name and names[j] in found.columns
+        ):
             names[j] += "_given"
-    _write_table(folder / "prototypes.csv", own + names, lines)
+    _write_table(
+        folder / "prototypes.csv", before + names + after, _prototype_lines(found)
+    )
+    _say_what_is_missing(found)
+
+
+def _prototype_lines(found: Prototypes) -> Iterator[list[Any]]:
+    """A line for each description, and then one for each of its examples."""
+    blank = [""] * len(found.columns)
+    for i, numbers in enumerate(found.row_numbers.tolist()):
+        own = [i, found.members[i], found.labels[i], found.support[i]]
+        if found.counts[i] or max(numbers, default=-1) < 0:
+            cells = found.cells(i) if found.described[i] else blank
+            spreads = ["" if np.isnan(s) else s for s in found.spreads[i]]
+            yield [*own, -1, *cells, found.counts[i] or "", *spreads]
+        for example, number in enumerate(numbers):
+            if number >= 0:
+                yield [*own, number, *found.cells(i, example), "", *blank]
+
+
+def _say_what_is_missing(found: Prototypes) -> None:
+    if not found.counts.any():
+        if not found.rows.size:
+            log(
+                "This model is from a release that did not describe its prototypes; "
+                "train it again, or pass --examples for any rows that it holds."
+            )
+        return
+    said = []
+    for label in np.unique(found.labels):
+        own = found.labels == label
+        count, described = found.counts[own].max(), found.described[own].any()
+        if count < GROUP_ROWS:
+            outcome = (
+                "its description rests on those" if described else "it is not described"
+            )
+            said.append(
+                f"Class '{label}' has only {count} different training row(s) or "
+                f"group(s), fewer than {GROUP_ROWS}; {outcome}."
+            )
+        elif not described:
+            said.append(
+                f"Class '{label}' is not described: the model gives its rows' medians "
+                "another class, or they are a real row."
+            )
+    if len(said) > _MOST_NOTES:
+        said[_MOST_NOTES:] = [
+            f"prototypes.csv shows {len(said) - _MOST_NOTES} more such."
+        ]
+    for note in said:
+        log(note)
 
 
 def draw_model(
@@ -94,11 +173,12 @@ def draw_model(
     """Writes the `FIGURES`. Without `labels`, the map colours rows by prediction."""
     from jaxmargin import plots
     from jaxmargin.plots.axes import saved_axes
+    from jaxmargin.plots.prototypes import TABLE_INCHES
 
     with saved_axes(folder / "relevance.png") as ax:
         plots.plot_relevance(classifier.relevance(), ax)
-    if len(classifier.model.summary.rows):
-        with saved_axes(folder / "prototypes.png", (10.5, 5)) as ax:
+    if (summary := classifier.model.summary).groups or summary.nearest.size:
+        with saved_axes(folder / "prototypes.png", TABLE_INCHES) as ax:
             plots.plot_prototypes(classifier, ax=ax)
     some = np.arange(0, len(rows.x), 1 + len(rows.x) // _MAPPED_ROWS)
     rows, kind = rows.take(some), "predicted" if labels is None else "true"

@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxmargin import Fitted, InputError, Projector
 from jaxmargin.data.dataset import Dataset, Rows, gather_rows
+from jaxmargin.experiments.reports.places import row_numbers
 from jaxmargin.predictors.projector import project_blocks
 
 FIGURES = ("captured.png", "spectrum.png", "components.png", "projections.png")
@@ -72,7 +73,8 @@ def draw(folder: Path, projector: Projector, rows: Rows, captured: list[float]) 
     with saved_axes(folder / "components.png", (8, 6)) as ax:
         plots.plot_components(projector.model.vectors, projector.schema, ax)
     with saved_axes(folder / "projections.png") as ax:
-        plots.plot_coordinates(points, None if rows.y is None else rows.y[shown], ax)
+        labels = None if rows.y is None else rows.y[shown]
+        plots.plot_coordinates(points, labels, ax, row_numbers(rows)[shown])
 
 
 def print_scores(metrics: dict[str, Any]) -> None:

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import math
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from jaxmargin.data.dataset import Rows, blocks, copy_rows
 from jaxmargin.data.values import is_number
 from jaxmargin.experiments.common import cli
 from jaxmargin.experiments.common.data_flags import with_full_paths
+from jaxmargin.experiments.reports import held_rows
 from jaxmargin.experiments.reports.tally import Tally
 from jaxmargin.fitting import Split
 from jaxmargin.io import Prepared
@@ -56,7 +58,7 @@ def measure(fitted: Fitted, whole: Split) -> dict[str, Any]:
                 some = Rows(x=copy_rows(rows.x, block)[mask[block]], source=rows.source)
                 answers = map_rows(predictor, some, predictor.schema, chances)
                 tallies[name].add(rows.y[block][mask[block]], *answers)
-    return _summarise(fitted.data, tallies)
+    return _summarise(fitted.data, predictor, tallies)
 
 
 def score(data: Prepared, classifier: Classifier) -> dict[str, Any]:
@@ -74,14 +76,16 @@ def score(data: Prepared, classifier: Classifier) -> dict[str, Any]:
         for block in blocks(x, len(data.classes)):
             with precision_of(dtype_of(classifier.model)):
                 tallies[name].add(y[block], *on_padded(answers, x[block]))
-    return _summarise(data, tallies)
+    return _summarise(data, classifier, tallies)
 
 
 def _blank_tally(data: Prepared) -> Tally:
     return Tally(len(data.classes), len(data.classes) + len(data.test_only))
 
 
-def _summarise(data: Prepared, tallies: dict[str, Tally]) -> dict[str, Any]:
+def _summarise(
+    data: Prepared, classifier: Classifier, tallies: dict[str, Tally]
+) -> dict[str, Any]:
     """`score`, from each part's tally. The majority is that of the training rows."""
     labels = data.classes.tolist() + data.test_only.tolist()
     majority = int(tallies["train"].matrix.sum(1).argmax())
@@ -89,7 +93,21 @@ def _summarise(data: Prepared, tallies: dict[str, Tally]) -> dict[str, Any]:
     for part, tally in tallies.items():
         metrics |= {f"{part}_{n}": value for n, value in tally.scores(majority).items()}
     shown = tallies.get("test", tallies["train"]).matrix
-    return metrics | {"classes": labels, "confusion_matrix": shown.tolist()}
+    metrics |= {"classes": labels, "confusion_matrix": shown.tolist()}
+    return metrics | held_rows.measure(data, classifier)
+
+
+def curve_name(name: str, at_kept_epoch: float | None, score: float | None) -> str:
+    """What to call a curve by epoch, given the saved model's score of the same name.
+
+    Training weights its rows, may look at only a sample, and precedes calibration. A
+    curve that therefore misses the score is another figure, and gets another name.
+    """
+    if score is None or at_kept_epoch is None:
+        return name
+    return name + "_in_training" * (
+        not math.isclose(at_kept_epoch, score, abs_tol=1e-5)
+    )
 
 
 def score_line(title: str, found: dict[str, Any]) -> str:
@@ -139,6 +157,7 @@ def print_scores(metrics: dict[str, Any]) -> None:
     for part, found in parts.items():
         print(score_line(f"{part.capitalize()} error", found))
     warn_if_no_better(f"{_PARTS[part]} rows", found)
+    held_rows.warn(metrics)
     labels = [str(label) for label in metrics["classes"]]
     if len(labels) > _MOST_PRINTED_CLASSES:
         print(f"\nThe confusion matrix of {len(labels)} classes is in metrics.json.")

@@ -19,16 +19,16 @@ _NAMED_COLUMNS = 5
 
 def measure(fitted: Fitted, whole: Split) -> dict[str, Any]:
     """The entries of `metrics.json`. What is not finite becomes null."""
-    history = {
-        name: np.where(np.isfinite(curve), curve.astype(object), None).tolist()  # type: ignore[call-overload]
-        for name, curve in sorted(fitted.progress.history.items())
-        if not name.endswith(TIE_BREAK)
-    }
-    found = scores.measure(fitted, whole)
+    found, kept, history = scores.measure(fitted, whole), fitted.progress.kept_epoch, {}
+    for name, curve in sorted(fitted.progress.history.items()):
+        if not name.endswith(TIE_BREAK):
+            values = [v if np.all(np.isfinite(v)) else None for v in curve.tolist()]
+            final = found.get(name.replace(".", "_"))
+            history[scores.curve_name(name, values[kept], final)] = values
     if explanations.has_summary(fitted.predictor):
         found["relevance"] = fitted.predictor.relevance()
     return found | {
-        "scores": _own_scores(fitted),
+        "scores": _own_scores(fitted, found),
         "epochs": fitted.training.epochs,
         "kept_epoch": fitted.progress.kept_epoch,
         "config": _plain(fitted.config),
@@ -38,12 +38,16 @@ def measure(fitted: Fitted, whole: Split) -> dict[str, Any]:
     }
 
 
-def _own_scores(fitted: Fitted) -> dict[str, dict[str, Any]]:
-    """What the learner's own `score` says of each part, if it has one."""
+def _own_scores(fitted: Fitted, final: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """What the learner's own `score` says of each part, if it has one.
+
+    A score that the saved model's `final` ones have too takes its value from them.
+    """
     training, found = fitted.training, {}
     for part in training.parts if training.learner.score else ():
         given = training.score(fitted.state, part)
-        found[part] = _plain({name: given[name] for name in score_names(given)})
+        own = _plain({name: given[name] for name in score_names(given)})
+        found[part] = own | _plain({n: final.get(f"{part}_{n}") for n in own})
     return found
 
 
@@ -68,7 +72,9 @@ def print_scores(metrics: dict[str, Any]) -> None:
     print(f"{{learner}}: {epochs}{{train_seconds:.1f}} s\n".format(**metrics))
     for part, named in metrics["scores"].items():
         # The line of errors has those that it knows.
-        new = {n: value for n, value in named.items() if f"{part}_{n}" not in metrics}
+        new = {
+            n: value for n, value in named.items() if metrics.get(f"{part}_{n}") is None
+        }
         if own := [f"{name} {value:.4g}" for name, value in new.items()]:
             print(f"{part.capitalize() + ' scores':<19}{', '.join(own)}")
     scores.print_scores(metrics)

@@ -121,11 +121,12 @@ def draw(folder: Path, result: trees.Result, data: Prepared) -> None:
     """Writes those of the `FIGURES` that apply."""
     from jaxmargin import plots
     from jaxmargin.plots.axes import saved_axes
+    from jaxmargin.plots.trees import Diagram
 
     tree = result.tree
-    size = max(5, 1.7 * min(tree.n_leaves, 8)), 1.4 + 1.3 * min(tree.depth, 3)
-    with saved_axes(folder / "tree.png", size) as ax:
-        plots.plot_tree(data.classifier(tree), ax=ax)
+    classifier = data.classifier(tree)
+    with saved_axes(folder / "tree.png", Diagram.of(classifier).inches) as ax:
+        plots.plot_tree(classifier, ax=ax)
     if tree.n_features != 2:
         return
     x = data.scaling.undo(np.asarray(data.train.x))

@@ -1,5 +1,6 @@
 """What the tvq script reports: sizes, probabilities and figures."""
 
+import dataclasses
 from pathlib import Path
 from typing import Any
 
@@ -9,9 +10,13 @@ from jaxmargin import Batch, Fitted, margins
 from jaxmargin._buckets import on_padded
 from jaxmargin._programs import program
 from jaxmargin.experiments.reports import scores
+from jaxmargin.experiments.reports.places import row_names
 from jaxmargin.fitting import Split
+from jaxmargin.fitting.feeds import gather
 from jaxmargin.learners.tvq_judging import Judged
 from jaxmargin.predictors.explaining import explain_inputs
+from jaxmargin.predictors.explanations import Explanation
+from jaxmargin.predictors.inference import map_rows
 from jaxmargin.tangent import objectives
 
 FIGURES = (
@@ -31,7 +36,7 @@ _measure = program(objectives.measure, static=(2,))
 def measure(fit: Fitted, whole: Split, options: Any) -> dict[str, Any]:
     """The entries of `metrics.json`."""
     config, data = fit.config, fit.data
-    metrics = scores.measure(fit, whole) | {
+    metrics: dict[str, Any] = scores.measure(fit, whole) | {
         "models_per_class": config.models_per_class,
         "n_tangents": config.n_tangents,
         "stored_vectors": int(fit.predictor.model.n_vectors),
@@ -46,7 +51,12 @@ def measure(fit: Fitted, whole: Split, options: Any) -> dict[str, Any]:
     }
     if options.calibrate and data.test is not None:
         metrics["test_calibration_error"] = _calibration_error(fit, data.test)
-    return metrics | {"errors_by_epoch": _errors(fit)}
+    kept = fit.progress.kept_epoch
+    curves = {
+        scores.curve_name(part, curve[kept], metrics[f"{part}_error"]): curve
+        for part, curve in _errors(fit).items()
+    }
+    return metrics | {"errors_by_epoch": curves}
 
 
 def _errors(fit: Fitted) -> dict[str, list[float]]:
@@ -54,10 +64,23 @@ def _errors(fit: Fitted) -> dict[str, list[float]]:
     return {part: history[f"{part}.error"].tolist() for part in fit.data.parts}
 
 
-def judged_rows(fit: Fitted) -> tuple[str, Batch]:
-    """The test rows, or without them the training rows; and which they are."""
+def _closest_calls(
+    fit: Fitted, whole: Split, part: str, found: Judged
+) -> tuple[Explanation, list[str], np.ndarray]:
+    """The explanation of a part's least clear rows, their names and their labels."""
+    (rows, mask), batch = whole.parts[part], fit.data.parts[part]
+    classifier, some = fit.predictor, np.flatnonzero(mask)
+    if whole.streamed:  # The batch is a sample, and does not say of which rows.
+        some = some[np.linspace(0, len(some) - 1, batch.n_rows).astype(int)]
+        sample = gather(rows, some)
+        x = map_rows(classifier, sample, whole.schema, lambda x: x)[1]
+        batch = dataclasses.replace(batch, x=x, y=sample.y)  # type: ignore[arg-type]
+        found = Judged.of(classifier.model, batch, ..., len(whole.classes))
+    closest = np.argsort(found.gaps())[:10]
     return (
-        ("train", fit.data.train) if fit.data.test is None else ("test", fit.data.test)
+        explain_inputs(classifier, np.asarray(batch.x)[closest]),
+        row_names(rows, some[closest]),
+        np.array([*whole.classes, *whole.test_only])[found.y[closest]],
     )
 
 
@@ -85,7 +108,7 @@ def print_scores(metrics: dict[str, Any]) -> None:
         )
 
 
-def draw(folder: Path, fit: Fitted) -> None:
+def draw(folder: Path, fit: Fitted, whole: Split) -> None:
     """Writes those of the `FIGURES` that apply."""
     from jaxmargin import plots
     from jaxmargin.plots.axes import saved_axes
@@ -102,10 +125,8 @@ def draw(folder: Path, fit: Fitted) -> None:
             rejections[part] = margins.rejection_curve(sure, found.correct())
     chosen = float(np.mean(sure < level)) if level else None
     kept = None if data.validation is None else fit.progress.kept_epoch
-    part, rows = judged_rows(fit)
-    closest = np.argsort(found.gaps())[:10]
-    explanation = explain_inputs(classifier, np.asarray(rows.x)[closest])
-    truth = np.array([*data.classes, *data.test_only])[found.y[closest]]
+    part = "train" if data.test is None else "test"
+    explanation, names, truth = _closest_calls(fit, whole, part, found)
 
     with saved_axes(folder / "errors.png") as ax:
         plots.plot_errors(_errors(fit), kept, ax)
@@ -123,11 +144,13 @@ def draw(folder: Path, fit: Fitted) -> None:
             explanation,
             None,
             data.schema.feature_names,
-            closest.tolist(),
+            names,
             ax,
             truth=truth,
         )
-        ax.set_title(f"The closest calls among the {part} rows")
+        source = Path(whole.parts[part][0].source).name
+        title = f"The closest calls among the {part} rows; numbered as in {source}"
+        ax.set_title(title, parse_math=False)
 
 
 def _margins(fit: Fitted) -> dict[str, Any]:

@@ -63,15 +63,34 @@ def test_contributions_add_up_to_the_log_odds(model):
     assert all("score is missing (+" in why.text(row) for row in gaps)
 
 
-def test_prototypes_are_rows_of_the_frame_in_its_own_words(model):
+def test_prototypes_are_possible_rows_of_their_class_in_the_frames_words(model):
     found = model.prototypes_
     np.testing.assert_allclose(np.bincount(found.members, found.support), 1, 1e-5)
-    np.testing.assert_array_equal(Y[found.row_numbers[:, 0]], found.labels)
-    for i, number in enumerate(found.row_numbers[:, 0]):
-        row, cells = FRAME.iloc[number], found.cells(i)
-        assert cells[1:3] == [row[WORDS], f"{row.since:%Y-%m-%d}"]
-        numbers = [float(cells[j] or "nan") for j in (0, 3, 4)]
-        np.testing.assert_allclose(numbers, row.iloc[[0, 3, 4]].tolist(), 1e-6)
+    assert found.described.all() and found.counts.min() >= 10
+    cells = pd.DataFrame(
+        map(found.cells, range(len(found.labels))), columns=FRAME.columns
+    )
+    assert set(cells[WORDS]) <= set(FRAME[WORDS]) and set(cells.since.str.len()) == {10}
+    typed = cells.replace("", np.nan).astype(FRAME.dtypes)
+    np.testing.assert_array_equal(model.predict(typed), found.labels)
+    assert typed.score.isna().any() and typed.income.max() < 1e5
+
+
+def test_a_description_has_whole_counts_and_one_dummy_and_its_class_in_a_noisy_table():
+    rng = np.random.default_rng(2)
+    frame = pd.get_dummies(pd.Series(rng.choice(list("abcd"), 256)), "plan", dtype=int)
+    frame = frame.assign(kids=rng.integers(30, size=256), pay=FRAME.noise)
+    y = frame.pay + rng.normal(size=256) > 1
+    model = PrototypeClassifier(members=2, epochs=60).fit(frame, y)
+    found = model.prototypes_
+    typical = pd.DataFrame(found.typical, columns=frame.columns)
+    assert (typical.iloc[:, :4].sum(axis=1) == 1).all() and not (typical.kids % 1).any()
+    np.testing.assert_array_equal(model.predict(typical), found.labels)
+    assert set(found.labels) == {False, True}
+    # A marker lies at its group, and so near the group's description.
+    own, places = found.members == 0, model.map(frame)
+    away = np.abs(model.map(typical[own]) - found.places[own])[:, 0]
+    assert away.max() < places[:, 0].std() / 2
 
 
 def test_the_map_has_each_row_beside_prototypes_of_its_class(model):
@@ -83,12 +102,11 @@ def test_the_map_has_each_row_beside_prototypes_of_its_class(model):
         model.map(FRAME, member=2)
 
 
-def test_weights_move_the_odds_and_no_rows_need_be_kept(model):
-    weighted = PrototypeClassifier(**model.get_params() | {"examples": 0})
+def test_weights_move_the_odds(model):
+    weighted = PrototypeClassifier(**model.get_params())
     weighted.fit(FRAME[:192], Y[:192], np.where(Y[:192] == YES, 20, 1))
     shares = (m.predict_proba(FRAME[192:])[:, 0].mean() for m in (model, weighted))
     assert np.diff([*shares])[0] > 0.05
-    assert not weighted.classifier_.model.summary.rows.size
 
 
 def test_train_picks_prototypes_for_a_table_and_predict_explains_it(table, command):
@@ -106,9 +124,9 @@ def test_train_picks_prototypes_for_a_table_and_predict_explains_it(table, comma
     assert why.label.equals(answers.label) and set(why.label) == {"no", f"'{YES}"}
     adds = why[[f"adds_{name}" for name in FRAME]].sum(axis=1) + why.baseline
     np.testing.assert_allclose(1 / (1 + np.exp(-adds)), answers.confidence, atol=1e-5)
-    # The test rows were held out, and the numbers still point into the file.
     rows = pd.read_csv("why/prototypes.csv")
-    np.testing.assert_allclose(rows.noise, FRAME.noise[rows.training_row], atol=1e-6)
+    assert set(rows.training_row) == {-1} and not rows.income.isin(FRAME.income).any()
+    assert rows.group_rows.min() >= 10 and rows.spread_income.between(1e3, 3e4).all()
     assert "'=1+1" in set(rows[WORDS])
     figures = {path.stem for path in Path("why").glob("*.png")}
     assert figures == {"explanations", "relevance", "prototypes", "map"}
@@ -191,9 +209,14 @@ def test_a_prototypes_rows_are_exact_and_numbered_as_in_the_file(command):
         label=np.where(FRAME.noise > 0, "up", "down"),  # So the gaps are no evidence.
     )
     frame.loc[:20, "label"] = None
+    frame.loc[30:32] = None
+    frame.loc[40:44, "label"] = "rare"
     frame.to_csv("t.csv", index=False)
-    assert command("train", "--data=t.csv", "--members=2", "--out=run")[0] == 0
+    flags = "--data=t.csv", "--members=2", "--examples=3", "--out=run"
+    status, _, err = command("train", *flags)
+    assert status == 0 and "Class 'rare' has only 4" in err and "model holds" in err
     shown = pd.read_csv("run/prototypes.csv", parse_dates=["since"])
+    shown = shown[shown.training_row >= 0]
     named = frame.iloc[shown.training_row]
     for column in ("income", "since", "label"):
         assert shown[column].tolist() == named[column].tolist()
