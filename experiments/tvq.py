@@ -73,7 +73,7 @@ def run(options: Options) -> dict[str, Any]:
         scores.write_run(job.scratch, options, fitted.predictor, metrics)
         print_scores(metrics)
         guarantees.print_report(metrics)
-        _draw(job.scratch, fitted)
+        _draw(job.scratch, fitted, data)
         guarantees.draw(job.scratch, fitted.predictor, report)
     scores.print_files(job.out, (*FIGURES, *guarantees.FIGURES))
     return metrics

@@ -78,12 +78,16 @@ def read_table(
         (names and names[j]) or f"column_{j}": read.texts[j].cells.spelt_out()
         for j in roles.kept
     }
+    numbers = None
+    if table.blanks and read.lines is not None:  # They still count as the file's rows.
+        numbers = np.arange(len(x)) + np.searchsorted(sorted(table.blanks), read.lines)
     rows = Rows(
         x=x,
         y=None if label is None else read.texts[label].labels(),
         weight=None if roles.weight is None else read.values[:, -1],
         source=table.source,
         lines=read.lines,
+        numbers=numbers,
         kept=kept or None,
         groups=read.groups(),
         time=read.times(),

@@ -87,6 +87,7 @@ class Table(abc.ABC):
       weight: The same for sample weights.
       aside: The columns that it declares not to be features.
       notes: What was passed over. Some may be added as the rows are read.
+      blanks: The lines of the rows that were passed over for having no values.
     """
 
     source: str
@@ -98,6 +99,7 @@ class Table(abc.ABC):
     weight: int | None = None
     aside: Collection[int] = ()
     notes: Callable[[], list[str]] = list
+    blanks: Collection[int] = ()
 
     is_file = True
 

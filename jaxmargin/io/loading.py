@@ -218,7 +218,8 @@ def _without_unlabelled(dataset: Dataset) -> Dataset:
         if y.dtype.kind != "f" and dataset.schema.n_columns:  # Maybe all whole now.
             words, codes = np.unique(y, return_inverse=True)
             y = to_labels(words.tolist(), codes)
-        return dataclasses.replace(rows.take(~gone), y=y, numbers=np.flatnonzero(~gone))
+        numbers = np.flatnonzero(~gone) if rows.numbers is None else rows.numbers[~gone]
+        return dataclasses.replace(rows.take(~gone), y=y, numbers=numbers)
 
     train, test = labelled(dataset.train), dataset.test and labelled(dataset.test)
     return dataclasses.replace(

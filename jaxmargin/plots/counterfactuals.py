@@ -10,6 +10,7 @@ from jaxmargin.data.dataset import Schema
 from jaxmargin.data.frames import rows_like
 from jaxmargin.errors import InputError
 from jaxmargin.plots.axes import given_or_new, shorten
+from jaxmargin.plots.fonts import with_fonts
 from jaxmargin.plots.tiles import caption, ink, mosaic, signed, signs, traces
 from jaxmargin.predictors.classifier import Classifier
 from jaxmargin.predictors.spelling import column_names, spell_row, sum_by_column
@@ -19,6 +20,7 @@ _MOST_COLUMNS = 7
 _MOST_TRACES = 5
 
 
+@with_fonts
 def plot_counterfactuals(
     classifier: Classifier,
     x: Any,

@@ -109,6 +109,7 @@ def read_arff(text: str, source: str) -> RowTable:
     notes += [f"passed over {list_lines(blank)}, with no values"] * bool(blank)
     notes += [f"left out {len(aside)} attribute(s) that are not @inputs"] * bool(aside)
     return RowTable(
+        blanks=blank,
         source=source,
         width=len(names) + weighted,
         names=(*names, *["{weight}"] * weighted),

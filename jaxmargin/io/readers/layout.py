@@ -147,6 +147,7 @@ def find_layout(
         width=width,
         names=tuple(names[:width]) if header else None,
         rows=body,
+        blanks=body.skipped["with no values"],
         notes=lambda: guesses + body.notes(),
     )
 

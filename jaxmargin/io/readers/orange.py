@@ -43,6 +43,7 @@ def with_three_lines(
                     width=len(names),
                     names=tuple(names),
                     rows=body,
+                    blanks=body.skipped["with no values"],
                     notes=body.notes,
                 )
                 return _declare(table, *found)
