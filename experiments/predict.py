@@ -133,9 +133,9 @@ def run(options: Options) -> np.ndarray:
         both = [dataset.train, dataset.test]
         parts = {"train": both[:1], "test": both[1:], "all": both}[options.split]
     blanks = [_fill_blank_rows(rows, model.scaling) for rows in parts]
-    answers, n_rows = None, sum(len(rows.x) for rows in parts)
+    answers = None
     if isinstance(model, jaxmargin.Classifier):
-        answers = Answers(model, dataset.schema, options, n_rows)
+        answers = Answers(model, dataset.schema, options)
     project = functools.partial(_project, model, dataset.schema, options)
     results: list[np.ndarray] = []
     with _output(out) as file:

@@ -78,7 +78,7 @@ def run(options: Options) -> dict[str, Any]:
         seconds, classifier = time.perf_counter() - began, fitted.predictor
 
         report = guarantees.measure(classifier, data, options)
-        metrics = measure(fitted, options.delta) | report.metrics
+        metrics = measure(fitted, data, options.delta) | report.metrics
         metrics["train_seconds"] = seconds
         scores.write_run(scratch, options, classifier, metrics)
         io.write_dt(scratch / "tree.dt", classifier)

@@ -28,12 +28,9 @@ class Answers:
       classifier: The model.
       schema: That of the rows' own file, for messages.
       options: The script's flags.
-      n_rows: Not used, since no answer depends on the other rows.
     """
 
-    def __init__(
-        self, classifier: Classifier, schema: Schema, options: Any, n_rows: int
-    ) -> None:
+    def __init__(self, classifier: Classifier, schema: Schema, options: Any) -> None:
         self.classifier, self.schema, self.options = classifier, schema, options
         self.tally = Tally(len(classifier.classes), len(classifier.classes) + 1)
         self.verdicts: list[tuple[Any, ...]] = []

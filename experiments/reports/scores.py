@@ -47,7 +47,7 @@ def measure(fitted: Fitted, whole: Split) -> dict[str, Any]:
         return (
             {"captured_variance": float(predictor.shares.sum())} if has_shares else {}
         )
-    if not whole.streamed:
+    if not whole.streamed and whole.limits is None:  # The batches are the real rows.
         return score(fitted.data, predictor)
     tallies = {name: _blank_tally(fitted.data) for name in whole.parts}
     chances = functools.partial(probabilities, predictor)

@@ -7,6 +7,9 @@ import numpy as np
 
 from jaxmargin import Fitted, trees
 from jaxmargin.experiments.reports import scores
+from jaxmargin.fitting import Split
+from jaxmargin.fitting.holdout import Holdout
+from jaxmargin.fitting.labels import labels_of
 from jaxmargin.io import Prepared
 from jaxmargin.trees import Bound
 
@@ -21,8 +24,13 @@ _BOUND_NAMES = {
 }
 
 
-def bounds(result: trees.Result, data: Prepared, delta: float) -> dict[str, Bound]:
-    """Each bound on the tree's true error, or the reason why it does not apply."""
+def bounds(
+    result: trees.Result, data: Prepared, delta: float, whole: Split | None = None
+) -> dict[str, Bound]:
+    """Each bound on the tree's true error, or the reason why it does not apply.
+
+    They are for independent rows. Of groups, the hold-out bound counts one row each.
+    """
     tree, x = result.tree, np.asarray(data.train.x)
     wrong = np.asarray(tree.predict(x)) != np.asarray(data.train.y)
     found = dict.fromkeys(_BOUND_NAMES, Bound(reason="there are no test rows"))
@@ -42,6 +50,8 @@ def bounds(result: trees.Result, data: Prepared, delta: float) -> dict[str, Boun
 
     if data.test is not None:
         missed = np.asarray(tree.predict(data.test.x)) != np.asarray(data.test.y)
+        if whole is not None:
+            missed = missed[_one_of_each_group(whole)]
         found["holdout"] = trees.holdout_bound(int(missed.sum()), len(missed), delta)
 
     if result.fat is None:
@@ -52,10 +62,29 @@ def bounds(result: trees.Result, data: Prepared, delta: float) -> dict[str, Boun
         found["compression"] = Bound(reason="missing values were imputed")
     else:
         found["compression"] = trees.compression_bound(result.fat, wrong, delta)
+    if data.train.lot is not None or (whole is not None and whole.limits is not None):
+        why = (
+            "wild cells were limited"
+            if data.train.lot is None
+            else "it needs independent rows"
+        )
+        found |= dict.fromkeys(("plane", "tree", "compression"), Bound(reason=why))
+    if whole is not None and whole.holdout and whole.holdout.time is not None:
+        found["holdout"] = Bound(reason="it needs test rows that are drawn at random")
     return found
 
 
-def describe(result: trees.Result, data: Prepared, delta: float) -> dict[str, Any]:
+def _one_of_each_group(whole: Split) -> np.ndarray:
+    """A mask of the test rows."""
+    (rows, tested), holdout = whole.parts["test"], whole.holdout
+    if whole.dataset.test is not None or holdout is None:
+        holdout = Holdout.of(rows, labels_of(rows), whole.dataset.literal)
+    return holdout.one_of_each(np.flatnonzero(tested), np.random.default_rng(0))
+
+
+def describe(
+    result: trees.Result, data: Prepared, delta: float, whole: Split | None = None
+) -> dict[str, Any]:
     """The tree's entries in `metrics.json`. What is not finite becomes null."""
     tree = result.tree
 
@@ -75,19 +104,19 @@ def describe(result: trees.Result, data: Prepared, delta: float) -> dict[str, An
         "delta": delta,
         "bounds": {
             name: {"value": bound.value, "status": bound.status, "reason": bound.reason}
-            for name, bound in bounds(result, data, delta).items()
+            for name, bound in bounds(result, data, delta, whole).items()
         },
     }
 
 
-def measure(fitted: Fitted, delta: float) -> dict[str, Any]:
+def measure(fitted: Fitted, whole: Split, delta: float) -> dict[str, Any]:
     """The scores, and what `describe` finds."""
     data, result = fitted.data, fitted.details["result"]
-    metrics = scores.score(data, fitted.predictor)
+    metrics = scores.measure(fitted, whole)
     if result.fat is not None:
         before = scores.score(data, data.classifier(result.grown))
         metrics["test_error_before_fat"] = before["test_error"]
-    return metrics | describe(result, data, delta)
+    return metrics | describe(result, data, delta, whole)
 
 
 def print_scores(metrics: dict[str, Any], rules: str) -> None:

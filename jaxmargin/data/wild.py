@@ -16,7 +16,6 @@ _GAP = 3  # Between a wild value and the tame ones, in units of their span.
 _ROOM = 0.25  # What is left of that gap, so that the value still stands out.
 _SAMPLE_CELLS = 2**18
 _LEAST_ROWS = 20
-_LEAST_OF_A_CLASS = 3
 _NAMED = 3
 
 
@@ -34,7 +33,12 @@ def limited(x: np.ndarray, limits: Limits | None) -> np.ndarray:
     return x if limits is None else np.clip(x, limits.low, limits.high)
 
 
-def find_limits(rows: Rows, used: np.ndarray, schema: Schema) -> Limits | None:
+def find_limits(
+    rows: Rows,
+    used: np.ndarray,
+    schema: Schema,
+    earlier: tuple[np.ndarray, np.ndarray] | None = None,
+) -> Limits | None:
     """Limits for the features that have wild cells in the `used` rows, if any do.
 
     The pixels of images are judged together, and so are the steps of a channel.
@@ -43,44 +47,30 @@ def find_limits(rows: Rows, used: np.ndarray, schema: Schema) -> Limits | None:
       rows: With class numbers. Values that mark most rows of a class are not wild.
       used: A mask of the training rows.
       schema: What the features are.
+      earlier: Of rows that are gone: a range that is tame for each feature, as (2,
+        features), and how many rows each class had.
     """
     numbers, d = np.flatnonzero(used), schema.n_features
-    if len(numbers) < _LEAST_ROWS:
-        return None
     pools = 1 if schema.image_shape else (schema.signal_shape or (d,))[0]
-    every = -(-len(numbers) // max(10 * _LEAST_ROWS, _SAMPLE_CELLS // d))
-    sample = gather_rows(rows.x, numbers[::every]).reshape(-1, pools, d // pools)
-    low, high = _middle(sample.swapaxes(0, 1).reshape(pools, -1).astype(float))
-
-    def cells(wanted: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
-        for block in blocks(rows.x):
-            own = copy_rows(rows.x, block)[used[block]].reshape(-1, pools, d // pools)
-            yield block, own if wanted.all() else own[:, wanted]
-
-    wild = np.zeros(pools, bool)
-    growing = low < high
-    while growing.any():
-        ends = np.array([low, high])[:, growing]
-        with np.errstate(over="ignore"):
-            reach = (ends + [[-_GAP], [_GAP]] * (ends[1] - ends[0]))[..., None]
-        wider, beyond = ends.copy(), np.zeros(ends.shape[1], bool)
-        for _, x in cells(growing):
-            far = (x < reach[0]) | (x > reach[1])
-            beyond |= far.any((0, 2))
-            if x.size:
-                tame = np.where(far, ends[0, :, None], x) if far.any() else x
-                wider[0] = np.fmin(wider[0], np.fmin.reduce(tame, (0, 2)))
-                wider[1] = np.fmax(wider[1], np.fmax.reduce(tame, (0, 2)))
-        (low[growing], high[growing]), wild[growing] = wider, beyond
-        growing[growing] = beyond & (wider != ends).any(0)
+    y = np.zeros(len(used), int) if rows.y is None else rows.y
+    if earlier is not None:
+        ends = earlier[0].reshape(2, pools, -1)
+        middle = np.array([ends[0].min(1), ends[1].max(1)])
+        sizes = earlier[1] + np.bincount(y[used], minlength=len(earlier[1]))
+    elif len(numbers) >= _LEAST_ROWS:
+        every = -(-len(numbers) // max(10 * _LEAST_ROWS, _SAMPLE_CELLS // d))
+        sample = gather_rows(rows.x, numbers[::every]).reshape(-1, pools, d // pools)
+        middle = _middle(sample.swapaxes(0, 1).reshape(pools, -1).astype(float))
+        sizes = np.bincount(y[used])
+    else:
+        return None
+    low, high, wild = _widened(rows.x, used, middle)
     if not wild.any():
         return None
 
-    y = np.zeros(len(used), int) if rows.y is None else rows.y
-    sizes, room = np.bincount(y[used]), _ROOM * (high - low)
     marked = np.zeros((len(sizes), wild.sum()))
     found: dict[int, str] = {}
-    for block, x in cells(wild):
+    for block, x in _cells(rows.x, used, wild):
         far = (x < low[wild, None]) | (x > high[wild, None])
         np.add.at(marked, y[block][used[block]], far.any(2))
         for pool in np.flatnonzero(far.any((0, 2))).tolist():
@@ -89,21 +79,53 @@ def find_limits(rows: Rows, used: np.ndarray, schema: Schema) -> Limits | None:
             place = rows.place(block.start + np.flatnonzero(used[block])[row])
             told = f"{place}, {schema.column(feature)} has {x[row, pool, step]:g}"
             found.setdefault(pool, told)
-    usual = (2 * marked > sizes[:, None]) & (marked >= _LEAST_OF_A_CLASS)
-    slips = np.count_nonzero(usual, axis=0) == 0
+    slips = np.count_nonzero(2 * marked > sizes[:, None], axis=0) == 0
     if not slips.any():
         return None
-    wild[wild] = slips
-    examples = "; ".join(
-        [found[pool] for pool in sorted(found) if slips[pool]][:_NAMED]
-    )
+    wild[wild], room = slips, _ROOM * (high - low)
+    named = [found[pool] for pool in sorted(found) if slips[pool]][:_NAMED]
     return Limits(
         low=np.where(wild, low - room, -np.inf).repeat(d // pools),
         high=np.where(wild, high + room, np.inf).repeat(d // pools),
         note=f"training limits {marked[:, slips].sum():.0f} wild value(s), which lie "
-        f"far beyond the rest of their column: {examples}. New rows are taken as they "
-        "are, so mend such values, or mark them as missing",
+        f"far beyond the rest of their column: {'; '.join(named)}. New rows are taken "
+        "as they are, so mend such values, or mark them as missing",
     )
+
+
+def _cells(
+    x: np.ndarray, used: np.ndarray, wanted: np.ndarray
+) -> Iterator[tuple[slice, np.ndarray]]:
+    """Blocks of the used rows, as (rows, wanted pools, features of a pool)."""
+    for block in blocks(x):
+        if len(own := copy_rows(x, block)[used[block]]):
+            own = own.reshape(len(own), len(wanted), -1)
+            yield block, own if wanted.all() else own[:, wanted]
+
+
+def _widened(
+    x: np.ndarray, used: np.ndarray, tame: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Lets each pool's range take in the values near it, until no more are.
+
+    Returns:
+      The low ends, the high ends, and whether any values are left outside.
+    """
+    wild, growing = np.zeros(tame.shape[1], bool), tame[0] < tame[1]
+    while growing.any():
+        ends = tame[:, growing]
+        with np.errstate(over="ignore"):
+            reach = (ends + [[-_GAP], [_GAP]] * (ends[1] - ends[0]))[..., None]
+        wider, beyond = ends.copy(), np.zeros(ends.shape[1], bool)
+        for _, values in _cells(x, used, growing):
+            far = (values < reach[0]) | (values > reach[1])
+            beyond |= far.any((0, 2))
+            near = np.where(far, np.nan, values) if far.any() else values
+            wider[0] = np.fmin(wider[0], np.fmin.reduce(near, (0, 2)))
+            wider[1] = np.fmax(wider[1], np.fmax.reduce(near, (0, 2)))
+        tame[:, growing], wild[growing] = wider, beyond
+        growing[growing] = beyond & (wider != ends).any(0)
+    return tame[0], tame[1], wild
 
 
 def _middle(values: np.ndarray) -> np.ndarray:

@@ -15,7 +15,14 @@ from jaxmargin.errors import InputError
 from jaxmargin.fitting import guarantees, programs, record
 from jaxmargin.fitting.feeds import Feed
 from jaxmargin.fitting.prepare import Prepared, load_parts
-from jaxmargin.fitting.progress import Progress, Training, advance, diverged, start
+from jaxmargin.fitting.progress import (
+    Progress,
+    Training,
+    advance,
+    diverged,
+    roughly,
+    start,
+)
 from jaxmargin.fitting.record import DIVERGED, Learner, Needs
 from jaxmargin.fitting.remembering import remembering, terms_and_settings, terms_for
 from jaxmargin.fitting.settings import as_dict, fields_of, resolve
@@ -249,6 +256,20 @@ class Trainer:
           The first state, which a call may then be given as its `state`.
         """
         return self._training(data, *configured, True, None).first_state
+
+    def resumes(self, configured: tuple[Any, Any]) -> bool:
+        """Tells a recipe what it chose before it was interrupted.
+
+        Its trials may end otherwise on another machine, or in a later release.
+
+        Args:
+          configured: A `(config, hyper)`.
+
+        Returns:
+          Whether `fit`'s checkpoint holds a run with that `hyper`.
+        """
+        hyper = roughly(configured[1])
+        return self.checkpoint is not None and self.checkpoint.holds(hyper=hyper)
 
     def _training(
         self, data: Prepared, config: Any, hyper: Any, trial: bool, state: Any

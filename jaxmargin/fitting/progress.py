@@ -155,7 +155,7 @@ def start(training: Training, watch: Collection[str] = ()) -> Progress:
     progress = Progress(state=state, best=best)
     if (checkpoint := training.checkpoint) is not None:
         with precision_of(training.feed.rows.x.dtype):
-            hyper = jax.tree.map(_roughly, training.hyper)
+            hyper = roughly(training.hyper)
             progress = checkpoint.restore(progress, config=training.config, hyper=hyper)
         history = checkpoint.restore_arrays("history")
     if not progress.epoch:
@@ -248,8 +248,12 @@ def _is_as_good(scores: Mapping[str, float], history: History, epoch: int) -> bo
     return scores[TIE_BREAK] <= history[f"validation.{TIE_BREAK}"][epoch]
 
 
+def roughly(hyper: Any) -> Any:
+    """What a checkpoint knows `hyper` by, since another machine may round otherwise."""
+    return jax.tree.map(_roughly, hyper)
+
+
 def _roughly(leaf: Any) -> Any:
-    """What was computed from the data may round otherwise on another machine."""
     if np.asarray(leaf).dtype.kind != "f":
         return leaf
     return str(np.shape(leaf)) if np.ndim(leaf) else float(f"{float(leaf):.4g}")

@@ -91,6 +91,21 @@ class Checkpoint:
         """
         self._read(inputs, complete=False)
 
+    def holds(self, **inputs: Any) -> bool:
+        """Tells whether there is a run to resume that had these inputs.
+
+        Args:
+          **inputs: Some data or settings. They are not added to the run's inputs.
+
+        Returns:
+          Whether `restore` would take them, and find a saved state.
+        """
+        if not (self._resume and self.path.exists()):
+            return False
+        saved, defaults = self._open()[0], set[str]()
+        now = describe(inputs, defaults)
+        return not differences({n: saved[n] for n in now if n in saved}, now, defaults)
+
     @property
     def is_of_version_1(self) -> bool:
         """Whether the first release began the run. Call `expect` or `restore` first."""

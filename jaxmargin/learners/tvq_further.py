@@ -8,8 +8,14 @@ import numpy as np
 
 from jaxmargin._arrays import precision_of
 from jaxmargin.data.dataset import Dataset, Rows, Schema, check_values
-from jaxmargin.fitting import splits
 from jaxmargin.fitting.driver import Fitted, Trainer, fit
+from jaxmargin.fitting.labels import (
+    ClassWeight,
+    class_factors,
+    labels_of,
+    number_classes,
+    sample_weights,
+)
 from jaxmargin.fitting.prepare import Prepared, prepare
 from jaxmargin.learners import tvq as record
 from jaxmargin.learners import tvq_rescaling
@@ -49,8 +55,8 @@ class Learned:
     @classmethod
     def from_fit(cls, fitted: Fitted, given: Rows) -> "Learned":
         """What a whole fit knows of the rows that it was `given`."""
-        y = splits.number_classes(splits.labels_of(given))[1]
-        weight, train = splits.sample_weights(given), jax.device_get(fitted.data.train)
+        y = number_classes(labels_of(given))[1]
+        weight, train = sample_weights(given), jax.device_get(fitted.data.train)
         clouds = rehearsal.remember(
             fitted.predictor.model,
             (train.x, train.y, train.weight),
@@ -64,7 +70,7 @@ class Learned:
     def nothing(cls, dataset: Dataset, scaling: str) -> "Learned":
         """The labels, schema and scaling of first rows, with a place for a model."""
         data = prepare(dataset, scaling=scaling, allow_constant=True)
-        weight = splits.sample_weights(dataset.train)
+        weight = sample_weights(dataset.train)
         steps = tvq_rescaling.measured(dataset.train.x, weight, data.schema, scaling)
         origin = np.zeros((1, 1, data.schema.n_features), data.train.x.dtype)
         model = _model(origin, np.zeros(1))
@@ -94,7 +100,7 @@ class Learned:
 
 def can_train(rows: Rows, settings: record.TVQSettings) -> bool:
     """Whether first rows are enough for TVQ to do better than their class means."""
-    labels = splits.labels_of(rows)[splits.sample_weights(rows) > 0]
+    labels = labels_of(rows)[sample_weights(rows) > 0]
     return _are_enough(np.unique(labels, return_counts=True)[1], settings)
 
 
@@ -115,7 +121,7 @@ def learn_further(
     settings: record.TVQSettings,
     *,
     scaling: str,
-    class_weight: splits.ClassWeight,
+    class_weight: ClassWeight,
     seed: int,
 ) -> Learned:
     """Trains on new rows, together with stand-ins for the old ones.
@@ -133,17 +139,22 @@ def learn_further(
       What is known afterwards.
     """
     _check(settings)
-    if not (used := splits.sample_weights(rows) > 0).any():
+    if not (used := sample_weights(rows) > 0).any():
         return known
     n_classes, n_rows = (
         len(known.classifier.classes),
         sum(c.count for c in known.clouds),
     )
+    y = np.searchsorted(known.classifier.classes, labels_of(rows))
+    if record.needs(settings).limit_wild and scaling != "none":
+        clouds = () if known.theta is None else known.clouds
+        numbered = dataclasses.replace(rows, y=y)
+        rows = tvq_rescaling.tamed(known.classifier, clouds, numbered, used)
     old = tvq_rescaling.awakened(known.classifier, rows.x[used], n_rows)
     new = (
         map_rows(old, rows, schema, lambda x: x)[1][used],
-        np.searchsorted(old.classes, splits.labels_of(rows))[used],
-        splits.sample_weights(rows)[used],
+        y[used],
+        sample_weights(rows)[used],
     )
     counts, weights = rehearsal.totals(known.clouds, n_classes)
     added = np.bincount(new[1], minlength=n_classes)
@@ -160,7 +171,7 @@ def learn_further(
         if held is None:
             held = Judged.of(old.model, _batch(new, x.dtype), ..., n_classes)
         if known.theta is not None or _are_enough(counts, settings):
-            factors = splits.class_factors(class_weight, old.classes, weights)
+            factors = class_factors(class_weight, old.classes, weights)
             more = rehearsal.topped_up((x, y, weight * factors[y]), rng)
             news = added / np.maximum(counts, 1)
             fitted = _train(known, _batch(more, x.dtype), news, settings, rng)

@@ -53,6 +53,7 @@ def recipe(train_once: Trainer, data: Prepared, settings: Any) -> Fitted:
     data, whole, lift = space.data, space.rows, space.lift
     candidates = _candidates(train_once.learner, space, settings, images)
 
+    begun = [each for each in candidates if train_once.resumes(each)]
     starts: dict[Any, Any] = {}
 
     def judge(candidate: Candidate, fold: np.ndarray | None) -> Judged:
@@ -83,6 +84,10 @@ def recipe(train_once: Trainer, data: Prepared, settings: Any) -> Fitted:
         trials = [_trial(c, settings, len(candidates), mixed) for c in candidates]
         winner, held = race(trials, folds, judge, settings)
         chosen = next(c for c, t in zip(candidates, trials, strict=True) if t is winner)
+    if begun and not any(each is chosen for each in begun):
+        chosen, first = begun[0], None
+        trial = _trial(chosen, settings, len(candidates), mixed)
+        held = race([trial], folds, judge, settings)[1]
     if len(candidates) > 1:
         _log.info(f"Chose {chosen}.")
         rows, first = whole, None

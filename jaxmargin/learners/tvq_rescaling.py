@@ -1,14 +1,20 @@
 """The scaling of rows that come in parts, of which the first may be very few."""
 
 import dataclasses
+import warnings
+from collections.abc import Sequence
 
 import numpy as np
 
-from jaxmargin.data.dataset import Schema
+from jaxmargin.data.dataset import Rows, Schema
 from jaxmargin.data.scaling import Scaling, choose_scaling, fit_scaling, is_rounding
+from jaxmargin.data.wild import find_limits, limited
+from jaxmargin.errors import TrainingWarning
 from jaxmargin.predictors.classifier import Classifier
+from jaxmargin.tangent.rehearsal import Cloud, totals
 
 _ROWS_A_FEATURE = 5
+_TAME = 3  # Values within so many deviations of the earlier rows' means are not wild.
 _LEAST_ROWS = 6  # Fewer say too little of any feature's spread.
 _ALIKE = 4  # The most that a deviation may be over the median one, in one unit.
 
@@ -32,6 +38,25 @@ def measured(x: np.ndarray, weight: np.ndarray, schema: Schema, given: str) -> S
     found = choose_scaling(x, weight, schema, kind_for(x, given), impute=True)
     gain = np.where(found.gain > 0, found.gain, found.gain.max() or 1)
     return dataclasses.replace(found, gain=gain)
+
+
+def tamed(
+    classifier: Classifier, clouds: Sequence[Cloud], rows: Rows, used: np.ndarray
+) -> Rows:
+    """New rows with their wild cells limited. Any clouds say what is usual."""
+    earlier = None
+    if clouds:
+        ends = [np.outer([-1, 1], np.full(rows.x.shape[1], _TAME))]
+        for cloud in clouds if classifier.preprocessing is None else ():
+            spread = np.sqrt(np.sum(cloud.axes**2, axis=0) + cloud.noise**2)
+            ends.append(cloud.mean + np.outer([-1, 1], _TAME * spread))
+        tame = classifier.scaling.undo(
+            np.array([np.min(ends, 0)[0], np.max(ends, 0)[1]])
+        )
+        earlier = tame, totals(clouds, len(classifier.classes))[0]
+    if (limits := find_limits(rows, used, classifier.schema, earlier)) is not None:
+        warnings.warn(limits.note, TrainingWarning, stacklevel=4)
+    return dataclasses.replace(rows, x=limited(rows.x, limits))
 
 
 def awakened(classifier: Classifier, x: np.ndarray, n_rows: float) -> Classifier:

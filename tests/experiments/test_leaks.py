@@ -86,3 +86,25 @@ def test_a_sweeps_winner_rejects_new_patients_and_train_repeats_it(command, rng)
     models = [jaxmargin.load(f"{out}/model.npz") for out in ("run", "again")]
     assert models[0].rejected(new).mean() > 0.7
     np.testing.assert_array_equal(*(model.predict_proba(new) for model in models))
+
+
+def test_a_trees_bounds_count_groups(command, rng):
+    frame = visits(rng, "patient_id")
+    frame["label"] = frame.f0 > 0
+    frame.assign(f0=frame.f0 + 9 * frame.label).to_csv("data.csv", index=False)
+    with mock.patch("jaxmargin.experiments.tree._draw"):
+        assert command("tree", "--data=data.csv", "--out=run")[0] == 0
+    bounds = json.loads(Path("run/metrics.json").read_bytes())["bounds"]
+    assert bounds["holdout"]["value"] == pytest.approx(1 - 0.05 ** (1 / 38))
+    assert bounds["plane"]["reason"] == "it needs independent rows"
+
+
+def test_the_training_error_is_that_of_the_rows_as_they_were_read(command, rng):
+    y = np.arange(200) % 2
+    frame = pd.DataFrame({"a": rng.random(200) + y, "b": 1e-3 * rng.random(200) + y})
+    frame.loc[0, "a"] = 9999
+    flags = "--learner=qp", "--C=inf", "--test_fraction=0"
+    assert "limits 1 wild" in train(command, frame.assign(y=y), *flags)[1]
+    wrong = jaxmargin.load("run/model.npz").predict(frame) != y
+    metrics = json.loads(Path("run/metrics.json").read_bytes())
+    assert metrics["train_error"] == wrong.mean()

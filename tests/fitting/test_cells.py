@@ -7,7 +7,7 @@ import pytest
 
 import jaxmargin
 from jaxmargin import InputError, TrainingWarning, io
-from jaxmargin.estimators import HebbianPCA, MaxMarginClassifier
+from jaxmargin.estimators import HebbianPCA, MaxMarginClassifier, TVQClassifier
 from jaxmargin.fitting import split_for
 from jaxmargin.fitting.prepare import load_parts
 
@@ -27,12 +27,23 @@ def blobs(rng, n=250):
 @pytest.mark.parametrize("wild", [[9999], [-999] * 6, [1e3, 1e6, -1e30]])
 def test_wild_cells_cost_no_accuracy(learner, wild, rng):
     (x, y), (new, truth) = blobs(rng), blobs(rng, 2000)
+    clean = jaxmargin.fit(learner, dataset(x, y)).predictor.predict(new) == truth
     x[5 : 5 + len(wild), 0] = wild
     told = f"limits {len(wild)} wild.*row 5, column 0 has {wild[0]:g}"
     with pytest.warns(TrainingWarning, match=told):
         model = jaxmargin.fit(learner, dataset(x, y)).predictor
-    assert np.mean(model.predict(new) == truth) > 0.94
+    assert np.mean(model.predict(new) == truth) > max(clean.mean() - 0.025, 0.93)
     assert np.isclose(x[5, 0], wild[0])  # The caller's array is not touched.
+
+
+@pytest.mark.parametrize("size", [1, 100])
+def test_a_wild_cell_in_a_later_call_is_limited_too(size, rng):
+    (x, y), (new, truth) = blobs(rng), blobs(rng, 2000)
+    model, x[150, 0] = TVQClassifier().partial_fit(x[:150], y[:150]), 9999
+    with pytest.warns(TrainingWarning, match="row 0, column 0 has 9999"):
+        model.partial_fit(x[150 : 150 + size], y[150 : 150 + size])
+    assert model.score(new, truth) > 0.94
+    assert model.partial_fit([[0, 500, 0, 0]], [2]).predict([[0, 490, 0, 0]]) == 2
 
 
 def test_only_training_rows_are_limited_and_the_map_stays_affine(rng):

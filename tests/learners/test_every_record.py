@@ -107,7 +107,7 @@ def test_an_interrupted_run_resumes_to_the_same_model(case, command, interrupt):
     with np.load("c.npz") as file:
         header = json.loads(str(file["header"]))
     inputs = header["inputs"]
-    assert header["version"] == 2 and inputs["learner"] == case.learner.name
+    assert header["version"] == 3 and inputs["learner"] == case.learner.name
     assert inputs["settings.epochs"] == inputs["config.epochs"] == epochs
     assert "sha256" in inputs["split.train"]
     assert not [v for v in inputs.values() if str(v).startswith(("_", "<"))]

@@ -117,3 +117,27 @@ def test_a_race_drops_the_worse_half_and_what_diverges(full_search, fits, rng):
     assert (winner, len(held.y), len(judged)) == (0.3, 1200, fits)
     with pytest.raises(DivergedError):
         race([None], [0], judge, settings)
+
+
+def test_a_resumed_run_keeps_its_choice_if_the_trials_end_otherwise(
+    rng, tmp_path, interrupt, monkeypatch
+):
+    rows = io.Rows(x=rng.normal(size=(200, 2)), y=np.arange(200) % 2)
+    data = io.Dataset(train=rows, schema=io.Schema(n_features=2))
+
+    def fit(name):
+        checkpoint = io.Checkpoint(tmp_path / name, seconds=0)
+        return jaxmargin.fit("tvq", data, epochs=4, checkpoint=checkpoint)
+
+    whole, race = fit("whole.npz"), tvq_recipe.race
+    with interrupt(2), pytest.raises(KeyboardInterrupt):
+        fit("cut.npz")
+
+    def upset(trials, *rest):
+        winner = race(trials, *rest)[0]
+        return race([t for t in trials if t is not winner] or trials, *rest)
+
+    monkeypatch.setattr(tvq_recipe, "race", upset)
+    assert fit("other.npz").hyper != whole.hyper
+    resumed = fit("cut.npz").predictor.predict_proba(rows.x)
+    np.testing.assert_array_equal(resumed, whole.predictor.predict_proba(rows.x))
