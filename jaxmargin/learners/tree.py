@@ -79,6 +79,7 @@ def fit(key: Array, train: Batch, config: TreeSettings, hyper: None) -> trees.Tr
     given: dict[str, Any] = vars(_without_fat(config)) | {
         "fat": None,
         "shrinkage": None,
+        "groups": train.lot,
     }
     grown = trees.fit(x, y, weight, seed=high << 32 | low, **given).tree
     grown = trees.shrink(grown, rows * weight[weight > 0].mean())

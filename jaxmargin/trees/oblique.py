@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxmargin._buckets import bucket
-from jaxmargin._holdout import stratified_order
+from jaxmargin._holdout import of_groups, stratified_order
 from jaxmargin.errors import check_choice, check_count, check_number
 from jaxmargin.trees import pruning
 from jaxmargin.trees.climbing import climb
@@ -62,6 +63,7 @@ def oc1(
     search: str | Refinements = "fast",
     prune: bool = True,
     prune_fraction: float = 0.1,
+    groups: ArrayLike | None = None,
 ) -> Tree:
     """Grows a tree by OC1, which looks for each plane by hill climbing on an impurity.
 
@@ -85,6 +87,8 @@ def oc1(
         not, or if under 5 rows would be held out, the tree grows on all rows until the
         only errors are on identical rows with different labels.
       prune_fraction: The share of the rows to hold out for that, from 0 to 0.9.
+      groups: A whole number for each row, (rows,). Rows that share one, such as a
+        patient's visits, are held out together for pruning.
 
     Returns:
       A float64 tree in the units of `x`. Its counts and margins are of all the rows.
@@ -98,7 +102,7 @@ def oc1(
         search = SEARCHES[search]
     check_number("prune_fraction", prune_fraction, 0, 0.9)
     rng = np.random.default_rng(check_count("seed", seed, 0))
-    sample = make_sample(x, y, weight)
+    sample = make_sample(x, y, weight, groups)
     splitter = functools.partial(
         oblique_split,
         impurity=IMPURITIES[impurity],
@@ -107,11 +111,7 @@ def oc1(
         search=search,
         n_classes=sample.n_classes,
     )
-    held = np.zeros(len(sample), bool)
-    if prune and (n_held := round(prune_fraction * len(held))) >= _LEAST_HELD_OUT:
-        places = (np.arange(n_held) + 0.5) * len(held) / n_held
-        strata = sample.y if search.stratify else np.zeros_like(sample.y)
-        held[stratified_order(strata, rng)[places.astype(int)]] = True
+    held = _held_out(sample, prune_fraction if prune else 0, search.stratify, rng)
     rest = sample.take(~held)
     with thread_pool() as pool:
         draft = grow(Draft.leaf(rest.x.shape[1]), rest, splitter, rng, mapper=pool.map)
@@ -120,6 +120,23 @@ def oc1(
         best = errors <= errors.min() + 1e-9 * errors.max()
         draft = pruning.prune_at(draft, rest, prices[best].max())
     return draft.measured(sample)
+
+
+def _held_out(
+    sample: Sample, fraction: float, stratify: bool, rng: np.random.Generator
+) -> np.ndarray:
+    """A mask of the rows to prune on: a share of the rows, or of their groups."""
+    if round(fraction * len(sample)) < _LEAST_HELD_OUT:
+        return np.zeros(len(sample), bool)
+    strata = sample.y if stratify else np.zeros_like(sample.y)
+    group = np.arange(len(sample))
+    if sample.groups is not None:
+        strata, group = of_groups(strata, sample.groups)
+    held = np.zeros(len(strata), bool)
+    n_held = min(max(1, round(fraction * len(held))), len(held) - 1)
+    places = (np.arange(n_held) + 0.5) * len(held) / max(1, n_held)
+    held[stratified_order(strata, rng)[places.astype(int)]] = True
+    return held[group]
 
 
 def oblique_split(

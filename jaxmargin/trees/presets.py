@@ -5,6 +5,8 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
+from numpy.typing import ArrayLike
+
 from jaxmargin.errors import InputError, check_choice
 from jaxmargin.trees.oblique import oc1
 from jaxmargin.trees.refinement import accurate
@@ -39,6 +41,7 @@ def fit(
     *,
     seed: int,
     preset: str = "accurate",
+    groups: ArrayLike | None = None,
     **settings: Any,
 ) -> Result:
     """Grows a tree by one of three methods. It cannot be called under `jit`.
@@ -50,6 +53,8 @@ def fit(
       seed: Seeds every random choice, so that it fixes the tree.
       preset: "accurate", "oc1", or "fat". The last grows by OC1, and then applies `fat`
         to widen the margins.
+      groups: A whole number for each row, (rows,). Rows that share one, such as a
+        patient's visits, are held out together for pruning.
       **settings: Passed to `accurate` or `oc1`. Those that are None keep the default.
 
     Returns:
@@ -67,5 +72,5 @@ def fit(
     settings = {name: value for name, value in settings.items() if value is not None}
     for name in settings.keys() - inspect.signature(PRESETS[preset]).parameters.keys():
         raise InputError(f"{name} is not a setting of the {preset} preset")
-    grown = PRESETS[preset](x, y, weight, seed=seed, **settings)
+    grown = PRESETS[preset](x, y, weight, seed=seed, groups=groups, **settings)
     return Result(grown=grown, fat=fat(grown, x, weight) if preset == "fat" else None)

@@ -6,14 +6,15 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxmargin import _progress
-from jaxmargin._holdout import deal
 from jaxmargin.errors import check_count
 from jaxmargin.trees import pruning
 from jaxmargin.trees.growth import grow
 from jaxmargin.trees.hinge import MOST_DIRECT_FEATURES
 from jaxmargin.trees.margin_splits import margin_split
+from jaxmargin.trees.odds import odds_split
 from jaxmargin.trees.structure import Draft, Rows, Sample, Sparse, make_sample
 from jaxmargin.trees.tao import alternate
 from jaxmargin.trees.tree import Tree
@@ -22,6 +23,7 @@ _PASSES = 3
 _FOLDS = 5
 _LEAST_SAVING = 3  # A sparse entry costs about as much as this many dense ones.
 _NEARLY_NONE = 0.05
+_LEAST_ROWS_FOR_ODDS = 4
 _LEAST_ROWS_TO_VALIDATE = 25
 _LEAST_ROWS_FOR_ONE_FOLD = 2000
 
@@ -34,8 +36,12 @@ def accurate(
     seed: int,
     prune: bool = True,
     rounds: int = 3,
+    groups: ArrayLike | None = None,
 ) -> Tree:
     """Grows a tree of soft-margin planes, and refits them to serve the whole tree.
+
+    The tree is first fitted for few errors. Its leaves are then divided for as long as
+    that lowers the log loss of held-out rows, so that it also ranks a rare class.
 
     It cannot be called under `jit`. Margins treat all features alike, so standardise a
     table first.
@@ -49,6 +55,8 @@ def accurate(
         If not, the tree grows until the only errors are on identical rows with
         different labels.
       rounds: How often to prune, grow again and refit. Only pruning uses it.
+      groups: A whole number for each row, (rows,). Rows that share one, such as a
+        patient's visits, are held out together for pruning.
 
     Returns:
       A float64 tree in the units of `x`.
@@ -58,7 +66,7 @@ def accurate(
     """
     rounds = check_count("rounds", rounds, 0)
     rng = np.random.default_rng(check_count("seed", seed, 0))
-    given = make_sample(x, y, weight)
+    given = make_sample(x, y, weight, groups)
     # Dividing by a power of 2 is exact, and keeps the squares in range.
     unit = np.ldexp(1.0, np.frexp(np.abs(given.x).max())[1] - 1)
     x, weight = given.x / unit, given.weight / given.weight.mean()
@@ -113,7 +121,7 @@ def _refine(
         draft = improve(Draft.leaf(sample.x.shape[1]), sample).with_unit_normals()
         return grow(draft, sample, splitter, rng)
     draft, price = _choose_price(sample, improve, least_price, rng)
-    for done in range(rounds):
+    for done in range(rounds if price < np.inf else 0):
         _progress.stage(f"round {done + 1} of {rounds}")
         draft = improve(pruning.prune_at(draft, sample, price), sample)
     _progress.stage("last pruning")
@@ -122,7 +130,10 @@ def _refine(
     # So few rows cannot tell noise from fact.
     if len(sample) < _LEAST_ROWS_TO_VALIDATE:
         draft = grow(draft.with_unit_normals(), sample, splitter, rng)
-    return pruning.prune_at(draft.with_unit_normals(), sample, 0)
+    draft = pruning.prune_at(draft.with_unit_normals(), sample, 0)
+    _progress.stage("probabilities")
+    splitter = functools.partial(odds_split, penalty=2 * penalty)
+    return grow(draft, sample, splitter, rng, least_error=_LEAST_ROWS_FOR_ODDS)
 
 
 def _choose_price(
@@ -133,16 +144,19 @@ def _choose_price(
 ) -> tuple[Draft, float]:
     """A first tree, and the middle of the prices that validate about as well as any."""
     leaf = Draft.leaf(sample.x.shape[1])
-    if len(sample) < _LEAST_ROWS_TO_VALIDATE:
+    folds = sample.folds(_FOLDS, rng) if len(sample) >= _LEAST_ROWS_TO_VALIDATE else []
+    if not folds:
         return improve(leaf, sample), least_price
-    part = deal(sample.y, _FOLDS, rng)
     prices = np.exp(np.arange(np.log(least_price), np.log(len(sample) / 2), 0.25))
-    errors = np.zeros(len(prices))
-    for fold in range(_FOLDS if len(sample) < _LEAST_ROWS_FOR_ONE_FOLD else 1):
+    errors, likeness = np.zeros(len(prices)), sample.likeness
+    one_will_do = len(sample) >= _LEAST_ROWS_FOR_ONE_FOLD * likeness
+    for held in folds[:1] if one_will_do else folds:
         _progress.stage("first tree")
-        held = part == fold
         rest = sample.take(~held)
         draft = improve(leaf, rest)
         errors += pruning.held_out_errors(draft, rest, sample.take(held), prices)[1]
-    good = errors <= errors.min() + np.sqrt(abs(errors.min())) / 2 + 1e-9
+    deviation = np.sqrt(abs(errors.min()) * likeness)
+    if errors[-1] <= errors.min() + deviation:  # No tree clearly beats a single leaf.
+        return leaf, np.inf
+    good = errors <= errors.min() + deviation / 2 + 1e-9
     return draft, float(np.exp(np.log(prices[good]).mean()))

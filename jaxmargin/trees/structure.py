@@ -5,7 +5,9 @@ from collections.abc import Callable
 from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from jaxmargin._holdout import deal
 from jaxmargin.errors import InputError
 from jaxmargin.trees.tree import LEAF, Tree
 
@@ -90,12 +92,13 @@ def dots(x: Rows, rows: np.ndarray, w: np.ndarray, nodes: np.ndarray) -> np.ndar
 
 @dataclasses.dataclass(frozen=True)
 class Sample:
-    """Training rows in float64, each of positive weight."""
+    """Training rows in float64, each of positive weight, and perhaps their groups."""
 
     x: Any  # An array; within `accurate`, it may be `Sparse`.
     y: np.ndarray
     weight: np.ndarray
     n_classes: int
+    groups: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.y)
@@ -104,16 +107,33 @@ class Sample:
         """The rows that a mask or a list of row numbers picks."""
         rows = np.flatnonzero(rows) if rows.dtype == bool else rows
         x = self.x.take(rows, 0)
-        return Sample(x, self.y[rows], self.weight[rows], self.n_classes)
+        groups = None if self.groups is None else self.groups[rows]
+        return Sample(x, self.y[rows], self.weight[rows], self.n_classes, groups)
 
     def by_frequency(self) -> "Sample":
         """The same rows, with the classes present numbered from the heaviest."""
         totals = np.bincount(self.y, self.weight)
         rank = (-totals).argsort(kind="stable").argsort()
-        return Sample(self.x, rank[self.y], self.weight, int(np.count_nonzero(totals)))
+        n_classes = int(np.count_nonzero(totals))
+        return Sample(self.x, rank[self.y], self.weight, n_classes, self.groups)
+
+    def folds(self, n: int, rng: np.random.Generator) -> list[np.ndarray]:
+        """Masks of up to `n` stratified folds of whole groups. One group gives none."""
+        part = deal(self.y, n, rng, groups=self.groups)
+        return [held for i in range(n) if 0 < (held := part == i).sum() < len(self)]
+
+    @property
+    def likeness(self) -> float:
+        """How many rows count as one observation: the size of a typical row's group."""
+        if self.groups is None:
+            return 1.0
+        sizes = np.unique(self.groups, return_counts=True)[1]
+        return float(sizes @ sizes / len(self))
 
 
-def make_sample(x: Any, y: Any = None, weight: Any = None) -> Sample:
+def make_sample(
+    x: Any, y: Any = None, weight: Any = None, groups: ArrayLike | None = None
+) -> Sample:
     """Checks rows, class numbers and weights, and drops the rows of weight 0."""
     x = np.asarray(x, float)
     if x.ndim != 2 or x.size == 0:
@@ -132,7 +152,11 @@ def make_sample(x: Any, y: Any = None, weight: Any = None) -> Sample:
     if (bad := ~np.isfinite(x) & (weight > 0)[:, None]).any():
         row, column = np.argwhere(bad)[0]
         raise InputError(f"row {row}, column {column}: the value is not finite")
-    sample = Sample(x, y.astype(np.intp), weight, int(y.max()) + 1)
+    if groups is not None:
+        groups = np.asarray(groups)
+        if groups.shape != y.shape or groups.dtype.kind not in "iub":
+            raise InputError(f"groups must be a whole number for each of {len(x)} rows")
+    sample = Sample(x, y.astype(np.intp), weight, int(y.max()) + 1, groups)
     return sample if weight.all() else sample.take(weight > 0)
 
 
