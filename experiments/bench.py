@@ -48,6 +48,7 @@ BENCHMARKS: dict[str, Callable[[int], Figures]] = {
     "tables_growth": tables.growth,
     "cold": startup.cold,
     "programs": startup.programs,
+    "many_shapes": startup.many_shapes,
     "tvq_fit": tvq.fit_speed,
     "tvq_step": steps.step_speed,
     "tvq_epoch": tvq.epoch_speed,

@@ -17,6 +17,8 @@ BLOCK_ROWS = 2048
 
 def as_float(x: ArrayLike) -> Array:
     """Keeps float32 and float64, and widens the rest, so uint8 cannot wrap around."""
+    if isinstance(x, np.ndarray):  # `jnp.asarray` compiles a program for each shape.
+        return jax.device_put(np.asarray(x, jnp.promote_types(x.dtype, jnp.float32)))
     x = jnp.asarray(x)
     return x.astype(jnp.promote_types(x.dtype, jnp.float32))
 

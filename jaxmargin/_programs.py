@@ -2,7 +2,11 @@
 
 import functools
 import math
-from collections.abc import Callable
+import os
+import sys
+import threading
+from collections.abc import Callable, Hashable, Sequence
+from pathlib import Path
 from typing import Any, TypeVar
 
 import jax
@@ -13,54 +17,101 @@ from jaxmargin._arrays import is_traced
 
 T = TypeVar("T")
 
+_MOST_PROGRAMS = 64
+_MOST_MAPS = 16_000  # Of the 65,530 that Linux allows a process.
+_FEWEST_PROGRAMS = max(12, os.cpu_count() or 1)  # A sweep runs one on each core.
+
 _SMALL_CELLS = 2**18
 _LARGE_CELLS = 2**20
 _FEW_ROWS = 2048
 
 _TRACED: dict[Any, int] = {}
+_KEPT: dict[Hashable, Callable[..., Any]] = {}  # The last used comes last.
+_LOCK = threading.RLock()
 
 _LEVEL = "xla_backend_optimization_level"
 _OLDER_EMITTERS = {"xla_cpu_use_fusion_emitters": False}
 
 
 def program(
-    f: Callable[..., T], *, static: tuple[int, ...] = (), hot: bool = False
+    f: Callable[..., T],
+    *,
+    static: tuple[int, ...] = (),
+    hot: bool = False,
+    thrifty: bool = True,
 ) -> Callable[..., T]:
-    """`jax.jit`, with the compiler options that suit the call.
+    """`jax.jit`, with compiler options that suit the call, and a bound on what is kept.
 
     Optimising takes about two thirds of the time to compile, and a pass over a few rows
     never wins that back. So it is left out for small arguments. The choice goes by
     their shapes alone, so equal calls always round alike.
 
+    A compiled program holds up to hundreds of memory maps, and LLVM aborts the process
+    when the kernel gives it no more. So of all the functions together, only the programs
+    that were last used are kept.
+
     Args:
-      f: A function of positional arguments, which may be jitted already.
-      static: The places of the arguments that are not traced.
+      f: A function, which may be jitted already.
+      static: The places of the arguments that are not traced. Give those by place.
       hot: Whether it is worth optimising however small its arguments are, as a loop is.
+      thrifty: If False, XLA's own options hold for arguments of any size.
 
     Returns:
       The function. Within another `jit`, which allows no options, it is a plain `jit`.
     """
     raw = unjitted(f)
-
-    @functools.cache
-    def compiled(level: int | None) -> Callable[..., T]:
-        options = None if level is None else _options(level)
-        return jax.jit(raw, static_argnums=static, compiler_options=options)
+    nested = jax.jit(raw, static_argnums=static)
 
     @functools.wraps(raw)
-    def call(*arguments: Any) -> T:
-        leaves = jax.tree.leaves(arguments)
+    def call(*arguments: Any, **named: Any) -> T:
+        leaves, structure = jax.tree.flatten(
+            ([a for i, a in enumerate(arguments) if i not in static], named)
+        )
         # Under `jit`, even a constant becomes a tracer once JAX has touched it.
         if is_traced(leaves, jax.device_put(np.False_)):
-            return compiled(None)(*arguments)
-        shapes = [getattr(leaf, "shape", ()) for leaf in leaves]
-        return compiled(_level(shapes, hot))(*arguments)
+            return nested(*arguments, **named)
+        shapes = tuple(getattr(leaf, "shape", ()) for leaf in leaves)
+        types = tuple(getattr(leaf, "dtype", type(leaf)) for leaf in leaves)
+        level = _level(shapes, hot) if thrifty else None
+        key = raw, level, structure, shapes, types, *(arguments[i] for i in static)
+        with _LOCK:  # Threads then share one program, and wait while it is compiled.
+            if (compiled := _KEPT.pop(key, None)) is None:
+                _make_room()
+                compiled = _jitted_copy(raw, static, level)
+            _KEPT[key] = compiled
+        return compiled(*arguments, **named)
 
+    call.clear_cache = nested.clear_cache  # type: ignore[attr-defined]
     return call
 
 
+def _make_room() -> None:
+    """Drops the programs that have gone unused for longest, until another fits."""
+    while len(_KEPT) >= _MOST_PROGRAMS or (
+        len(_KEPT) >= _FEWEST_PROGRAMS and memory_maps() > _MOST_MAPS
+    ):
+        del _KEPT[next(iter(_KEPT))]
+
+
+def memory_maps() -> int:
+    """How many memory maps the process holds; 0 where the system does not say."""
+    try:
+        return Path("/proc/self/maps").read_bytes().count(b"\n")
+    except OSError:
+        return 0
+
+
+def _jitted_copy(
+    f: Callable[..., T], static: tuple[int, ...], level: int | None
+) -> Callable[..., T]:
+    """JAX keeps programs as long as their function lives, so each gets a copy."""
+    copy = functools.wraps(f)(lambda *arguments, **named: f(*arguments, **named))
+    options = None if level is None else _options(level)
+    return jax.jit(copy, static_argnums=static, compiler_options=options)
+
+
 def forget_if_changed(f: Callable[..., Any], *arguments: Any) -> None:
-    """Drops the compiled programs if a user's function no longer does what it did.
+    """Drops the library's programs if a user's function no longer does what it did.
 
     JAX knows a function by its identity, so it would go on using the old value of a
     global that the function reads, which is how settings are tried in a notebook.
@@ -68,12 +119,27 @@ def forget_if_changed(f: Callable[..., Any], *arguments: Any) -> None:
     text = jax.jit(lambda *given: f(*given)).lower(*arguments).as_text()
     key = hash(f), tuple((np.shape(a), a.dtype) for a in arguments)
     if _TRACED.setdefault(key, hash(text)) != hash(text):
-        jax.clear_caches()
-        _TRACED.clear()
+        with _LOCK:
+            _KEPT.clear()
+        for jitted in _own_jitted_functions():
+            jitted.clear_cache()
         _TRACED[key] = hash(text)
 
 
-def _level(shapes: list[tuple[int, ...]], hot: bool) -> int | None:
+def _own_jitted_functions() -> list[jax.stages.Wrapped]:
+    """The library's functions and methods that came from `jax.jit` or `program`."""
+
+    def is_own(name: str) -> bool:
+        return name.startswith(f"{__package__}.")
+
+    modules = [module for name, module in [*sys.modules.items()] if is_own(name)]
+    values = [value for module in modules for value in [*vars(module).values()]]
+    values += [v for c in values if isinstance(c, type) for v in vars(c).values()]
+    own = (v for v in values if is_own(getattr(v, "__module__", None) or ""))
+    return [v for v in own if hasattr(v, "clear_cache")]
+
+
+def _level(shapes: Sequence[tuple[int, ...]], hot: bool) -> int | None:
     """How far to optimise. With None, XLA's own options make loops a tenth faster."""
     if jax.config.values["jax_disable_most_optimizations"]:
         return 0

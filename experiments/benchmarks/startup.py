@@ -1,4 +1,4 @@
-"""How long a first run takes, and how many programs it compiles."""
+"""How long a first run takes, and how many programs a process compiles and keeps."""
 
 import os
 import statistics
@@ -10,10 +10,12 @@ from pathlib import Path
 
 import numpy as np
 
+from jaxmargin._programs import memory_maps
 from jaxmargin.experiments.benchmarks.measure import (
     Figures,
     compilations,
     in_new_process,
+    peak_megabytes,
     timed,
 )
 
@@ -24,6 +26,7 @@ ESTIMATORS = (
     "MaxMarginClassifier",
     "HebbianPCA",
 )
+_SHAPES = 300
 
 _FLOOR = "import jax; jax.jit(lambda x: x + 1)(1.0).block_until_ready()"
 _LAUNCH = (
@@ -94,3 +97,30 @@ def _two_fits(name: str) -> list[int]:
             getattr(estimators, name)().fit(x[:n], y[:n])
         counts.append(len(compiled))
     return counts
+
+
+def many_shapes(repeats: int) -> Figures:
+    """The most memory maps and memory of a process that fits 300 different shapes."""
+    jobs = {"prototypes": ESTIMATORS[:1], "the others": (*ESTIMATORS[1:], "sweep")}
+    return {job: in_new_process(_fit_shapes, names) for job, names in jobs.items()}
+
+
+def _fit_shapes(names: Sequence[str]) -> Figures:
+    """The jobs take turns. Each fits, predicts, and learns on if it can."""
+    from jaxmargin import estimators, io, sweep
+
+    rng, maps = np.random.default_rng(0), 0
+    for i in range(_SHAPES):
+        name, y = names[i % len(names)], np.arange(200 + i) % 3
+        x = rng.normal(size=(len(y), 4 + i))
+        x[:, :3] += 3 * np.eye(3)[y]
+        if name == "sweep":
+            grid = sweep.grid(theta=[0.1, 0.3], epochs=2)
+            sweep.run("tvq", io.make_folds(x, y, n_folds=2), grid)
+        else:
+            model = getattr(estimators, name)().fit(x, y)
+            if hasattr(model, "partial_fit"):
+                model.partial_fit(x, y)
+            getattr(model, "predict" if hasattr(model, "predict") else "transform")(x)
+        maps = max(maps, memory_maps())
+    return {"maps": maps, "megabytes": peak_megabytes()}

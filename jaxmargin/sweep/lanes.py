@@ -6,7 +6,6 @@ and as a rule their seed. `vmap` then finds their start and their batches only o
 
 import dataclasses
 import functools
-import threading
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -19,6 +18,7 @@ from jax.sharding import PartitionSpec as P
 
 from jaxmargin._arrays import is_key, precision_of
 from jaxmargin._containers import container
+from jaxmargin._programs import program
 from jaxmargin.fitting import record
 from jaxmargin.fitting.record import DIVERGED, Fold, Learner, score_names
 from jaxmargin.parallel import AXIS, assemble, collect
@@ -142,14 +142,19 @@ class Group:
         a_device = -(-len(self.hypers) * len(self.seeds) // self.mesh.size)
         self.width = min(lanes, together, a_device)
         self.vectorised = self.width > 1 and (small or not on_cpu)
-        self._program: Any = None
-        self._lock = threading.Lock()
+        self._layout = _Layout(
+            learner=self.learner,
+            config=self.config,
+            vectorised=self.vectorised,
+            one_seed=self.one_seed,
+            mesh=self.mesh,
+        )
 
     def typed(self, state: Any) -> Any:
         """A state as the learner knows it, from one that a call returned."""
         if not self.learner.traced:
             return state
-        return jax.tree.map(jnp.asarray, _typed(state, self._typed))
+        return _typed(jax.device_put(state), self._typed)
 
     def advance(self, chunks: Sequence[Chunk]) -> list[list[Outcome]]:
         """Trains a chunk on each device until its `stop`. Any thread may call this."""
@@ -162,8 +167,7 @@ class Group:
                 work = self._work(chunk, idle=device >= len(chunks))
                 return work, tuple(self.folds[chunk.lanes[0][2]])  # type: ignore[return-value]
 
-            arguments = assemble(part, self.mesh)
-            found = self._compiled(arguments)(*arguments)
+            found = _advance(self._layout, *assemble(part, self.mesh))
             found = jax.device_get(collect(found) if jax.process_count() > 1 else found)
 
         def outcome(place: int) -> Outcome:
@@ -173,19 +177,6 @@ class Group:
             [outcome(device * self.width + i) for i in range(len(chunk.lanes))]
             for device, chunk in enumerate(chunks)
         ]
-
-    def _compiled(self, arguments: tuple[_Work, Fold]) -> Any:
-        with self._lock:  # Two threads would otherwise compile it twice.
-            if self._program is None:
-                layout = _Layout(
-                    learner=self.learner,
-                    config=self.config,
-                    vectorised=self.vectorised,
-                    one_seed=self.one_seed,
-                    mesh=self.mesh,
-                )
-                self._program = _advance.lower(layout, *arguments).compile()
-        return self._program
 
     def _work(self, chunk: Chunk, *, idle: bool) -> _Work:
         """Pads a chunk to the group's width with copies of its last lane."""
@@ -226,7 +217,7 @@ def _judge(train: Mapping[str, Any], held: Mapping[str, Any]) -> tuple[Array, Ar
     return scores, marked | ~jnp.isfinite(scores[0]).all()
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@functools.partial(program, static=(0,), thrifty=False)
 def _advance(layout: _Layout, work: _Work, fold: Fold) -> Outcome:
     on_one = functools.partial(_advance_chunk, layout)
     if layout.mesh.size == 1:

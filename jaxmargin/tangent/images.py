@@ -3,6 +3,7 @@
 An image is a (height, width, channels) array of ink, in which 0 is the background.
 """
 
+import functools
 import math
 from typing import Any
 
@@ -185,7 +186,7 @@ class Preprocessing:
         matrices = (np.asarray(m, float) for m in self._matrices(self.shape))
         return math.prod(float(np.linalg.norm(m, 2)) for m in matrices)
 
-    @jax.jit
+    @functools.partial(program, thrifty=False)
     def apply(self, x: ArrayLike) -> Array:
         """Preprocesses images.
 

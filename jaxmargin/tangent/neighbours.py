@@ -8,6 +8,8 @@
 [0, 1, 2, 3]
 """
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -22,6 +24,7 @@ from jaxmargin._arrays import (
     where_to_compute,
 )
 from jaxmargin._containers import added_later, container, static, stored
+from jaxmargin._programs import program
 from jaxmargin.errors import check_count
 from jaxmargin.tangent.invariance import Invariance
 from jaxmargin.tangent.models import TangentModel
@@ -77,7 +80,7 @@ class Neighbours:
         """The type that distances are computed in."""
         return self.x.dtype
 
-    @jax.jit
+    @functools.partial(program, thrifty=False)
     def predict(self, x: ArrayLike) -> Array:
         """Gives each row the class of its nearest neighbour.
 

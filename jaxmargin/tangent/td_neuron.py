@@ -31,6 +31,7 @@ from jax.typing import ArrayLike
 
 from jaxmargin._arrays import as_float, divide, map_blocks, select, weighted_mean
 from jaxmargin._containers import added_later, container, stored
+from jaxmargin._programs import program
 from jaxmargin.errors import InputError, check_choice
 from jaxmargin.tangent.distance import project
 from jaxmargin.tangent.models import OnSubspaces, TangentModel
@@ -87,7 +88,7 @@ class Neurons(OnSubspaces):
             return used / (1 + far)
         return used * jax.nn.sigmoid(self.bias - far)
 
-    @jax.jit
+    @functools.partial(program, thrifty=False)
     def predict(self, x: ArrayLike) -> Array:
         """Gives each row the class of the neuron with the largest output.
 

@@ -7,6 +7,7 @@ seven for an image. A little stiffness keeps the minimum unique where they are
 dependent, or lie in the model.
 """
 
+import functools
 import math
 
 import jax
@@ -17,6 +18,7 @@ from jax.typing import ArrayLike
 
 from jaxmargin._arrays import as_float, divide, matmul
 from jaxmargin._containers import added_later, container, static, stored
+from jaxmargin._programs import program
 from jaxmargin.errors import InputError, check_number
 from jaxmargin.tangent.distance import residual
 from jaxmargin.tangent.images import as_image, smooth
@@ -145,7 +147,7 @@ class TwoSidedModel(OnSubspaces):
         x = as_float(x)
         return lax.map(one_row, x, batch_size=min(len(x), _BLOCK_ROWS))
 
-    @jax.jit
+    @functools.partial(program, thrifty=False)
     def predict(self, x: ArrayLike) -> Array:
         """Gives each image the class of its nearest model.
 
