@@ -5,6 +5,7 @@ import sys
 from collections.abc import Sequence
 
 import jaxmargin
+from jaxmargin.experiments.common.interrupts import interruptible
 
 SCRIPTS = {
     "tvq": "Train Tangent Vector Quantization",
@@ -26,13 +27,19 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Runs the script that the first argument names, or lists the scripts."""
     name, *flags = list(sys.argv[1:] if argv is None else argv) or ["--help"]
     if name in SCRIPTS:
-        return importlib.import_module(f"jaxmargin.experiments.{name}").main(flags)
+        try:
+            with interruptible():
+                script = importlib.import_module(f"jaxmargin.experiments.{name}")
+        except KeyboardInterrupt:
+            print("error: interrupted", file=sys.stderr)
+            return 130
+        return script.main(flags)
     if name == "--version":
         print(f"jaxmargin {jaxmargin.__version__}")
     elif name in ("--help", "-h", "help"):
         print("Usage: jaxmargin SCRIPT [--flags]\n")
-        for script, purpose in SCRIPTS.items():
-            print(f"  {script:<17}{purpose}")
+        for each, purpose in SCRIPTS.items():
+            print(f"  {each:<17}{purpose}")
         print("\n`jaxmargin SCRIPT --help` lists a script's flags.")
     else:
         print(

@@ -29,6 +29,7 @@ from tqdm import tqdm
 from jaxmargin._progress import LOGGER as PROGRESS
 from jaxmargin.errors import InputError, TrainingWarning
 from jaxmargin.experiments.common import compile_cache, flag_files
+from jaxmargin.experiments.common.interrupts import interruptible
 
 T = TypeVar("T")
 
@@ -158,24 +159,25 @@ def main(
         # Not every console can show θ. A pipe gets each result as soon as it is known.
         sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True)
     try:
-        argv = flag_files.expand(argv)
-        if options_for is not None:
-            options_type = options_for(_learner_flag(options_type, argv))
-        values = _define_flags(options_type)
-        if {"--help", "-h", "--helpfull", "--helpshort"} & set(argv):
-            print(_help(doc, values))
-            return 0
-        if extra := values(["jaxmargin", *argv])[1:]:
-            raise flags.Error(
-                f"'{extra[0]}' is not a flag; flags look like --name=value"
-            )
-        if cache_compilations:
-            compile_cache.turn_on()
-        with warnings.catch_warnings():
-            warnings.simplefilter("always", TrainingWarning)
-            warnings.showwarning = functools.partial(_show_warning, set())
-            run(options_type(**values.flag_values_dict()))
-        sys.stdout.flush()
+        with interruptible():
+            argv = flag_files.expand(argv)
+            if options_for is not None:
+                options_type = options_for(_learner_flag(options_type, argv))
+            values = _define_flags(options_type)
+            if {"--help", "-h", "--helpfull", "--helpshort"} & set(argv):
+                print(_help(doc, values))
+                return 0
+            if extra := values(["jaxmargin", *argv])[1:]:
+                raise flags.Error(
+                    f"'{extra[0]}' is not a flag; flags look like --name=value"
+                )
+            if cache_compilations:
+                compile_cache.turn_on()
+            with warnings.catch_warnings():
+                warnings.simplefilter("always", TrainingWarning)
+                warnings.showwarning = functools.partial(_show_warning, set())
+                run(options_type(**values.flag_values_dict()))
+            sys.stdout.flush()
     except flags.Error as error:
         return _fail(f"{error} (see --help)", 2)
     except BrokenPipeError:  # The reader, such as `head`, has what it wanted.

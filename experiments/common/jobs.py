@@ -13,7 +13,13 @@ from jaxmargin import parallel
 from jaxmargin.errors import InputError, check_count, check_number
 from jaxmargin.experiments.common import cli
 from jaxmargin.experiments.common.cli import flag, log
-from jaxmargin.experiments.common.runs import CHECKPOINT, remove_leftovers, run_folder
+from jaxmargin.experiments.common.interrupts import interruptible
+from jaxmargin.experiments.common.runs import (
+    CHECKPOINT,
+    files_named_by,
+    remove_leftovers,
+    run_folder,
+)
 from jaxmargin.io import Checkpoint
 from jaxmargin.io.fingerprints import Default
 
@@ -94,7 +100,10 @@ def launch(options: Any, script: str, files: Collection[str]) -> Iterator[Job]:
         out = Path(options.out).expanduser()
         yield _job(options, mesh, out, out)
         return
-    with run_folder(options.out, script, files, overwrite=options.overwrite) as folders:
+    inputs = files_named_by(options)
+    with run_folder(
+        options.out, script, files, overwrite=options.overwrite, inputs=inputs
+    ) as folders:
         scratch, out = folders
         checkpoint = out / CHECKPOINT
         inherited = checkpoint.exists()
@@ -106,8 +115,11 @@ def launch(options: Any, script: str, files: Collection[str]) -> Iterator[Job]:
         if options.resume or options.overwrite:
             remove_leftovers(out)
         try:
-            with cli.showing_logs():
-                yield _job(options, mesh, scratch, out)
+            with interruptible(), cli.showing_logs():
+                job = _job(options, mesh, scratch, out)
+                # It flushes only if it sees the interrupt as what it is.
+                with job.checkpoint, interruptible():
+                    yield job
         except InputError:  # Such as divergence, which resuming would only repeat.
             if not inherited:
                 checkpoint.unlink(missing_ok=True)

@@ -4,17 +4,17 @@ import contextlib
 import errno
 import itertools
 import json
+import os
 import shutil
-import signal
-import tempfile
-import threading
 import time
+import uuid
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
 import filelock
 
 from jaxmargin.errors import InputError
+from jaxmargin.experiments.common.interrupts import interruptible, uninterrupted
 from jaxmargin.io.checkpoints import FORMAT, FORMAT_VERSION
 from jaxmargin.io.readers.arrays import read_versioned
 
@@ -23,6 +23,9 @@ CHECKPOINT = "checkpoint.npz"
 _FLAGS = "flags.txt"
 _LISTING = "# This run wrote "
 _LOCK = ".jaxmargin.lock"
+# A file beside a scratch folder, by which a later run knows that it may remove it.
+_MARK = ".jaxmargin.{}"
+_RUNS = Path("runs")
 _NO_ROOM = errno.EFBIG, errno.ENOSPC, errno.EDQUOT
 
 
@@ -34,12 +37,14 @@ def run_folder(
     *,
     overwrite: bool,
     in_place: Collection[str] = (),
+    inputs: Collection[Path] = (),
 ) -> Iterator[tuple[Path, Path]]:
     """Yields a scratch folder to write into, and the folder where the files will go.
 
     The files move only when the run succeeds, so a failed run leaves nothing of its
     own and harms nothing of another's. One run at a time can have the folder, and
-    SIGTERM stops it as Ctrl-C does.
+    SIGTERM stops it as Ctrl-C does. Killed runs' scratch folders are removed first,
+    here and in the default folders under `runs/`.
 
     Args:
       out: The folder; None makes a new one under `runs/`.
@@ -49,46 +54,90 @@ def run_folder(
         results of the run that this one replaces.
       in_place: The paths that the script writes straight into the folder. It may add
         to them as it runs.
+      inputs: Files that the run reads. It never replaces or removes one.
     """
+    for earlier in _RUNS.glob(f"*-{'[0-9]' * 8}-{'[0-9]' * 6}*"):
+        if any(earlier.glob(_MARK.format("unfinished-*"))):
+            with contextlib.suppress(InputError, OSError):  # In use, or not ours.
+                with _locked(earlier):
+                    _remove_unfinished(earlier, inputs)
+                    remove_leftovers(earlier)
+                earlier.rmdir()  # Unless it has a checkpoint, or anything else.
     folder = _new_folder(script) if out is None else Path(out).expanduser()
     created = out is None or not folder.exists()
     if folder.exists() and not folder.is_dir():
         raise InputError(f"--out must be a folder, and {folder} is a file")
+    for name in (*files, *in_place, CHECKPOINT):
+        if _is_among(folder / name, inputs):
+            raise InputError(
+                f"this run reads {folder / name}, and would write a file of that name; "
+                "choose another folder"
+            )
 
     def taken() -> list[str]:
         return [name for name in files if (folder / name).exists()]
 
     folder.mkdir(parents=True, exist_ok=True)
     try:
-        with _stopping_as_on_ctrl_c(), _locked(folder):
+        with interruptible(), _locked(folder):
             if not overwrite and taken():
                 raise InputError(
                     f"{folder} already holds {taken()[0]}; choose another folder, or "
                     "pass --overwrite"
                 )
-            for path in folder.glob("unfinished-????????"):  # Of a killed run.
-                if path.is_dir() and not any(path.iterdir()):
-                    path.rmdir()
+            _remove_unfinished(folder, inputs)
             with _scratch_in(folder) as scratch:
-                yield scratch, folder
+                with interruptible():
+                    yield scratch, folder
                 kept = [name for name in in_place if (folder / name).exists()]
                 stale = _replaced(folder, scratch, taken(), kept) if overwrite else []
+                stale = [name for name in stale if not _is_among(folder / name, inputs)]
                 _list_results(scratch, kept)
-            if not overwrite and taken():
+                appeared = [] if overwrite else taken()
+                if not appeared:
+                    _deliver(scratch, stale)
+            if appeared:
                 raise InputError(
-                    f"{taken()[0]} appeared in {folder} meanwhile; these results are "
+                    f"{appeared[0]} appeared in {folder} meanwhile; these results are "
                     f"in {scratch}"
                 )
-            for name in stale:
-                if not (scratch / name).exists():  # It would pass for a new result.
-                    (folder / name).unlink()
-            for path in scratch.iterdir():
-                path.replace(folder / path.name)
-            scratch.rmdir()
     except BaseException:
         if created and not any(folder.iterdir()):
             folder.rmdir()
         raise
+
+
+def files_named_by(options: object) -> list[Path]:
+    """The files that a script's flags name, alone or in a list."""
+    values = [v if isinstance(v, list | tuple) else [v] for v in vars(options).values()]
+    words = [word for value in values for word in value if isinstance(word, str | Path)]
+    # `Path`'s own methods raise on a word that is too long for a path, or is "~nobody".
+    return [Path(p) for p in map(os.path.expanduser, words) if os.path.isfile(p)]  # noqa: PTH113
+
+
+def _is_among(path: Path, files: Collection[Path]) -> bool:
+    return path.exists() and any(f.exists() and f.samefile(path) for f in files)
+
+
+def _deliver(scratch: Path, stale: Collection[str]) -> None:
+    """Moves the results up into their folder, in place of the `stale` ones."""
+    with uninterrupted():
+        for name in stale:
+            if not (scratch / name).exists():  # It would pass for a new result.
+                (scratch.parent / name).unlink()
+        for path in scratch.iterdir():
+            path.replace(scratch.parent / path.name)
+        scratch.rmdir()
+
+
+def _remove_unfinished(folder: Path, inputs: Collection[Path]) -> None:
+    """Removes what killed runs were writing. The caller must hold the folder's lock."""
+    for mark in folder.glob(_MARK.format("unfinished-????????")):
+        scratch = folder / mark.name.removeprefix(_MARK.format(""))
+        if not any(_is_among(path, inputs) for path in scratch.rglob("*")):
+            if scratch.exists():
+                shutil.rmtree(scratch)
+            mark.unlink()
 
 
 @contextlib.contextmanager
@@ -109,35 +158,27 @@ def _locked(folder: Path) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _stopping_as_on_ctrl_c() -> Iterator[None]:
-    """A scheduler sends SIGTERM before it kills a job, which leaves time to save."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, before)
-
-
-@contextlib.contextmanager
 def _scratch_in(folder: Path) -> Iterator[Path]:
     """A folder that a failure removes. A write that finds no room names its file."""
-    scratch = Path(tempfile.mkdtemp(prefix="unfinished-", dir=folder))
+    scratch = folder / f"unfinished-{uuid.uuid4().hex[:8]}"
+    mark = folder / _MARK.format(scratch.name)
     try:
+        mark.touch()
+        scratch.mkdir(mode=0o700)
         yield scratch
     except BaseException as error:
         if isinstance(error, OSError) and error.errno in _NO_ROOM:
             last = max(
-                scratch.iterdir(),
+                scratch.glob("*"),
                 key=lambda path: (path.stat().st_mtime_ns, path.stat().st_size),
                 default=folder,
             )
             path = Path(error.filename or last)
             error.filename = str(folder / path.name if path.parent == scratch else path)
-        shutil.rmtree(scratch)
+        shutil.rmtree(scratch, ignore_errors=True)
         raise
+    finally:
+        mark.unlink(missing_ok=True)
 
 
 def _list_results(scratch: Path, kept: Collection[str]) -> None:
@@ -197,7 +238,7 @@ def remove_leftovers(folder: Path) -> None:
 def _new_folder(script: str) -> Path:
     stem = f"{script}-{time.strftime('%Y%m%d-%H%M%S')}"
     for attempt in itertools.count(1):
-        folder = Path("runs", stem if attempt == 1 else f"{stem}-{attempt}")
+        folder = _RUNS / (stem if attempt == 1 else f"{stem}-{attempt}")
         if not folder.exists():
             folder.parent.mkdir(exist_ok=True)
             with contextlib.suppress(FileExistsError):
