@@ -8,19 +8,25 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.typing import ArrayLike
+from jax.typing import ArrayLike, DTypeLike
 
 T = TypeVar("T")
 
 BLOCK_ROWS = 2048
 
 
+def as_array(x: ArrayLike, dtype: DTypeLike | None = None) -> Array:
+    """`jnp.asarray`, which would compile a program for each shape of a NumPy array."""
+    if isinstance(x, np.ndarray):
+        return jax.device_put(np.asarray(x, dtype))
+    return jnp.asarray(x, dtype)
+
+
 def as_float(x: ArrayLike) -> Array:
     """Keeps float32 and float64, and widens the rest, so uint8 cannot wrap around."""
-    if isinstance(x, np.ndarray):  # `jnp.asarray` compiles a program for each shape.
-        return jax.device_put(np.asarray(x, jnp.promote_types(x.dtype, jnp.float32)))
-    x = jnp.asarray(x)
-    return x.astype(jnp.promote_types(x.dtype, jnp.float32))
+    x = x if isinstance(x, np.ndarray) else jnp.asarray(x)
+    dtype = jnp.promote_types(x.dtype, jnp.float32)
+    return as_array(x, dtype) if isinstance(x, np.ndarray) else x.astype(dtype)
 
 
 def precision_of(dtype: Any) -> contextlib.AbstractContextManager[Any]:

@@ -47,8 +47,8 @@ def program(
     their shapes alone, so equal calls always round alike.
 
     A compiled program holds up to hundreds of memory maps, and LLVM aborts the process
-    when the kernel gives it no more. So of all the functions together, only the programs
-    that were last used are kept.
+    when the kernel gives it no more. So of all the functions together, only the
+    programs that were last used are kept.
 
     Args:
       f: A function, which may be jitted already.

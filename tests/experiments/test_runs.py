@@ -1,13 +1,16 @@
 import os
+import shutil
 import signal
 import subprocess
 import sys
+import types
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from jaxmargin import InputError
-from jaxmargin.experiments.common.runs import run_folder
+from jaxmargin.experiments.common.runs import files_named_by, run_folder
 from jaxmargin.io import Checkpoint
 from jaxmargin.io.files import write_atomically
 
@@ -58,13 +61,15 @@ def test_a_file_that_appears_meanwhile_is_kept(tmp_path):
         (scratch / "a").write_text("run")
         (tmp_path / "a").write_text("user")
     assert (tmp_path / "a").read_text() == "user"
+    write(tmp_path, "b")
     assert contents(scratch) == {"a": "run"}
 
 
 HOLDER = """
 import sys
 from jaxmargin.experiments.common.runs import run_folder
-with run_folder(sys.argv[1], "job", ["a"], overwrite=False):
+with run_folder(sys.argv[1], "job", ["a"], overwrite=False) as (scratch, _):
+    (scratch / "a").write_text("rows")
     print("running", flush=True)
     sys.stdin.read()
 """
@@ -83,6 +88,52 @@ def test_the_lock_dies_with_its_process(tmp_path, command, refused):
         holder.kill()
     write(tmp_path / "run", "a")
     assert contents(tmp_path / "run") == {"a": ""}
+
+
+def test_a_killed_runs_default_folder_goes_and_no_other(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with run_folder(None, "job", FILES, overwrite=False) as (live, folder):
+        (live / "a").write_text("rows")
+        # A kill leaves the files as they are now, and no one holding the lock.
+        killed, resumable = (
+            shutil.copytree(folder, Path(f"runs/gha-20200101-00000{i}")) for i in (0, 1)
+        )
+        (resumable / "checkpoint.npz").touch()
+        (resumable / "unfinished-thoughts").mkdir()
+        with run_folder(None, "job", FILES, overwrite=False):
+            assert contents(live) == {"a": "rows"}
+    assert not killed.exists()
+    left = sorted(path.name for path in resumable.iterdir())
+    assert left == ["checkpoint.npz", "unfinished-thoughts"]
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "gha --data=run/model.npz",
+        "gha --data=run/checkpoint.npz",
+        "tvq --data=iris --test_data=link.npz",
+        "sweep --theta=0.1,0.2 --data=run/../run/model.npz",
+        "tree --data=run/model.npz",
+        "tree --data=iris --tree=run/tree.dt",
+    ],
+)
+def test_a_run_never_writes_over_what_it_reads(flags, refused, tmp_path, iris):
+    Path("run").mkdir()
+    for name in ("model.npz", "checkpoint.npz", "tree.dt"):
+        with Path("run", name).open("wb") as file:
+            np.savez(file, x=iris[0], y=iris[1])
+    Path("link.npz").symlink_to("run/model.npz")
+    before = {path: path.read_bytes() for path in Path("run").iterdir()}
+    assert "this run reads run/" in refused(*flags.split(), "--out=run", "--overwrite")
+    assert {path: path.read_bytes() for path in Path("run").iterdir()} == before
+
+
+def test_an_input_that_an_earlier_run_wrote_is_not_removed(tmp_path):
+    write(tmp_path, "flags.txt", "rows.csv", "other.csv")
+    options = types.SimpleNamespace(data=["iris", f"{tmp_path}/rows.csv"], a="z" * 999)
+    write(tmp_path, "flags.txt", inputs=files_named_by(options))
+    assert contents(tmp_path).keys() == {"flags.txt", "rows.csv"}
 
 
 def test_sigterm_leaves_nothing(tmp_path):

@@ -186,7 +186,8 @@ def test_a_pickled_estimator_answers_and_fits_as_it_did(name):
     ):  # That release's partial_fit gave the latest rows too much weight.
         expected[:, 2:] = PCA(2).fit(np.vstack([X, X[::3]])).transform(X[::10])
         tolerance[:, 2:] = 5e-3  # Of the first rows, it knows only two axes.
-    for each in (estimator, again):
+    # The default tree has since learnt to divide its leaves for their probabilities.
+    for each in (estimator,) if name == "tree" else (estimator, again):
         found = answers(each)
         if name != "pca":  # A radius may tighten, and never shrinks.
             from handmade import quick_radius  # The release runs this file too.
@@ -194,6 +195,8 @@ def test_a_pickled_estimator_answers_and_fits_as_it_did(name):
             assert (found[:, -1] > expected[:, -1] - tolerance[:, -1]).all()
             found[:, -1] = quick_radius(each.classifier_, FRAME[::10])
         np.testing.assert_array_less(abs(found - expected), tolerance)
+    if name == "tree":
+        assert np.mean(again.predict(FRAME) == estimator.predict(FRAME)) > 0.97
 
 
 @pytest.mark.parametrize("name", RUNS)

@@ -5,7 +5,8 @@ import pytest
 from scipy import ndimage
 
 import jaxmargin
-from jaxmargin import InputError, tangent
+from jaxmargin import InputError, _programs, tangent
+from jaxmargin.experiments.benchmarks.measure import compilations
 from jaxmargin.tangent import hss
 
 T = np.linspace(-1, 1, 12)
@@ -59,16 +60,26 @@ def test_a_faulty_transform_is_refused_with_its_cause(transform, cause):
 
 
 def test_a_transform_that_reads_a_changed_value_is_compiled_again(monkeypatch):
-    clears, way = [], np.zeros(12, "f")
-    monkeypatch.setattr(jax, "clear_caches", lambda: clears.append(way.sum()))
+    monkeypatch.setattr(_programs, "_KEPT", {})  # Other tests keep their programs.
+    users, start = jax.jit(lambda x: x + 1), ROWS[0] * 0
 
     def along(row, amounts):
         return row + amounts[0] * way
 
-    for size in (1, 1, 2):
-        way = np.eye(12, dtype="f")[5] * size
-        tangent.make_invariance(along, ROWS)
-    assert clears == [2]
+    users(start)
+    for place, is_new in ((5, True), (5, False), (7, True)):
+        way = np.eye(12, dtype="f")[place]
+        with compilations() as compiled:
+            found = tangent.make_invariance(along, ROWS)
+        assert bool(compiled) == is_new
+        data = jaxmargin.make_batch(ROWS[:2], np.arange(2))
+        config = hss.Config(n_classes=2, n_tangents=1, epochs=1)
+        hyper = hss.Hyper(invariance=found)
+        model = hss.fit(jax.random.key(0), data, config, hyper).model
+        np.testing.assert_allclose(np.abs(model.tangents[0, 0]), way, atol=1e-3)
+    with compilations() as compiled:
+        users(start)
+    assert not compiled
 
 
 def test_two_sided_distance_is_a_least_squares_fit():
