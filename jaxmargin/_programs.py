@@ -1,11 +1,12 @@
 """Compiling cheaply, since on a CPU that takes longer than most fits do."""
 
 import functools
+import itertools
 import math
 import os
 import sys
 import threading
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -17,7 +18,7 @@ from jaxmargin._arrays import is_traced
 
 T = TypeVar("T")
 
-_MOST_PROGRAMS = 64
+_MOST_PROGRAMS = 48
 _MOST_MAPS = 16_000  # Of the 65,530 that Linux allows a process.
 _FEWEST_PROGRAMS = max(12, os.cpu_count() or 1)  # A sweep runs one on each core.
 
@@ -26,7 +27,8 @@ _LARGE_CELLS = 2**20
 _FEW_ROWS = 2048
 
 _TRACED: dict[Any, int] = {}
-_KEPT: dict[Hashable, Callable[..., Any]] = {}  # The last used comes last.
+_KEPT: dict[object, Callable[..., Any]] = {}  # The last used comes last.
+_DROPPED = itertools.count(1)
 _LOCK = threading.RLock()
 
 _LEVEL = "xla_backend_optimization_level"
@@ -91,6 +93,8 @@ def _make_room() -> None:
         len(_KEPT) >= _FEWEST_PROGRAMS and memory_maps() > _MOST_MAPS
     ):
         del _KEPT[next(iter(_KEPT))]
+        if next(_DROPPED) % _MOST_PROGRAMS == 0:
+            _forget_traces()
 
 
 def memory_maps() -> int:
@@ -121,13 +125,15 @@ def forget_if_changed(f: Callable[..., Any], *arguments: Any) -> None:
     if _TRACED.setdefault(key, hash(text)) != hash(text):
         with _LOCK:
             _KEPT.clear()
-        for jitted in _own_jitted_functions():
-            jitted.clear_cache()
+            _forget_traces()
         _TRACED[key] = hash(text)
 
 
-def _own_jitted_functions() -> list[jax.stages.Wrapped]:
-    """The library's functions and methods that came from `jax.jit` or `program`."""
+def _forget_traces() -> None:
+    """Empties the caches of the library's own jitted functions and methods.
+
+    Those that a program calls keep a trace for each shape, which outlives the program.
+    """
 
     def is_own(name: str) -> bool:
         return name.startswith(f"{__package__}.")
@@ -135,8 +141,10 @@ def _own_jitted_functions() -> list[jax.stages.Wrapped]:
     modules = [module for name, module in [*sys.modules.items()] if is_own(name)]
     values = [value for module in modules for value in [*vars(module).values()]]
     values += [v for c in values if isinstance(c, type) for v in vars(c).values()]
-    own = (v for v in values if is_own(getattr(v, "__module__", None) or ""))
-    return [v for v in own if hasattr(v, "clear_cache")]
+    for value in values:
+        own = is_own(getattr(value, "__module__", None) or "")
+        if own and callable(value) and hasattr(value, "clear_cache"):
+            value.clear_cache()
 
 
 def _level(shapes: Sequence[tuple[int, ...]], hot: bool) -> int | None:

@@ -88,7 +88,7 @@ def oc1(
         only errors are on identical rows with different labels.
       prune_fraction: The share of the rows to hold out for that, from 0 to 0.9.
       groups: A whole number for each row, (rows,). Rows that share one, such as a
-        patient's visits, are held out together for pruning.
+        patient's visits, are held out together for pruning; below 0, never.
 
     Returns:
       A float64 tree in the units of `x`. Its counts and margins are of all the rows.
@@ -132,10 +132,13 @@ def _held_out(
     group = np.arange(len(sample))
     if sample.groups is not None:
         strata, group = of_groups(strata, sample.groups)
-    held = np.zeros(len(strata), bool)
-    n_held = min(max(1, round(fraction * len(held))), len(held) - 1)
-    places = (np.arange(n_held) + 0.5) * len(held) / max(1, n_held)
-    held[stratified_order(strata, rng)[places.astype(int)]] = True
+    held, eligible = np.zeros(len(strata), bool), np.ones(len(strata), bool)
+    if sample.groups is not None:
+        eligible[group[sample.groups < 0]] = False
+    order = stratified_order(strata, rng, eligible)
+    n_held = min(max(1, round(fraction * len(order))), len(order), len(held) - 1)
+    places = (np.arange(n_held) + 0.5) * len(order) / max(1, n_held)
+    held[order[places.astype(int)]] = True
     return held[group]
 
 

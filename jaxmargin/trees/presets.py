@@ -54,7 +54,7 @@ def fit(
       preset: "accurate", "oc1", or "fat". The last grows by OC1, and then applies `fat`
         to widen the margins.
       groups: A whole number for each row, (rows,). Rows that share one, such as a
-        patient's visits, are held out together for pruning.
+        patient's visits, are held out together for pruning; below 0, never.
       **settings: Passed to `accurate` or `oc1`. Those that are None keep the default.
 
     Returns:

@@ -56,7 +56,7 @@ def accurate(
         different labels.
       rounds: How often to prune, grow again and refit. Only pruning uses it.
       groups: A whole number for each row, (rows,). Rows that share one, such as a
-        patient's visits, are held out together for pruning.
+        patient's visits, are held out together for pruning; below 0, never.
 
     Returns:
       A float64 tree in the units of `x`.
@@ -150,13 +150,23 @@ def _choose_price(
     prices = np.exp(np.arange(np.log(least_price), np.log(len(sample) / 2), 0.25))
     errors, likeness = np.zeros(len(prices)), sample.likeness
     one_will_do = len(sample) >= _LEAST_ROWS_FOR_ONE_FOLD * likeness
+    trials = []
     for held in folds[:1] if one_will_do else folds:
         _progress.stage("first tree")
-        rest = sample.take(~held)
+        rest, new = sample.take(~held), sample.take(held)
         draft = improve(leaf, rest)
-        errors += pruning.held_out_errors(draft, rest, sample.take(held), prices)[1]
-    deviation = np.sqrt(abs(errors.min()) * likeness)
-    if errors[-1] <= errors.min() + deviation:  # No tree clearly beats a single leaf.
-        return leaf, np.inf
-    good = errors <= errors.min() + deviation / 2 + 1e-9
+        errors += pruning.held_out_errors(draft, rest, new, prices)[1]
+        trials.append((draft, rest, new))
+    disputed = sum(_disputed(*trial, prices[errors.argmin()]) for trial in trials)
+    if errors[-1] - errors.min() <= np.sqrt(disputed * likeness):
+        return leaf, np.inf  # No tree beats a single leaf by a standard error.
+    good = errors <= errors.min() + np.sqrt(abs(errors.min()) * likeness) / 2 + 1e-9
     return draft, float(np.exp(np.log(prices[good]).mean()))
+
+
+def _disputed(draft: Draft, rest: Sample, held: Sample, price: float) -> float:
+    """The held-out weight that just one of the pruned tree and a leaf gets right."""
+    draft = pruning.prune_at(draft, rest, price)
+    labels = draft.count(rest).argmax(1)
+    differ = (labels[draft.descend(held.x)] == held.y) != (labels[0] == held.y)
+    return float(held.weight @ differ)

@@ -124,11 +124,19 @@ class Sample:
 
     @property
     def likeness(self) -> float:
-        """How many rows count as one observation: the size of a typical row's group."""
-        if self.groups is None:
+        """How many rows count as one, since the labels within a group are alike.
+
+        It is the design effect: a group's size if its rows all have one label, and
+        about 1 if the groups have the same mix of classes.
+        """
+        if self.groups is None or not (known := self.groups >= 0).any():
             return 1.0
-        sizes = np.unique(self.groups, return_counts=True)[1]
-        return float(sizes @ sizes / len(self))
+        y, c = self.y[known], self.n_classes
+        group = np.unique(self.groups[known], return_inverse=True)[1]
+        counts = np.bincount(group * c + y, minlength=(group.max() + 1) * c)
+        counts, shares = counts.reshape(-1, c), np.bincount(y, minlength=c) / len(y)
+        between = np.sum((counts - counts.sum(1, keepdims=True) * shares) ** 2)
+        return max(1.0, between / (len(y) * (1 - shares @ shares) or 1.0))
 
 
 def make_sample(

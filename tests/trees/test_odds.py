@@ -48,11 +48,20 @@ def test_the_gain_is_a_fall_in_log_loss(monkeypatch):
     assert odds._gain(fitted, held) == pytest.approx(before - after)
 
 
+@pytest.mark.parametrize("rare", [0, 1])
+def test_planes_that_fit_a_few_wide_rows_by_chance_change_no_label(rare, rng):
+    y = np.where(np.arange(200) < 24, rare, 1 - rare)
+    x = rng.normal(size=(200, 30)) + 0.3 * (y == rare)[:, None]
+    tree = trees.accurate(x, y, seed=0)
+    assert tree.n_leaves > 1
+    assert (tree.predict(x) != rare).all()
+
+
 def visits(rng, patients, each=8):
     """Near copies of each patient's row, with a coin flip for the patient's label."""
     who = rng.permutation(np.arange(patients).repeat(each))
     x = rng.normal(size=(patients, 6))[who] + 0.01 * rng.normal(size=(len(who), 6))
-    return x, rng.permutation(np.arange(patients) % 2)[who], 7 * who - 20
+    return x, rng.permutation(np.arange(patients) % 2)[who], 7 * who
 
 
 def test_coin_flips_of_patients_teach_nothing_once_their_visits_stay_together(rng):
@@ -70,7 +79,7 @@ def test_coin_flips_of_patients_teach_nothing_once_their_visits_stay_together(rn
 @pytest.mark.parametrize("patients", [1, 2, 3, 5, 17])
 def test_no_group_is_parted_however_few_there_are(preset, patients, rng):
     x, _, who = visits(rng, patients, 60)
-    x[:, 0] = rng.normal(size=len(x))
+    x[:, 0], who = rng.normal(size=len(x)), who - 7 * (patients == 3)
     y, weight = x[:, 0] > 0, np.arange(len(x)) % 9 > 0
     settings = {"restarts": 0} if preset == "oc1" else {}
     with mock.patch.object(
@@ -81,6 +90,14 @@ def test_no_group_is_parted_however_few_there_are(preset, patients, rng):
     assert scored.called == (patients > 1)
     for (_, rest, held, *_), _ in scored.call_args_list:
         assert len(rest) and len(held) and not {*rest.groups} & {*held.groups}
+        assert held.groups.min() >= 0
+
+
+def test_large_groups_of_independent_rows_hide_no_signal(rng):
+    x = rng.normal(size=(900, 4))
+    y = x[:, 0] + rng.logistic(size=900) > 2.5
+    tree = trees.accurate(x, y, seed=0, groups=np.arange(900) % 3)
+    assert roc_auc_score(y, tree.probabilities(x)[:, 1]) > 0.65
 
 
 @pytest.mark.parametrize("groups", [[0, 1], [0.5, 1, 2], ["a", "b", "c"]])
