@@ -4,7 +4,6 @@ import contextlib
 import errno
 import itertools
 import json
-import os
 import shutil
 import time
 import uuid
@@ -15,12 +14,14 @@ import filelock
 
 from jaxmargin.errors import InputError
 from jaxmargin.experiments.common.interrupts import interruptible, uninterrupted
+from jaxmargin.experiments.common.own_inputs import data_files, refuse_to_replace
 from jaxmargin.io.checkpoints import FORMAT, FORMAT_VERSION
 from jaxmargin.io.readers.arrays import read_versioned
 
 CHECKPOINT = "checkpoint.npz"
 
 _FLAGS = "flags.txt"
+_INPUT_FLAGS = "data", "test_data", "label", "tree", "images"
 _LISTING = "# This run wrote "
 _LOCK = ".jaxmargin.lock"
 # A file beside a scratch folder, by which a later run knows that it may remove it.
@@ -37,7 +38,7 @@ def run_folder(
     *,
     overwrite: bool,
     in_place: Collection[str] = (),
-    inputs: Collection[Path] = (),
+    inputs: dict[Path, str] | None = None,
 ) -> Iterator[tuple[Path, Path]]:
     """Yields a scratch folder to write into, and the folder where the files will go.
 
@@ -54,8 +55,9 @@ def run_folder(
         results of the run that this one replaces.
       in_place: The paths that the script writes straight into the folder. It may add
         to them as it runs.
-      inputs: Files that the run reads. It never replaces or removes one.
+      inputs: The run's `files_named_by`. It never replaces or removes one.
     """
+    inputs = inputs or {}
     for earlier in _RUNS.glob(f"*-{'[0-9]' * 8}-{'[0-9]' * 6}*"):
         if any(earlier.glob(_MARK.format("unfinished-*"))):
             with contextlib.suppress(InputError, OSError):  # In use, or not ours.
@@ -67,12 +69,7 @@ def run_folder(
     created = out is None or not folder.exists()
     if folder.exists() and not folder.is_dir():
         raise InputError(f"--out must be a folder, and {folder} is a file")
-    for name in (*files, *in_place, CHECKPOINT):
-        if _is_among(folder / name, inputs):
-            raise InputError(
-                f"this run reads {folder / name}, and would write a file of that name; "
-                "choose another folder"
-            )
+    refuse_to_replace(inputs, (folder / n for n in (*files, *in_place, CHECKPOINT)))
 
     def taken() -> list[str]:
         return [name for name in files if (folder / name).exists()]
@@ -107,12 +104,15 @@ def run_folder(
         raise
 
 
-def files_named_by(options: object) -> list[Path]:
-    """The files that a script's flags name, alone or in a list."""
-    values = [v if isinstance(v, list | tuple) else [v] for v in vars(options).values()]
-    words = [word for value in values for word in value if isinstance(word, str | Path)]
-    # `Path`'s own methods raise on a word that is too long for a path, or is "~nobody".
-    return [Path(p) for p in map(os.path.expanduser, words) if os.path.isfile(p)]  # noqa: PTH113
+def files_named_by(options: object) -> dict[Path, str]:
+    """The files that a script's flags give it to read, each with its flag."""
+    found: dict[Path, str] = {}
+    for name in _INPUT_FLAGS:
+        value = getattr(options, name, None)
+        for source in value if isinstance(value, list | tuple) else [value]:
+            if isinstance(source, str | Path):
+                found |= data_files(f"--{name}", str(source))
+    return found
 
 
 def _is_among(path: Path, files: Collection[Path]) -> bool:

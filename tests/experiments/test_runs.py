@@ -125,13 +125,15 @@ def test_a_run_never_writes_over_what_it_reads(flags, refused, tmp_path, iris):
             np.savez(file, x=iris[0], y=iris[1])
     Path("link.npz").symlink_to("run/model.npz")
     before = {path: path.read_bytes() for path in Path("run").iterdir()}
-    assert "this run reads run/" in refused(*flags.split(), "--out=run", "--overwrite")
+    assert "would replace what --" in refused(
+        *flags.split(), "--out=run", "--overwrite"
+    )
     assert {path: path.read_bytes() for path in Path("run").iterdir()} == before
 
 
 def test_an_input_that_an_earlier_run_wrote_is_not_removed(tmp_path):
     write(tmp_path, "flags.txt", "rows.csv", "other.csv")
-    options = types.SimpleNamespace(data=["iris", f"{tmp_path}/rows.csv"], a="z" * 999)
+    options = types.SimpleNamespace(data=["iris", f"{tmp_path}/rows.csv"])
     write(tmp_path, "flags.txt", inputs=files_named_by(options))
     assert contents(tmp_path).keys() == {"flags.txt", "rows.csv"}
 

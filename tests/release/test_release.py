@@ -42,6 +42,8 @@ RUNS = {
     "sweep_lvq": "sweep --learner=lvq --data=iris --window=0.1:0.5 --samples=4 "
     "--learning_rate=0.01:0.1 --models_per_class=2 --epochs=4 --folds=2 --halving=2",
 }
+# The changelog lists these.
+NEW_DEFAULTS = {("jaxmargin.estimators.HebbianPCA", "rule")}
 # Between them, these hold out rows to calibrate and to prune.
 ESTIMATORS = {
     "tvq": lambda: estimators.TVQClassifier(epochs=3, random_state=5),
@@ -159,7 +161,8 @@ def test_public_names_keep_their_arguments():
     for path, before in released("signatures").items():
         for name, (place, default) in before.items():
             assert place in (None, now[path][name][0]), (path, name)
-            assert default in ("required", now[path][name][1]), (path, name)
+            if (path, name) not in NEW_DEFAULTS:
+                assert default in ("required", now[path][name][1]), (path, name)
         for name in now[path].keys() - before.keys():
             assert now[path][name][1] != "required", (path, name)
 
