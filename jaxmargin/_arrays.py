@@ -18,7 +18,7 @@ BLOCK_ROWS = 2048
 def as_array(x: ArrayLike, dtype: DTypeLike | None = None) -> Array:
     """`jnp.asarray`, which would compile a program for each shape of a NumPy array."""
     if isinstance(x, np.ndarray):
-        return jax.device_put(np.asarray(x, dtype))
+        return jax.device_put(np.array(x, dtype))  # It may share its argument's memory.
     return jnp.asarray(x, dtype)
 
 

@@ -9,7 +9,7 @@ import jax.extend
 import numpy as np
 import pytest
 
-from jaxmargin import _programs, estimators, io, sweep
+from jaxmargin import _programs, estimators, io, make_batch, sweep
 from jaxmargin.experiments.benchmarks.measure import compilations
 
 
@@ -88,3 +88,12 @@ def test_estimators_and_sweeps_compile_nothing_outside_the_bound(rng):
     finally:
         jax.monitoring.unregister_event_duration_listener(note)
     assert strays == []
+
+
+def test_a_batch_compiles_nothing_and_keeps_its_own_copy():
+    room = np.zeros(500, np.float32)
+    x = room[-room.ctypes.data % 64 // 4 :][:371].reshape(53, 7)  # JAX could share it.
+    with compilations() as compiled:
+        batch = jax.block_until_ready(make_batch(x))
+    x[:] = 1
+    assert not compiled and not np.asarray(batch.x).any()
