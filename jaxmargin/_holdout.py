@@ -24,6 +24,11 @@ def stratified_order(
     return order[np.argsort(y[order], kind="stable")]
 
 
+def evenly_spaced(order: np.ndarray, size: int) -> np.ndarray:
+    """So many entries of an order, one from the middle of each equal stretch."""
+    return order[((np.arange(size) + 0.5) * len(order) / max(1, size)).astype(int)]
+
+
 def deal(
     y: np.ndarray,
     parts: int,

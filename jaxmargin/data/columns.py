@@ -7,8 +7,8 @@ import unicodedata
 from collections.abc import Sequence
 
 from jaxmargin.data import identifiers, kinds
-from jaxmargin.data.dataset import Schema
-from jaxmargin.data.tables import CATEGORIES, NO_GROUPS, Table, TableOptions
+from jaxmargin.data.dataset import NO_GROUPS, Schema
+from jaxmargin.data.tables import CATEGORIES, Table, TableOptions
 from jaxmargin.data.values import MISSING, is_number, is_word, whole_number
 from jaxmargin.errors import InputError
 
@@ -160,7 +160,7 @@ def _identifiers(table: Table, columns: set[int]) -> dict[int, int]:
             given = sum(
                 n for w, n in cells.counts().items() if w.lower() not in MISSING
             )
-            found[j] = count * (count < given)
+            found[j] = count if count < given else 0
     return found
 
 

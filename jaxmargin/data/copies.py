@@ -12,6 +12,7 @@ from jaxmargin._holdout import stratified_order
 from jaxmargin.data.dataset import blocks, copy_rows, gather_rows
 
 _LEAST_REPEATS = 10
+_LEAST_MEASURED_REPEATS = 2
 _LEAST_ORIGINALS = 5
 _LEAST_SHARE = 0.01  # Of some class's rows.
 _OVER_CHANCE = 3
@@ -49,28 +50,36 @@ def find_copies(
       (rows,); or None if the repeats are few, or are what chance would give.
     """
     keys, rows = row_keys(x), np.arange(len(x))
-    if _repeats(keys) < _LEAST_REPEATS:
+    if _repeats(keys) < _LEAST_MEASURED_REPEATS:
         return None
-    _, first, kind, sizes = np.unique(keys, True, True, True)
+    _, first, kind = np.unique(keys, return_index=True, return_inverse=True)
+    original = first[kind]
     if groups is not None:
-        rows = np.unique(kind * len(x) + groups, return_index=True)[1]
-    _, own, counts = np.unique(kind[rows] * len(x) + y[rows], True, False, True)
-    repeats = np.bincount(y[rows[own]], counts - 1)
-    if (
-        repeats.sum() < _LEAST_REPEATS
-        or np.count_nonzero(counts > 1) < _LEAST_ORIGINALS
-        or (repeats < _LEAST_SHARE * np.bincount(y[rows]).clip(1)).all()
-    ):
+        rows = np.sort(np.unique(original * len(x) + groups, return_index=True)[1])
+    again = np.ones(len(rows), bool)  # Whether an earlier row has its values and label.
+    again[np.unique(original[rows] * len(x) + y[rows], return_index=True)[1]] = False
+
+    def are_many(repeats: np.ndarray, least: int) -> bool:
+        shares = np.bincount(y[repeats], minlength=y.max() + 1) / np.bincount(y).clip(1)
+        return len(repeats) >= least and bool(shares.max() >= _LEAST_SHARE)
+
+    repeats = rows[again]
+    if not are_many(repeats, _LEAST_MEASURED_REPEATS):
         return None
     distinct = np.sort(first)[:: -(-len(first) // _PROBES)]
-    some = np.sort(gather_rows(x, distinct).astype(float), axis=0)
-    chance = _repeats_by_chance(x, y, rows, _middle(some))
-    agree = repeats.sum() >= _LEAST_AGREEING * _repeats(keys[rows])
-    if not (
-        (agree and repeats.sum() >= _OVER_CHANCE * chance) or _has_fine_column(some)
+    ordered = np.sort(gather_rows(x, distinct).astype(float), axis=0)
+    if (
+        len(repeats) >= max(_LEAST_REPEATS, _LEAST_AGREEING * _repeats(keys[rows]))
+        and len(np.unique(original[repeats])) >= _LEAST_ORIGINALS
+        and len(repeats) >= _OVER_CHANCE * _repeats_by_chance(x, y, rows, ordered)
     ):
+        copied = np.bincount(original)[original] <= _LARGEST_SET * len(x)
+    else:
+        copied = _are_measured(x, ordered)
+        copied[np.isin(original, original[y != y[original]])] = False
+    if not are_many(repeats[copied[repeats]], _LEAST_MEASURED_REPEATS):
         return None
-    return np.where(sizes[kind] > _LARGEST_SET * len(x), np.arange(len(x)), first[kind])
+    return np.where(copied, original, np.arange(len(x)))
 
 
 def _repeats(keys: np.ndarray) -> int:
@@ -88,7 +97,7 @@ def _middle(ordered: np.ndarray) -> int:
 
 
 def _repeats_by_chance(
-    x: np.ndarray, y: np.ndarray, rows: np.ndarray, middle: int
+    x: np.ndarray, y: np.ndarray, rows: np.ndarray, ordered: np.ndarray
 ) -> int:
     """Those left once each row's left half is joined to a random row's right half.
 
@@ -96,7 +105,7 @@ def _repeats_by_chance(
     would take the repeats of related columns for copies. The right half is taken from
     any row, or from one of the same class, whichever leaves fewer.
     """
-    if middle >= x.shape[1]:
+    if (middle := _middle(ordered)) >= x.shape[1]:
         return len(rows)
     rng, y = np.random.default_rng(0), y[rows]
     left, right = (row_keys(x, h)[rows] for h in (slice(middle), slice(middle, None)))
@@ -107,10 +116,16 @@ def _repeats_by_chance(
     )
 
 
-def _has_fine_column(ordered: np.ndarray) -> bool:
-    """Whether one sorted column tells distinct rows apart, with digits to spare."""
-    for gaps in np.diff(ordered, axis=0).T:
+def _are_measured(x: np.ndarray, ordered: np.ndarray) -> np.ndarray:
+    """Marks the rows that have a value which could hardly come twice by chance.
+
+    Its column tells nearly all the distinct rows apart, with digits to spare. The value
+    is not 0 or missing, nor is it in two of those rows, whose columns are `ordered`.
+    """
+    for j, gaps in enumerate(np.diff(ordered, axis=0).T):
         steps = gaps[gaps > 0]
         if len(steps) > 0.9 * len(gaps) and np.median(steps) > _FINE * steps.min():
-            return True
-    return False
+            values = np.concatenate([copy_rows(x[:, j], block) for block in blocks(x)])
+            usual = np.r_[0, ordered[1:, j][gaps == 0]]
+            return ~np.isin(values, usual) & ~np.isnan(values)
+    return np.zeros(len(x), bool)

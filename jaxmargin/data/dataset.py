@@ -16,6 +16,8 @@ from jaxmargin.data import limits
 from jaxmargin.data.values import spell_out
 from jaxmargin.errors import InputError
 
+NO_GROUPS = "none"
+
 _BLOCK_CELLS = 2**20
 _OF_EACH_FEATURE = "names", "positions", "levels", "formats", "kinds", "dummies"
 
@@ -154,6 +156,7 @@ class Rows:
       numbers: Each row's position in its source, from 0, if some rows were left out.
       groups: Whose each row is, such as a patient's number. Rows with equal values are
         held out together. A row whose value is missing is in a group of its own.
+        If all are missing, even copies of a row may be parted.
       time: A number that is larger for later rows. The latest are held out.
     """
 
@@ -303,8 +306,13 @@ def make_rows(
 
 
 def with_groups(rows: Rows, groups: ArrayLike | None, time: ArrayLike | None) -> Rows:
-    """The rows with any of these that are given, each checked to have every value."""
-    if (names := _per_row(groups, "groups", rows.x, rows.source)) is not None:
+    """The rows with any of these that are given, each checked to have every value.
+
+    With the groups "none", each row stands alone.
+    """
+    if isinstance(groups, str) and groups == NO_GROUPS:
+        rows = dataclasses.replace(rows, groups=np.full(len(rows.x), np.nan))
+    elif (names := _per_row(groups, "groups", rows.x, rows.source)) is not None:
         names = names if names.dtype.kind in "biuf" else names.astype(str)
         rows = dataclasses.replace(rows, groups=names)
         refuse_gaps(rows, names, "group")

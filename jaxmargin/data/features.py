@@ -8,9 +8,9 @@ import numpy as np
 from jaxmargin.data import domains, identifiers, kinds
 from jaxmargin.data.categories import as_categories, one_hot
 from jaxmargin.data.columns import Roles, choose_columns
-from jaxmargin.data.dataset import Dataset, Rows, Schema
+from jaxmargin.data.dataset import NO_GROUPS, Dataset, Rows, Schema
 from jaxmargin.data.readings import Column, Remarks, is_time_format
-from jaxmargin.data.tables import NO_GROUPS, Cells, Table, TableOptions
+from jaxmargin.data.tables import Cells, Table, TableOptions
 from jaxmargin.data.values import MISSING, decimal_mark, is_word, to_labels, to_number
 from jaxmargin.errors import InputError
 
@@ -256,11 +256,22 @@ class _Columns:
             f"{table.describe([j])} looks like an ID or free text, and is left out"
             for j in texts
         ]
+        gone, asked = (
+            {*texts, *empty, *counters},
+            self.options.group or self.options.time,
+        )
+        for j in sorted({*self.roles.features} - gone - self.roles.numeric):
+            named = table.names and identifiers.names_an_identifier(table.names[j])
+            if named and not (asked or j in self.roles.categorical):
+                self.remarks.notes.append(
+                    f"kept {table.describe([j])} as a feature; if new rows will have "
+                    "other values in it, name it in `group`"
+                )
         if empty:
             self.remarks.notes.append(
                 f"left out {table.describe(empty)}, with no values"
             )
-        return {*texts, *empty, *counters}
+        return gone
 
 
 def _find_mark(columns: Iterable[Sequence[str]]) -> tuple[str | None, str | None]:

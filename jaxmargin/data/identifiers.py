@@ -19,8 +19,10 @@ _IDENTIFIER = re.compile(
     rf"|({_OWNERS}) ?(id|no|nr|num|number|code|key|ref)|{_PEOPLE}|index|key|row|#"
 )
 _COUNTER = re.compile(
-    r"|[inx]|no|nr|num|number|(row|line|obs|rec|record|seq|serial|unnamed|index|level).*"
+    r"|[inx]|no|nr|num|number|(row|line|obs|record|seq|serial|index) ?(num|number)?"
+    r"|(unnamed|level) [\d ]+"
 )
+_QUANTITY = re.compile(r"(atomic|mass|reynolds|floor) (no|num|number)")
 _TIME = re.compile(r"\b(year|yr|age|month|week|day|hour)s?\b")
 
 _LEAST_ROWS = 20
@@ -37,7 +39,9 @@ def _in_words(name: str) -> str:
 
 def names_an_identifier(name: str) -> bool:
     """Whether a column has a name such as patient_id, CustomerNumber or subject."""
-    return bool(_IDENTIFIER.fullmatch(_in_words(name)))
+    words = _in_words(name)
+    measures = _TIME.match(words) or _QUANTITY.fullmatch(words)
+    return bool(_IDENTIFIER.fullmatch(words)) and not measures
 
 
 def identifier_values(cells: Cells) -> int:
@@ -60,16 +64,15 @@ def counts_rows(values: np.ndarray, name: str) -> bool:
     """Whether a column of numbers merely counts the rows.
 
     It does if it nearly always goes up by 1 from row to row, unless it is named for a
-    unit of time. It also does if it has most of the numbers from 0 once each, and they
-    either rise, as when some rows were dropped, or have a name such as n or line.
+    unit of time. It also does if it has most of the numbers from 0 once each, as row
+    numbers have once rows are shuffled or dropped, and has a name such as n or line.
     """
     if not _are_distinct_whole(values, 1) or _TIME.search(words := _in_words(name)):
         return False
     steps = np.diff(values.astype(float))
     from_zero = 0 <= values.min() <= _LATEST_START
     filled = from_zero and len(values) >= _LEAST_FILLED * values.max()
-    in_order = _COUNTER.fullmatch(words) or (steps > 0).all()
-    return bool((steps == 1).mean() > 0.9 or (filled and in_order))
+    return bool((steps == 1).mean() > 0.9 or (filled and _COUNTER.fullmatch(words)))
 
 
 def may_be_identifier(values: np.ndarray) -> bool:

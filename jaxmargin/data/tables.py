@@ -19,7 +19,6 @@ Line = tuple[int, list[str]]  # A line number, from 1, and the cells on that lin
 # What a column can be declared to hold. TEXT may still be numbers, if all of it is.
 NUMBERS, CATEGORIES, TEXT = "numbers", "categories", "text"
 SAMPLE_ROWS = 200
-NO_GROUPS = "none"  # As `TableOptions.group`: each row stands alone.
 
 _BLOCK_CELLS = 2**15
 _GAPS = {case(word): "nan" for word in MISSING for case in (str, str.upper, str.title)}

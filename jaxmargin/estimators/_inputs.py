@@ -13,6 +13,7 @@ from sklearn.utils.validation import validate_data
 from jaxmargin._containers import is_ours
 from jaxmargin.data import domains
 from jaxmargin.data.dataset import (
+    NO_GROUPS,
     Dataset,
     Rows,
     Schema,
@@ -21,7 +22,7 @@ from jaxmargin.data.dataset import (
     with_groups,
 )
 from jaxmargin.data.frames import is_frame, is_plain, may_have_identifiers, read_frame
-from jaxmargin.data.tables import NO_GROUPS, TableOptions
+from jaxmargin.data.tables import TableOptions
 from jaxmargin.errors import InputError
 
 Column = ArrayLike | None  # A value for each row, or the name of a frame's column.
@@ -77,12 +78,8 @@ class Estimator(BaseEstimator):
             other = None if groups is None and time is None else NO_GROUPS
             options = TableOptions(group=group_name or other, time=time_name)
             read = read_frame(X, "X", options=options)
-        groups = np.arange(len(read.train.x)) if alone else groups
-        rows = with_groups(
-            read.train,
-            read.train.groups if isinstance(groups, str) else groups,
-            read.train.time if isinstance(time, str) else time,
-        )
+        groups = None if group_name is not None and not alone else groups
+        rows = with_groups(read.train, groups, time if time_name is None else None)
         return dataclasses.replace(read, train=rows)
 
     def _plain_rows(self, X: Any) -> Dataset | None:

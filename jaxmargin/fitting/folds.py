@@ -48,10 +48,10 @@ def make_folds(
     Args:
       x: Rows or images, in the user's units. NaN is a missing value.
       y: Labels of any kind, or None.
-      n_folds: How many folds. Each row of any weight is held out in one of them.
+      n_folds: How many folds. Without `time`, each row is held out in one of them.
       fraction: Makes one fold instead, which holds out about this share of the rows.
       groups: A value for each row. Rows with equal values are never parted. Nor are
-        copies of a row.
+        copies of a row, unless it is "none".
       weight: Sample weights.
       class_weight: As in `prepare`.
       scaling: The same.

@@ -9,6 +9,7 @@ from numpy.random import Generator
 
 from jaxmargin._holdout import (
     deal,
+    evenly_spaced,
     of_groups,
     share_at_random,
     share_of_each_class,
@@ -20,6 +21,7 @@ from jaxmargin.data.dataset import Rows, unlabelled
 from jaxmargin.errors import InputError
 
 _STRETCHES = 17
+_MOST_JOINED = 0.1
 _MOST_OF_A_CLASS = 0.75
 
 
@@ -32,8 +34,8 @@ class Holdout:
       groups: A number from 0 for each row, if some rows must stay together.
       named: Whether the rows came with their groups. If not, a group is a row with its
         copies.
-      time: If the latest rows are held out, each row's rank in time. The rows of a
-        group all have that of its first.
+      time: If the latest rows are held out, a whole number that is larger for later
+        rows. The rows of a group all have that of its first.
     """
 
     y: np.ndarray
@@ -45,9 +47,10 @@ class Holdout:
     def of(cls, rows: Rows, y: np.ndarray, literal: bool = False) -> Self:
         """Goes by the rows' groups and times and, unless it is `literal`, by copies."""
         groups = None if rows.groups is None else _numbered(rows.groups)
-        alone = groups is not None and groups.max() + 1 == len(y)
-        groups = None if alone else groups
+        if groups is not None and groups.max() + 1 == len(y):
+            groups = None
         named = groups is not None
+        alone = rows.groups is not None and unlabelled(rows.groups).all()
         copies = None if literal or alone else find_copies(rows.x, y, groups)
         if copies is not None:
             groups = _joined(copies, groups)
@@ -58,7 +61,7 @@ class Holdout:
             first = np.full(len(y), len(y))
             np.minimum.at(first, groups, time)
             # Groups that begin together may be parted; rows of one moment may not.
-            time = first[groups] * len(y) + groups * named
+            time = first[groups] * len(y) + groups if named else first[groups]
         return cls(y=y, groups=groups, named=named, time=time)
 
     def take(self, rows: np.ndarray) -> Self:
@@ -95,10 +98,10 @@ class Holdout:
             return draw(self.y, eligible, fraction, rng)
         y = self.y[eligible]
         classes, group = of_groups(y, self.groups[eligible])
-        order = stratified_order(classes * by_class, rng)
+        order = stratified_order(classes if by_class else np.zeros_like(classes), rng)
         size = np.clip(round(fraction * len(order)), 1, len(order) - 1)
         taken = np.zeros(len(order), bool)
-        taken[order[((np.arange(size) + 0.5) * len(order) / size).astype(int)]] = True
+        taken[evenly_spaced(order, size)] = True
         for label in np.setdiff1d(y, y[~taken[group]]):
             taken[group[y == label][0]] = False
         held[eligible] = taken[group]
@@ -168,7 +171,8 @@ class Holdout:
         else:
             return None
         lots, y = np.unique(lots, return_inverse=True)[1], self.y[rows]
-        _, first, sizes = np.unique(y * np.int64(len(y)) + lots, True, False, True)
+        pairs = y * np.int64(len(y)) + lots
+        _, first, sizes = np.unique(pairs, return_index=True, return_counts=True)
         needed = lots[first[sizes > _MOST_OF_A_CLASS * np.bincount(y)[y[first]]]]
         return np.where(np.isin(lots, needed), -1, lots).astype(np.int32)
 
@@ -192,14 +196,19 @@ def _numbered(names: np.ndarray) -> np.ndarray:
 
 
 def _joined(originals: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
-    """Groups, from 0, in which each row is also with its original."""
+    """Groups, from 0, in which each row is also with its original.
+
+    Named groups stay as they are if that would chain a large share of them together.
+    """
     if groups is None:
         return np.unique(originals, return_inverse=True)[1]
     from scipy.sparse import coo_array, csgraph
 
     links = np.ones(len(groups)), (groups, groups[originals])
     graph = coo_array(links, shape=(groups.max() + 1,) * 2)
-    return csgraph.connected_components(graph, directed=False)[1][groups].astype(int)
+    part = csgraph.connected_components(graph, directed=False)[1].astype(int)
+    chained = np.bincount(part).max() > max(2, _MOST_JOINED * len(part))
+    return groups if chained else part[groups]
 
 
 def _even_parts(

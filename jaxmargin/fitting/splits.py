@@ -277,6 +277,14 @@ def split(
             f"validation_fraction {validation_fraction} holds out no rows{holdout.how}"
         )
     kept = ~(tested | held | aside)
+    if holdout.how:
+        warnings += _late_classes(holdout, classes, kept, weight > 0, train.source)
+        share = np.count_nonzero(tested) / np.count_nonzero(weight)
+        if tested.any() and not test_fraction / 2 < share < 2 * test_fraction:
+            warnings.append(
+                f"{share:.0%} of the rows are test rows, and not {test_fraction:.0%}, "
+                f"since they are rows{holdout.how} that cannot be parted"
+            )
 
     totals = np.bincount(y, weight * kept, len(classes))
     factors = class_factors(class_weight, classes, totals)
@@ -325,6 +333,24 @@ def split(
         dtype=np.dtype(needs.dtype),
         choices={"scaling": scaling, "class_weight": class_weight},
     )
+
+
+def _late_classes(
+    holdout: Holdout,
+    classes: np.ndarray,
+    kept: np.ndarray,
+    used: np.ndarray,
+    source: str,
+) -> list[str]:
+    """Warns of classes whose rows are all held out, as happens by time."""
+    trained = np.unique(holdout.y[kept & used])
+    if not len(late := np.setdiff1d(holdout.y[used], trained)):
+        return []
+    names = ", ".join(f"'{label}'" for label in classes[late[:10]])
+    told = f"{source}: only the latest rows, which are held out, have the class {names}"
+    if len(trained) < 2:
+        raise InputError(f"{told}, which leaves one class to train on")
+    return [f"{told}; the model cannot learn it, so they count as errors"]
 
 
 def scaling_of(

@@ -41,6 +41,10 @@ FORMAT = "jaxmargin checkpoint"
 FORMAT_VERSION = 3
 
 _MOST_DIFFERENCES = 3
+_IF_EARLIER = (
+    ". An earlier release began it, so if the call is the same, add literal=True to "
+    "load_data, Dataset and make_folds"
+)
 
 
 class Checkpoint:
@@ -233,6 +237,7 @@ class Checkpoint:
             raise InputError(
                 f"{self.path} is from another run: "
                 + "; ".join(changes[:_MOST_DIFFERENCES])
+                + _IF_EARLIER * (BEGAN in saved and "--seed" not in saved)
             )
         if outdated and complete:
             self._resume = False

@@ -11,16 +11,17 @@ import numpy as np
 from jaxmargin.data import domains
 from jaxmargin.data.columns import Finder
 from jaxmargin.data.dataset import (
+    NO_GROUPS,
     Dataset,
     Rows,
     Schema,
     refuse_gaps,
     unlabelled,
     whole_if_all,
+    with_groups,
 )
 from jaxmargin.data.features import read_table
 from jaxmargin.data.tables import (
-    NO_GROUPS,
     Line,
     RowTable,
     Table,
@@ -190,9 +191,9 @@ def _to_hold_out(dataset: Dataset, options: TableOptions) -> Dataset:
     """Checks that each training row has any group and time that were asked for."""
     rows = dataset.train
     if options.group == NO_GROUPS:
-        rows = dataclasses.replace(rows, groups=np.arange(len(rows.x)))
+        rows = with_groups(rows, NO_GROUPS, None)
     for name, values in (("group", rows.groups), ("time", rows.time)):
-        if getattr(options, name) is None:
+        if getattr(options, name) in (None, NO_GROUPS):
             continue
         if values is None:
             raise InputError(

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxmargin._buckets import bucket
-from jaxmargin._holdout import of_groups, stratified_order
+from jaxmargin._holdout import evenly_spaced, of_groups, stratified_order
 from jaxmargin.errors import check_choice, check_count, check_number
 from jaxmargin.trees import pruning
 from jaxmargin.trees.climbing import climb
@@ -137,8 +137,7 @@ def _held_out(
         eligible[group[sample.groups < 0]] = False
     order = stratified_order(strata, rng, eligible)
     n_held = min(max(1, round(fraction * len(order))), len(order), len(held) - 1)
-    places = (np.arange(n_held) + 0.5) * len(order) / max(1, n_held)
-    held[order[places.astype(int)]] = True
+    held[evenly_spaced(order, n_held)] = True
     return held[group]
 
 

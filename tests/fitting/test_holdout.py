@@ -137,9 +137,42 @@ def test_copies_under_other_names_join_their_groups(rng):
     assert are_whole(np.tile(who, 2), sides(split_for("qp", twice, **FRACTIONS)))
 
 
+def test_a_few_copies_of_measured_rows_are_found(rng):
+    rows = np.r_[np.arange(36), np.arange(9)]
+    found = find_copies(rng.normal(size=(36, 3))[rows], rows % 2)
+    np.testing.assert_array_equal(found, rows)
+
+
+def test_copies_do_not_chain_groups_together(rng):
+    x, y, _ = repeated(rng, rng.normal(size=(400, 3)))
+    who = np.arange(1200) // 8
+    split = split_for("qp", dataset(x, y, groups=who), test_fraction=0.25)
+    assert split.sizes["test"] == 304
+
+
+def test_what_time_does_to_a_split_is_told(rng):
+    x, day = rng.normal(size=(200, 2)), np.arange(200)
+    y = np.where(day < 190, day % 2, 2)
+
+    def warnings_of(y, time):
+        return split_for("qp", dataset(x, y, time=time), test_fraction=0.25).warnings
+
+    assert (
+        "latest rows, which are held out, have the class '2'" in warnings_of(y, day)[0]
+    )
+    assert "95% of the rows are test rows" in warnings_of(day % 2, day >= 10)[0]
+    with pytest.raises(InputError, match="leaves one class"):
+        warnings_of(y // 2, day)
+
+
 def related(rng):
     shared = rng.normal(size=(1000, 1))
     return np.digitize(2 * shared + rng.normal(size=(1000, 6)), [-2, -1, 1, 2])
+
+
+def spending(rng, otherwise):
+    spend = np.where(rng.random(1000) < 0.3, otherwise, rng.random(1000))
+    return np.c_[spend, rng.integers(2, size=1000), rng.integers(4, size=1000)]
 
 
 BY_CHANCE = {
@@ -148,6 +181,8 @@ BY_CHANCE = {
     "dummies": lambda rng: np.eye(5)[rng.integers(5, size=(1000, 5))].reshape(1000, -1),
     "counts": lambda rng: rng.poisson(0.3, (1000, 10)),
     "related": related,
+    "often zero": lambda rng: spending(rng, 0),
+    "often missing": lambda rng: spending(rng, np.nan)[:, ::-1],
     "idle": lambda rng: rng.normal(size=(1000, 4)) * (rng.random((1000, 1)) < 0.7),
 }
 
@@ -158,7 +193,7 @@ def test_rows_that_repeat_by_chance_are_split_as_distinct_rows_are(kind, noisy, 
     x = BY_CHANCE[kind](rng)
     total = x[:, :2].sum(1) + noisy * rng.normal(size=1000)
     y = 1 * (total > total.mean())
-    assert len(np.unique(x, axis=0)) < 970
+    assert len(np.unique(np.nan_to_num(x), axis=0)) < 970
     found, expected = (
         sides(split_for("qp", dataset(rows, y), **FRACTIONS))
         for rows in (x, rng.normal(size=x.shape))
@@ -168,7 +203,9 @@ def test_rows_that_repeat_by_chance_are_split_as_distinct_rows_are(kind, noisy, 
 
 def test_rows_can_be_said_to_stand_alone(rng):
     x, y, original = repeated(rng, rng.normal(size=(100, 3)))
-    alone = dataset(x, y, groups=np.arange(300))
+    alone = dataset(x, y, groups=np.full(300, np.nan))
+    numbered = split_for("qp", dataset(x, y, groups=np.arange(300)), **FRACTIONS)
+    assert are_whole(original, sides(numbered))
     for rows in (alone, dataclasses.replace(dataset(x, y), literal=True)):
         assert not are_whole(original, sides(split_for("qp", rows, **FRACTIONS)))
 

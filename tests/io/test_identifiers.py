@@ -63,17 +63,22 @@ def test_rows_with_no_identifier_stand_alone(table):
         ("year", 1400 + ROW),
         ("income", 1000 + ROW**2),
         ("rank", ROW * 7 % 600),
+        ("recency", ROW * 7 % 600),
+        ("score", ROW * 5 // 4),
+        ("week_number", WHO % 52),
     ],
 )
 def test_real_columns_stay(name, values, table):
     dataset = table({name: values})
     assert dataset.schema.names == (name, "x") and dataset.train.groups is None
-    assert not dataset.notes + dataset.warnings
+    assert not dataset.warnings
+    assert all(note.startswith(f"kept column '{name}'") for note in dataset.notes)
+    assert dataset.notes or not name.endswith("_id")
 
 
 @pytest.mark.parametrize(
     ("name", "values"),
-    [("a", ROW), ("ticket", 1001 + ROW), ("a", ROW * 5 // 4), ("line", ROW * 7 % 600)],
+    [("a", ROW), ("ticket", 1001 + ROW), ("n", ROW * 5 // 4), ("line", ROW * 7 % 600)],
 )
 def test_a_counter_is_no_feature(name, values, table):
     dataset = table({name: values})
@@ -88,7 +93,7 @@ def test_options_outrank_the_guess(table):
         assert kept.schema.names == (*columns, "x") and kept.train.groups is None
     alone, by_site = table(columns, group="none"), table(columns, group="site")
     assert alone.schema.names == ("site", "day", "x")
-    assert same_groups(alone.train.groups, ROW)
+    assert io.prepare(alone).source.groups is None
     assert by_site.schema.names == ("day", "x")
     assert same_groups(by_site.train.groups, ROW % 9)
     timed = table(columns, time="day", ignore=["day"])
