@@ -24,7 +24,7 @@ from jaxmargin.errors import InputError, check_choice, check_count, check_number
 from jaxmargin.experiments.common import cli
 from jaxmargin.experiments.common.cli import OutputFlags, flag, log
 from jaxmargin.experiments.common.data_flags import GROUP_HELP, TableFlags, read
-from jaxmargin.experiments.common.runs import run_folder
+from jaxmargin.experiments.common.runs import files_named_by, run_folder
 from jaxmargin.experiments.reports import scores as report
 from jaxmargin.experiments.reports import tree as tree_report
 from jaxmargin.experiments.reports import tree_study as tree_study_report
@@ -81,7 +81,11 @@ def run(options: Options) -> dict[str, Any]:
     check_number("test_fraction", options.test_fraction, 0.01, 0.99)
     check_number("delta", options.delta, 1e-300, 0.5)
     with run_folder(
-        options.out, "tree_study", FILES, overwrite=options.overwrite
+        options.out,
+        "tree_study",
+        FILES,
+        overwrite=options.overwrite,
+        inputs=files_named_by(options),
     ) as folders:
         scratch, out = folders
         records = []
@@ -164,7 +168,12 @@ def compare(dataset: Dataset, seed: int, options: Options) -> Iterator[dict[str,
         own = raw if search.shift else uncentred(raw)  # `prepare` always centres.
         for pruned in (True, False) if whole else (True,):
             tree = trees.oc1(
-                own.train.x, own.train.y, seed=seed, prune=pruned, search=search
+                own.train.x,
+                own.train.y,
+                groups=own.train.lot,
+                seed=seed,
+                prune=pruned,
+                search=search,
             )
             for space, data in (spaces if whole else {"raw": raw}).items():
                 grown = rescaled(own.classifier(tree), data.scaling, data.train.x)

@@ -23,7 +23,7 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxmargin._arrays import as_float, divide
+from jaxmargin._arrays import as_array, as_float, divide
 from jaxmargin._containers import container, static
 from jaxmargin.errors import InputError
 
@@ -111,10 +111,10 @@ def make_batch(
     x = as_float(x)
     chex.assert_rank(x, 2)
     n = len(x)
-    y = jnp.zeros(n, jnp.int32) if y is None else jnp.asarray(y)
-    weight = jnp.ones(n, x.dtype) if weight is None else jnp.asarray(weight, x.dtype)
+    y = as_array(np.zeros(n, np.int32) if y is None else y)
+    weight = as_array(np.ones(n) if weight is None else weight, x.dtype)
     chex.assert_shape([y, weight], (n,))
-    return Batch(x=x, y=y, weight=weight, index=jnp.arange(n, dtype=jnp.int32))
+    return Batch(x=x, y=y, weight=weight, index=as_array(np.arange(n), np.int32))
 
 
 def class_sizes(data: Batch) -> np.ndarray:

@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from jaxmargin import Fitted, InputError, Learner, trees
+from jaxmargin import Fitted, InputError, Learner, Needs, trees
 from jaxmargin.experiments.common.cli import log
 from jaxmargin.fitting import Trainer
 from jaxmargin.io import Prepared, read_dt
@@ -23,7 +23,10 @@ def reading(path: str) -> Learner:
             dataclasses.replace(train_once, learner=learner), data, settings
         )
 
-    return dataclasses.replace(records.LEARNER, recipe=recipe)
+    def needs(settings: TreeSettings) -> Needs:
+        return dataclasses.replace(records.needs(settings), limit_wild=False)
+
+    return dataclasses.replace(records.LEARNER, recipe=recipe, needs=needs)
 
 
 def _imported(path: str, data: Prepared) -> trees.Tree:

@@ -17,7 +17,9 @@ def data_files(flag: str, source: str | None) -> dict[Path, str]:
         or not (path := Path(source).expanduser()).exists()
     ):
         return {}
-    if flag == "--label" and path.suffix.lower() != ".npy":  # It names a column.
+    if (
+        flag in ("--label", "--group", "--time") and path.suffix.lower() != ".npy"
+    ):  # It names a column.
         return {}
     if path.is_dir():
         found = idx_files(path) or [*filter(is_picture, path.rglob("*"))]

@@ -21,11 +21,13 @@ from jaxmargin.io.readers.arrays import read_versioned
 CHECKPOINT = "checkpoint.npz"
 
 _FLAGS = "flags.txt"
-_INPUT_FLAGS = "data", "test_data", "label", "tree", "images"
+_INPUT_FLAGS = "data", "test_data", "label", "group", "time", "tree", "images"
 _LISTING = "# This run wrote "
 _LOCK = ".jaxmargin.lock"
 # A file beside a scratch folder, by which a later run knows that it may remove it.
 _MARK = ".jaxmargin.{}"
+_SCRATCH = "unfinished-????????"
+_PARTIAL = f".{'[0-9a-f]' * 32}.partial"
 _RUNS = Path("runs")
 _NO_ROOM = errno.EFBIG, errno.ENOSPC, errno.EDQUOT
 
@@ -59,10 +61,10 @@ def run_folder(
     """
     inputs = inputs or {}
     for earlier in _RUNS.glob(f"*-{'[0-9]' * 8}-{'[0-9]' * 6}*"):
-        if any(earlier.glob(_MARK.format("unfinished-*"))):
+        if any(earlier.glob("*unfinished-*")):
             with contextlib.suppress(InputError, OSError):  # In use, or not ours.
                 with _locked(earlier):
-                    _remove_unfinished(earlier, inputs)
+                    _remove_unfinished(earlier, files, inputs)
                     remove_leftovers(earlier)
                 earlier.rmdir()  # Unless it has a checkpoint, or anything else.
     folder = _new_folder(script) if out is None else Path(out).expanduser()
@@ -82,7 +84,7 @@ def run_folder(
                     f"{folder} already holds {taken()[0]}; choose another folder, or "
                     "pass --overwrite"
                 )
-            _remove_unfinished(folder, inputs)
+            _remove_unfinished(folder, files, inputs)
             with _scratch_in(folder) as scratch:
                 with interruptible():
                     yield scratch, folder
@@ -91,7 +93,9 @@ def run_folder(
                 stale = [name for name in stale if not _is_among(folder / name, inputs)]
                 _list_results(scratch, kept)
                 appeared = [] if overwrite else taken()
-                if not appeared:
+                if appeared:  # Under its old name, the next run would remove it.
+                    scratch = scratch.rename(folder / scratch.name.removeprefix("un"))
+                else:
                     _deliver(scratch, stale)
             if appeared:
                 raise InputError(
@@ -130,14 +134,22 @@ def _deliver(scratch: Path, stale: Collection[str]) -> None:
         scratch.rmdir()
 
 
-def _remove_unfinished(folder: Path, inputs: Collection[Path]) -> None:
-    """Removes what killed runs were writing. The caller must hold the folder's lock."""
-    for mark in folder.glob(_MARK.format("unfinished-????????")):
-        scratch = folder / mark.name.removeprefix(_MARK.format(""))
-        if not any(_is_among(path, inputs) for path in scratch.rglob("*")):
-            if scratch.exists():
-                shutil.rmtree(scratch)
-            mark.unlink()
+def _remove_unfinished(
+    folder: Path, files: Collection[str], inputs: Collection[Path]
+) -> None:
+    """Removes what killed runs were writing. The caller must hold the folder's lock.
+
+    A folder with no mark is a run's if it holds nothing but the script's `files`.
+    """
+    for scratch in filter(Path.is_dir, folder.glob(_SCRATCH)):
+        held = [*scratch.rglob("*")]
+        ours = (folder / _MARK.format(scratch.name)).exists()
+        ours = ours or all(p.name in files or p.match(_PARTIAL) for p in held)
+        needed = scratch.is_symlink() or any(_is_among(p, inputs) for p in held)
+        if ours and not needed:
+            shutil.rmtree(scratch)
+    for mark in folder.glob(_MARK.format(_SCRATCH)):
+        mark.unlink()
 
 
 @contextlib.contextmanager
@@ -231,7 +243,7 @@ def _has_checkpoint(folder: Path) -> bool:
 
 def remove_leftovers(folder: Path) -> None:
     """Removes the half-written checkpoints of killed runs."""
-    for path in folder.glob(f".{'[0-9a-f]' * 32}.partial"):
+    for path in folder.glob(_PARTIAL):
         path.unlink()
 
 

@@ -7,7 +7,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from jaxmargin.estimators._base import MarginClassifier
 from jaxmargin.fitting.driver import Fitted
-from jaxmargin.fitting.splits import ClassWeight
+from jaxmargin.fitting.labels import ClassWeight
 from jaxmargin.predictors.explanations import Paths
 from jaxmargin.predictors.rules import to_rules
 

@@ -6,7 +6,6 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -60,9 +59,7 @@ class Training:
                 state = programs.begin(
                     self.learner, self.key, rows, self.config, self.hyper
                 )
-            return (
-                state if self.learner.step is None else jax.tree.map(jnp.asarray, state)
-            )
+            return state if self.learner.step is None else jax.device_put(state)
 
     @functools.cached_property
     def _padded_parts(self) -> dict[str, Batch]:

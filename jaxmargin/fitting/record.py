@@ -14,6 +14,7 @@ from numpy.typing import DTypeLike
 from jaxmargin._arrays import is_traced, weighted_mean
 from jaxmargin._containers import is_ours
 from jaxmargin._imports import is_path, module_of
+from jaxmargin._programs import program
 from jaxmargin.errors import InputError, check_choice
 from jaxmargin.fitting.settings import as_dict, fields_of, resolve, sort_settings
 from jaxmargin.training import Batch
@@ -267,7 +268,12 @@ def _dtype(leaf: Any) -> Any:
 
 def error(model: Any, rows: Batch) -> Array:
     """The share of the rows' weight that a model misclassifies."""
-    return weighted_mean(jnp.asarray(model.predict(rows.x) != rows.y), rows.weight)
+    return _error(model.predict(rows.x), rows.y, rows.weight)
+
+
+@program
+def _error(predicted: Array, y: Array, weight: Array) -> Array:
+    return weighted_mean(predicted != y, weight)
 
 
 def can_score(learner: Learner, state: Any) -> bool:

@@ -60,8 +60,12 @@ class TreeSettings:
 
 
 def needs(settings: TreeSettings) -> Needs:
-    """A thin margin is lost in float32, and constant rows make a leaf."""
-    return Needs(dtype=np.float64, allow_constant=True)
+    """A thin margin is lost in float32, and constant rows make a leaf.
+
+    OC1 is the paper's method, and takes its cells as they are.
+    """
+    tame = settings.preset == "accurate"
+    return Needs(dtype=np.float64, allow_constant=True, limit_wild=tame)
 
 
 def configure(train: Batch, **settings: Any) -> tuple[TreeSettings, None]:

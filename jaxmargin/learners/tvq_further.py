@@ -267,7 +267,10 @@ def _train(
         q = settings.models_per_class or config.models_per_class
         k = config.n_tangents if settings.n_tangents is None else settings.n_tangents
         labels = np.asarray(old.model.labels)
-        had = int(np.bincount(labels[labels >= 0]).max()), old.model.tangents.shape[1]
+        had = (
+            int(np.bincount(labels[labels >= 0]).max()),
+            old.model.vectors.shape[1] - 1,
+        )
         # The models start afresh only once the rows can support far larger ones.
         goes_on = known.theta is not None and q * (1 + k) <= 2 * had[0] * (1 + had[1])
         goes_on &= settings.models_per_class in (None, had[0])

@@ -12,6 +12,7 @@ from jax import Array
 from jaxmargin._arrays import precision_of
 from jaxmargin._buckets import on_padded
 from jaxmargin._moves import Moves, cross
+from jaxmargin._programs import program
 from jaxmargin._rivals import shorten
 from jaxmargin.errors import InputError
 from jaxmargin.predictors.inference import dtype_of
@@ -46,7 +47,7 @@ def by_gradient(classifier: Any) -> Callable[..., np.ndarray]:
     return functools.partial(_search, classifier)
 
 
-@jax.jit
+@functools.partial(program, thrifty=False)
 def _lead_and_slope(model: Any, preprocessing: Any, x: Array) -> tuple[Array, Array]:
     """By how much each row's class leads the next, and the gradient of that."""
 

@@ -2,6 +2,7 @@
 
 import collections
 import concurrent.futures
+import dataclasses
 import itertools
 import os
 import warnings
@@ -219,7 +220,10 @@ def _warn_of_what_lanes_skip(learner: Learner, settings: Sequence[Setting]) -> N
     fields, skipped, needs = fields_of(learner.settings), set(), []
     for setting in settings:
         own = {n: v for n, v in setting.items() if n in fields or not fields}
-        needs.append(record.needs_of(learner, own))
+        # Nearly all data has no wild cell, so that is no cause for a warning.
+        needs.append(
+            dataclasses.replace(record.needs_of(learner, own), limit_wild=True)
+        )
         for name in own.keys() & fields:
             value, recipe = own[name], fields[name].metadata.get("recipe")
             changed = recipe is True and value != fields[name].default

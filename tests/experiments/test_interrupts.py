@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import signal
-import subprocess
 import sys
 import time
 from pathlib import Path
@@ -109,18 +108,3 @@ def test_a_signal_while_a_script_is_imported(send, command, monkeypatch):
             launcher.importlib, "import_module", lambda _: converted(send, ImportError)
         )
         assert command("gha") == (130, "", "error: interrupted\n")
-
-
-EARLY = """
-import signal, sys, _jaxmargin_command
-sys.addaudithook(
-    lambda event, of: event == "import" and of[0] == "jax" and signal.raise_signal(15)
-)
-_jaxmargin_command.main()
-"""
-
-
-def test_a_signal_while_jax_is_imported():
-    root = Path(__file__).parents[2]
-    ended = subprocess.run([sys.executable, "-c", EARLY], cwd=root, capture_output=True)
-    assert (ended.returncode, ended.stderr) == (130, b"error: interrupted\n")

@@ -62,7 +62,15 @@ def test_a_file_that_appears_meanwhile_is_kept(tmp_path):
         (tmp_path / "a").write_text("user")
     assert (tmp_path / "a").read_text() == "user"
     write(tmp_path, "b")
-    assert contents(scratch) == {"a": "run"}
+    assert contents(*tmp_path.glob("finished-*")) == {"a": "run"}
+
+
+def test_an_earlier_releases_scratch_folder_goes_too(tmp_path):
+    for name in ("unfinished-k_3x9qa1/a", "unfinished-20240101/notes"):
+        (tmp_path / name).parent.mkdir()
+        (tmp_path / name).touch()
+    write(tmp_path, "a")
+    assert [path.name for path in tmp_path.glob("un*")] == ["unfinished-20240101"]
 
 
 HOLDER = """
@@ -100,6 +108,7 @@ def test_a_killed_runs_default_folder_goes_and_no_other(tmp_path, monkeypatch):
         )
         (resumable / "checkpoint.npz").touch()
         (resumable / "unfinished-thoughts").mkdir()
+        (resumable / "unfinished-thoughts/notes").touch()
         with run_folder(None, "job", FILES, overwrite=False):
             assert contents(live) == {"a": "rows"}
     assert not killed.exists()

@@ -109,6 +109,7 @@ def test_literal_rows_and_the_papers_methods_keep_their_wild_cells(rng):
     for split in (
         split_for("qp", literal),
         split_for("tvq", dataset(x, y), {"preset": "paper"}),
+        split_for("tree", dataset(x, y), {"preset": "oc1"}),
         split_for("gha", dataset(x, y), {"standardize": True}),
     ):
         np.testing.assert_allclose(split.scaling.gain, 1 / x.std(0))
