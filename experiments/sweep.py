@@ -31,6 +31,7 @@ from jaxmargin.experiments.common.data_flags import (
     TrainingFlags,
     with_full_paths,
 )
+from jaxmargin.experiments.common.guarantee_flags import GuaranteeFlags
 from jaxmargin.experiments.common.jobs import JobFlags, launch
 from jaxmargin.experiments.common.learner_flags import (
     LEARNER_HELP,
@@ -39,7 +40,7 @@ from jaxmargin.experiments.common.learner_flags import (
     with_settings,
 )
 from jaxmargin.experiments.common.sweep_data import read_folds, split_rows
-from jaxmargin.experiments.reports import scores
+from jaxmargin.experiments.reports import guarantees, scores
 from jaxmargin.experiments.reports.sweep import FIGURES, measure, print_scores, words
 from jaxmargin.experiments.reports.sweep import draw as _draw
 from jaxmargin.fitting import Split
@@ -129,7 +130,9 @@ def run(options: SweepFlags) -> dict[str, Any]:
         best = job.checkpoint.earlier_settings(learner) | best
         fitted = jaxmargin.fit(learner, data, seed=options.seed, **best)
         script, flags = _repeat(with_full_paths(options), data, best)
+        promise = GuaranteeFlags(target_error=best.get("target_error"))
         metrics = scores.measure(fitted, data) | measure(results)
+        metrics |= guarantees.measure(fitted.predictor, data, promise).metrics
         metrics |= {"learner": options.learner, "best_script": script}
         metrics["sweep_seconds"] = seconds
         scratch, out = job.scratch, job.out
@@ -137,6 +140,7 @@ def run(options: SweepFlags) -> dict[str, Any]:
         pd.DataFrame(results.table()).to_csv(scratch / "sweep.csv", index=False)
         (scratch / "best_flags.txt").write_text(cli.flag_lines(flags), encoding="utf-8")
         print_scores(results, metrics)
+        guarantees.print_report(metrics)
         _draw(scratch, results)
 
     scores.print_files(out, FIGURES)

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 
 from jaxmargin.data import identifiers, kinds
 from jaxmargin.data.dataset import NO_GROUPS, Schema
-from jaxmargin.data.tables import CATEGORIES, Table, TableOptions
-from jaxmargin.data.values import MISSING, is_number, is_word, whole_number
+from jaxmargin.data.tables import CATEGORIES, Cells, Table, TableOptions
+from jaxmargin.data.values import is_number, is_word, whole_number
 from jaxmargin.errors import InputError
 
 UNNAMED = "", "Unnamed: 0"  # What pandas and R leave above their row numbers.
@@ -21,7 +21,8 @@ LABEL_NAMES = ("label", "class", "target")
 class Roles:
     """What a table's columns are for, by their positions.
 
-    `identifiers` are no features. Each has its number of values, if those repeat.
+    `identifiers` would have been features. `owner` is the one, ignored or not, that
+    says whose each row is.
     """
 
     features: list[int]
@@ -33,7 +34,8 @@ class Roles:
     kept: list[int]
     group: int | None
     time: int | None
-    identifiers: dict[int, int]
+    identifiers: list[int]
+    owner: int | None
 
 
 def as_position(name: str) -> int | None:
@@ -102,9 +104,9 @@ def choose_columns(
     for option, j in (("group", group), ("time", time)):
         if j is not None and j == label:
             raise InputError(f"`{option}` names {table.describe([j])}, the label")
-    aside = {find("ignore", name) for name in options.ignore}
-    aside |= {weight, group, *table.aside}
-    named: dict[int, int] = {}
+    ignored = {find("ignore", name) for name in options.ignore} | {*table.aside}
+    aside = ignored | {weight, group}
+    named: dict[int, Cells] = {}
     free = [j for j in range(table.width) if j not in aside and j != label]
     unnamed = 0 in free and any(name in UNNAMED for name in finder.names[:1])
     if like is not None:
@@ -129,7 +131,8 @@ def choose_columns(
             label = _guess_label(table, unused, options.labelled, unnamed)
         features = [j for j in free if j != label and j not in kept]
         if not options.literal:
-            named = _identifiers(table, {*features} - categorical - numeric)
+            unread = {j for j in ignored if j is not None and j != label}
+            named = _identifiers(table, ({*features} - categorical - numeric) | unread)
         features = [j for j in features if j not in named]
     if not features:
         others = f" and the identifier {table.describe([*named])}" * bool(named)
@@ -146,22 +149,19 @@ def choose_columns(
         kept=kept,
         group=group,
         time=time,
-        identifiers=named,
+        identifiers=[j for j in named if j not in aside],
+        owner=identifiers.owner(named),
     )
 
 
-def _identifiers(table: Table, columns: set[int]) -> dict[int, int]:
-    """Those that are identifiers, as in `Roles`."""
+def _identifiers(table: Table, columns: set[int]) -> dict[int, Cells]:
+    """Those that are identifiers, with their text."""
     names = table.names or ()
     named = [j for j in columns if names and identifiers.names_an_identifier(names[j])]
-    found = {}
-    for j, cells in sorted(table.texts(named).items()):
-        if count := identifiers.identifier_values(cells):
-            given = sum(
-                n for w, n in cells.counts().items() if w.lower() not in MISSING
-            )
-            found[j] = count if count < given else 0
-    return found
+    texts = sorted(table.texts(named).items())
+    return {
+        j: cells for j, cells in texts if identifiers.is_identifier(names[j], cells)
+    }
 
 
 def _guess_label(

@@ -329,7 +329,9 @@ def _as_times(values: np.ndarray, source: str) -> np.ndarray:
         with warnings.catch_warnings(action="ignore"):  # Zones are converted to UTC.
             dates = values if values.dtype.kind in "mM" else values.astype("M8[us]")
     except (TypeError, ValueError) as error:
-        raise InputError(f"{source}: times must be numbers or dates; {error}") from None
+        raise InputError(
+            f"{source}: times must be numbers, dates, or text like 2024-01-31; {error}"
+        ) from None
     return np.where(np.isnat(dates), np.nan, dates.astype(np.int64))
 
 

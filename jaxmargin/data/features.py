@@ -40,6 +40,7 @@ def read_table(
         elif j in read.other or j in roles.categorical:
             categories[j] = read.texts[j].categories(levels.get(place, ()))
 
+    read.note_identifiers()
     gone = set() if like else read.of_no_use(categories, formats)
     places = [place for place, j in enumerate(features) if j not in gone]
     if not (used := [features[place] for place in places]):
@@ -137,13 +138,8 @@ class _Columns:
         )
         timed = (j for j, form in formats.items() if is_time_format(form))
         self.other = {*other, *timed} - roles.categorical
-        self.group = roles.group
-        if (
-            options.group is None
-            and options.time is None
-            and any(roles.identifiers.values())
-        ):
-            self.group = max(roles.identifiers, key=roles.identifiers.__getitem__)
+        guessed = options.group is None and options.time is None
+        self.group = roles.owner if guessed else roles.group
         wordy = [*self.other, *roles.categorical, *roles.kept, roles.label]
         wordy += self.group, roles.time
         self.texts = self._texts({j for j in wordy if j is not None})
@@ -212,24 +208,42 @@ class _Columns:
             )
         return found[0]
 
+    def _tell(self, note: str) -> None:
+        """An estimator shows no notes, so for a data frame this is a warning."""
+        remarks = self.remarks
+        (remarks.notes if self.table.is_file else remarks.warnings).append(note)
+
     def _note_left_out(self, j: int, reason: str) -> None:
-        told = f"left out {self.table.describe([j])}, which {reason}"
-        off, keep = f"`group={NO_GROUPS}`", "name it in `categorical` or `numeric`"
-        remarks = self.remarks.notes
-        if not self.table.is_file:  # An estimator shows no notes.
-            off, keep = f"groups='{NO_GROUPS}'", "make it Categorical, or X an array"
-            remarks = self.remarks.warnings
-        if j == self.group:
-            told += f". Rows that share a value are held out together; {off} stops that"
-        remarks.append(f"{told}. To keep the column, {keep}")
+        keep = "name it in `categorical` or `numeric`"
+        keep = keep if self.table.is_file else "make it Categorical, or X an array"
+        name = self.table.describe([j])
+        self._tell(f"left out {name}, which {reason}; to keep it, {keep}")
+
+    def note_identifiers(self) -> None:
+        """Says which columns are identifiers, and what that means for the splits."""
+        for j in self.roles.identifiers:
+            self._note_left_out(j, "is an identifier")
+        if (owner := self.roles.owner) is None or self.options.group is not None:
+            return
+        name, is_file = self.table.describe([owner]), self.table.is_file
+        if owner == self.group:
+            off = f"`group={NO_GROUPS}`" if is_file else f"groups='{NO_GROUPS}'"
+            self._tell(
+                f"rows that share a value in {name} are held out together; {off} stops "
+                "that"
+            )
+        else:
+            option = "`group`" if is_file else "groups"
+            self.remarks.warnings.append(
+                f"the latest rows may share their value in {name} with earlier ones; "
+                f"to hold out only new values, name it in {option}"
+            )
 
     def of_no_use(
         self, categories: Mapping[int, Cells], formats: Mapping[int, str | None]
     ) -> set[int]:
         """The training columns that hold free text, row numbers or no values."""
         counters = []
-        for j in self.roles.identifiers:
-            self._note_left_out(j, "is an identifier")
         table, warnings, texts, empty = self.table, self.remarks.warnings, [], []
         for place, j in enumerate(self.roles.features):
             column, name = self.values[:, place], table.names and table.names[j]

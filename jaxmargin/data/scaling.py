@@ -14,6 +14,7 @@ SCALINGS = ("auto", "per_feature", "shared", "none", "per_channel")
 
 _MEDIAN_CELLS = 2**20
 _SINGLE_ROUNDING = 4 * float(np.finfo(np.float32).eps)
+_LEFT_OVER = 2.0**-21
 _DOUBLE_ROUNDING = 16 * float(np.finfo(float).eps)
 
 
@@ -190,7 +191,8 @@ def is_rounding(low: np.ndarray, high: np.ndarray) -> np.ndarray:
     """Whether values from `low` to `high` differ only as 0.1 + 0.2 does from 0.3.
 
     Values that float32 holds exactly were probably computed in it. Whole numbers that
-    their type can count up to are exact.
+    their type can count up to are exact. What is left of a difference, such as 0.1 +
+    0.2 - 0.3, is a small multiple of a tiny power of 2.
     """
     ends = np.array([low, high], float)
     size = np.abs(ends).max(0)
@@ -198,7 +200,9 @@ def is_rounding(low: np.ndarray, high: np.ndarray) -> np.ndarray:
         single = (ends.astype(np.float32) == ends).all(0)
         exact = (ends % 1 == 0).all(0) & (size <= 2**53)
         rounding = np.where(single, _SINGLE_ROUNDING, _DOUBLE_ROUNDING) * size
-        return (high - low <= rounding) & ~exact
+        left_over = (np.frexp(ends)[0] * 64 % 1 == 0).all(0)
+        left_over &= (size > _DOUBLE_ROUNDING / 2**12) & (size <= _LEFT_OVER)
+        return ((high - low <= rounding) & ~exact) | left_over
 
 
 def fit_in_one_pass(
@@ -217,7 +221,7 @@ def fit_in_one_pass(
     mean, variance, has_missing = _moments(rows, schema, impute)
     gain = np.ones_like(mean)
     if per_feature:
-        tiny = np.sqrt(variance) <= _SINGLE_ROUNDING * np.abs(mean)
+        tiny = np.sqrt(variance) <= _SINGLE_ROUNDING * np.abs(mean) + _LEFT_OVER
         if (variance[tiny] > 0).any() and not literal:  # Only then is it read again.
             weight = np.ones(len(rows.x)) if rows.weight is None else rows.weight
             variance[is_rounding(*_ranges(rows.x, weight))] = 0

@@ -11,17 +11,21 @@ import numpy as np
 
 from jaxmargin.data.dataset import Rows, Schema, blocks, copy_rows, gather_rows
 
-_MOST_WILD = 0.05  # The share of a column's values, at each end.
+_MOST_WILD = 0.1  # The share of a column's values, at each end.
 _GAP = 3  # Between a wild value and the tame ones, in units of their span.
 _ROOM = 0.25  # What is left of that gap, so that the value still stands out.
 _SAMPLE_CELLS = 2**18
-_LEAST_ROWS = 20
+_LEAST_ROWS = 12
+_LEAST_SAMPLED = 200
 _NAMED = 3
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Limits:
-    """What training clips each feature to, and a sentence that tells the user so."""
+    """Where each feature's tame values end, and a sentence that tells the user so.
+
+    The ends of a feature that has no wild cell are infinite.
+    """
 
     low: np.ndarray
     high: np.ndarray
@@ -29,8 +33,11 @@ class Limits:
 
 
 def limited(x: np.ndarray, limits: Limits | None) -> np.ndarray:
-    """The rows within the limits, if there are any."""
-    return x if limits is None else np.clip(x, limits.low, limits.high)
+    """The rows, with any wild cells moved to just beyond the tame ones."""
+    if limits is None:
+        return x
+    room = _ROOM * (limits.high - limits.low)
+    return np.clip(x, limits.low - room, limits.high + room)
 
 
 def find_limits(
@@ -58,7 +65,7 @@ def find_limits(
         middle = np.array([ends[0].min(1), ends[1].max(1)])
         sizes = earlier[1] + np.bincount(y[used], minlength=len(earlier[1]))
     elif len(numbers) >= _LEAST_ROWS:
-        every = -(-len(numbers) // max(10 * _LEAST_ROWS, _SAMPLE_CELLS // d))
+        every = -(-len(numbers) // max(_LEAST_SAMPLED, _SAMPLE_CELLS // d))
         sample = gather_rows(rows.x, numbers[::every]).reshape(-1, pools, d // pools)
         middle = _middle(sample.swapaxes(0, 1).reshape(pools, -1).astype(float))
         sizes = np.bincount(y[used])
@@ -82,11 +89,11 @@ def find_limits(
     slips = np.count_nonzero(2 * marked > sizes[:, None], axis=0) == 0
     if not slips.any():
         return None
-    wild[wild], room = slips, _ROOM * (high - low)
+    wild[wild] = slips
     named = [found[pool] for pool in sorted(found) if slips[pool]][:_NAMED]
     return Limits(
-        low=np.where(wild, low - room, -np.inf).repeat(d // pools),
-        high=np.where(wild, high + room, np.inf).repeat(d // pools),
+        low=np.where(wild, low, -np.inf).repeat(d // pools),
+        high=np.where(wild, high, np.inf).repeat(d // pools),
         note=f"training limits {marked[:, slips].sum():.0f} wild value(s), which lie "
         f"far beyond the rest of their column: {'; '.join(named)}. New rows are taken "
         "as they are, so mend such values, or mark them as missing",

@@ -41,6 +41,8 @@ class MarginClassifier(ClassifierMixin, Estimator):
     classifier_: Classifier
     _learner: Any  # A record, or its name.
     _least_rows = 1
+    # With metadata routing, they come unasked, as they do to a splitter.
+    __metadata_request__fit = {"groups": True}  # noqa: RUF012
 
     def fit(
         self,

@@ -74,8 +74,8 @@ class Estimator(BaseEstimator):
         read = None if by_name else self._plain_rows(X)
         if read is None:
             validate_data(self, X, skip_check_array=True)
-            # Groups or times that are given outrank any identifier.
-            other = None if groups is None and time is None else NO_GROUPS
+            # Groups that are given outrank any identifier.
+            other = None if groups is None else NO_GROUPS
             options = TableOptions(group=group_name or other, time=time_name)
             read = read_frame(X, "X", options=options)
         groups = None if group_name is not None and not alone else groups

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from jaxmargin._containers import is_ours
+from jaxmargin.data.wild import find_limits
 from jaxmargin.errors import InputError
 from jaxmargin.fitting.prepare import Prepared
 from jaxmargin.fitting.record import Learner, named_arguments
@@ -43,7 +44,7 @@ def terms_for(data: Prepared, given: Mapping[str, Any]) -> Terms:
 
 
 def remembering(predictor: T, terms: Terms, data: Prepared) -> T:
-    """A classifier with these terms, and with the range of the rows it trained on."""
+    """A classifier with these terms, and the range of its tame training values."""
     if not isinstance(predictor, Classifier):
         return predictor
     found, rows = predictor.training_range, data.source
@@ -54,5 +55,7 @@ def remembering(predictor: T, terms: Terms, data: Prepared) -> T:
         if (weight := (data.file.rows if data.file else rows).weight) is not None:
             used &= weight > 0
         found = range_of(rows.x, used)
+        if (tame := find_limits(rows, used, data.schema)) is not None:
+            found = np.clip(found, tame.low, tame.high)
     kept = None if terms.are_plain else terms
     return dataclasses.replace(predictor, terms=kept, training_range=found)

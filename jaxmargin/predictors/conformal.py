@@ -149,6 +149,8 @@ def _advice(
                 f"About {more:,} such {unit} would be needed; set more aside with "
                 "`calibration_fraction`, or raise `target_error`"
             )
+    if n < (fewest := math.ceil(math.log(1 - guarantee) / math.log1p(-target))):
+        return f"Even with no errors, at least {fewest:,} such {unit} would be needed"
     least = np.min(errors / np.maximum(kept, 1), where=kept > 0, initial=1)
     return (
         f"More {unit} are unlikely to help, since even the surest have an error of "

@@ -84,6 +84,7 @@ def test_a_sweeps_winner_rejects_new_patients_and_train_repeats_it(command, rng)
     assert command("tvq", "--flagfile=run/best_flags.txt", "--out=again")[0] == 0
     new = visits(rng, "who", 300)[::8]
     models = [jaxmargin.load(f"{out}/model.npz") for out in ("run", "again")]
+    assert json.loads(Path("run/metrics.json").read_bytes())["test_rejected"] > 0.5
     assert models[0].rejected(new).mean() > 0.7
     np.testing.assert_array_equal(*(model.predict_proba(new) for model in models))
 

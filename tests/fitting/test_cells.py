@@ -24,7 +24,7 @@ def blobs(rng, n=250):
 
 
 @pytest.mark.parametrize("learner", ["tvq", "qp", "lvq"])
-@pytest.mark.parametrize("wild", [[9999], [-999] * 6, [1e3, 1e6, -1e30]])
+@pytest.mark.parametrize("wild", [[9999], [-999] * 15, [1e3, 1e6, -1e30]])
 def test_wild_cells_cost_no_accuracy(learner, wild, rng):
     (x, y), (new, truth) = blobs(rng), blobs(rng, 2000)
     clean = jaxmargin.fit(learner, dataset(x, y)).predictor.predict(new) == truth
@@ -44,6 +44,14 @@ def test_a_wild_cell_in_a_later_call_is_limited_too(size, rng):
         model.partial_fit(x[150 : 150 + size], y[150 : 150 + size])
     assert model.score(new, truth) > 0.94
     assert model.partial_fit([[0, 500, 0, 0]], [2]).predict([[0, 490, 0, 0]]) == 2
+
+
+def test_a_counterfactual_stays_within_the_tame_values(rng):
+    x, y = blobs(rng)
+    x[:2, 1] = 9999, -9999
+    with pytest.warns(TrainingWarning, match="wild"):
+        found = MaxMarginClassifier().fit(x, y).classifier_.training_range
+    assert found[:, 1].tolist() == [x[2:, 1].min(), x[2:, 1].max()]
 
 
 def test_only_training_rows_are_limited_and_the_map_stays_affine(rng):
@@ -81,7 +89,7 @@ def test_a_wild_pixel_is_judged_against_all_the_pixels(rng):
     images = dataset(x, np.arange(200) % 2, image_shape=(4, 4))
     assert split_for("tvq", images).limits is None
     x[3, 5] = 9999
-    assert set(split_for("tvq", images).limits.high) == {20}
+    assert set(split_for("tvq", images).limits.high) == {16}
 
 
 TAME = {
@@ -123,6 +131,7 @@ def shares(rng, dtype):
 ROUNDED = {
     "shares": lambda rng: shares(rng, float),
     "float32": lambda rng: shares(rng, np.float32),
+    "a difference": lambda rng: shares(rng, float) - 1,
     "tenths": lambda rng: rng.choice([0.1 + 0.2, 0.3], 250) * -1e9,
 }
 
@@ -132,7 +141,7 @@ def test_a_spread_of_rounding_is_constant(kind, rng):
     (x, y), column = blobs(rng), ROUNDED[kind](rng)
     assert np.ptp(column) > 0
     model = MaxMarginClassifier().fit(np.c_[x, column], y)
-    plain, new = MaxMarginClassifier().fit(x, y), np.c_[x, column * 1.000001]
+    plain, new = MaxMarginClassifier().fit(x, y), np.c_[x, column * 1.000001 + 1e-6]
     np.testing.assert_array_equal(model.predict(new), plain.predict(x))
     radii = model.certified_radius(new[:9]), plain.certified_radius(x[:9])
     np.testing.assert_allclose(*radii, rtol=1e-3)

@@ -31,13 +31,29 @@ def same_groups(found, expected):
 def test_an_identifier_that_repeats_is_the_groups(name, spell, table):
     dataset = table({name: [*map(spell, WHO.tolist())]})
     assert dataset.schema.names == ("x",) and same_groups(dataset.train.groups, WHO)
-    assert f"'{name}', which is an identifier. Rows that share" in dataset.notes[0]
+    assert f"'{name}', which is an identifier" in dataset.notes[0]
+    assert f"'{name}' are held out together" in dataset.notes[1]
+
+
+@pytest.mark.parametrize("name", ["patient_id", "USUBJID", "Participant"])
+def test_people_are_groups_however_many_rows_they_have(name, table):
+    assert same_groups(table({name: ROW % 12}).train.groups, ROW % 12)
+
+
+def test_an_identifier_that_is_ignored_still_gives_the_groups(table):
+    dataset = table({"order_id": WHO}, ignore=["order_id"])
+    assert same_groups(dataset.train.groups, WHO) and len(dataset.notes) == 1
+
+
+def test_visits_within_patients_are_grouped_by_patient(table):
+    dataset = table({"visit_id": ROW // 2, "patient_id": ROW // 8})
+    assert dataset.grouped_by == "patient_id"
 
 
 def test_of_two_identifiers_that_repeat_the_one_with_more_values_is_taken(table):
-    dataset = table({"visit_id": 9 * ROW, "home_id": WHO // 2, "patient_id": WHO})
+    dataset = table({"visit_id": 9 * ROW, "doctor_id": ROW % 77, "patient_id": WHO})
     assert dataset.schema.names == ("x",) and dataset.grouped_by == "patient_id"
-    assert len(dataset.notes) == 3
+    assert len(dataset.notes) == 4
 
 
 def test_more_identifiers_than_a_column_may_have_categories(read):
@@ -64,6 +80,7 @@ def test_rows_with_no_identifier_stand_alone(table):
         ("income", 1000 + ROW**2),
         ("rank", ROW * 7 % 600),
         ("recency", ROW * 7 % 600),
+        ("temperature", 20 + ROW),
         ("score", ROW * 5 // 4),
         ("week_number", WHO % 52),
     ],
@@ -97,6 +114,7 @@ def test_options_outrank_the_guess(table):
     assert by_site.schema.names == ("day", "x")
     assert same_groups(by_site.train.groups, ROW % 9)
     timed = table(columns, time="day", ignore=["day"])
+    assert "may share their value in column 'patient_id'" in timed.warnings[0]
     assert timed.schema.names == ("site", "x") and timed.train.groups is None
     np.testing.assert_array_equal(timed.train.time, ROW // 3)
 
@@ -144,7 +162,7 @@ def test_an_estimator_takes_groups_as_values_by_name_or_from_an_identifier(rng):
     assert aside(plain) == 150
     assert aside(plain, groups=pd.Series(WHO).astype(str)) == 38
     assert aside(plain.assign(who=WHO), groups="who") == 38
-    with pytest.warns(UserWarning, match="'patient_id', which is an identifier"):
+    with pytest.warns(UserWarning, match="column 'patient_id'"):
         assert aside(plain.assign(patient_id=WHO)) == 38
         assert aside(plain.assign(patient_id=WHO), groups="none") == 150
     with pytest.warns(UserWarning, match="'n', which only counts the rows"):
