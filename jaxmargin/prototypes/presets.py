@@ -9,7 +9,7 @@ import numpy as np
 from jaxmargin._holdout import draw
 from jaxmargin.errors import InputError, check_count, check_number
 from jaxmargin.prototypes.encoding import Encoding, fit_encoding
-from jaxmargin.prototypes.learner import Config, Hyper, lots_of
+from jaxmargin.prototypes.learner import Config, Hyper
 from jaxmargin.training import Batch, class_sizes, steps_per_epoch
 
 MEMBERS = 8
@@ -73,7 +73,8 @@ def configure(
     encoding = fit_encoding(x[rows], y[rows], groups, ramps, whole=whole)
     ranks = _ranks(encoding, x[rows])
     if locality is None:
-        locality = measure_locality(ranks, y[rows], np.asarray(lots_of(data))[rows])
+        lots = None if data.lot is None else np.asarray(data.lot)[rows]
+        locality = measure_locality(ranks, y[rows], lots)
     locality = check_number("locality", locality, 0, 1)
     if penalty is None:
         penalty = 12 * 0.25**locality
