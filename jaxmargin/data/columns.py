@@ -157,7 +157,11 @@ def choose_columns(
 def _identifiers(table: Table, columns: set[int]) -> dict[int, Cells]:
     """Those that are identifiers, with their text."""
     names = table.names or ()
-    named = [j for j in columns if names and identifiers.names_an_identifier(names[j])]
+    named = [
+        j
+        for j, name in enumerate(names)
+        if j in columns and identifiers.names_an_identifier(name)
+    ]
     texts = sorted(table.texts(named).items())
     return {
         j: cells for j, cells in texts if identifiers.is_identifier(names[j], cells)

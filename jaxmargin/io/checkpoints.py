@@ -5,7 +5,6 @@ Every other array is a leaf of the state, named by its path: `state.model.vector
 """
 
 import collections
-import dataclasses
 import hashlib
 import json
 import os
@@ -32,6 +31,7 @@ from jaxmargin.io.migrations import (
     from_version_1,
     from_version_2,
     has_outdated_lanes,
+    taken_literally,
 )
 from jaxmargin.io.readers.arrays import read_versioned
 
@@ -140,8 +140,9 @@ class Checkpoint:
         """
         if split.dataset.literal or not (split.request and self.began_earlier):
             return split
-        dataset = dataclasses.replace(split.dataset, literal=True)
-        return split_for(learner, dataset, settings, **split.request)
+        return split_for(
+            learner, taken_literally(split.dataset), settings, **split.request
+        )
 
     def earlier_settings(self, learner: Learner) -> dict[str, Any]:
         """What a run from an earlier release needs, to end as it began.

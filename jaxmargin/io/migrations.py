@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from jaxmargin.data.dataset import Dataset
+from jaxmargin.data.identifiers import names_an_identifier
 from jaxmargin.fitting.holdout import Holdout
 
 Arrays = dict[str, np.ndarray]
@@ -79,6 +80,14 @@ def has_outdated_lanes(inputs: dict[str, Any], now: dict[str, Any]) -> bool:
     grouped = any(name.endswith(".lot") and value for name, value in now.items())
     changed = ("tree", "prototypes") if grouped else ("tree",)
     return "keep_states" in inputs and inputs.get("learner") in changed
+
+
+def taken_literally(dataset: Dataset) -> Dataset:
+    """The data set as a run of version 2 had it, with no groups from an identifier."""
+    rows = dataset.train
+    if names_an_identifier(dataset.grouped_by or ""):
+        rows = dataclasses.replace(rows, groups=None)
+    return dataclasses.replace(dataset, train=rows, literal=True)
 
 
 def with_earlier_test_groups(dataset: Dataset, fraction: float, seed: int) -> Dataset:
