@@ -7,7 +7,8 @@ import unicodedata
 from collections.abc import Sequence
 
 from jaxmargin.data import identifiers, kinds
-from jaxmargin.data.dataset import NO_GROUPS, Schema
+from jaxmargin.data.dataset import Schema
+from jaxmargin.data.groups import NO_GROUPS
 from jaxmargin.data.tables import CATEGORIES, Cells, Table, TableOptions
 from jaxmargin.data.values import is_number, is_word, whole_number
 from jaxmargin.errors import InputError

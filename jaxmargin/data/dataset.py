@@ -4,19 +4,15 @@ import dataclasses
 import math
 import mmap
 import numbers
-import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from jaxmargin._containers import added_later, stored
 from jaxmargin.data import limits
 from jaxmargin.data.values import spell_out
 from jaxmargin.errors import InputError
-
-NO_GROUPS = "none"
 
 _BLOCK_CELLS = 2**20
 _OF_EACH_FEATURE = "names", "positions", "levels", "formats", "kinds", "dummies"
@@ -274,15 +270,7 @@ def per_row(values: Any, name: str, source: str) -> Any:
     return values
 
 
-def make_rows(
-    x: Any,
-    y: Any = None,
-    weight: Any = None,
-    *,
-    source: str,
-    groups: ArrayLike | None = None,
-    time: ArrayLike | None = None,
-) -> Rows:
+def make_rows(x: Any, y: Any = None, weight: Any = None, *, source: str) -> Rows:
     """Checks the types and shapes of arrays, and flattens images into rows."""
     x = np.asarray(densely(x, source))
     if x.dtype.kind not in "biuf":
@@ -292,7 +280,10 @@ def make_rows(
             f"{source}: features must have the shape (rows, features) or (rows, "
             f"height, width), with none of them 0; got {x.shape}"
         )
-    y, weight = _per_row(y, "labels", x, source), _per_row(weight, "weights", x, source)
+    y, weight = (
+        one_for_each(y, "labels", x, source),
+        one_for_each(weight, "weights", x, source),
+    )
     if y is not None and y.dtype.kind in "SO":
         y = _from_objects(
             [v.decode() if isinstance(v, bytes) else v for v in y.tolist()]
@@ -301,44 +292,7 @@ def make_rows(
         raise InputError(f"{source}: labels must be numbers or text, not {y.dtype}")
     if weight is not None and weight.dtype.kind not in "biuf":
         raise InputError(f"{source}: weights must be numbers, not {weight.dtype}")
-    rows = Rows(x=x.reshape(len(x), -1), y=y, weight=weight, source=source)
-    return with_groups(rows, groups, time)
-
-
-def with_groups(rows: Rows, groups: ArrayLike | None, time: ArrayLike | None) -> Rows:
-    """The rows with any of these that are given, each checked to have every value.
-
-    With the groups "none", each row stands alone.
-    """
-    if isinstance(groups, str) and groups == NO_GROUPS:
-        rows = dataclasses.replace(rows, groups=np.full(len(rows.x), np.nan))
-    elif (names := _per_row(groups, "groups", rows.x, rows.source)) is not None:
-        names = names if names.dtype.kind in "biuf" else names.astype(str)
-        rows = dataclasses.replace(rows, groups=names)
-        refuse_gaps(rows, names, "group")
-    if (when := _per_row(time, "times", rows.x, rows.source)) is not None:
-        rows = dataclasses.replace(rows, time=_as_times(when, rows.source))
-        refuse_gaps(rows, rows.time, "time")
-    return rows
-
-
-def _as_times(values: np.ndarray, source: str) -> np.ndarray:
-    if values.dtype.kind in "biuf":
-        return values
-    try:
-        with warnings.catch_warnings(action="ignore"):  # Zones are converted to UTC.
-            dates = values if values.dtype.kind in "mM" else values.astype("M8[us]")
-    except (TypeError, ValueError) as error:
-        raise InputError(
-            f"{source}: times must be numbers, dates, or text like 2024-01-31; {error}"
-        ) from None
-    return np.where(np.isnat(dates), np.nan, dates.astype(np.int64))
-
-
-def refuse_gaps(rows: Rows, values: np.ndarray | None, name: str) -> None:
-    """Names the first row whose value, such as its group, is missing."""
-    if values is not None and (missing := unlabelled(values)).any():
-        raise InputError(f"{rows.place(int(missing.argmax()))}: the {name} is missing")
+    return Rows(x=x.reshape(len(x), -1), y=y, weight=weight, source=source)
 
 
 def _from_objects(labels: list[Any]) -> np.ndarray:
@@ -350,7 +304,10 @@ def _from_objects(labels: list[Any]) -> np.ndarray:
     return found
 
 
-def _per_row(values: Any, name: str, x: np.ndarray, source: str) -> np.ndarray | None:
+def one_for_each(
+    values: Any, name: str, x: np.ndarray, source: str
+) -> np.ndarray | None:
+    """Values such as "labels" as an array, checked to have one for each row of `x`."""
     if values is None:
         return None
     array = np.asarray(per_row(values, name[:-1], source))

@@ -8,7 +8,8 @@ import numpy as np
 from jaxmargin.data import domains, identifiers, kinds
 from jaxmargin.data.categories import as_categories, one_hot
 from jaxmargin.data.columns import Roles, choose_columns
-from jaxmargin.data.dataset import NO_GROUPS, Dataset, Rows, Schema
+from jaxmargin.data.dataset import Dataset, Rows, Schema
+from jaxmargin.data.groups import NO_GROUPS
 from jaxmargin.data.readings import Column, Remarks, is_time_format
 from jaxmargin.data.tables import Cells, Table, TableOptions
 from jaxmargin.data.values import MISSING, decimal_mark, is_word, to_labels, to_number

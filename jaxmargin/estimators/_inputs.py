@@ -12,16 +12,9 @@ from sklearn.utils.validation import validate_data
 
 from jaxmargin._containers import is_ours
 from jaxmargin.data import domains
-from jaxmargin.data.dataset import (
-    NO_GROUPS,
-    Dataset,
-    Rows,
-    Schema,
-    array_schema,
-    densely,
-    with_groups,
-)
+from jaxmargin.data.dataset import Dataset, Rows, Schema, array_schema, densely
 from jaxmargin.data.frames import is_frame, is_plain, may_have_identifiers, read_frame
+from jaxmargin.data.groups import NO_GROUPS, with_groups
 from jaxmargin.data.tables import TableOptions
 from jaxmargin.errors import InputError
 

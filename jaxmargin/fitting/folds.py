@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from jaxmargin.data.dataset import Rows, Schema, array_schema, check_values, make_rows
+from jaxmargin.data.groups import with_groups
 from jaxmargin.data.wild import Limits
 from jaxmargin.errors import InputError, check_count, check_number
 from jaxmargin.fitting.feeds import on_device, to_batch
@@ -71,7 +72,7 @@ def make_folds(
     >>> [held_out.y.tolist() for _, held_out in folds]
     [[0, 1, 2], [0, 1, 2]]
     """
-    rows = make_rows(x, y, weight, source="the data", groups=groups, time=time)
+    rows = with_groups(make_rows(x, y, weight, source="the data"), groups, time)
     return folds_of(
         rows,
         schema or array_schema(np.shape(x)),

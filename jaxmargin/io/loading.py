@@ -10,17 +10,9 @@ import numpy as np
 
 from jaxmargin.data import domains
 from jaxmargin.data.columns import Finder
-from jaxmargin.data.dataset import (
-    NO_GROUPS,
-    Dataset,
-    Rows,
-    Schema,
-    refuse_gaps,
-    unlabelled,
-    whole_if_all,
-    with_groups,
-)
+from jaxmargin.data.dataset import Dataset, Rows, Schema, unlabelled, whole_if_all
 from jaxmargin.data.features import read_table
+from jaxmargin.data.groups import NO_GROUPS, refuse_gaps, with_groups
 from jaxmargin.data.tables import (
     Line,
     RowTable,

@@ -25,8 +25,8 @@ from jaxmargin.data.dataset import (
     copy_rows,
     make_rows,
     whole_if_all,
-    with_groups,
 )
+from jaxmargin.data.groups import with_groups
 from jaxmargin.errors import InputError
 
 MAPPED_BYTES = 2**20  # A smaller .npz is read whole.
@@ -180,7 +180,7 @@ def read_npy(
         y = whole_if_all(y)
         x = x[:, :-1] if position else x[:, 1:]
     groups, times = _beside(group, "groups"), _beside(time, "times")
-    rows = make_rows(x, y, source=str(path), groups=groups, time=times)
+    rows = with_groups(make_rows(x, y, source=str(path)), groups, times)
     schema = dataclasses.replace(array_schema(x.shape), label_position=position)
     return Dataset(train=rows, schema=schema, grouped_by=group)
 
