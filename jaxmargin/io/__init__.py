@@ -5,6 +5,7 @@ from jaxmargin.data.scaling import Scaling
 from jaxmargin.fitting.folds import make_folds
 from jaxmargin.fitting.prepare import Prepared, prepare
 from jaxmargin.fitting.preprocess import preprocess
+from jaxmargin.io import moved  # noqa: F401 (It lets old pickles open.)
 from jaxmargin.io.checkpoints import Checkpoint
 from jaxmargin.io.dt_files import read_dt, write_dt
 from jaxmargin.io.loading import load_data

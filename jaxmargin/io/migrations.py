@@ -50,6 +50,9 @@ EARLIER_SETTINGS: dict[str | None, dict[str, Any]] = {
     "tree": {"shrinkage": 0.0},
 }
 
+# Settings and flags that no longer exist, with the defaults that they had.
+DROPPED_INPUTS = {"class_biases": True, "full_search": False}
+
 # Defaults that have changed since version 2, and do not change what an epoch does.
 _EARLIER_DEFAULTS = {"examples": (3, 0), "rule": ("adaptive", None)}
 
@@ -62,7 +65,11 @@ def from_version_2(
     inputs: dict[str, Any], now: dict[str, Any], outdated: bool
 ) -> dict[str, Any]:
     """A file's inputs as today's. `outdated` is from `has_outdated_lanes`."""
-    saved = {BEGAN: 2} | inputs
+    saved = {BEGAN: 2} | {
+        name: value
+        for name, value in inputs.items()
+        if name in now or not DROPPED_INPUTS.keys() & re.split(r"[-.]", name)
+    }
     for name, value in now.items():
         field = name.removeprefix("--").removeprefix("settings.")
         same = _EARLIER_DEFAULTS.get(field) == (inputs.get(name), value)

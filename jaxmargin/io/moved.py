@@ -1,0 +1,31 @@
+"""Where the modules that old pickles name have gone.
+
+A pickled estimator names each of its classes by module, and `pickle` looks that module
+up in `sys.modules`. So each old name gets an entry there, which passes on to the new.
+"""
+
+import importlib
+import sys
+import types
+
+MOVED_MODULES = {
+    "jaxmargin.io.classifier": "jaxmargin.predictors.classifier",
+    "jaxmargin.io.dataset": "jaxmargin.data.dataset",
+    "jaxmargin.io.projector": "jaxmargin.predictors.projector",
+    "jaxmargin.io.scaling": "jaxmargin.data.scaling",
+    "jaxmargin.io.streaming": __name__,
+}
+
+
+class Stream:
+    """What the first `HebbianPCA` kept for `partial_fit`. Its fields are enough."""
+
+
+class _Moved(types.ModuleType):
+    def __getattr__(self, name: str) -> object:
+        if name.startswith("__"):  # Tools ask every module for such names.
+            raise AttributeError(name)
+        return getattr(importlib.import_module(MOVED_MODULES[self.__name__]), name)
+
+
+sys.modules.update((old, _Moved(old)) for old in MOVED_MODULES)
