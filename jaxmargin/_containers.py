@@ -41,25 +41,10 @@ def static(default: T, *, derived: bool = False) -> T:
     return field
 
 
-def added_later(default: T) -> T:
-    """Marks a field that files hold only if it is set, so older releases read them."""
-    field: Any = dataclasses.field(default=default, metadata={"added_later": True})
-    return field
-
-
 def own_fields(value: Any) -> list[dataclasses.Field[Any]]:
     """The fields that a dataclass is made from: those that files hold."""
     fields = dataclasses.fields(value)
-    unset = [
-        f
-        for f in fields
-        if f.metadata.get("added_later")
-        and not hasattr(held := getattr(value, f.name), "shape")
-        and held == f.default
-    ]
-    return [
-        f for f in fields if f.init and not f.metadata.get("derived") and f not in unset
-    ]
+    return [f for f in fields if f.init and not f.metadata.get("derived")]
 
 
 def stored(name: str) -> Callable[[T], T]:

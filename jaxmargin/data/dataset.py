@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxmargin._containers import added_later, stored
+from jaxmargin._containers import stored
 from jaxmargin.data import limits
 from jaxmargin.data.values import spell_out
 from jaxmargin.errors import InputError
@@ -51,11 +51,11 @@ class Schema:
     label_position: int | None = None
     label_name: str | None = None
     levels: tuple[str | None, ...] | None = None
-    formats: tuple[str | None, ...] | None = added_later(None)
-    decimal: str | None = added_later(None)
-    signal_shape: tuple[int, ...] | None = added_later(None)
-    kinds: tuple[str | None, ...] | None = added_later(None)
-    dummies: tuple[str | None, ...] | None = added_later(None)
+    formats: tuple[str | None, ...] | None = None
+    decimal: str | None = None
+    signal_shape: tuple[int, ...] | None = None
+    kinds: tuple[str | None, ...] | None = None
+    dummies: tuple[str | None, ...] | None = None
 
     def __post_init__(self) -> None:
         if self.levels is not None and self.positions is None:

@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 from numpy.typing import DTypeLike
 
-from jaxmargin._containers import added_later, stored
+from jaxmargin._containers import stored
 from jaxmargin.data.dataset import Rows, Schema, blocks, copy_rows, refuse_values
 from jaxmargin.data.wild import Limits, limited
 from jaxmargin.errors import InputError, check_choice
@@ -35,7 +35,7 @@ class Scaling:
     offset: np.ndarray
     gain: np.ndarray
     impute: bool = False
-    keeps_gaps: bool = added_later(False)
+    keeps_gaps: bool = False
 
     def __post_init__(self) -> None:
         if self.offset.ndim != 1 or self.offset.shape != self.gain.shape:

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 from jax import Array
 
-from jaxmargin._containers import added_later, stored
+from jaxmargin._containers import stored
 from jaxmargin.data.dataset import (
     Rows,
     Schema,
@@ -85,9 +85,9 @@ class Classifier:
     schema: Schema
     preprocessing: Any = None
     min_confidence: float = 0.0
-    set_aside: SetAside | None = added_later(None)  # noqa: RUF009
-    terms: Terms | None = added_later(None)  # noqa: RUF009
-    training_range: np.ndarray | None = added_later(None)  # noqa: RUF009
+    set_aside: SetAside | None = None
+    terms: Terms | None = None
+    training_range: np.ndarray | None = None
 
     def __post_init__(self) -> None:
         check_number("min_confidence", self.min_confidence)

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxmargin._containers import added_later, stored
+from jaxmargin._containers import stored
 from jaxmargin.errors import InputError, TrainingWarning, check_number
 from jaxmargin.margins import rejection_threshold
 
@@ -39,7 +39,7 @@ class SetAside:
     remoteness: np.ndarray | None = None
     target_error: float | None = None
     guarantee: float | None = None
-    grouped: bool = added_later(False)
+    grouped: bool = False
 
     def __post_init__(self) -> None:
         for scores in (self.truth, self.remoteness):

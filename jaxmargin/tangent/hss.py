@@ -23,7 +23,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxmargin._arrays import map_blocks, matmul, weighted_mean
-from jaxmargin._containers import added_later, container
+from jaxmargin._containers import container
 from jaxmargin.tangent.distance import project
 from jaxmargin.tangent.images import as_image, smooth
 from jaxmargin.tangent.invariance import Invariance
@@ -88,7 +88,7 @@ class Hyper:
     """
 
     stiffness: ArrayLike = STIFFNESS
-    invariance: Invariance | None = added_later(None)
+    invariance: Invariance | None = None
 
 
 @container

@@ -12,7 +12,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxmargin._arrays import as_float, is_traced, where_to_compute
-from jaxmargin._containers import added_later, container, static, stored
+from jaxmargin._containers import container, static, stored
 from jaxmargin._programs import program
 from jaxmargin._rivals import Searchable
 from jaxmargin.errors import InputError, check_number
@@ -49,7 +49,7 @@ class TangentModel(Subspaces, Searchable):
     labels: Array
     sharpness: Array | None = None
     floor: Array | None = None
-    bias: Array | None = added_later(None)
+    bias: Array | None = None
     n_columns: int | None = static(None, derived=True)
 
     def __post_init__(self) -> None:

@@ -23,7 +23,7 @@ from jaxmargin._arrays import (
     weighted_mean,
     where_to_compute,
 )
-from jaxmargin._containers import added_later, container, static, stored
+from jaxmargin._containers import container, static, stored
 from jaxmargin._programs import program
 from jaxmargin.errors import check_count
 from jaxmargin.tangent.invariance import Invariance
@@ -58,7 +58,7 @@ class Neighbours:
     shape: tuple[int, ...] | None = static(None)
     blur: float = static(0.75)
     candidates: int = static(200)
-    invariance: Invariance | None = added_later(None)
+    invariance: Invariance | None = None
 
     @property
     def n_features(self) -> int:

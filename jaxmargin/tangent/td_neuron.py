@@ -30,7 +30,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxmargin._arrays import as_float, divide, map_blocks, select, weighted_mean
-from jaxmargin._containers import added_later, container, stored
+from jaxmargin._containers import container, stored
 from jaxmargin._programs import program
 from jaxmargin.errors import InputError, check_choice
 from jaxmargin.tangent.distance import project
@@ -59,7 +59,7 @@ class Neurons(OnSubspaces):
 
     subspaces: TangentModel
     steepness: Array
-    bias: Array | None = added_later(None)
+    bias: Array | None = None
 
     def log_odds(self, x: Array) -> Array:
         """The logit of each neuron's output, which ranks them without rounding to 0.

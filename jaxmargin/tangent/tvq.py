@@ -27,7 +27,7 @@ from jax.typing import ArrayLike
 
 from jaxmargin import reweighting
 from jaxmargin._arrays import weighted_median
-from jaxmargin._containers import added_later, container
+from jaxmargin._containers import container
 from jaxmargin.tangent import objectives
 from jaxmargin.tangent.attacker import Attacker
 from jaxmargin.tangent.invariance import Invariance
@@ -141,8 +141,8 @@ class Hyper:
     models_in_use: ArrayLike | None = None
     tangents_in_use: ArrayLike | None = None
     attacker: Attacker | None = None
-    invariance: Invariance | None = added_later(None)
-    pace: Array | None = added_later(None)
+    invariance: Invariance | None = None
+    pace: Array | None = None
 
 
 @functools.partial(jax.jit, static_argnames="config")

@@ -17,7 +17,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxmargin._arrays import as_float, divide, matmul
-from jaxmargin._containers import added_later, container, static, stored
+from jaxmargin._containers import container, static, stored
 from jaxmargin._programs import program
 from jaxmargin.errors import InputError, check_number
 from jaxmargin.tangent.distance import residual
@@ -125,7 +125,7 @@ class TwoSidedModel(OnSubspaces):
     stiffness: ArrayLike = STIFFNESS
     shape: tuple[int, ...] = static(())
     blur: float = static(0.75)
-    invariance: Invariance | None = added_later(None)
+    invariance: Invariance | None = None
 
     @jax.jit
     def distances(self, x: ArrayLike) -> Array:

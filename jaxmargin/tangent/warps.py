@@ -8,7 +8,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxmargin._arrays import as_float, matmul
-from jaxmargin._containers import added_later, container, static, stored
+from jaxmargin._containers import container, static, stored
 from jaxmargin.errors import InputError, check_count
 from jaxmargin.tangent.images import as_image, pixel_grid, sample, smooth
 from jaxmargin.tangent.invariance import Coordinates, Invariance, within
@@ -125,7 +125,7 @@ class Warps:
     strength: ArrayLike = 1.0
     basis: Array | None = None
     shape: tuple[int, ...] = static(())
-    invariance: Invariance | None = added_later(None)
+    invariance: Invariance | None = None
 
     def apply(self, key: Array, x: ArrayLike) -> Array:
         """Distorts each row by a random warp of its own.

@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 
 from jaxmargin._arrays import as_float, call_in_precision, divide, is_traced, map_blocks
 from jaxmargin._buckets import bucket
-from jaxmargin._containers import added_later, container, stored
+from jaxmargin._containers import container, stored
 from jaxmargin._planes import clearance
 from jaxmargin._programs import program
 from jaxmargin._rivals import Searchable
@@ -48,7 +48,7 @@ class Tree(Searchable):
     children: Array
     counts: Array
     margin: Array
-    shares: Array | None = added_later(None)
+    shares: Array | None = None
 
     @property
     def n_features(self) -> int:
