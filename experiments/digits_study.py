@@ -22,7 +22,7 @@ import jax
 import numpy as np
 
 import jaxmargin
-from jaxmargin._holdout import deal, stratified_order
+from jaxmargin._base.draws import deal, stratified_order
 from jaxmargin.errors import (
     DivergedError,
     InputError,

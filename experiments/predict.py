@@ -30,7 +30,7 @@ from typing import Any, TextIO
 import numpy as np
 
 import jaxmargin
-from jaxmargin._imports import choice_or_function
+from jaxmargin._base.imports import choice_or_function
 from jaxmargin.data.dataset import Rows, Schema, unlabelled
 from jaxmargin.data.scaling import Scaling
 from jaxmargin.data.tables import list_lines

@@ -15,7 +15,7 @@ from jaxmargin import (
     trees,
     visual_search,
 )
-from jaxmargin._containers import container, stored
+from jaxmargin._base.containers import container, stored
 from jaxmargin.errors import DivergedError, InputError, TrainingWarning
 from jaxmargin.fitting.driver import Fitted, fit
 from jaxmargin.fitting.record import Learner, Needs

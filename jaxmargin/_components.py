@@ -7,8 +7,8 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxmargin._arrays import as_float, matmul, where_to_compute
-from jaxmargin._containers import container, stored
+from jaxmargin._base.arrays import as_float, matmul, where_to_compute
+from jaxmargin._base.containers import container, stored
 from jaxmargin.errors import InputError
 
 

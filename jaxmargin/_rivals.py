@@ -14,8 +14,8 @@ import jax
 import numpy as np
 from jax.typing import ArrayLike
 
-from jaxmargin._arrays import is_traced, precision_of
-from jaxmargin._buckets import bucket
+from jaxmargin._base.arrays import is_traced, precision_of
+from jaxmargin._base.buckets import bucket
 from jaxmargin._moves import Moves, check_norm
 from jaxmargin.errors import InputError
 

@@ -25,9 +25,9 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxmargin._arrays import divide, matmul, weighted_mean
+from jaxmargin._base.arrays import divide, matmul, weighted_mean
+from jaxmargin._base.containers import container
 from jaxmargin._components import Components, ordered
-from jaxmargin._containers import container
 from jaxmargin.errors import (
     DivergedError,
     InputError,

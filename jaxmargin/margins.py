@@ -14,8 +14,8 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxmargin._arrays import as_float, divide, is_traced, matmul, where_to_compute
-from jaxmargin._containers import container
+from jaxmargin._base.arrays import as_float, divide, is_traced, matmul, where_to_compute
+from jaxmargin._base.containers import container
 
 __all__ = [
     "RejectionCurve",

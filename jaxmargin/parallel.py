@@ -19,8 +19,8 @@ from jax import Array, lax
 from jax.sharding import AxisType, Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
-from jaxmargin._arrays import is_key
-from jaxmargin._containers import container, static
+from jaxmargin._base.arrays import is_key
+from jaxmargin._base.containers import container, static
 from jaxmargin.errors import InputError, check_count
 from jaxmargin.training import Batch
 

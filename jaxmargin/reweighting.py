@@ -20,8 +20,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxmargin._arrays import as_float, divide
-from jaxmargin._containers import container
+from jaxmargin._base.arrays import as_float, divide
+from jaxmargin._base.containers import container
 from jaxmargin.margins import theta_loss
 from jaxmargin.training import Batch
 

@@ -23,8 +23,8 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxmargin._arrays import as_array, as_float, divide
-from jaxmargin._containers import container, static
+from jaxmargin._base.arrays import as_array, as_float, divide
+from jaxmargin._base.containers import container, static
 from jaxmargin.errors import InputError
 
 AnyState = TypeVar("AnyState")

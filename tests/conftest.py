@@ -16,7 +16,7 @@ import threadpoolctl
 from hypothesis import settings
 from sklearn.datasets import load_iris
 
-from jaxmargin import _programs
+from jaxmargin._base import programs
 from jaxmargin.experiments import launcher
 from jaxmargin.io import Checkpoint, load_data, named
 
@@ -25,7 +25,7 @@ jax.config.update("jax_disable_most_optimizations", True)
 os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"  # For the processes that they start.
 jax.config.update("jax_enable_compilation_cache", False)
 # Tests share many programs, and those take few memory maps with the flags below.
-_programs._MOST_PROGRAMS, _programs._MOST_MAPS = 2000, 55_000
+programs._MOST_PROGRAMS, programs._MOST_MAPS = 2000, 55_000
 gc.set_threshold(100_000, 50, 100)  # Tracing makes many objects, and few cycles.
 threadpoolctl.threadpool_limits(1)  # Each core has a worker of its own.
 if jax.__version__.startswith("0.10."):  # XLA aborts on a flag that it does not know.
@@ -51,7 +51,7 @@ def _isolated(tmp_path_factory):
 @pytest.fixture(autouse=True, scope="module")
 def _room_for_programs():
     """The library bounds its own programs, and not those that the tests compile."""
-    if _programs.memory_maps() > 40_000:
+    if programs.memory_maps() > 40_000:
         jax.clear_caches()
 
 

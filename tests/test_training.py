@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import jaxmargin
-from jaxmargin._arrays import BLOCK_ROWS, scan_blocks
-from jaxmargin._containers import container
+from jaxmargin._base.arrays import BLOCK_ROWS, scan_blocks
+from jaxmargin._base.containers import container
 from jaxmargin.training import shuffled_grid
 
 

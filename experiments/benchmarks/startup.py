@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxmargin._programs import memory_maps
+from jaxmargin._base.programs import memory_maps
 from jaxmargin.experiments.benchmarks.measure import (
     Figures,
     compilations,

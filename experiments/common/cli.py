@@ -26,7 +26,7 @@ import jax
 from absl import flags
 from tqdm import tqdm
 
-from jaxmargin._progress import LOGGER as PROGRESS
+from jaxmargin._base.progress import LOGGER as PROGRESS
 from jaxmargin.errors import InputError, TrainingWarning
 from jaxmargin.experiments.common import compile_cache, flag_files
 from jaxmargin.experiments.common.interrupts import interruptible

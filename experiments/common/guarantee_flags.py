@@ -4,7 +4,7 @@ import dataclasses
 from typing import Any
 
 from jaxmargin import InputError, Learner
-from jaxmargin._containers import is_ours
+from jaxmargin._base.containers import is_ours
 from jaxmargin.errors import check_number
 from jaxmargin.experiments.common.cli import flag
 from jaxmargin.fitting import find

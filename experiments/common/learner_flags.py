@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxmargin import InputError, Learner
-from jaxmargin._imports import is_path
+from jaxmargin._base.imports import is_path
 from jaxmargin.experiments.common.cli import flag, log
 from jaxmargin.experiments.common.guarantee_flags import GuaranteeFlags
 from jaxmargin.fitting import Training, find

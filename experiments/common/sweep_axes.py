@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from jaxmargin import Learner, sweep
-from jaxmargin._imports import is_path
+from jaxmargin._base.imports import is_path
 from jaxmargin.errors import InputError, check_count
 from jaxmargin.experiments.common.cli import flag, flag_types
 from jaxmargin.fitting.settings import fields_of

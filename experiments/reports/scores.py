@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from jaxmargin import Classifier, Fitted, save
-from jaxmargin._arrays import precision_of
-from jaxmargin._buckets import on_padded
+from jaxmargin._base.arrays import precision_of
+from jaxmargin._base.buckets import on_padded
 from jaxmargin.data.dataset import Rows, blocks, copy_rows
 from jaxmargin.data.values import is_number
 from jaxmargin.experiments.common import cli

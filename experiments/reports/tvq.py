@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from jaxmargin import Batch, Fitted, margins
-from jaxmargin._buckets import on_padded
-from jaxmargin._programs import program
+from jaxmargin._base.buckets import on_padded
+from jaxmargin._base.programs import program
 from jaxmargin.experiments.reports import scores
 from jaxmargin.experiments.reports.places import row_names
 from jaxmargin.fitting import Split

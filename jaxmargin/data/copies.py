@@ -8,7 +8,7 @@ will too.
 import numpy as np
 from numpy.typing import DTypeLike
 
-from jaxmargin._holdout import stratified_order
+from jaxmargin._base.draws import stratified_order
 from jaxmargin.data.dataset import blocks, copy_rows, gather_rows
 
 _LEAST_REPEATS = 10

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxmargin._containers import stored
+from jaxmargin._base.containers import stored
 from jaxmargin.data import limits
 from jaxmargin.data.values import spell_out
 from jaxmargin.errors import InputError

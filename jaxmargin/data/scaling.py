@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 from numpy.typing import DTypeLike
 
-from jaxmargin._containers import stored
+from jaxmargin._base.containers import stored
 from jaxmargin.data.dataset import Rows, Schema, blocks, copy_rows, refuse_values
 from jaxmargin.data.wild import Limits, limited
 from jaxmargin.errors import InputError, check_choice

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import validate_data
 
-from jaxmargin._containers import is_ours
+from jaxmargin._base.containers import is_ours
 from jaxmargin.data import domains
 from jaxmargin.data.dataset import Dataset, Rows, Schema, array_schema, densely
 from jaxmargin.data.frames import is_frame, is_plain, may_have_identifiers, read_frame

@@ -10,9 +10,9 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from jaxmargin import gha
-from jaxmargin._arrays import precision_of
-from jaxmargin._buckets import bucket
-from jaxmargin._programs import random_key
+from jaxmargin._base.arrays import precision_of
+from jaxmargin._base.buckets import bucket
+from jaxmargin._base.programs import random_key
 from jaxmargin._scatter import Scatter
 from jaxmargin.data.dataset import Dataset, make_rows
 from jaxmargin.data.frames import rows_like

@@ -19,7 +19,7 @@ from sklearn.utils.validation import (
 )
 
 from jaxmargin import reweighting
-from jaxmargin._buckets import bucket
+from jaxmargin._base.buckets import bucket
 from jaxmargin.data.dataset import make_rows
 from jaxmargin.errors import InputError, check_count, check_number
 from jaxmargin.estimators._base import Column

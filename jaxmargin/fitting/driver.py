@@ -8,8 +8,8 @@ from typing import Any
 
 from jax.sharding import Mesh
 
-from jaxmargin._arrays import precision_of
-from jaxmargin._programs import random_key
+from jaxmargin._base.arrays import precision_of
+from jaxmargin._base.programs import random_key
 from jaxmargin.data.dataset import Dataset
 from jaxmargin.errors import InputError
 from jaxmargin.fitting import guarantees, programs, record

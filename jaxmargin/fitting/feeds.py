@@ -10,8 +10,8 @@ import numpy as np
 from jax.sharding import Mesh
 from numpy.typing import DTypeLike
 
-from jaxmargin._arrays import precision_of
-from jaxmargin._buckets import pad_rows, row_bucket
+from jaxmargin._base.arrays import precision_of
+from jaxmargin._base.buckets import pad_rows, row_bucket
 from jaxmargin.data.dataset import Rows, Schema, blocks, gather_rows
 from jaxmargin.data.scaling import Scaling
 from jaxmargin.data.wild import Limits, limited

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from numpy.random import Generator
 
-from jaxmargin._holdout import (
+from jaxmargin._base.draws import (
     deal,
     evenly_spaced,
     of_groups,

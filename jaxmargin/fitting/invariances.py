@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxmargin._imports import choice_or_function
+from jaxmargin._base.imports import choice_or_function
 from jaxmargin.errors import InputError
 from jaxmargin.fitting.prepare import Prepared
 from jaxmargin.fitting.preprocess import has_images, preprocess

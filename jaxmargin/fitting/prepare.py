@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from jaxmargin._holdout import draw
+from jaxmargin._base.draws import draw
 from jaxmargin.data.dataset import Dataset, Rows, Schema, mapping_of
 from jaxmargin.data.scaling import Scaling, in_unit
 from jaxmargin.errors import InputError, TrainingWarning

@@ -8,8 +8,8 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxmargin._buckets import on_padded
-from jaxmargin._holdout import shuffled
+from jaxmargin._base.buckets import on_padded
+from jaxmargin._base.draws import shuffled
 from jaxmargin.errors import InputError
 from jaxmargin.fitting.prepare import Prepared
 from jaxmargin.margins import relative_margin_on_host

@@ -12,8 +12,8 @@ from typing import Any
 
 from jax import Array
 
-from jaxmargin._containers import container, static
-from jaxmargin._programs import program, unjitted
+from jaxmargin._base.containers import container, static
+from jaxmargin._base.programs import program, unjitted
 from jaxmargin.fitting import record
 from jaxmargin.fitting.record import Learner
 from jaxmargin.training import Batch, epoch_of, repeat, steps_per_epoch

@@ -9,8 +9,8 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxmargin._arrays import precision_of
-from jaxmargin._containers import container
+from jaxmargin._base.arrays import precision_of
+from jaxmargin._base.containers import container
 from jaxmargin.errors import DivergedError, InputError, check_count
 from jaxmargin.fitting import programs, record
 from jaxmargin.fitting.feeds import Feed

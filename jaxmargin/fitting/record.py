@@ -11,10 +11,10 @@ import numpy as np
 from jax import Array
 from numpy.typing import DTypeLike
 
-from jaxmargin._arrays import is_traced, weighted_mean
-from jaxmargin._containers import is_ours
-from jaxmargin._imports import is_path, module_of
-from jaxmargin._programs import program
+from jaxmargin._base.arrays import is_traced, weighted_mean
+from jaxmargin._base.containers import is_ours
+from jaxmargin._base.imports import is_path, module_of
+from jaxmargin._base.programs import program
 from jaxmargin.errors import InputError, check_choice
 from jaxmargin.fitting.settings import as_dict, fields_of, resolve, sort_settings
 from jaxmargin.training import Batch

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from jaxmargin._containers import is_ours
+from jaxmargin._base.containers import is_ours
 from jaxmargin.data.wild import find_limits
 from jaxmargin.errors import InputError
 from jaxmargin.fitting.prepare import Prepared

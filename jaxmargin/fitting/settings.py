@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 
-from jaxmargin._containers import container
+from jaxmargin._base.containers import container
 from jaxmargin.errors import InputError, check_choice, check_count
 from jaxmargin.training import Batch
 

@@ -18,8 +18,8 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
-from jaxmargin._arrays import is_key
-from jaxmargin._containers import is_ours
+from jaxmargin._base.arrays import is_key
+from jaxmargin._base.containers import is_ours
 from jaxmargin.errors import InputError, TrainingWarning, check_number
 from jaxmargin.fitting.record import Learner
 from jaxmargin.fitting.splits import Split, split_for

@@ -12,8 +12,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxmargin._arrays import is_key
-from jaxmargin._containers import is_ours, own_fields
+from jaxmargin._base.arrays import is_key
+from jaxmargin._base.containers import is_ours, own_fields
 from jaxmargin.data.dataset import blocks, copy_rows
 from jaxmargin.fitting.record import Learner
 

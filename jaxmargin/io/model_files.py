@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxmargin._containers import FUNCTIONS, STORED, own_fields, stored_name
+from jaxmargin._base.containers import FUNCTIONS, STORED, own_fields, stored_name
 from jaxmargin.errors import InputError
 from jaxmargin.io.files import write_atomically
 from jaxmargin.io.readers.arrays import read_versioned

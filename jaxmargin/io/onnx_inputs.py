@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from jaxmargin._arrays import precision_of
+from jaxmargin._base.arrays import precision_of
 from jaxmargin.data.dataset import Schema
 from jaxmargin.data.readings import is_time_format
 from jaxmargin.data.scaling import Scaling

@@ -9,9 +9,9 @@ import numpy as np
 from jax import Array
 
 from jaxmargin import gha
-from jaxmargin._arrays import divide, map_blocks, weighted_mean
-from jaxmargin._containers import container
-from jaxmargin._programs import program, unjitted
+from jaxmargin._base.arrays import divide, map_blocks, weighted_mean
+from jaxmargin._base.containers import container
+from jaxmargin._base.programs import program, unjitted
 from jaxmargin.errors import check_choice
 from jaxmargin.fitting import programs
 from jaxmargin.fitting.driver import Fitted, Trainer

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxmargin import prototypes
-from jaxmargin._arrays import weighted_mean
+from jaxmargin._base.arrays import weighted_mean
 from jaxmargin.data.domains import dummy_sets
 from jaxmargin.errors import check_count
 from jaxmargin.fitting.driver import Fitted, Trainer

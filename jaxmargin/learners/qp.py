@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxmargin._arrays import is_traced
-from jaxmargin._buckets import close_bucket
+from jaxmargin._base.arrays import is_traced
+from jaxmargin._base.buckets import close_bucket
 from jaxmargin.errors import InputError
 from jaxmargin.fitting.record import DIVERGED, Learner, Needs, error
 from jaxmargin.fitting.settings import resolve, setting

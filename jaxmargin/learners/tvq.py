@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxmargin import reweighting
-from jaxmargin._containers import container
-from jaxmargin._programs import program
+from jaxmargin._base.containers import container
+from jaxmargin._base.programs import program
 from jaxmargin.errors import check_choice
 from jaxmargin.fitting.feeds import Feed
 from jaxmargin.fitting.invariances import invariance_setting, scaling_for

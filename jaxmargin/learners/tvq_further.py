@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxmargin._arrays import precision_of
+from jaxmargin._base.arrays import precision_of
 from jaxmargin.data.dataset import Dataset, Rows, Schema, check_values
 from jaxmargin.fitting.driver import Fitted, Trainer, fit
 from jaxmargin.fitting.labels import (

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxmargin._buckets import on_padded
+from jaxmargin._base.buckets import on_padded
 from jaxmargin.errors import DivergedError
 from jaxmargin.learners.tvq_candidates import Candidate
 from jaxmargin.margins import relative_margin_on_host

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxmargin._holdout import deal
+from jaxmargin._base.draws import deal
 from jaxmargin.errors import (
     InputError,
     check_choice,

@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxmargin._arrays import precision_of
-from jaxmargin._buckets import on_padded
+from jaxmargin._base.arrays import precision_of
+from jaxmargin._base.buckets import on_padded
+from jaxmargin._base.programs import program
 from jaxmargin._moves import Moves, cross
-from jaxmargin._programs import program
 from jaxmargin._rivals import shorten
 from jaxmargin.errors import InputError
 from jaxmargin.predictors.inference import dtype_of

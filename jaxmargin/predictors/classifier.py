@@ -9,7 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 from jax import Array
 
-from jaxmargin._containers import stored
+from jaxmargin._base.containers import stored
 from jaxmargin.data.dataset import (
     Rows,
     Schema,

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxmargin._containers import stored
+from jaxmargin._base.containers import stored
 from jaxmargin.errors import InputError, TrainingWarning, check_number
 from jaxmargin.margins import rejection_threshold
 

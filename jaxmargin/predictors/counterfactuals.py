@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxmargin._arrays import precision_of
+from jaxmargin._base.arrays import precision_of
 from jaxmargin.data.dataset import Rows, Schema, blocks
 from jaxmargin.predictors import attacks, robustness
 from jaxmargin.predictors.inference import dtype_of, map_rows, probabilities

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxmargin._arrays import precision_of
+from jaxmargin._base.arrays import precision_of
 from jaxmargin.data.dataset import Rows, Schema
 from jaxmargin.errors import InputError, check_count
 from jaxmargin.predictors.explanations import (

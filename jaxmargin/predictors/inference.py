@@ -7,8 +7,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxmargin._arrays import precision_of
-from jaxmargin._buckets import row_bucket
+from jaxmargin._base.arrays import precision_of
+from jaxmargin._base.buckets import row_bucket
 from jaxmargin.data.dataset import (
     Rows,
     Schema,

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxmargin._arrays import precision_of
-from jaxmargin._containers import stored
+from jaxmargin._base.arrays import precision_of
+from jaxmargin._base.containers import stored
 from jaxmargin.data.dataset import (
     Rows,
     Schema,

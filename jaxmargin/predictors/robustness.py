@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxmargin._arrays import precision_of
-from jaxmargin._buckets import on_padded
+from jaxmargin._base.arrays import precision_of
+from jaxmargin._base.buckets import on_padded
 from jaxmargin._rivals import Searchable
 from jaxmargin.data.dataset import Rows, Schema
 from jaxmargin.predictors.inference import dtype_of, map_blocks_of_rows

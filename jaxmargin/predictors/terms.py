@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxmargin._containers import stored
+from jaxmargin._base.containers import stored
 from jaxmargin._moves import check_norm
 from jaxmargin.data import times
 from jaxmargin.data.dataset import Schema

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxmargin._buckets import close_bucket
-from jaxmargin._containers import container, stored
+from jaxmargin._base.buckets import close_bucket
+from jaxmargin._base.containers import container, stored
 
 _MOST_CUTS = 4
 _CUT_CANDIDATES = 512

@@ -11,8 +11,8 @@ import numpy as np
 import optax
 from jax import Array, lax
 
-from jaxmargin._arrays import divide, weighted_mean
-from jaxmargin._containers import container
+from jaxmargin._base.arrays import divide, weighted_mean
+from jaxmargin._base.containers import container
 from jaxmargin.prototypes.encoding import Encoding
 from jaxmargin.prototypes.model import Members, Model, closeness, points
 from jaxmargin.training import Batch, cosine_decay

@@ -12,9 +12,9 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxmargin._arrays import as_float, map_blocks
-from jaxmargin._containers import container, stored
-from jaxmargin._programs import program
+from jaxmargin._base.arrays import as_float, map_blocks
+from jaxmargin._base.containers import container, stored
+from jaxmargin._base.programs import program
 from jaxmargin._rivals import Searchable
 from jaxmargin.errors import InputError
 from jaxmargin.prototypes.encoding import Encoding

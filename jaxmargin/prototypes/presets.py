@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxmargin._holdout import draw
+from jaxmargin._base.draws import draw
 from jaxmargin.errors import InputError, check_count, check_number
 from jaxmargin.prototypes.encoding import Encoding, fit_encoding
 from jaxmargin.prototypes.learner import Config, Hyper

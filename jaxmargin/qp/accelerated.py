@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxmargin._arrays import divide, matmul
+from jaxmargin._base.arrays import divide, matmul
 from jaxmargin.qp.problem import Iterate, Problem, gap, norm, resolution
 
 STEPS_BETWEEN_CHECKS = 25

@@ -11,8 +11,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxmargin._arrays import divide, matmul, select
-from jaxmargin._containers import container
+from jaxmargin._base.arrays import divide, matmul, select
+from jaxmargin._base.containers import container
 from jaxmargin.qp.problem import Iterate, Problem, norm, resolution
 
 

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxmargin._arrays import divide, matmul, weighted_mean
+from jaxmargin._base.arrays import divide, matmul, weighted_mean
 from jaxmargin.qp.solution import Solution, Status
 
 

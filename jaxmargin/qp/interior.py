@@ -14,7 +14,7 @@ from jax import Array, lax
 from jax.scipy.linalg import cho_factor, cho_solve
 from jax.typing import ArrayLike
 
-from jaxmargin._arrays import matmul, select
+from jaxmargin._base.arrays import matmul, select
 from jaxmargin.qp.accelerated import project
 from jaxmargin.qp.problem import Iterate, Problem, gap
 

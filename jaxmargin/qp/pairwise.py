@@ -12,11 +12,11 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxmargin._arrays import as_float, call_in_precision, map_blocks, matmul
-from jaxmargin._buckets import bucket, close_bucket, pad_rows
-from jaxmargin._containers import container, static, stored
+from jaxmargin._base.arrays import as_float, call_in_precision, map_blocks, matmul
+from jaxmargin._base.buckets import bucket, close_bucket, pad_rows
+from jaxmargin._base.containers import container, static, stored
+from jaxmargin._base.programs import program
 from jaxmargin._planes import clearance
-from jaxmargin._programs import program
 from jaxmargin._rivals import Searchable
 from jaxmargin.errors import InputError
 from jaxmargin.qp.rivals import VoteRivals

@@ -11,8 +11,8 @@ Soft margin: maximise Σ αᵢ - ½ |Σ βᵢ xᵢ|², where 0 ≤ αᵢ ≤ C s
 import jax.numpy as jnp
 from jax import Array
 
-from jaxmargin._arrays import divide, matmul
-from jaxmargin._containers import container
+from jaxmargin._base.arrays import divide, matmul
+from jaxmargin._base.containers import container
 
 
 @container

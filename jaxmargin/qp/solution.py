@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxmargin._arrays import matmul
-from jaxmargin._containers import container
+from jaxmargin._base.arrays import matmul
+from jaxmargin._base.containers import container
 from jaxmargin.errors import InputError, TrainingWarning
 from jaxmargin.qp.problem import Iterate, Problem, gap, norm, resolution, street
 

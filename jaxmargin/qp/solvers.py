@@ -14,8 +14,8 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxmargin._arrays import as_float
-from jaxmargin._programs import program
+from jaxmargin._base.arrays import as_float
+from jaxmargin._base.programs import program
 from jaxmargin.errors import InputError, TrainingWarning
 from jaxmargin.qp.accelerated import STEPS_BETWEEN_CHECKS, descend
 from jaxmargin.qp.active_set import finish

@@ -13,7 +13,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from jaxmargin._arrays import precision_of
+from jaxmargin._base.arrays import precision_of
 from jaxmargin.errors import (
     InputError,
     TrainingWarning,

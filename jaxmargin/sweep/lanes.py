@@ -16,9 +16,9 @@ from jax import Array, lax
 from jax.sharding import Mesh
 from jax.sharding import PartitionSpec as P
 
-from jaxmargin._arrays import is_key, precision_of
-from jaxmargin._containers import container
-from jaxmargin._programs import program
+from jaxmargin._base.arrays import is_key, precision_of
+from jaxmargin._base.containers import container
+from jaxmargin._base.programs import program
 from jaxmargin.fitting import record
 from jaxmargin.fitting.record import DIVERGED, Fold, Learner, score_names
 from jaxmargin.parallel import AXIS, assemble, collect

@@ -7,8 +7,8 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxmargin._arrays import divide, matmul
-from jaxmargin._containers import container, static
+from jaxmargin._base.arrays import divide, matmul
+from jaxmargin._base.containers import container, static
 
 _ROUNDS = 3
 # A move of 1 in the maximum norm harms about as much as a Euclidean one of this share

@@ -19,8 +19,8 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxmargin._arrays import as_float, is_traced, map_blocks
-from jaxmargin._programs import program
+from jaxmargin._base.arrays import as_float, is_traced, map_blocks
+from jaxmargin._base.programs import program
 from jaxmargin.tangent.distance import project
 from jaxmargin.tangent.subspaces import UNUSED, Subspaces
 

@@ -18,7 +18,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxmargin._arrays import as_float, divide, map_blocks, matmul
+from jaxmargin._base.arrays import as_float, divide, map_blocks, matmul
 from jaxmargin.tangent.distance import Projection, project, residual
 from jaxmargin.tangent.subspaces import UNUSED, Subspaces
 

@@ -6,8 +6,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxmargin._arrays import as_float, map_blocks, matmul, weighted_mean
-from jaxmargin._containers import container
+from jaxmargin._base.arrays import as_float, map_blocks, matmul, weighted_mean
+from jaxmargin._base.containers import container
 from jaxmargin.margins import relative_margin, split_by_class
 from jaxmargin.tangent.subspaces import UNUSED, Subspaces, is_centroid
 

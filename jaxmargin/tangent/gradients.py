@@ -20,7 +20,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxmargin._arrays import BLOCK_ROWS, divide, matmul, scan_blocks
+from jaxmargin._base.arrays import BLOCK_ROWS, divide, matmul, scan_blocks
 from jaxmargin.margins import relative_margin, split_by_class
 from jaxmargin.tangent.distance import Projection, project
 from jaxmargin.tangent.models import TangentModel

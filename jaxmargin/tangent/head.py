@@ -14,8 +14,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
-from jaxmargin._arrays import as_float, divide
-from jaxmargin._containers import container, stored
+from jaxmargin._base.arrays import as_float, divide
+from jaxmargin._base.containers import container, stored
 from jaxmargin.errors import InputError, check_count
 from jaxmargin.margins import class_margins
 from jaxmargin.tangent.distance import project

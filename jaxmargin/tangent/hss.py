@@ -22,8 +22,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxmargin._arrays import map_blocks, matmul, weighted_mean
-from jaxmargin._containers import container
+from jaxmargin._base.arrays import map_blocks, matmul, weighted_mean
+from jaxmargin._base.containers import container
 from jaxmargin.tangent.distance import project
 from jaxmargin.tangent.images import as_image, smooth
 from jaxmargin.tangent.invariance import Invariance

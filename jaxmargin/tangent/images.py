@@ -13,9 +13,9 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxmargin._arrays import as_float, divide, map_blocks, matmul
-from jaxmargin._containers import container, static, stored
-from jaxmargin._programs import program
+from jaxmargin._base.arrays import as_float, divide, map_blocks, matmul
+from jaxmargin._base.containers import container, static, stored
+from jaxmargin._base.programs import program
 from jaxmargin.errors import InputError, check_choice, check_count, check_number
 
 ALIGNMENTS = ("none", "deskew", "crop")

@@ -11,9 +11,9 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxmargin._arrays import as_float, divide, matmul
-from jaxmargin._containers import container, stored
-from jaxmargin._programs import forget_if_changed, program
+from jaxmargin._base.arrays import as_float, divide, matmul
+from jaxmargin._base.containers import container, stored
+from jaxmargin._base.programs import forget_if_changed, program
 from jaxmargin.errors import InputError, check_count
 
 Transform = Callable[[Array, Array], Array]

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxmargin._arrays import divide, map_blocks, matmul
+from jaxmargin._base.arrays import divide, map_blocks, matmul
 from jaxmargin.tangent.invariance import Invariance
 
 _GATHER_ROWS = 256

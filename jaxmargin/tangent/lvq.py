@@ -25,8 +25,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxmargin._arrays import divide, matmul, weighted_mean
-from jaxmargin._containers import container
+from jaxmargin._base.arrays import divide, matmul, weighted_mean
+from jaxmargin._base.containers import container
 from jaxmargin.tangent.distance import project
 from jaxmargin.tangent.models import TangentModel
 from jaxmargin.tangent.outcome import Outcome, check_sizes, has_diverged

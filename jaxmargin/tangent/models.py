@@ -11,9 +11,9 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxmargin._arrays import as_float, is_traced, where_to_compute
-from jaxmargin._containers import container, static, stored
-from jaxmargin._programs import program
+from jaxmargin._base.arrays import as_float, is_traced, where_to_compute
+from jaxmargin._base.containers import container, static, stored
+from jaxmargin._base.programs import program
 from jaxmargin._rivals import Searchable
 from jaxmargin.errors import InputError, check_number
 from jaxmargin.margins import class_margins

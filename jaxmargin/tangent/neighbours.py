@@ -16,15 +16,15 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxmargin._arrays import (
+from jaxmargin._base.arrays import (
     as_float,
     map_blocks,
     matmul,
     weighted_mean,
     where_to_compute,
 )
-from jaxmargin._containers import container, static, stored
-from jaxmargin._programs import program
+from jaxmargin._base.containers import container, static, stored
+from jaxmargin._base.programs import program
 from jaxmargin.errors import check_count
 from jaxmargin.tangent.invariance import Invariance
 from jaxmargin.tangent.models import TangentModel

@@ -23,9 +23,9 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxmargin._arrays import divide, map_blocks, matmul, scan_blocks
-from jaxmargin._imports import choice_or_function
-from jaxmargin._programs import forget_if_changed, program
+from jaxmargin._base.arrays import divide, map_blocks, matmul, scan_blocks
+from jaxmargin._base.imports import choice_or_function
+from jaxmargin._base.programs import forget_if_changed, program
 from jaxmargin.errors import InputError
 from jaxmargin.margins import relative_margin, split_by_class
 from jaxmargin.tangent.attacker import Attacker

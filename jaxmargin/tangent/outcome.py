@@ -5,7 +5,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from jaxmargin._containers import container
+from jaxmargin._base.containers import container
 from jaxmargin.errors import InputError, check_count
 from jaxmargin.tangent.models import TangentModel
 from jaxmargin.tangent.scores import FAR_FROM_DATA

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jaxmargin._holdout import shuffled
+from jaxmargin._base.draws import shuffled
 from jaxmargin.tangent.models import TangentModel
 
 Weighted = tuple[np.ndarray, np.ndarray, np.ndarray]  # Rows, class numbers and weights.

@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxmargin._arrays import divide, select, weighted_mean, where_to_compute
-from jaxmargin._containers import container
+from jaxmargin._base.arrays import divide, select, weighted_mean, where_to_compute
+from jaxmargin._base.containers import container
 from jaxmargin.errors import DivergedError, TrainingWarning
 from jaxmargin.margins import theta_loss
 from jaxmargin.tangent.models import TangentModel

@@ -13,8 +13,8 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxmargin._arrays import map_blocks, matmul, where_to_compute
-from jaxmargin._containers import container, static, stored
+from jaxmargin._base.arrays import map_blocks, matmul, where_to_compute
+from jaxmargin._base.containers import container, static, stored
 from jaxmargin.errors import InputError, check_count, check_number
 from jaxmargin.tangent.invariance import Invariance
 

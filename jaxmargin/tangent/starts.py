@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxmargin._arrays import map_blocks, weighted_mean
+from jaxmargin._base.arrays import map_blocks, weighted_mean
 from jaxmargin.errors import check_choice
 from jaxmargin.tangent.invariance import Invariance
 from jaxmargin.tangent.local_pca import cluster, local_pca

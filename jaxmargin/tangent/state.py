@@ -4,7 +4,7 @@ import optax
 from jax import Array
 
 from jaxmargin import reweighting
-from jaxmargin._containers import container, static
+from jaxmargin._base.containers import container, static
 from jaxmargin.tangent.models import TangentModel
 
 

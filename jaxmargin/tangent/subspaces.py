@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxmargin._arrays import as_float, matmul, where_to_compute
+from jaxmargin._base.arrays import as_float, matmul, where_to_compute
 
 UNUSED = -1
 

@@ -29,9 +29,9 @@ import optax
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxmargin._arrays import as_float, divide, map_blocks, select, weighted_mean
-from jaxmargin._containers import container, stored
-from jaxmargin._programs import program
+from jaxmargin._base.arrays import as_float, divide, map_blocks, select, weighted_mean
+from jaxmargin._base.containers import container, stored
+from jaxmargin._base.programs import program
 from jaxmargin.errors import InputError, check_choice
 from jaxmargin.tangent.distance import project
 from jaxmargin.tangent.models import OnSubspaces, TangentModel

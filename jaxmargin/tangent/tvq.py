@@ -26,8 +26,8 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxmargin import reweighting
-from jaxmargin._arrays import weighted_median
-from jaxmargin._containers import container
+from jaxmargin._base.arrays import weighted_median
+from jaxmargin._base.containers import container
 from jaxmargin.tangent import objectives
 from jaxmargin.tangent.attacker import Attacker
 from jaxmargin.tangent.invariance import Invariance

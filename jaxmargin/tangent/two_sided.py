@@ -16,9 +16,9 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxmargin._arrays import as_float, divide, matmul
-from jaxmargin._containers import container, static, stored
-from jaxmargin._programs import program
+from jaxmargin._base.arrays import as_float, divide, matmul
+from jaxmargin._base.containers import container, static, stored
+from jaxmargin._base.programs import program
 from jaxmargin.errors import InputError, check_number
 from jaxmargin.tangent.distance import residual
 from jaxmargin.tangent.images import as_image, smooth

@@ -7,8 +7,8 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxmargin._arrays import as_float, matmul
-from jaxmargin._containers import container, static, stored
+from jaxmargin._base.arrays import as_float, matmul
+from jaxmargin._base.containers import container, static, stored
 from jaxmargin.errors import InputError, check_count
 from jaxmargin.tangent.images import as_image, pixel_grid, sample, smooth
 from jaxmargin.tangent.invariance import Coordinates, Invariance, within

@@ -5,8 +5,8 @@ import functools
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxmargin._arrays import matmul
-from jaxmargin._programs import program
+from jaxmargin._base.arrays import matmul
+from jaxmargin._base.programs import program
 from jaxmargin.trees.impurities import Impurity
 from jaxmargin.trees.line_search import exact_search, histogram_search
 

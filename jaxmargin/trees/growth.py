@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxmargin import _progress
+from jaxmargin._base import progress
 from jaxmargin.trees.splits import Split
 from jaxmargin.trees.structure import Draft, Sample
 from jaxmargin.trees.tree import LEAF
@@ -56,7 +56,7 @@ def grow(
         settled = len(sample) - sum(len(rows) for _, rows in parents)
         divisions = mapper(divide, *zip(*parents, strict=True))
         for (node, rows), division in zip(parents, divisions, strict=True):
-            _progress.count("Rows in finished leaves", settled, len(sample))
+            progress.count("Rows in finished leaves", settled, len(sample))
             if division is not None:
                 (w[node], b[node], _), left = division
                 children[node] = [len(b), len(b) + 1]
@@ -65,5 +65,5 @@ def grow(
                     w.append(np.zeros_like(w[0]))
                     b.append(0.0)
                     children.append([LEAF, LEAF])
-    _progress.count("Rows in finished leaves", len(sample), len(sample))
+    progress.count("Rows in finished leaves", len(sample), len(sample))
     return Draft(np.array(w), np.array(b), np.array(children)).renumbered()

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxmargin._arrays import matmul
+from jaxmargin._base.arrays import matmul
 
 LEVELS = 16
 _ONE = np.float32(1).view(np.int32)

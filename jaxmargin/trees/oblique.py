@@ -7,8 +7,8 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxmargin._buckets import bucket
-from jaxmargin._holdout import evenly_spaced, of_groups, stratified_order
+from jaxmargin._base.buckets import bucket
+from jaxmargin._base.draws import evenly_spaced, of_groups, stratified_order
 from jaxmargin.errors import check_choice, check_count, check_number
 from jaxmargin.trees import pruning
 from jaxmargin.trees.climbing import climb

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxmargin import _progress
+from jaxmargin._base import progress
 from jaxmargin.errors import check_count
 from jaxmargin.trees import pruning
 from jaxmargin.trees.growth import grow
@@ -122,16 +122,16 @@ def _refine(
         return grow(draft, sample, splitter, rng)
     draft, price = _choose_price(sample, improve, least_price, rng)
     for done in range(rounds if price < np.inf else 0):
-        _progress.stage(f"round {done + 1} of {rounds}")
+        progress.stage(f"round {done + 1} of {rounds}")
         draft = improve(pruning.prune_at(draft, sample, price), sample)
-    _progress.stage("last pruning")
+    progress.stage("last pruning")
     for _ in range(_PASSES):
         draft = alternate(pruning.prune_at(draft, sample, price), sample, 1, penalty)
     # So few rows cannot tell noise from fact.
     if len(sample) < _LEAST_ROWS_TO_VALIDATE:
         draft = grow(draft.with_unit_normals(), sample, splitter, rng)
     draft = pruning.prune_at(draft.with_unit_normals(), sample, 0)
-    _progress.stage("probabilities")
+    progress.stage("probabilities")
     splitter = functools.partial(odds_split, penalty=2 * penalty)
     return grow(draft, sample, splitter, rng, least_error=_LEAST_ROWS_FOR_ODDS)
 
@@ -152,7 +152,7 @@ def _choose_price(
     one_will_do = len(sample) >= _LEAST_ROWS_FOR_ONE_FOLD * likeness
     trials = []
     for held in folds[:1] if one_will_do else folds:
-        _progress.stage("first tree")
+        progress.stage("first tree")
         rest, new = sample.take(~held), sample.take(held)
         draft = improve(leaf, rest)
         errors += pruning.held_out_errors(draft, rest, new, prices)[1]

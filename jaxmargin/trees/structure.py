@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxmargin._holdout import deal
+from jaxmargin._base.draws import deal
 from jaxmargin.errors import InputError
 from jaxmargin.trees.tree import LEAF, Tree
 

@@ -11,7 +11,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from jaxmargin import _progress
+from jaxmargin._base import progress
 from jaxmargin.trees.hinge import centre_of, lift, owners, regress
 from jaxmargin.trees.structure import Draft, Question, Rows, Sample, Sparse, dots
 
@@ -28,9 +28,9 @@ def alternate(draft: Draft, sample: Sample, passes: int, penalty: float) -> Draf
     first = np.column_stack([draft.w, draft.b + draft.w @ centre])
     planes, leaves = first.copy(), np.zeros(len(x), np.intp)
     for done in range(passes):
-        report = functools.partial(_progress.count, "Refitting passes", done, passes)
+        report = functools.partial(progress.count, "Refitting passes", done, passes)
         _one_pass(draft, planes, x, sample, leaves, penalty, report)
-    _progress.count("Refitting passes", passes, passes)
+    progress.count("Refitting passes", passes, passes)
     w, moved = planes[:, :-1], (planes != first).any(1)
     draft = dataclasses.replace(
         draft, w=w, b=np.where(moved, planes[:, -1] - w @ centre, draft.b)

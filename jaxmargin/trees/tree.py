@@ -10,11 +10,17 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxmargin._arrays import as_float, call_in_precision, divide, is_traced, map_blocks
-from jaxmargin._buckets import bucket
-from jaxmargin._containers import container, stored
+from jaxmargin._base.arrays import (
+    as_float,
+    call_in_precision,
+    divide,
+    is_traced,
+    map_blocks,
+)
+from jaxmargin._base.buckets import bucket
+from jaxmargin._base.containers import container, stored
+from jaxmargin._base.programs import program
 from jaxmargin._planes import clearance
-from jaxmargin._programs import program
 from jaxmargin._rivals import Searchable
 from jaxmargin.errors import InputError
 from jaxmargin.trees.rivals import Leaves, TreeRivals

@@ -9,9 +9,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxmargin import _progress, qp
-from jaxmargin._buckets import pad_rows
-from jaxmargin._containers import container
+from jaxmargin import qp
+from jaxmargin._base import progress
+from jaxmargin._base.buckets import pad_rows
+from jaxmargin._base.containers import container
 from jaxmargin.errors import InputError
 from jaxmargin.trees.growth import thread_pool
 from jaxmargin.trees.splits import rounding_band
@@ -94,10 +95,10 @@ def fat(tree: Tree, x: Any, weight: Any = None, *, leaves: Any = None) -> FatRes
             support[node, : len(vectors)] = used[own[vectors]]
 
     nodes = np.flatnonzero(draft.inner)
-    _progress.stage("FAT")
+    progress.stage("FAT")
     with thread_pool() as pool:
         for done, _ in enumerate(pool.map(widen, nodes), 1):
-            _progress.count("Planes widened", done, len(nodes))
+            progress.count("Planes widened", done, len(nodes))
     widened = draft.in_place_of(tree, draft.margins(rows, members))
     return FatResult(tree=widened, old_margin=old_margin, gap=gap, support=support)
 

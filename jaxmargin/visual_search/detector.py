@@ -20,8 +20,8 @@ import optax
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxmargin._arrays import as_float, divide, matmul, weighted_mean
-from jaxmargin._containers import container, stored
+from jaxmargin._base.arrays import as_float, divide, matmul, weighted_mean
+from jaxmargin._base.containers import container, stored
 from jaxmargin.errors import InputError
 from jaxmargin.training import Batch, run
 

@@ -14,8 +14,8 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxmargin._arrays import where_to_compute
-from jaxmargin._containers import container, static
+from jaxmargin._base.arrays import where_to_compute
+from jaxmargin._base.containers import container, static
 from jaxmargin.errors import InputError, check_count, check_number
 from jaxmargin.visual_search.items import Item, Shape, Stimulus, bar, make_items, tile
 

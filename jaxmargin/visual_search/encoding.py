@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from jaxmargin import gha
-from jaxmargin._arrays import matmul
+from jaxmargin._base.arrays import matmul
 from jaxmargin.gha import Components
 from jaxmargin.training import make_batch, steps_per_epoch
 from jaxmargin.visual_search import displays, exact

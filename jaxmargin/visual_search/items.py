@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from jax.typing import ArrayLike
 
-from jaxmargin._arrays import where_to_compute
-from jaxmargin._containers import container, static
+from jaxmargin._base.arrays import where_to_compute
+from jaxmargin._base.containers import container, static
 from jaxmargin.errors import InputError, check_choice, check_count, check_number
 
 _FINE = 4  # Subpixels along the side of a pixel.

@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxmargin._arrays import as_float, divide, matmul
+from jaxmargin._base.arrays import as_float, divide, matmul
 from jaxmargin.gha import Components
 from jaxmargin.tangent.distance import tangent_distance
 from jaxmargin.tangent.subspaces import orthonormalize

@@ -4,7 +4,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxmargin._containers import container, stored
+from jaxmargin._base.containers import container, stored
 from jaxmargin.errors import InputError
 from jaxmargin.gha import Components
 from jaxmargin.visual_search.detector import Detector

@@ -9,16 +9,17 @@ import jax.extend
 import numpy as np
 import pytest
 
-from jaxmargin import _programs, estimators, io, make_batch, sweep
+from jaxmargin import estimators, io, make_batch, sweep
+from jaxmargin._base import programs
 from jaxmargin.experiments.benchmarks.measure import compilations
 
 
 @pytest.fixture
 def double(monkeypatch):
     """A program, in a library that keeps three."""
-    monkeypatch.setattr(_programs, "_KEPT", {})
-    monkeypatch.setattr(_programs, "_MOST_PROGRAMS", 3)
-    return _programs.program(lambda x: 2 * x)
+    monkeypatch.setattr(programs, "_KEPT", {})
+    monkeypatch.setattr(programs, "_MOST_PROGRAMS", 3)
+    return programs.program(lambda x: 2 * x)
 
 
 def alive():
@@ -40,13 +41,13 @@ def test_old_programs_are_freed_and_those_in_use_stay(double):
     assert alive() <= before + 2
 
 
-@pytest.mark.skipif(not _programs.memory_maps(), reason="needs /proc")
+@pytest.mark.skipif(not programs.memory_maps(), reason="needs /proc")
 def test_a_process_that_is_short_of_maps_keeps_fewer(double, monkeypatch):
-    monkeypatch.setattr(_programs, "_MOST_MAPS", 1)
-    monkeypatch.setattr(_programs, "_FEWEST_PROGRAMS", 2)
+    monkeypatch.setattr(programs, "_MOST_MAPS", 1)
+    monkeypatch.setattr(programs, "_FEWEST_PROGRAMS", 2)
     for n in range(1, 5):
         double(np.ones(n))
-    assert len(_programs._KEPT) == 2
+    assert len(programs._KEPT) == 2
 
 
 def test_threads_share_a_program_and_survive_its_loss(double):
@@ -67,7 +68,7 @@ def test_estimators_and_sweeps_compile_nothing_outside_the_bound(rng):
     def note(event, duration_secs, **_):
         if event.endswith("backend_compile_duration"):
             frames = [f for f in traceback.extract_stack() if "/jax/" not in f.filename]
-            if frames[-2].filename != _programs.__file__:
+            if frames[-2].filename != programs.__file__:
                 strays.append(frames[-2])
 
     def tree_sweep(x):

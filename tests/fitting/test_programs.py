@@ -12,8 +12,9 @@ from hypothesis import strategies as st
 from sklearn.datasets import load_digits
 
 import jaxmargin as jm
-from jaxmargin import _programs, estimators
-from jaxmargin._buckets import row_bucket
+from jaxmargin import estimators
+from jaxmargin._base import programs
+from jaxmargin._base.buckets import row_bucket
 from jaxmargin.experiments.benchmarks.measure import compilations
 from jaxmargin.learners import LEARNERS
 from jaxmargin.tangent import tvq
@@ -29,7 +30,7 @@ ROWS = jm.io.prepare(
 @pytest.fixture(autouse=True)
 def _once_for_any_fit():
     """In float64 the key takes a program of its own, which the counts allow for."""
-    _programs.random_key(0)
+    programs.random_key(0)
 
 
 @pytest.mark.parametrize(
@@ -120,7 +121,7 @@ def test_a_bucket_holds_its_rows_and_makes_no_cliff(n, width):
 
 
 def test_a_program_works_within_jit_even_on_constants():
-    double = _programs.program(lambda x: 2 * x)
+    double = programs.program(lambda x: 2 * x)
     assert jax.jit(lambda: double(np.float32(3)))() == 6
     assert jax.grad(double)(1.0) == 2
     assert jax.vmap(lambda a: a + double(1.0))(jnp.ones(2)).tolist() == [3, 3]
@@ -128,18 +129,16 @@ def test_a_program_works_within_jit_even_on_constants():
 
 @pytest.mark.parametrize("backend", ["cpu", "gpu"])
 def test_options_that_the_compiler_does_not_know_are_left_out(backend, monkeypatch):
-    monkeypatch.setattr(_programs, "_OLDER_EMITTERS", {"xla_since_removed": False})
+    monkeypatch.setattr(programs, "_OLDER_EMITTERS", {"xla_since_removed": False})
     monkeypatch.setattr(jax, "default_backend", lambda: backend)
-    monkeypatch.setattr(
-        _programs, "_known_options", _programs._known_options.__wrapped__
-    )
-    assert list(_programs._options(1)) == [_programs._LEVEL] * (backend == "cpu")
-    assert _programs.program(lambda x: x + 1)(1) == 2
+    monkeypatch.setattr(programs, "_known_options", programs._known_options.__wrapped__)
+    assert list(programs._options(1)) == [programs._LEVEL] * (backend == "cpu")
+    assert programs.program(lambda x: x + 1)(1) == 2
 
 
 @pytest.mark.parametrize("seed", [0, 7, 2**31 + 3, 2**40 + 1])
 def test_a_seed_gives_jaxs_own_key(seed):
-    assert _programs.random_key(seed) == jax.random.key(seed)
+    assert programs.random_key(seed) == jax.random.key(seed)
 
 
 def test_the_digits_are_scikit_learns():

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from jaxmargin import InputError, load, save
-from jaxmargin._containers import FUNCTIONS
+from jaxmargin._base.containers import FUNCTIONS
 from jaxmargin.estimators import TVQClassifier
 
 MODULE = """

@@ -315,7 +315,7 @@ def write_fixtures():
         found[name] = answers(model, X)
     headers = "".join(str(np.load(path)["header"]) for path in FOLDER.glob("*.npz"))
     types = set(re.findall(r'"type": "([^"]+)"', headers))
-    assert types == jaxmargin._containers.STORED.keys(), types
+    assert types == jaxmargin._base.containers.STORED.keys(), types
 
     save_visits()
     for name, line in RUNS.items():

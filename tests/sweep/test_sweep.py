@@ -9,7 +9,7 @@ from sklearn.svm import SVC
 
 import jaxmargin
 from jaxmargin import InputError, io, qp, sweep, tangent
-from jaxmargin._containers import container
+from jaxmargin._base.containers import container
 from jaxmargin.experiments.benchmarks.measure import compilations
 from jaxmargin.fitting.holdout import Holdout
 from jaxmargin.sweep import lanes, ledger

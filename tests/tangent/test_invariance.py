@@ -5,7 +5,8 @@ import pytest
 from scipy import ndimage
 
 import jaxmargin
-from jaxmargin import InputError, _programs, tangent
+from jaxmargin import InputError, tangent
+from jaxmargin._base import programs
 from jaxmargin.experiments.benchmarks.measure import compilations
 from jaxmargin.tangent import hss
 
@@ -60,7 +61,7 @@ def test_a_faulty_transform_is_refused_with_its_cause(transform, cause):
 
 
 def test_a_transform_that_reads_a_changed_value_is_compiled_again(monkeypatch):
-    monkeypatch.setattr(_programs, "_KEPT", {})  # Other tests keep their programs.
+    monkeypatch.setattr(programs, "_KEPT", {})  # Other tests keep their programs.
     users, start = jax.jit(lambda x: x + 1), ROWS[0] * 0
 
     def along(row, amounts):

@@ -14,7 +14,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxmargin._arrays import is_traced
+from jaxmargin._base.arrays import is_traced
 
 T = TypeVar("T")
 
@@ -136,7 +136,7 @@ def _forget_traces() -> None:
     """
 
     def is_own(name: str) -> bool:
-        return name.startswith(f"{__package__}.")
+        return name.startswith("jaxmargin.")
 
     modules = [module for name, module in [*sys.modules.items()] if is_own(name)]
     values = [value for module in modules for value in [*vars(module).values()]]

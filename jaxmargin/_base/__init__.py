@@ -1,0 +1,1 @@
+"""What every room shares: arrays, containers, compiling, padding and seeded draws."""
