@@ -13,12 +13,12 @@ from jaxmargin import gha
 from jaxmargin._base.arrays import precision_of
 from jaxmargin._base.buckets import bucket
 from jaxmargin._base.programs import random_key
-from jaxmargin._scatter import Scatter
 from jaxmargin.data.dataset import Dataset, make_rows
 from jaxmargin.data.frames import rows_like
 from jaxmargin.data.scaling import in_unit
 from jaxmargin.errors import DivergedError, InputError, check_number
 from jaxmargin.estimators._base import Column, Estimator, seed_from
+from jaxmargin.estimators._scatter import Scatter
 from jaxmargin.fitting.driver import fit
 from jaxmargin.fitting.feeds import Feed, on_device, to_batch
 from jaxmargin.fitting.progress import Training, advance, start

@@ -9,6 +9,8 @@ import sys
 import types
 
 MOVED_MODULES = {
+    "jaxmargin._components": "jaxmargin.gha",
+    "jaxmargin._scatter": "jaxmargin.estimators._scatter",
     "jaxmargin.io.classifier": "jaxmargin.predictors.classifier",
     "jaxmargin.io.dataset": "jaxmargin.data.dataset",
     "jaxmargin.io.projector": "jaxmargin.predictors.projector",

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from jaxmargin._components import Components
+from jaxmargin.gha import Components
 
 _SPARE_AXES = 10  # They keep what may become a principal axis later.
 
