@@ -10,9 +10,9 @@ from jaxmargin.errors import InputError
 from jaxmargin.fitting.prepare import Prepared
 from jaxmargin.fitting.preprocess import has_images, preprocess
 from jaxmargin.fitting.settings import setting
-from jaxmargin.tangent.invariance import Invariance, Units, make_invariance, within
-from jaxmargin.tangent.signals import signal_invariance
-from jaxmargin.tangent.warps import image_invariance
+from jaxmargin.invariances.invariance import Invariance, Units, make_invariance, within
+from jaxmargin.invariances.signals import signal_invariance
+from jaxmargin.invariances.warps import image_invariance
 
 NAMES = ("image", "signal")
 

@@ -16,10 +16,10 @@ from jaxmargin.fitting.feeds import File, gather, on_device, to_batch
 from jaxmargin.fitting.labels import ClassWeight
 from jaxmargin.fitting.record import Needs
 from jaxmargin.fitting.splits import Split, split
+from jaxmargin.invariances.images import Preprocessing
+from jaxmargin.invariances.signals import SignalFeatures
 from jaxmargin.predictors.classifier import Classifier, Model
 from jaxmargin.predictors.projector import Projector
-from jaxmargin.tangent.images import Preprocessing
-from jaxmargin.tangent.signals import SignalFeatures
 from jaxmargin.training import Batch
 
 _SAMPLE_CELLS = 2**24

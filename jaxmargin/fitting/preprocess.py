@@ -12,9 +12,9 @@ from jaxmargin._base.buckets import on_padded
 from jaxmargin._base.draws import shuffled
 from jaxmargin.errors import InputError
 from jaxmargin.fitting.prepare import Prepared
+from jaxmargin.invariances.images import Preprocessing, apply_each
+from jaxmargin.invariances.signals import SignalFeatures, n_measures
 from jaxmargin.margins import relative_margin_on_host
-from jaxmargin.tangent.images import Preprocessing, apply_each
-from jaxmargin.tangent.signals import SignalFeatures, n_measures
 from jaxmargin.training import Batch
 
 _PROBE_ROWS = 2048

@@ -10,9 +10,9 @@ from jaxmargin.data.dataset import Schema
 from jaxmargin.data.readings import is_time_format
 from jaxmargin.data.scaling import Scaling
 from jaxmargin.data.values import MISSING_WORDS, whole_number
+from jaxmargin.invariances.images import Preprocessing
 from jaxmargin.io.onnx_graph import Graph, Tensor
 from jaxmargin.predictors.spelling import column_names
-from jaxmargin.tangent.images import Preprocessing
 
 _MISSING, _UNSEEN = -1, -2
 _MOST_ROUNDING = 1e-4  # Of a column's spread.

@@ -7,6 +7,7 @@ from jaxmargin.errors import check_number
 from jaxmargin.fitting.invariances import invariance_setting
 from jaxmargin.fitting.record import Learner
 from jaxmargin.fitting.settings import resolve, setting
+from jaxmargin.invariances.invariance import Invariance
 from jaxmargin.learners._shared import (
     by_fields,
     invariant_needs,
@@ -14,7 +15,6 @@ from jaxmargin.learners._shared import (
     two_sided_setting,
 )
 from jaxmargin.tangent import hss
-from jaxmargin.tangent.invariance import Invariance
 from jaxmargin.tangent.outcome import check_sizes
 from jaxmargin.tangent.two_sided import STIFFNESS
 from jaxmargin.training import Batch, class_sizes

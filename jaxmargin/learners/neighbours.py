@@ -8,13 +8,13 @@ from jax import Array
 from jaxmargin.fitting.invariances import invariance_setting
 from jaxmargin.fitting.record import Learner
 from jaxmargin.fitting.settings import resolve, setting
+from jaxmargin.invariances.invariance import Invariance
 from jaxmargin.learners._shared import (
     invariant_needs,
     two_sided_recipe,
     two_sided_setting,
 )
 from jaxmargin.tangent import neighbours
-from jaxmargin.tangent.invariance import Invariance
 from jaxmargin.training import Batch
 
 

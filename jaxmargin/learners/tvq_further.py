@@ -17,6 +17,7 @@ from jaxmargin.fitting.labels import (
     sample_weights,
 )
 from jaxmargin.fitting.prepare import Prepared, prepare
+from jaxmargin.invariances.signals import SignalFeatures
 from jaxmargin.learners import tvq as record
 from jaxmargin.learners import tvq_rescaling
 from jaxmargin.learners.tvq_judging import Judged
@@ -26,7 +27,6 @@ from jaxmargin.predictors.inference import map_rows
 from jaxmargin.tangent import rehearsal
 from jaxmargin.tangent.models import TangentModel
 from jaxmargin.tangent.rehearsal import Cloud, Weighted
-from jaxmargin.tangent.signals import SignalFeatures
 from jaxmargin.tangent.subspaces import UNUSED
 from jaxmargin.training import Batch, make_batch
 

@@ -22,12 +22,12 @@ from jaxmargin.fitting.preprocess import (
     preprocess_signals,
     principal_basis,
 )
+from jaxmargin.invariances.invariance import Coordinates, Invariance, within
+from jaxmargin.invariances.warps import Warps
 from jaxmargin.predictors.threats import threat_for
 from jaxmargin.tangent import tvq
 from jaxmargin.tangent.attacker import Attacker, usual_length
-from jaxmargin.tangent.invariance import Coordinates, Invariance, within
 from jaxmargin.tangent.models import TangentModel
-from jaxmargin.tangent.warps import Warps
 
 _log = logging.getLogger(__name__)
 

@@ -7,6 +7,7 @@ import numpy as np
 from jaxmargin._base.arrays import precision_of
 from jaxmargin.data.dataset import Rows, Schema
 from jaxmargin.errors import InputError, check_count
+from jaxmargin.invariances.images import Preprocessing
 from jaxmargin.predictors.explanations import (
     Contributions,
     Explanation,
@@ -15,7 +16,6 @@ from jaxmargin.predictors.explanations import (
 )
 from jaxmargin.predictors.inference import dtype_of, map_rows
 from jaxmargin.predictors.spelling import sum_by_column
-from jaxmargin.tangent.images import Preprocessing
 
 
 def explain_rows(classifier: Any, rows: Rows, schema: Schema) -> Any:

@@ -19,8 +19,8 @@ from jaxmargin.data.dataset import (
 )
 from jaxmargin.data.scaling import Scaling, check_width
 from jaxmargin.errors import InputError
+from jaxmargin.invariances.images import Preprocessing
 from jaxmargin.tangent.calibration import is_small_job
-from jaxmargin.tangent.images import Preprocessing
 from jaxmargin.tangent.models import TangentModel
 
 _LEAST_OUTPUTS = 64  # It caps the rows of a block, however few their features.

@@ -1,5 +1,9 @@
 """Tangent models, their distances, and the learners that fit them."""
 
+from jaxmargin.invariances.images import Preprocessing
+from jaxmargin.invariances.invariance import Invariance, make_invariance
+from jaxmargin.invariances.signals import SignalFeatures, signal_invariance
+from jaxmargin.invariances.warps import Warps, image_invariance, image_tangents
 from jaxmargin.tangent import head, hss, lvq, neighbours, td_neuron, tvq
 from jaxmargin.tangent.certificates import certified_radius
 from jaxmargin.tangent.distance import (
@@ -11,15 +15,11 @@ from jaxmargin.tangent.distance import (
     tangent_distance,
 )
 from jaxmargin.tangent.gradients import ascend, margin_gradient
-from jaxmargin.tangent.images import Preprocessing
-from jaxmargin.tangent.invariance import Invariance, make_invariance
 from jaxmargin.tangent.models import TangentModel, make_model
 from jaxmargin.tangent.outcome import Outcome
 from jaxmargin.tangent.presets import configure
-from jaxmargin.tangent.signals import SignalFeatures, signal_invariance
 from jaxmargin.tangent.subspaces import orthonormalize
 from jaxmargin.tangent.two_sided import TwoSidedModel, two_sided_distance
-from jaxmargin.tangent.warps import Warps, image_invariance, image_tangents
 
 __all__ = [
     "Invariance",

@@ -24,9 +24,9 @@ from jax.typing import ArrayLike
 
 from jaxmargin._base.arrays import map_blocks, matmul, weighted_mean
 from jaxmargin._base.containers import container
+from jaxmargin.invariances.images import as_image, smooth
+from jaxmargin.invariances.invariance import Invariance
 from jaxmargin.tangent.distance import project
-from jaxmargin.tangent.images import as_image, smooth
-from jaxmargin.tangent.invariance import Invariance
 from jaxmargin.tangent.local_pca import local_pca
 from jaxmargin.tangent.models import TangentModel
 from jaxmargin.tangent.outcome import Outcome, check_sizes, has_diverged

@@ -12,7 +12,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxmargin._base.arrays import divide, map_blocks, matmul
-from jaxmargin.tangent.invariance import Invariance
+from jaxmargin.invariances.invariance import Invariance
 
 _GATHER_ROWS = 256
 _POWER_ITERATIONS = 10

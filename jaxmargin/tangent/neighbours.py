@@ -26,7 +26,7 @@ from jaxmargin._base.arrays import (
 from jaxmargin._base.containers import container, static, stored
 from jaxmargin._base.programs import program
 from jaxmargin.errors import check_count
-from jaxmargin.tangent.invariance import Invariance
+from jaxmargin.invariances.invariance import Invariance
 from jaxmargin.tangent.models import TangentModel
 from jaxmargin.tangent.subspaces import UNUSED
 from jaxmargin.tangent.two_sided import between_planes, check_images, plane_of

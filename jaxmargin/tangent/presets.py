@@ -17,11 +17,11 @@ from jaxmargin.errors import (
     check_count,
     check_number,
 )
-from jaxmargin.tangent.invariance import Invariance, Transform, make_invariance
+from jaxmargin.invariances.invariance import Invariance, Transform, make_invariance
+from jaxmargin.invariances.warps import Warps
 from jaxmargin.tangent.objectives import Loss, checked_loss
 from jaxmargin.tangent.starts import STARTS
 from jaxmargin.tangent.tvq import Config, Hyper
-from jaxmargin.tangent.warps import Warps
 from jaxmargin.training import Batch, class_sizes, steps_per_epoch
 
 PRESETS = ("default", "paper", "accurate", "robust")

@@ -9,7 +9,7 @@ from jax.typing import ArrayLike
 
 from jaxmargin._base.arrays import map_blocks, weighted_mean
 from jaxmargin.errors import check_choice
-from jaxmargin.tangent.invariance import Invariance
+from jaxmargin.invariances.invariance import Invariance
 from jaxmargin.tangent.local_pca import cluster, local_pca
 from jaxmargin.tangent.models import TangentModel
 from jaxmargin.tangent.subspaces import UNUSED, orthonormalize

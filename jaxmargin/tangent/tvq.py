@@ -28,9 +28,10 @@ from jax.typing import ArrayLike
 from jaxmargin import reweighting
 from jaxmargin._base.arrays import weighted_median
 from jaxmargin._base.containers import container
+from jaxmargin.invariances.invariance import Invariance
+from jaxmargin.invariances.warps import Warps
 from jaxmargin.tangent import objectives
 from jaxmargin.tangent.attacker import Attacker
-from jaxmargin.tangent.invariance import Invariance
 from jaxmargin.tangent.models import TangentModel
 from jaxmargin.tangent.scores import (
     Info,
@@ -46,7 +47,6 @@ from jaxmargin.tangent.scores import (
 from jaxmargin.tangent.starts import centre_and_radius, initial_model
 from jaxmargin.tangent.state import State
 from jaxmargin.tangent.subspaces import is_centroid, retract
-from jaxmargin.tangent.warps import Warps
 from jaxmargin.training import Batch, cosine_decay, run, steps_per_epoch
 
 __all__ = [

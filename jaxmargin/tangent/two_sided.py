@@ -20,12 +20,12 @@ from jaxmargin._base.arrays import as_float, divide, matmul
 from jaxmargin._base.containers import container, static, stored
 from jaxmargin._base.programs import program
 from jaxmargin.errors import InputError, check_number
+from jaxmargin.invariances.images import as_image, smooth
+from jaxmargin.invariances.invariance import Invariance
+from jaxmargin.invariances.warps import image_tangents
 from jaxmargin.tangent.distance import residual
-from jaxmargin.tangent.images import as_image, smooth
-from jaxmargin.tangent.invariance import Invariance
 from jaxmargin.tangent.models import OnSubspaces, TangentModel
 from jaxmargin.tangent.subspaces import UNUSED
-from jaxmargin.tangent.warps import image_tangents
 
 STIFFNESS = 1e-4
 

@@ -17,7 +17,7 @@ from handmade import X, normal, planes, prototype_model, tangent, tree, wrap
 import jaxmargin
 from jaxmargin import io
 from jaxmargin.errors import InputError
-from jaxmargin.tangent.images import Preprocessing
+from jaxmargin.invariances.images import Preprocessing
 from jaxmargin.tangent.td_neuron import Neurons
 from jaxmargin.trees import Tree
 

@@ -21,8 +21,8 @@ from scipy.optimize import linprog, minimize
 
 from jaxmargin import InputError, io
 from jaxmargin.estimators import MaxMarginClassifier
+from jaxmargin.invariances.images import Preprocessing
 from jaxmargin.predictors.threats import threat_for
-from jaxmargin.tangent.images import Preprocessing
 
 GAIN = np.array([1, 0.03, 2, 0.5, 8, 1])
 ROWS = X[:24].astype(float) / GAIN

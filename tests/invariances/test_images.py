@@ -4,7 +4,7 @@ import pytest
 from scipy import ndimage
 
 from jaxmargin import InputError, tangent
-from jaxmargin.tangent import images
+from jaxmargin.invariances import images
 
 
 def blob(y, x):

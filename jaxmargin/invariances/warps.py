@@ -10,8 +10,8 @@ from jax.typing import ArrayLike
 from jaxmargin._base.arrays import as_float, matmul
 from jaxmargin._base.containers import container, static, stored
 from jaxmargin.errors import InputError, check_count
-from jaxmargin.tangent.images import as_image, pixel_grid, sample, smooth
-from jaxmargin.tangent.invariance import Coordinates, Invariance, within
+from jaxmargin.invariances.images import as_image, pixel_grid, sample, smooth
+from jaxmargin.invariances.invariance import Coordinates, Invariance, within
 
 # Deviations at strength 1. The shift and the bend are shares of the image's side.
 _LINEAR = 0.06

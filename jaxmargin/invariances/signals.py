@@ -16,7 +16,7 @@ from jax.typing import ArrayLike
 from jaxmargin._base.arrays import map_blocks, matmul, where_to_compute
 from jaxmargin._base.containers import container, static, stored
 from jaxmargin.errors import InputError, check_count, check_number
-from jaxmargin.tangent.invariance import Invariance
+from jaxmargin.invariances.invariance import Invariance
 
 # Deviations at an amount of 1. The shift and the bend are shares of the length.
 _SHIFT = 0.02
