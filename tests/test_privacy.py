@@ -15,7 +15,8 @@ from scipy.spatial.distance import cdist
 import jaxmargin
 from jaxmargin import estimators
 from jaxmargin.estimators import LearnerClassifier, PrototypeClassifier, TVQClassifier
-from jaxmargin.tangent import make_model, rehearsal
+from jaxmargin.learners.tvq import rehearsal
+from jaxmargin.tangent import make_model
 
 RNG = np.random.default_rng(0)
 Y = np.arange(128) % 2

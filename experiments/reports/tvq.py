@@ -13,7 +13,7 @@ from jaxmargin.experiments.reports import scores
 from jaxmargin.experiments.reports.places import row_names
 from jaxmargin.fitting import Split
 from jaxmargin.fitting.feeds import gather
-from jaxmargin.learners.tvq_judging import Judged
+from jaxmargin.learners.tvq.judging import Judged
 from jaxmargin.predictors.explaining import explain_inputs
 from jaxmargin.predictors.explanations import Explanation
 from jaxmargin.predictors.inference import map_rows

@@ -16,9 +16,8 @@ from jaxmargin.fitting.driver import Fitted
 from jaxmargin.fitting.labels import ClassWeight, labels_of, sample_weights
 from jaxmargin.fitting.record import find
 from jaxmargin.fitting.remembering import terms_and_settings
-from jaxmargin.learners import tvq_further
-from jaxmargin.learners.tvq import TVQSettings
-from jaxmargin.learners.tvq_further import Learned
+from jaxmargin.learners.tvq import TVQSettings, further
+from jaxmargin.learners.tvq.further import Learned
 from jaxmargin.predictors.explanations import Explanation
 from jaxmargin.predictors.inference import map_rows
 from jaxmargin.predictors.possible import range_of
@@ -189,8 +188,8 @@ class TVQClassifier(MarginClassifier):
         settings = TVQSettings(**given)
         if not hasattr(self, "classifier_"):
             dataset = self._dataset(X, y, sample_weight, least_rows=1)
-            scaling = tvq_further.first_scaling(dataset, settings, options["scaling"])
-            if tvq_further.can_train(dataset.train, settings):
+            scaling = further.first_scaling(dataset, settings, options["scaling"])
+            if further.can_train(dataset.train, settings):
                 self._fit(dataset, scaling=scaling)
                 known = self._known()
                 labels = _all_of(self.classes_, self.classes_, classes)
@@ -206,9 +205,7 @@ class TVQClassifier(MarginClassifier):
         terms, seen = read_terms(old.schema, **told), old.training_range
         if seen is not None or not known.clouds:  # An old model's range is not known.
             seen = range_of(rows.x, sample_weights(rows) > 0, seen)
-        known = tvq_further.learn_further(
-            known, rows, schema, settings, seed=seed, **own
-        )
+        known = further.learn_further(known, rows, schema, settings, seed=seed, **own)
         classifier = dataclasses.replace(
             known.classifier,
             terms=None if terms.are_plain else terms,

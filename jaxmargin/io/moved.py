@@ -16,8 +16,10 @@ MOVED_MODULES = {
     "jaxmargin.io.projector": "jaxmargin.predictors.projector",
     "jaxmargin.io.scaling": "jaxmargin.data.scaling",
     "jaxmargin.io.streaming": __name__,
+    "jaxmargin.learners.tvq_further": "jaxmargin.learners.tvq.further",
     "jaxmargin.tangent.images": "jaxmargin.invariances.images",
     "jaxmargin.tangent.invariance": "jaxmargin.invariances.invariance",
+    "jaxmargin.tangent.rehearsal": "jaxmargin.learners.tvq.rehearsal",
     "jaxmargin.tangent.signals": "jaxmargin.invariances.signals",
     "jaxmargin.tangent.warps": "jaxmargin.invariances.warps",
 }

@@ -9,7 +9,7 @@ from sklearn.datasets import load_digits
 
 from jaxmargin import InputError, load, save
 from jaxmargin.estimators import TVQClassifier
-from jaxmargin.tangent import rehearsal
+from jaxmargin.learners.tvq import rehearsal
 
 X, Y = load_digits(n_class=4, return_X_y=True)
 NAMES = np.array(["d", "b", "a", "c"])[Y]

@@ -11,8 +11,9 @@ from jaxmargin import InputError, io, tangent
 from jaxmargin.errors import DivergedError
 from jaxmargin.experiments.benchmarks.measure import compilations
 from jaxmargin.fitting import Trainer
-from jaxmargin.learners import LEARNERS, tvq, tvq_recipe
-from jaxmargin.learners.tvq_judging import Judged, race
+from jaxmargin.learners import LEARNERS, tvq
+from jaxmargin.learners.tvq import recipe
+from jaxmargin.learners.tvq.judging import Judged, race
 
 
 def noisy(seed, n=1000):
@@ -81,7 +82,7 @@ def test_a_winner_that_gives_up_margins_has_not_diverged(monkeypatch):
 
     learner = dataclasses.replace(tvq.LEARNER, init=with_a_perfect_start)
     monkeypatch.setitem(LEARNERS, "tvq", learner)
-    monkeypatch.setattr(tvq_recipe, "_ENOUGH_HELD_OUT", 1)
+    monkeypatch.setattr(recipe, "_ENOUGH_HELD_OUT", 1)
     assert fit(*noisy(0)).details["status"] == "ok"
     with pytest.raises(DivergedError):
         fit(*noisy(0), learning_rate=0.02)
@@ -129,7 +130,7 @@ def test_a_resumed_run_keeps_its_choice_if_the_trials_end_otherwise(
         checkpoint = io.Checkpoint(tmp_path / name, seconds=0)
         return jaxmargin.fit("tvq", data, epochs=4, checkpoint=checkpoint)
 
-    whole, race = fit("whole.npz"), tvq_recipe.race
+    whole, race = fit("whole.npz"), recipe.race
     with interrupt(2), pytest.raises(KeyboardInterrupt):
         fit("cut.npz")
 
@@ -137,7 +138,7 @@ def test_a_resumed_run_keeps_its_choice_if_the_trials_end_otherwise(
         winner = race(trials, *rest)[0]
         return race([t for t in trials if t is not winner] or trials, *rest)
 
-    monkeypatch.setattr(tvq_recipe, "race", upset)
+    monkeypatch.setattr(recipe, "race", upset)
     assert fit("other.npz").hyper != whole.hyper
     resumed = fit("cut.npz").predictor.predict_proba(rows.x)
     np.testing.assert_array_equal(resumed, whole.predictor.predict_proba(rows.x))

@@ -16,7 +16,7 @@ import jaxmargin
 from jaxmargin import InputError, TrainingWarning, io, tangent
 from jaxmargin.estimators import TVQClassifier
 from jaxmargin.fitting.preprocess import preprocess_best
-from jaxmargin.learners import tvq_recipe
+from jaxmargin.learners.tvq import recipe
 from jaxmargin.tangent import presets
 
 X, Y = load_digits(n_class=3, return_X_y=True)
@@ -72,7 +72,7 @@ def test_calibration_never_sees_a_row_that_its_model_trained_on(
     rows_to_spare, monkeypatch
 ):
     weights, judged = [], []
-    train, score = tvq_recipe.Trainer.__call__, tvq_recipe._score
+    train, score = recipe.Trainer.__call__, recipe._score
 
     def note_rows(trainer, data, **given):
         weights.append(np.asarray(data.train.weight))
@@ -81,12 +81,10 @@ def test_calibration_never_sees_a_row_that_its_model_trained_on(
             np.testing.assert_array_equal(started_on, weights[-1])
         return train(trainer, data, **given)
 
-    monkeypatch.setattr(tvq_recipe, "_ROWS_TO_SPARE_THEM", rows_to_spare)
-    monkeypatch.setattr(tvq_recipe, "_SPARE_ROWS", 1000)
-    monkeypatch.setattr(tvq_recipe.Trainer, "__call__", note_rows)
-    monkeypatch.setattr(
-        tvq_recipe, "_score", lambda *a: judged.append(a[2]) or score(*a)
-    )
+    monkeypatch.setattr(recipe, "_ROWS_TO_SPARE_THEM", rows_to_spare)
+    monkeypatch.setattr(recipe, "_SPARE_ROWS", 1000)
+    monkeypatch.setattr(recipe.Trainer, "__call__", note_rows)
+    monkeypatch.setattr(recipe, "_score", lambda *a: judged.append(a[2]) or score(*a))
     doubtful(*overlapping(0))
     assert (judged.pop() == weights[-1]).all()  # These only match the frequencies.
     assert np.sum(judged) >= 1000
@@ -235,7 +233,7 @@ def test_a_brief_twin_calibrates_about_as_a_full_one_does():
     losses, lengths = [], []
     for full in (False, True):
         model = TVQClassifier(image_shape=(8, 8), full_search=full)
-        with mock.patch.object(tvq_recipe, "race", wraps=tvq_recipe.race) as race:
+        with mock.patch.object(recipe, "race", wraps=recipe.race) as race:
             model.fit(x[::2], y[::2])
         lengths.append(race.call_args[0][0][0].config.epochs)
         losses.append(log_loss(y[1::2], model.predict_proba(x[1::2])))

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxmargin._base.buckets import on_padded
 from jaxmargin.errors import DivergedError
-from jaxmargin.learners.tvq_candidates import Candidate
+from jaxmargin.learners.tvq.candidates import Candidate
 from jaxmargin.margins import relative_margin_on_host
 from jaxmargin.tangent import calibration
 from jaxmargin.tangent.calibration import Calibration

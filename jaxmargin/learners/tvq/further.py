@@ -19,14 +19,13 @@ from jaxmargin.fitting.labels import (
 from jaxmargin.fitting.prepare import Prepared, prepare
 from jaxmargin.invariances.signals import SignalFeatures
 from jaxmargin.learners import tvq as record
-from jaxmargin.learners import tvq_rescaling
-from jaxmargin.learners.tvq_judging import Judged
-from jaxmargin.learners.tvq_space import space_for
+from jaxmargin.learners.tvq import rehearsal, rescaling
+from jaxmargin.learners.tvq.judging import Judged
+from jaxmargin.learners.tvq.rehearsal import Cloud, Weighted
+from jaxmargin.learners.tvq.space import space_for
 from jaxmargin.predictors.classifier import Classifier
 from jaxmargin.predictors.inference import map_rows
-from jaxmargin.tangent import rehearsal
 from jaxmargin.tangent.models import TangentModel
-from jaxmargin.tangent.rehearsal import Cloud, Weighted
 from jaxmargin.tangent.subspaces import UNUSED
 from jaxmargin.training import Batch, make_batch
 
@@ -71,7 +70,7 @@ class Learned:
         """The labels, schema and scaling of first rows, with a place for a model."""
         data = prepare(dataset, scaling=scaling, allow_constant=True)
         weight = sample_weights(dataset.train)
-        steps = tvq_rescaling.measured(dataset.train.x, weight, data.schema, scaling)
+        steps = rescaling.measured(dataset.train.x, weight, data.schema, scaling)
         origin = np.zeros((1, 1, data.schema.n_features), data.train.x.dtype)
         model = _model(origin, np.zeros(1))
         return cls(
@@ -107,7 +106,7 @@ def can_train(rows: Rows, settings: record.TVQSettings) -> bool:
 def first_scaling(dataset: Dataset, settings: record.TVQSettings, given: str) -> str:
     """The kind of scaling for the first call's rows."""
     check_values(dataset.train, dataset.schema, allow_missing=True)
-    return tvq_rescaling.kind_for(dataset.train.x, _asked(settings, given))
+    return rescaling.kind_for(dataset.train.x, _asked(settings, given))
 
 
 def _asked(settings: record.TVQSettings, given: str) -> str:
@@ -149,8 +148,8 @@ def learn_further(
     if record.needs(settings).limit_wild and scaling != "none":
         clouds = () if known.theta is None else known.clouds
         numbered = dataclasses.replace(rows, y=y)
-        rows = tvq_rescaling.tamed(known.classifier, clouds, numbered, used)
-    old = tvq_rescaling.awakened(known.classifier, rows.x[used], n_rows)
+        rows = rescaling.tamed(known.classifier, clouds, numbered, used)
+    old = rescaling.awakened(known.classifier, rows.x[used], n_rows)
     new = (
         map_rows(old, rows, schema, lambda x: x)[1][used],
         y[used],
@@ -202,7 +201,7 @@ def _rescaled(
     # Stand-ins are not exactly constant where their rows were.
     noise = 1e-4 * np.abs(x).max() / old.scaling.gain
     raw = np.where(np.ptp(raw, axis=0) > noise, raw, raw.mean(0))
-    scaling = tvq_rescaling.measured(raw, weight, old.schema, kind)
+    scaling = rescaling.measured(raw, weight, old.schema, kind)
     return dataclasses.replace(old, scaling=scaling), scaling.apply(raw, x.dtype)
 
 

@@ -17,7 +17,7 @@ from jaxmargin.fitting.record import DIVERGED, TIE_BREAK, Learner, Needs
 from jaxmargin.fitting.settings import resolve, setting
 from jaxmargin.invariances.invariance import Invariance
 from jaxmargin.learners._shared import optimizer_for
-from jaxmargin.learners.tvq_recipe import recipe
+from jaxmargin.learners.tvq.recipe import recipe
 from jaxmargin.predictors.terms import BOUNDS_HELP, NORM_HELP, SCALE_HELP
 from jaxmargin.tangent import presets, tvq
 from jaxmargin.tangent.models import TangentModel

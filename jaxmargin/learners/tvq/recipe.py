@@ -17,10 +17,10 @@ from jaxmargin.fitting import record
 from jaxmargin.fitting.driver import Fitted, Trainer
 from jaxmargin.fitting.prepare import Prepared
 from jaxmargin.fitting.preprocess import has_images
-from jaxmargin.learners import tvq_candidates
-from jaxmargin.learners.tvq_candidates import Candidate
-from jaxmargin.learners.tvq_judging import Judged, race
-from jaxmargin.learners.tvq_space import Space, preprocessed, space_for
+from jaxmargin.learners.tvq import candidates as tvq_candidates
+from jaxmargin.learners.tvq.candidates import Candidate
+from jaxmargin.learners.tvq.judging import Judged, race
+from jaxmargin.learners.tvq.space import Space, preprocessed, space_for
 from jaxmargin.predictors.conformal import estimated_level
 from jaxmargin.tangent import presets, tvq
 from jaxmargin.tangent.models import TangentModel

@@ -10,8 +10,8 @@ from jaxmargin.data.dataset import Rows, Schema
 from jaxmargin.data.scaling import Scaling, choose_scaling, fit_scaling, is_rounding
 from jaxmargin.data.wild import find_limits, limited
 from jaxmargin.errors import TrainingWarning
+from jaxmargin.learners.tvq.rehearsal import Cloud, totals
 from jaxmargin.predictors.classifier import Classifier
-from jaxmargin.tangent.rehearsal import Cloud, totals
 
 _ROWS_A_FEATURE = 5
 _TAME = 3  # Values within so many deviations of the earlier rows' means are not wild.
