@@ -9,7 +9,7 @@ from jaxmargin.io import moved  # noqa: F401 (It lets old pickles open.)
 from jaxmargin.io.checkpoints import Checkpoint
 from jaxmargin.io.dt_files import read_dt, write_dt
 from jaxmargin.io.loading import load_data
-from jaxmargin.io.onnx import export_onnx
+from jaxmargin.io.onnx.export import export_onnx
 from jaxmargin.predictors.explanations import (
     Contributions,
     Explanation,

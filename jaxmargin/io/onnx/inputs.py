@@ -11,7 +11,7 @@ from jaxmargin.data.readings import is_time_format
 from jaxmargin.data.scaling import Scaling
 from jaxmargin.data.values import MISSING_WORDS, whole_number
 from jaxmargin.invariances.images import Preprocessing
-from jaxmargin.io.onnx_graph import Graph, Tensor
+from jaxmargin.io.onnx.graph import Graph, Tensor
 from jaxmargin.predictors.spelling import column_names
 
 _MISSING, _UNSEEN = -1, -2

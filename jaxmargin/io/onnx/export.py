@@ -12,10 +12,10 @@ import jax
 import numpy as np
 
 from jaxmargin.errors import InputError, check_choice
-from jaxmargin.io import onnx_inputs
 from jaxmargin.io.files import write_atomically
-from jaxmargin.io.onnx_graph import Graph, Tensor
-from jaxmargin.io.onnx_models import WRITERS, Answer
+from jaxmargin.io.onnx import inputs
+from jaxmargin.io.onnx.graph import Graph, Tensor
+from jaxmargin.io.onnx.models import WRITERS, Answer
 from jaxmargin.predictors.classifier import Classifier
 from jaxmargin.predictors.inference import dtype_of
 
@@ -53,10 +53,10 @@ def export_onnx(
     labels = _labels(classifier.classes)
     graph = Graph(dtype_of(classifier.model), reserved=("label", "probabilities"))
     input_type = _input_type(classifier, dtype)
-    x = onnx_inputs.read_features(graph, classifier.schema, input_type)
-    x, filled = onnx_inputs.scale(x, classifier.scaling)
+    x = inputs.read_features(graph, classifier.schema, input_type)
+    x, filled = inputs.scale(x, classifier.scaling)
     if classifier.preprocessing is not None:
-        x = onnx_inputs.preprocess(x, classifier.preprocessing)
+        x = inputs.preprocess(x, classifier.preprocessing)
     model = jax.device_get(classifier.model)
     answer = WRITERS[type(model)](x, model)
     refused = _not_finite(filled).op("Or", _not_finite(answer.scores))
@@ -91,7 +91,7 @@ def _input_type(classifier: Classifier, dtype: Any) -> str:
     if isinstance(dtype, type | np.dtype):
         dtype = np.dtype(dtype).name
     check_choice("dtype", dtype, DTYPES)
-    blurred = onnx_inputs.too_fine_for_float32(classifier.scaling, classifier.schema)
+    blurred = inputs.too_fine_for_float32(classifier.scaling, classifier.schema)
     if dtype == "auto":
         return "float64" if blurred else "float32"
     if dtype == "float32" and blurred:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxmargin import prototypes
-from jaxmargin.io.onnx_graph import Tensor
+from jaxmargin.io.onnx.graph import Tensor
 from jaxmargin.prototypes.encoding import _TINY
 from jaxmargin.qp.pairwise import Planes
 from jaxmargin.tangent.models import TangentModel
