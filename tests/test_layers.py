@@ -13,18 +13,25 @@ from jaxmargin.experiments import launcher
 from jaxmargin.learners import LEARNERS
 
 ROOT = Path(__file__).parent.parent
-METHODS = "margins", "reweighting", "gha", "qp", "tangent", "trees", "visual_search"
-METHODS += ("prototypes",)
-# Every other file at the top of the package is ground, at level 0.
-LEVELS = {
-    "methods": 1,
-    "data": 1,
-    "predictors": 2,
-    "fitting": 3,
-    "learners": 4,
-    "io": 4,
-}
-LEVELS |= {"sweep": 5, "estimators": 5, "plots": 6, "": 6.5, "experiments": 7}
+METHODS = "margins", "reweighting", "gha", "invariances", "qp", "tangent", "trees"
+METHODS += "prototypes", "visual_search"
+# Each line's rooms import only themselves and those of earlier lines. The ground is
+# `_base` and every other file at the top of the package; "" is its `__init__`.
+ROOMS = [
+    ["ground"],
+    ["methods"],
+    ["certify"],
+    ["data"],
+    ["predictors"],
+    ["fitting"],
+    ["learners"],
+    ["io"],
+    ["sweep", "estimators"],
+    ["plots"],
+    [""],
+    ["experiments"],
+]
+LEVELS = {name: level for level, names in enumerate(ROOMS) for name in names}
 FILES = {
     ".".join((*prefix, *path.relative_to(ROOT).with_suffix("").parts)).removesuffix(
         ".__init__"
@@ -53,11 +60,12 @@ def room(module):
     name = [*module.split("."), ""][1]
     if name in METHODS:
         return "methods"
-    return name if name in LEVELS or (ROOT / "jaxmargin" / name).is_dir() else "ground"
+    is_file = (ROOT / "jaxmargin" / f"{name}.py").exists()
+    return "ground" if is_file or name == "_base" else name
 
 
 def level(module):
-    return 0 if room(module) == "ground" else LEVELS[room(module)]
+    return LEVELS[room(module)]
 
 
 def test_a_room_imports_only_itself_and_lower_rooms():
