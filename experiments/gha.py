@@ -15,21 +15,22 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-import jaxmargin
+from jaxmargin import Fitted, fitting, gha
 from jaxmargin.experiments.common import cli
 from jaxmargin.experiments.common.data_flags import DataFlags, read_split
-from jaxmargin.experiments.common.jobs import JobFlags, launch
+from jaxmargin.experiments.common.jobs import Job, JobFlags, launch
 from jaxmargin.experiments.common.learner_flags import settings_of
-from jaxmargin.experiments.common.loop import step_through
+from jaxmargin.experiments.common.loop import showing_epochs
 from jaxmargin.experiments.reports import scores
 from jaxmargin.experiments.reports.gha import (
     FIGURES,
     TABLES,
+    draw,
     measure,
     print_files,
     print_scores,
 )
-from jaxmargin.experiments.reports.gha import draw as _draw
+from jaxmargin.fitting import Split
 from jaxmargin.learners import GHASettings
 
 FILES = (*scores.FILES, *TABLES, *FIGURES)
@@ -47,21 +48,29 @@ class Options(JobFlags, GHASettings, DataFlags):
     scaling: str = cli.flag("auto", "per_feature is the same as --standardize.")
 
 
+def train(data: Split, job: Job, **settings: Any) -> Fitted:
+    """Trains GHA as `jaxmargin.fit` does, a chunk of the file at a time."""
+    checkpoint = job.checkpoint
+    plan = fitting.plan("gha", data, mesh=job.mesh, checkpoint=checkpoint, **settings)
+    state = fitting.begin(gha.init, plan)
+    progress = fitting.resume(state, plan, checkpoint)
+    with showing_epochs(progress) as show:
+        while progress.epoch < plan.config.epochs:
+            state, info = fitting.epoch(gha.step, progress.state, plan)
+            progress = progress.after(state, info)
+            checkpoint.save(progress)
+            show(progress)
+    checkpoint.flush()
+    return fitting.deliver(progress, plan)
+
+
 def run(options: Options) -> dict[str, Any]:
     """Does the whole job, and returns what it wrote to `metrics.json`."""
     settings = settings_of(options, "gha")
     with launch(options, "gha", FILES) as job:
         data = read_split(options, "gha", settings)
         began = time.perf_counter()
-        fitted = jaxmargin.fit(
-            "gha",
-            data,
-            seed=options.seed,
-            mesh=job.mesh,
-            loop=step_through,  # It calls `start`, then `advance` for each epoch.
-            checkpoint=job.checkpoint,
-            **settings,
-        )
+        fitted = train(data, job, seed=options.seed, **settings)
         seconds = time.perf_counter() - began
         job.disband()
         if not job.leads:
@@ -72,7 +81,8 @@ def run(options: Options) -> dict[str, Any]:
         scores.write_run(job.scratch, options, fitted.predictor, metrics)
         print_scores(metrics)
         rows, captured = data.dataset.train, metrics["captured_by_epoch"]
-        _draw(job.scratch, fitted.predictor, rows, captured)
+        if options.figures:
+            draw(job.scratch, fitted.predictor, rows, captured)
     print_files(job.out)
     return metrics
 

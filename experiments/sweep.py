@@ -41,9 +41,15 @@ from jaxmargin.experiments.common.learner_flags import (
 )
 from jaxmargin.experiments.common.sweep_data import read_folds, split_rows
 from jaxmargin.experiments.reports import guarantees, scores
-from jaxmargin.experiments.reports.sweep import FIGURES, measure, print_scores, words
-from jaxmargin.experiments.reports.sweep import draw as _draw
+from jaxmargin.experiments.reports.sweep import (
+    FIGURES,
+    draw,
+    measure,
+    print_scores,
+    words,
+)
 from jaxmargin.fitting import Split
+from jaxmargin.learners import LEARNERS
 
 FILES = (*scores.FILES, "best_flags.txt", "sweep.csv", *FIGURES)
 
@@ -65,20 +71,13 @@ class SweepFlags(JobFlags, TrainingFlags):
     )
 
 
-_AXES = sweep_axes.axis_flags(sweep.LEARNERS.values())
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Options(_AXES, SweepFlags):  # type: ignore[valid-type, misc]
-    """The script's flags, with one for each setting of the library's learners."""
+Options = with_settings(SweepFlags, LEARNERS, sweep_axes.as_axis)
+"""The script's flags, with one for each setting of the library's learners."""
 
 
 def options_for(learner: str) -> Any:
-    """The class of options that also has the settings of a learner of your own."""
-    record = find_here(learner)
-    if learner in sweep.LEARNERS:
-        return with_settings(Options, None, learner)
-    return with_settings(SweepFlags, sweep_axes.axis_flags([record]), learner)
+    """The class of options that has a flag for each of this learner's settings."""
+    return with_settings(SweepFlags, {learner: find_here(learner)}, sweep_axes.as_axis)
 
 
 def run(options: SweepFlags) -> dict[str, Any]:
@@ -87,12 +86,13 @@ def run(options: SweepFlags) -> dict[str, Any]:
     Of several processes, only the first writes or returns anything.
     """
     learner = find_here(options.learner)
-    settings = sweep_axes.settings(
-        _axes(options), learner, options.samples, options.seed
-    )
-    look_here(*(value for setting in settings for value in setting.values()))
     seeds = range(options.seed, options.seed + check_count("seeds", options.seeds))
     with launch(options, "sweep", FILES) as job:
+        order = job.checkpoint.order_of_settings()
+        settings = sweep_axes.settings(
+            _axes(options), learner, options.samples, options.seed, order
+        )
+        look_here(*(value for setting in settings for value in setting.values()))
         data, folds = read_folds(options, learner, settings[0])
         job.checkpoint.expect(**data.identity)
         shape = len(settings), len(seeds), len(folds)
@@ -127,9 +127,9 @@ def run(options: SweepFlags) -> dict[str, Any]:
         best = results.best
         log(f"Refitting the best on all the training rows: {words(best)}.")
         data = split_rows(options, learner, data.dataset, best)
-        best = job.checkpoint.earlier_settings(learner) | best
         fitted = jaxmargin.fit(learner, data, seed=options.seed, **best)
-        script, flags = _repeat(with_full_paths(options), data, best)
+        settled = best | dict(fitted.plan.choices)
+        script, flags = _repeat(with_full_paths(options), data, settled)
         promise = GuaranteeFlags(target_error=best.get("target_error"))
         metrics = scores.measure(fitted, data) | measure(results)
         metrics |= guarantees.measure(fitted.predictor, data, promise).metrics
@@ -141,7 +141,8 @@ def run(options: SweepFlags) -> dict[str, Any]:
         (scratch / "best_flags.txt").write_text(cli.flag_lines(flags), encoding="utf-8")
         print_scores(results, metrics)
         guarantees.print_report(metrics)
-        _draw(scratch, results)
+        if options.figures:
+            draw(scratch, results)
 
     scores.print_files(out, FIGURES)
     print(f"Lanes:   {out / 'sweep.csv'}")

@@ -40,11 +40,11 @@ from jaxmargin.experiments.reports import guarantees, scores
 from jaxmargin.experiments.reports.train import (
     FIGURES,
     TABLES,
+    draw,
     measure,
     print_scores,
     write_tables,
 )
-from jaxmargin.experiments.reports.train import draw as _draw
 
 FILES = (*scores.FILES, *FIGURES, *guarantees.FIGURES, *TABLES)
 
@@ -62,7 +62,7 @@ def options_for(learner: str | None) -> Any:
     """The class of options that also has this learner's settings, or the defaults'."""
     if learner is None:
         return with_default_settings(Options)
-    return with_settings(Options, find_here(learner).settings, learner)
+    return with_settings(Options, {learner: find_here(learner)})
 
 
 def run(options: Options) -> dict[str, Any]:
@@ -84,7 +84,7 @@ def run(options: Options) -> dict[str, Any]:
             data,
             seed=options.seed,
             mesh=job.mesh,
-            loop=step_through,  # It calls `start`, then `advance` for each epoch.
+            loop=step_through,
             checkpoint=job.checkpoint,
             **flags.promise | flags.terms | settings,
         )
@@ -100,8 +100,9 @@ def run(options: Options) -> dict[str, Any]:
         write_tables(job.scratch, fitted)
         print_scores(metrics)
         guarantees.print_report(metrics)
-        _draw(job.scratch, fitted, data)
-        guarantees.draw(job.scratch, fitted.predictor, report)
+        if options.figures:
+            draw(job.scratch, fitted, data)
+            guarantees.draw(job.scratch, fitted.predictor, report)
     scores.print_files(job.out, (*FIGURES, *guarantees.FIGURES))
     if "relevance" in metrics:
         print(f"Tables:  {', '.join(TABLES)} in {job.out}")

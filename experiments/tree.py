@@ -23,8 +23,7 @@ from jaxmargin.experiments.common.guarantee_flags import GuaranteeFlags
 from jaxmargin.experiments.common.learner_flags import settings_of
 from jaxmargin.experiments.common.runs import files_named_by, run_folder
 from jaxmargin.experiments.reports import guarantees, scores
-from jaxmargin.experiments.reports.tree import FIGURES, measure, print_scores
-from jaxmargin.experiments.reports.tree import draw as _draw
+from jaxmargin.experiments.reports.tree import FIGURES, draw, measure, print_scores
 from jaxmargin.learners import TreeSettings
 
 EXPORTS = ("rules.txt", "tree.dot", "tree.dt")
@@ -93,8 +92,9 @@ def run(options: Options) -> dict[str, Any]:
         (scratch / "tree.dot").write_text(graph, encoding="utf-8")
         print_scores(metrics, io.to_rules(classifier))
         guarantees.print_report(metrics)
-        _draw(scratch, fitted.details["result"], fitted.data)
-        guarantees.draw(scratch, classifier, report)
+        if options.figures:
+            draw(scratch, fitted.details["result"], fitted.data)
+            guarantees.draw(scratch, classifier, report)
     scores.print_files(out, (*EXPORTS, *FIGURES, *guarantees.FIGURES), "Also")
     return metrics
 

@@ -17,17 +17,18 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-import jaxmargin
+from jaxmargin import Fitted, fitting
 from jaxmargin.experiments.common import cli
 from jaxmargin.experiments.common.data_flags import TrainingFlags, read_split
 from jaxmargin.experiments.common.guarantee_flags import GuaranteeFlags
-from jaxmargin.experiments.common.jobs import JobFlags, launch
+from jaxmargin.experiments.common.jobs import Job, JobFlags, launch
 from jaxmargin.experiments.common.learner_flags import settings_of
-from jaxmargin.experiments.common.loop import step_through
+from jaxmargin.experiments.common.loop import showing_epochs
 from jaxmargin.experiments.reports import guarantees, scores
-from jaxmargin.experiments.reports.tvq import FIGURES, measure, print_scores
-from jaxmargin.experiments.reports.tvq import draw as _draw
+from jaxmargin.experiments.reports.tvq import FIGURES, draw, measure, print_scores
+from jaxmargin.fitting import Split
 from jaxmargin.learners import TVQSettings
+from jaxmargin.tangent import tvq
 
 FILES = (*scores.FILES, *FIGURES, *guarantees.FIGURES)
 
@@ -43,6 +44,22 @@ class Options(JobFlags, TVQSettings, GuaranteeFlags, TrainingFlags):
     )
 
 
+def train(data: Split, job: Job, **settings: Any) -> tuple[Fitted, tvq.State]:
+    """Trains TVQ as `jaxmargin.fit` does. Returns that result, and the first state."""
+    checkpoint = job.checkpoint
+    plan = fitting.plan("tvq", data, mesh=job.mesh, checkpoint=checkpoint, **settings)
+    first = fitting.begin(tvq.init, plan)
+    progress = fitting.resume(first, plan, checkpoint)
+    with showing_epochs(progress) as show:
+        while progress.epoch < plan.config.epochs:
+            state, info = fitting.epoch(tvq.step, progress.state, plan)
+            progress = progress.after(state, info, plan.scores(state))
+            checkpoint.save(progress)
+            show(progress)
+    checkpoint.flush()
+    return fitting.deliver(progress, plan), first
+
+
 def run(options: Options) -> dict[str, Any]:
     """Does the whole job, and returns what it wrote to `metrics.json`.
 
@@ -52,15 +69,8 @@ def run(options: Options) -> dict[str, Any]:
     with launch(options, "tvq", FILES) as job:
         data = read_split(options, "tvq", settings, stream=options.stream)
         began = time.perf_counter()
-        fitted = jaxmargin.fit(
-            "tvq",
-            data,
-            seed=options.seed,
-            mesh=job.mesh,
-            loop=step_through,  # It calls `start`, then `advance` for each epoch.
-            checkpoint=job.checkpoint,
-            **settings | options.promise | options.terms,
-        )
+        settings |= options.promise | options.terms
+        fitted, first = train(data, job, seed=options.seed, **settings)
         seconds = time.perf_counter() - began
         job.disband()
         if not job.leads:
@@ -73,8 +83,9 @@ def run(options: Options) -> dict[str, Any]:
         scores.write_run(job.scratch, options, fitted.predictor, metrics)
         print_scores(metrics)
         guarantees.print_report(metrics)
-        _draw(job.scratch, fitted, data)
-        guarantees.draw(job.scratch, fitted.predictor, report)
+        if options.figures:
+            draw(job.scratch, fitted, data, first)
+            guarantees.draw(job.scratch, fitted.predictor, report)
     scores.print_files(job.out, (*FIGURES, *guarantees.FIGURES))
     return metrics
 

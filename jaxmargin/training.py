@@ -13,7 +13,7 @@ the batch.
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import chex
@@ -25,7 +25,7 @@ from jax.typing import ArrayLike
 
 from jaxmargin._base.arrays import as_array, as_float, divide
 from jaxmargin._base.containers import container, static
-from jaxmargin.errors import InputError
+from jaxmargin.errors import InputError, check_count
 
 AnyState = TypeVar("AnyState")
 Info = TypeVar("Info")
@@ -150,6 +150,20 @@ def cosine_decay(step: Array, steps: Any) -> Array:
     return (1 + jnp.cos(jnp.pi * jnp.minimum(step / jnp.maximum(steps, 1), 1))) / 2
 
 
+def is_as_good(scores: Sequence[Any], best: Sequence[Any]) -> Any:
+    """Whether an epoch's validation scores match or beat the best so far.
+
+    Lower is better. The first score decides, and each later one breaks ties. Scores
+    of which one is not finite never win. They may be NumPy's numbers or JAX's.
+    """
+    verdict: Any = True
+    for new, old in zip(scores[::-1], best[::-1], strict=True):
+        # Sums of equal weights in another order differ by rounding.
+        tied = abs(new - old) <= 1e-5 * abs(new)
+        verdict = (tied & verdict) | (~tied & ~(new > old))
+    return verdict & (abs(sum(scores)) < np.inf)
+
+
 def shuffled_grid(
     key: Array, n_batches: Any, batch_size: int, room: int | None = None
 ) -> Array:
@@ -210,6 +224,7 @@ def run(
       The last state, and the history. The history is `step`'s info with a leading axis
       of epochs, in which each entry is the weighted mean over that epoch's batches.
     """
+    check_count("epochs", epochs, 0)
     steps = steps_per_epoch(data.n_rows, batch_size_of(config))
     epoch = epoch_of(step, data, config, hyper, None if steps == 1 else steps)
     with data._context():

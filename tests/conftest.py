@@ -73,11 +73,19 @@ def iris():
 
 
 @pytest.fixture
-def command(capsys, tmp_path, monkeypatch):
+def no_figures():
+    """Makes `command` give --nofigures to the scripts that train."""
+
+
+@pytest.fixture
+def command(capsys, tmp_path, monkeypatch, request):
     """Runs `jaxmargin ...` in an empty folder; returns status, stdout and stderr."""
     monkeypatch.chdir(tmp_path)
 
     def run(*arguments):
+        trains = arguments and arguments[0] in ("tvq", "gha", "tree", "train", "sweep")
+        if trains and "no_figures" in request.fixturenames:
+            arguments = *arguments, "--nofigures"
         status = launcher.main([str(argument) for argument in arguments])
         return status, *capsys.readouterr()
 

@@ -41,7 +41,6 @@ def examples(command, monkeypatch, mylab):
     for name in ("digits", "usps", "mnist", "nist3", "cancer"):
         monkeypatch.setitem(named.NAMED, name, lambda: digits)
     # Other tests draw these figures.
-    monkeypatch.setattr("jaxmargin.experiments.tvq._draw", lambda *_: None)
     for name, array in {"x": x, "y": y, "frames": x}.items():
         np.save(name, array)
     for i, (row, label) in enumerate(zip(x[:60], y, strict=False)):

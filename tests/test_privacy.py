@@ -134,8 +134,7 @@ def test_a_cloud_does_not_give_its_rows_away(rng):
         ("tree", None),
     ],
 )
-def test_a_run_says_when_the_model_is_its_rows(flags, said, command, monkeypatch):
-    monkeypatch.setattr("jaxmargin.experiments.tree._draw", lambda *_: None)
+def test_a_run_says_when_the_model_is_its_rows(flags, said, command, no_figures):
     labels = {"rare": np.r_[2, Y[1:]]} if "rare" in flags else {"label": Y}
     pd.DataFrame(X).add_prefix("f").assign(**labels).to_csv("t.csv", index=False)
     status, _, err = command(*flags.split(), "--data=t.csv")

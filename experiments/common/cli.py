@@ -30,6 +30,7 @@ from jaxmargin._base.progress import LOGGER as PROGRESS
 from jaxmargin.errors import InputError, TrainingWarning
 from jaxmargin.experiments.common import compile_cache, flag_files
 from jaxmargin.experiments.common.interrupts import interruptible
+from jaxmargin.io.migrations import DROPPED_INPUTS
 
 T = TypeVar("T")
 
@@ -167,6 +168,9 @@ def main(
             if {"--help", "-h", "--helpfull", "--helpshort"} & set(argv):
                 print(_help(doc, values))
                 return 0
+            # An old run's flags.txt lists flags that have gone, at their defaults.
+            gone = {f"--{n}={v}" for n, v in DROPPED_INPUTS.items() if n not in values}
+            argv = [argument for argument in argv if argument not in gone]
             if extra := values(["jaxmargin", *argv])[1:]:
                 raise flags.Error(
                     f"'{extra[0]}' is not a flag; flags look like --name=value"
@@ -238,17 +242,19 @@ def flag_types(options: Any) -> dict[str, Any]:
 
 @functools.cache
 def _flag_types(kind: type) -> dict[str, Any]:
-    found, hints = {}, typing.get_type_hints(kind)
-    for field in dataclasses.fields(kind):
-        hint = hints[field.name]
-        union = typing.get_origin(hint) in (types.UnionType, typing.Union)
-        choices = [*typing.get_args(hint)] if union else [hint]
-        for choice in [*choices]:
-            if typing.get_origin(choice) is typing.Literal:
-                choices += map(type, typing.get_args(choice))
-        if usable := [each for each in (float, *_DEFINERS) if each in choices]:
-            found[field.name] = usable[0]
-    return found
+    hints = typing.get_type_hints(kind)
+    found = {f.name: flag_type(hints[f.name]) for f in dataclasses.fields(kind)}
+    return {name: each for name, each in found.items() if each is not None}
+
+
+def flag_type(hint: Any) -> Any:
+    """The type of the flag for an annotation; None if it cannot be one."""
+    union = typing.get_origin(hint) in (types.UnionType, typing.Union)
+    choices = [*typing.get_args(hint)] if union else [hint]
+    for choice in [*choices]:
+        if typing.get_origin(choice) is typing.Literal:
+            choices += map(type, typing.get_args(choice))
+    return next((each for each in (float, *_DEFINERS) if each in choices), None)
 
 
 def _define_flags(options_type: Any) -> flags.FlagValues:

@@ -101,11 +101,12 @@ class DataFlags(OutputFlags, TableFlags):
         "standardise each feature of a table, and give pixels one shared factor.",
     )
     seed: int = flag(0, "Seeds the splits and the training.")
+    figures: bool = flag(True, "Draw the figures.", repeats_run=False)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TrainingFlags(DataFlags):
-    """With what only rows that have labels can use."""
+    """Adds the flags for rows that have labels."""
 
     test_fraction: float = flag(
         0.25, "The share of the rows to test on when there are no test rows."

@@ -4,9 +4,9 @@ import dataclasses
 
 import numpy as np
 
-from jaxmargin import Fitted, InputError, Learner, Needs, trees
+from jaxmargin import InputError, Learner, Needs, trees
 from jaxmargin.experiments.common.cli import log
-from jaxmargin.fitting import Trainer
+from jaxmargin.fitting import Plan
 from jaxmargin.io import Prepared, read_dt
 from jaxmargin.learners import TreeSettings
 from jaxmargin.learners import tree as records
@@ -16,17 +16,16 @@ from jaxmargin.predictors.foreign_trees import rescaled
 def reading(path: str) -> Learner:
     """The tree's record, with the file's tree as the one that it grows."""
 
-    def recipe(train_once: Trainer, data: Prepared, settings: TreeSettings) -> Fitted:
-        given = _imported(path, data)
-        learner = dataclasses.replace(train_once.learner, fit=lambda *_: given)
-        return records.recipe(
-            dataclasses.replace(train_once, learner=learner), data, settings
-        )
+    def plan(
+        learner: Learner, data: Prepared, settings: TreeSettings, seed: int
+    ) -> Plan:
+        growing = records.plan(learner, data, settings, seed)
+        return dataclasses.replace(growing, start=_imported(path, data))
 
     def needs(settings: TreeSettings) -> Needs:
         return dataclasses.replace(records.needs(settings), limit_wild=False)
 
-    return dataclasses.replace(records.LEARNER, recipe=recipe, needs=needs)
+    return dataclasses.replace(records.LEARNER, plan=plan, needs=needs)
 
 
 def _imported(path: str, data: Prepared) -> trees.Tree:

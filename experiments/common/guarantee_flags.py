@@ -4,11 +4,10 @@ import dataclasses
 from typing import Any
 
 from jaxmargin import InputError, Learner
-from jaxmargin._base.containers import is_ours
 from jaxmargin.errors import check_number
 from jaxmargin.experiments.common.cli import flag
 from jaxmargin.fitting import find
-from jaxmargin.fitting.settings import fields_of
+from jaxmargin.fitting.settings import fields_of, taken_over
 from jaxmargin.io import Schema
 from jaxmargin.predictors.terms import (
     BOUNDS_HELP,
@@ -56,7 +55,7 @@ class ThreatFlags:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class GuaranteeFlags(ThreatFlags):
-    """With what training must know of."""
+    """Adds the flags that change training: those of rejection and guarantees."""
 
     norm: float = flag(2.0, NORM_HELP)
     target_error: float | None = flag(
@@ -80,14 +79,13 @@ class GuaranteeFlags(ThreatFlags):
 
     @property
     def promise(self) -> dict[str, Any]:
-        """The keywords of `fit`."""
+        """--target_error and --guarantee, as keywords of `fit`."""
         return {"target_error": self.target_error, "guarantee": self.guarantee}
 
 
 def guarantee_flags(options: Any, learner: str | Learner) -> GuaranteeFlags:
-    """A script's own such flags. A setting of a user's learner takes over its name."""
-    settings = find(learner).settings
-    theirs = set() if is_ours(settings) else fields_of(settings).keys()
+    """The script's guarantee flags, but for any that a setting has taken over."""
+    theirs = taken_over(find(learner).settings)
     names = fields_of(GuaranteeFlags).keys() & vars(options).keys() - theirs
     return GuaranteeFlags(**{name: getattr(options, name) for name in names})
 

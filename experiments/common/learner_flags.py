@@ -1,10 +1,12 @@
 """The flag that names a learner, and the flags that its settings become."""
 
+import collections
 import copy
 import dataclasses
 import importlib
 import sys
 import typing
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +14,7 @@ from jaxmargin import InputError, Learner
 from jaxmargin._base.imports import is_path
 from jaxmargin.experiments.common.cli import flag, log
 from jaxmargin.experiments.common.guarantee_flags import GuaranteeFlags
-from jaxmargin.fitting import Training, find
+from jaxmargin.fitting import find
 from jaxmargin.fitting.record import model_of
 from jaxmargin.fitting.settings import fields_of
 from jaxmargin.io import Schema
@@ -41,51 +43,60 @@ def find_here(learner: str | Learner) -> Learner:
     return find(learner)
 
 
-def with_settings(options: type, settings: type | None, learner: str) -> type:
-    """A script's class of options for one learner, with the fields of `settings`."""
-    taken = fields_of(options).keys() - fields_of(GuaranteeFlags).keys() | _ABSLS_OWN
-    for name in fields_of(settings).keys() & taken:
-        raise InputError(
-            f"--{name} is one of this script's own flags, so rename that setting of "
-            f"{learner}"
-        )
-    # The fields are copied, since a class that is not frozen could not be a base.
-    hints = typing.get_type_hints(settings) if settings else {}
-    fields: list[Any] = [("learner", str, flag(learner, LEARNER_HELP))]
-    fields += [(n, hints[n], copy.copy(f)) for n, f in fields_of(settings).items()]
+def with_settings(
+    options: type,
+    learners: Mapping[str, Learner],
+    retype: Callable[[Any], tuple[Any, Any] | None] | None = None,
+) -> type:
+    """Builds a script's class of options that also has some learners' settings.
+
+    Args:
+      options: The script's own flags.
+      learners: Records, by what --learner calls them. If there is one, it becomes the
+        default of --learner. If there are several, a flag's help is that of each.
+      retype: Takes a setting's annotation, and gives its flag's annotation and default,
+        or None for no flag. Without it, a flag is just like its setting.
+
+    Returns:
+      A subclass of `options`.
+    """
+    own, fields = fields_of(options).keys(), dict[str, Any]()
+    if len(learners) == 1:
+        [name] = learners
+        fields["learner"] = "learner", str, flag(name, LEARNER_HELP)
+    helps = collections.defaultdict[str, list[str]](list)
+    for title, learner in learners.items():
+        hints = typing.get_type_hints(learner.settings)
+        for name, setting in fields_of(learner.settings).items():
+            if name in _ABSLS_OWN or name in own - fields_of(GuaranteeFlags).keys():
+                raise InputError(
+                    f"--{name} is one of this script's own flags, so rename that "
+                    f"setting of {title}"
+                )
+            # It is copied, since a class that is not frozen could not be a base.
+            field, hint = copy.copy(setting), hints[name]
+            if retype is not None:
+                if name in own or (found := retype(hint)) is None:
+                    continue
+                helps[name].append(f"{learner}: {setting.metadata.get('help', '')}")
+                hint, field = found[0], flag(found[1], " ".join(helps[name]))
+            fields[name] = name, hint, field
     return dataclasses.make_dataclass(
-        "Options", fields, bases=(options,), frozen=True, kw_only=True
+        "Options", fields.values(), bases=(options,), frozen=True, kw_only=True
     )
 
 
 def with_default_settings(options: type) -> type:
-    """A script's class of options while the data has yet to pick one of `DEFAULTS`.
-
-    It has the settings of all of them, which are None unless they are given.
-    """
-    helps: dict[str, list[str]] = {}
-    hints: dict[str, Any] = {}
-    for learner in DEFAULTS.values():
-        kind = LEARNERS[learner].settings
-        hints |= typing.get_type_hints(kind)
-        for name, field in fields_of(kind).items():
-            if name in fields_of(options):
-                continue
-            helps.setdefault(name, []).append(f"{learner}: {field.metadata['help']}")
-    fields: list[Any] = [
-        (name, hints[name] | None, flag(None, " ".join(texts)))
-        for name, texts in helps.items()
-    ]
-    return dataclasses.make_dataclass(
-        "Options", fields, bases=(options,), frozen=True, kw_only=True
-    )
+    """The options while the data has yet to pick one of `DEFAULTS`: all are None."""
+    learners = {name: LEARNERS[name] for name in DEFAULTS.values()}
+    return with_settings(options, learners, lambda hint: (hint | None, None))
 
 
 def for_default_learner(options: Any, base: type, schema: Schema) -> Any:
     """Options without a learner, as those of the one that suits the data."""
     kind = kind_of_data(schema)
     learner = DEFAULTS[kind]
-    chosen = with_settings(base, LEARNERS[learner].settings, learner)
+    chosen = with_settings(base, {learner: LEARNERS[learner]})
     given = {name: value for name, value in vars(options).items() if value is not None}
     for name in sorted(given.keys() - fields_of(chosen).keys()):
         owner = next(
@@ -107,8 +118,7 @@ def settings_of(options: Any, learner: str | Learner) -> dict[str, Any]:
     return settings
 
 
-def check_can_be_saved(training: Training) -> None:
+def check_can_be_saved(learner: Learner, state: Any) -> None:
     """Refuses a model that no file can hold before it is trained, and not after."""
-    learner = training.learner
-    if learner.step and not (learner.finish or learner.recipe):
-        check_storable(model_of(training.first_state))
+    if learner.step and not (learner.finish or learner.deliver):
+        check_storable(model_of(state))

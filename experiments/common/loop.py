@@ -1,4 +1,7 @@
-"""The training scripts' loop. Copy it to write your own, and give that to `fit`."""
+"""What the training scripts show between epochs, and the train script's loop."""
+
+import contextlib
+from collections.abc import Callable, Iterator
 
 import jax
 
@@ -7,25 +10,31 @@ from jaxmargin.experiments.common.learner_flags import check_can_be_saved
 from jaxmargin.fitting import Progress, Training, advance, start
 
 
+@contextlib.contextmanager
+def showing_epochs(first: Progress) -> Iterator[Callable[[Progress], None]]:
+    """Draws a bar, and yields what moves it on by an epoch and shows the errors."""
+
+    def show(progress: Progress) -> None:
+        errors = {
+            name.removesuffix(".error"): f"{curve[progress.epoch]:.2%}"
+            for name, curve in progress.history.items()
+            if name.endswith(".error") and not name.startswith("info")
+        }
+        bar.set_postfix(errors, refresh=False)
+        bar.update()
+
+    shown = first.epochs > 0 and jax.process_index() == 0
+    with progress_bar(first.epochs, "epoch", first.epoch, shown) as bar:
+        yield show
+
+
 def step_through(training: Training) -> Progress:
-    """Trains an epoch at a time, showing the scores and saving the state."""
-    check_can_be_saved(training)
-    # The learner's `init`; or the checkpoint's state, if the run is resumed.
+    """Trains any learner an epoch at a time, showing its scores and saving it."""
     progress = start(training, watch=("train", "test"))
-    shown = training.epochs > 0 and jax.process_index() == 0
-    with progress_bar(training.epochs, "epoch", progress.epoch, shown) as bar:
+    check_can_be_saved(training.learner, progress.state)
+    with showing_epochs(progress) as show:
         while progress.epoch < training.epochs:
-            # The learner's `step` on each batch, from `progress.state` on.
             progress = advance(training, progress)
             training.save(progress)
-            bar.set_postfix(_errors(progress), refresh=False)
-            bar.update()
+            show(progress)
     return progress
-
-
-def _errors(progress: Progress) -> dict[str, str]:
-    return {
-        name.removesuffix(".error"): f"{curve[progress.epoch]:.2%}"
-        for name, curve in progress.history.items()
-        if name.endswith(".error") and not name.startswith("info")
-    }

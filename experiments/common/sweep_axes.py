@@ -1,7 +1,6 @@
 """The sweep script's settings: from flags such as --theta=0.1,0.2 to what is tried."""
 
-import dataclasses
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,7 @@ import numpy as np
 from jaxmargin import Learner, sweep
 from jaxmargin._base.imports import is_path
 from jaxmargin.errors import InputError, check_count
-from jaxmargin.experiments.common.cli import flag, flag_types
+from jaxmargin.experiments.common.cli import flag_type, flag_types
 from jaxmargin.fitting.settings import fields_of
 
 
@@ -17,32 +16,37 @@ def _truth(text: str) -> bool:
     return {"true": True, "false": False}[text.lower()]
 
 
-def _kinds(learner: Learner) -> dict[str, Callable[[str], Any]]:
-    """What reads a value, for each setting that can be an axis."""
-    kinds = {} if learner.settings is None else flag_types(learner.settings)
-    readers: dict[type, Any] = {bool: _truth, int: int, float: float, str: str}
-    return {name: readers[kind] for name, kind in kinds.items() if kind in readers}
+_READERS: dict[Any, Callable[[str], Any]] = {
+    bool: _truth,
+    int: int,
+    float: float,
+    str: str,
+}
 
 
-def axis_flags(learners: Iterable[Learner]) -> type:
-    """A dataclass with a flag for each of these learners' settings, to list values."""
-    helps: dict[str, list[str]] = {}
-    for learner in learners:
-        for name in _kinds(learner):
-            text = fields_of(learner.settings)[name].metadata.get("help", "A setting.")
-            helps.setdefault(name, []).append(f"{learner}: {text}")
-    fields: list[Any] = [
-        (name, Sequence[str], flag((), " ".join(texts)))
-        for name, texts in helps.items()
-    ]
-    return dataclasses.make_dataclass("AxisFlags", fields, frozen=True, kw_only=True)
+def as_axis(hint: Any) -> tuple[Any, Any] | None:
+    """A setting's flag lists the values to try, if they can be read from text."""
+    return (Sequence[str], ()) if flag_type(hint) in _READERS else None
 
 
 def settings(
-    given: dict[str, Any], learner: Learner, samples: int | None, seed: int
+    given: dict[str, Any],
+    learner: Learner,
+    samples: int | None,
+    seed: int,
+    order: Sequence[str] = (),
 ) -> list[dict[str, Any]]:
-    """The grid that the given axes describe, or a sample; by default the learner's."""
-    kinds = _kinds(learner)
+    """The grid that the given axes describe, or a sample; by default the learner's.
+
+    The axes come in `order`, and any others as the learner declares them.
+    """
+    types = flag_types(learner.settings)
+    kinds = {
+        name: _READERS[types[name]]
+        for name in (*order, *types)
+        if types.get(name) in _READERS
+    }
+    fields = fields_of(learner.settings)
     for name in given.keys() - kinds:
         own = ", ".join(f"--{own}" for own in kinds) or "no settings"
         raise InputError(f"{learner} has no --{name}; it has {own}")
@@ -52,8 +56,8 @@ def settings(
         if name in given
     } or {
         name: list(values)
-        for name, field in fields_of(learner.settings).items()
-        if (values := field.metadata.get("grid"))
+        for name in dict.fromkeys((*order, *fields))
+        if name in fields and (values := fields[name].metadata.get("grid"))
     }
     if samples is not None:
         drawn = sweep.sample(check_count("samples", samples), seed=seed, **axes)

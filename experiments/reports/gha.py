@@ -95,4 +95,5 @@ def print_files(out: Path) -> None:
     """Says where a run's files are."""
     print(f"\nModel:       {out / 'model.npz'}\nProjections: {out / TABLES[0]}")
     print(f"Metrics:     {out / 'metrics.json'}")
-    print(f"Figures:     {', '.join(FIGURES)} in {out}")
+    if (out / FIGURES[0]).exists():
+        print(f"Figures:     {', '.join(FIGURES)} in {out}")

@@ -29,7 +29,7 @@ def measure(fitted: Fitted, whole: Split) -> dict[str, Any]:
         found["relevance"] = fitted.predictor.relevance()
     return found | {
         "scores": _own_scores(fitted, found),
-        "epochs": fitted.training.epochs,
+        "epochs": fitted.plan.epochs,
         "kept_epoch": fitted.progress.kept_epoch,
         "config": _plain(fitted.config),
         "hyper": _plain(fitted.hyper),
@@ -43,9 +43,9 @@ def _own_scores(fitted: Fitted, final: dict[str, Any]) -> dict[str, dict[str, An
 
     A score that the saved model's `final` ones have too takes its value from them.
     """
-    training, found = fitted.training, {}
-    for part in training.parts if training.learner.score else ():
-        given = training.score(fitted.state, part)
+    plan, found = fitted.plan, {}
+    for part in plan.parts if plan.learner.score else ():
+        given = plan.score(fitted.state, part)
         own = _plain({name: given[name] for name in score_names(given)})
         found[part] = own | _plain({n: final.get(f"{part}_{n}") for n in own})
     return found

@@ -17,7 +17,7 @@ from jaxmargin.learners.tvq.judging import Judged
 from jaxmargin.predictors.explaining import explain_inputs
 from jaxmargin.predictors.explanations import Explanation
 from jaxmargin.predictors.inference import map_rows
-from jaxmargin.tangent import objectives
+from jaxmargin.tangent import objectives, tvq
 
 FIGURES = (
     "errors.png",
@@ -108,8 +108,8 @@ def print_scores(metrics: dict[str, Any]) -> None:
         )
 
 
-def draw(folder: Path, fit: Fitted, whole: Split) -> None:
-    """Writes those of the `FIGURES` that apply."""
+def draw(folder: Path, fit: Fitted, whole: Split, first: tvq.State) -> None:
+    """Writes those of the `FIGURES` that apply. `first` is the state at epoch 0."""
     from jaxmargin import plots
     from jaxmargin.plots.axes import saved_axes
 
@@ -131,7 +131,7 @@ def draw(folder: Path, fit: Fitted, whole: Split) -> None:
     with saved_axes(folder / "errors.png") as ax:
         plots.plot_errors(_errors(fit), kept, ax)
     with saved_axes(folder / "margins.png") as ax:
-        plots.plot_margins(_margins(fit), float(fit.state.theta), ax)
+        plots.plot_margins(_margins(fit, first), float(fit.state.theta), ax)
     with saved_axes(folder / "rejection.png") as ax:
         plots.plot_rejection(rejections, ax, chosen=chosen)
     with saved_axes(folder / "centroids.png", (8, 6)) as ax:
@@ -153,10 +153,10 @@ def draw(folder: Path, fit: Fitted, whole: Split) -> None:
         ax.set_title(title, parse_math=False)
 
 
-def _margins(fit: Fitted) -> dict[str, Any]:
+def _margins(fit: Fitted, first: tvq.State) -> dict[str, Any]:
     """The rows' margins before and after, in the space that the models trained in."""
-    first, found = fit.training.first_state, {}
-    for name, rows in fit.training.parts.items():
+    found = {}
+    for name, rows in fit.plan.data.parts.items():
         for when, state in (("start", first), ("trained", fit.state)):
             if name == "validation":
                 continue

@@ -33,8 +33,10 @@ _ALSO_REJECTS = "methods", "rejection"
 _MOST_SVM_ROWS = 20_000
 _PAPERS_RATES = 0.01, 0.03, 0.1, 0.3, 1, 3
 _RBF_GRID: dict[str, Any] = {"C": (3, 30), "gamma": (0.5, 1, 2, 4)}
-# Without its recipe, TVQ is not calibrated, and a poor run is still reported.
-_BARE_TVQ = dataclasses.replace(LEARNERS["tvq"], recipe=None)
+# This TVQ compares nothing, is not calibrated, and reports even a poor run.
+_BARE_TVQ = dataclasses.replace(
+    LEARNERS["tvq"], plan=None, deliver=None, finish=lambda state, *_: state.model
+)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

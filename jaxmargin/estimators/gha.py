@@ -19,11 +19,12 @@ from jaxmargin.data.scaling import in_unit
 from jaxmargin.errors import DivergedError, InputError, check_number
 from jaxmargin.estimators._base import Column, Estimator, seed_from
 from jaxmargin.estimators._scatter import Scatter
+from jaxmargin.fitting import programs
 from jaxmargin.fitting.driver import fit
 from jaxmargin.fitting.feeds import Feed, on_device, to_batch
-from jaxmargin.fitting.progress import Training, advance, start
 from jaxmargin.fitting.record import is_finite
 from jaxmargin.fitting.splits import Split, split_for
+from jaxmargin.io.migrations import with_todays_names
 from jaxmargin.learners.gha import LEARNER, GHASettings, configure_for, in_user_units
 from jaxmargin.training import steps_per_epoch
 
@@ -38,9 +39,8 @@ class HebbianPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
       epochs: How many passes `fit` makes.
       batch_size: Rows a step.
       learning_rate: See `jaxmargin.gha.Hyper`.
-      rule: "adaptive" or "sanger"; by default the preset's.
       random_state: Seeds the start and the shuffles.
-      preset: "default", whose rule is "adaptive", or "paper", whose rule is "sanger".
+      preset: "default", with a rate for each axis, or "paper", for Sanger's rule.
       standardize: Whether to give each feature a variance of 1 first.
 
     Attributes:
@@ -66,7 +66,6 @@ class HebbianPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         epochs: int | None = None,
         batch_size: int | None = None,
         learning_rate: float | None = None,
-        rule: str | None = None,
         random_state: int | np.random.RandomState | None = 0,
         preset: str = "default",
         standardize: bool = False,
@@ -75,19 +74,12 @@ class HebbianPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         self.epochs = epochs
         self.batch_size = batch_size
         self.learning_rate = learning_rate
-        self.rule = rule
         self.random_state = random_state
         self.preset = preset
         self.standardize = standardize
 
-    def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"_rule_may_be_none": True}
-
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """In a pickle from before 0.2, "adaptive" stood for the preset's rule."""
-        if not state.pop("_rule_may_be_none", False) and state["rule"] == "adaptive":
-            state["rule"] = None
-        super().__setstate__(state)
+        super().__setstate__(with_todays_names(state))
 
     def fit(self, X: Any, y: Any = None, *, groups: Column = None) -> Self:
         """Trains afresh.
@@ -140,15 +132,14 @@ class HebbianPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
             config = dataclasses.replace(config, n_components=self.n_components_)
         size = max(config.batch_size or 1, bucket(n, least=1))
         chunk = to_batch(rows, in_unit(space.scaling, space.unit), space.dtype, size)
-        training = Training(
-            learner=LEARNER,
-            key=random_key(seed_from(self.random_state) if first else 0),
-            feed=Feed(rows=on_device(chunk)),
-            config=config,
-            hyper=hyper,
-            given_state=None if first else self._state,
-        )
-        state = advance(training, start(training)).state
+        feed = Feed(rows=on_device(chunk))
+        with precision_of(space.dtype):
+            if first:
+                key = random_key(seed_from(self.random_state))
+                state = programs.begin(LEARNER, key, feed.rows, config, hyper)
+            else:
+                state = jax.device_put(self._state)
+        state = feed._epochs(gha.step, state, config, hyper, 1)[0]
         if not is_finite(state.model):
             raise DivergedError(
                 "training diverged; lower the learning rate, and check that these "

@@ -24,7 +24,7 @@ from jaxmargin.data.dataset import make_rows
 from jaxmargin.errors import InputError, check_count, check_number
 from jaxmargin.estimators._base import Column
 from jaxmargin.fitting.labels import sample_weights
-from jaxmargin.learners.tvq import schedule_for
+from jaxmargin.learners.tvq.settings import schedule_for
 from jaxmargin.training import make_batch
 
 _LEAST_THETA = 0.02

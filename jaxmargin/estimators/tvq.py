@@ -54,10 +54,12 @@ class TVQClassifier(MarginClassifier):
       scaling: "per_feature", "shared", "none", or "auto" to go by `image_shape`.
       max_replicas: A cap on each row's replicas: 1 or more, or inf for none. Giving it,
         `loss` or `reweighting` stops the default preset choosing on held-out rows.
-      class_biases: Whether calibration makes the mean probabilities match the classes'
-        frequencies.
-      full_search: Whether the trials that compare settings or calibrate last as long
-        as the final run, and all see every fold.
+      replicas: A factor on the replicas that re-weighting adds.
+      focus: Above 0, it turns the margin loss into sigmoid(focus · margin / θ).
+      max_models: Makes room for so many models a class, of which `models_per_class` are
+        used. Sizes that have the same room share one compiled program.
+      max_tangents: Likewise, for `n_tangents`.
+      trial_epochs: The length of each extra run that compares settings or calibrates.
       guarantee: The probability with which `target_error` is met; without it, that is
         an estimate. It sets rows aside, which `predict_set` and `typicality` need too.
       calibration_fraction: The share of rows to set aside. By default a guarantee takes
@@ -112,8 +114,11 @@ class TVQClassifier(MarginClassifier):
         warps: float | None = None,
         scaling: str = "auto",
         max_replicas: float | None = None,
-        class_biases: bool = True,
-        full_search: bool = False,
+        replicas: float | None = None,
+        focus: float | None = None,
+        max_models: int | None = None,
+        max_tangents: int | None = None,
+        trial_epochs: int | None = None,
         guarantee: float | None = None,
         calibration_fraction: float = 0.0,
         norm: float = 2,
@@ -144,8 +149,11 @@ class TVQClassifier(MarginClassifier):
         self.warps = warps
         self.scaling = scaling
         self.max_replicas = max_replicas
-        self.class_biases = class_biases
-        self.full_search = full_search
+        self.replicas = replicas
+        self.focus = focus
+        self.max_models = max_models
+        self.max_tangents = max_tangents
+        self.trial_epochs = trial_epochs
         self.guarantee = guarantee
         self.calibration_fraction = calibration_fraction
         self.norm = norm

@@ -17,7 +17,6 @@ from jaxmargin.data.scaling import Scaling
 from jaxmargin.data.wild import Limits, limited
 from jaxmargin.errors import InputError
 from jaxmargin.fitting import programs
-from jaxmargin.fitting.record import Learner
 from jaxmargin.parallel import collect, shard_from
 from jaxmargin.training import Batch, batch_size_of, steps_per_epoch
 
@@ -187,15 +186,14 @@ class Feed:
             yield self._load((own[:, None] + np.arange(length)).ravel())
 
     def _epochs(
-        self, learner: Learner, state: Any, config: Any, hyper: Any, most: int
+        self, step: programs.Step, state: Any, config: Any, hyper: Any, most: int
     ) -> tuple[Any, list[Any]]:
         """Trains for 1 to `most` epochs, chunk by chunk. Returns each one's info."""
 
         def train(state: Any, rows: Batch, n_rows: int, epochs: int) -> Any:
-            found = programs.train(
-                learner, state, rows, config, hyper, n_rows=n_rows, epochs=epochs
-            )
-            state, info = collect(found)
+            with precision_of(rows.x.dtype):
+                given = state, rows, config, hyper, n_rows, epochs
+                state, info = collect(programs.train(step, *given, padded=self.padded))
             # Waiting for the info keeps chunks from piling up.
             means, tree = jax.tree.flatten(jax.device_get(info))
             return state, [
@@ -229,8 +227,7 @@ class Feed:
         size = row_bucket(*self.shape) if self.padded else n
         if self.file is None and alone and size == n:
             return self.rows
-        with precision_of(self.rows.x.dtype):
-            return self._load(np.arange(size))
+        return self._load(np.arange(size))
 
     def _in_memory(self, rows: Batch) -> Batch:
         """Some rows of the run on one device, padded as these are."""
@@ -249,6 +246,7 @@ class Feed:
                 rows = self.file.read(own)
             return dataclasses.replace(rows, weight=rows.weight * (index[part] == own))
 
-        if self.mesh is None:
-            return jax.device_put(share(slice(None)))
-        return shard_from(share, len(index), self.mesh)
+        with precision_of(self.rows.x.dtype):
+            if self.mesh is None:
+                return jax.device_put(share(slice(None)))
+            return shard_from(share, len(index), self.mesh)

@@ -1,4 +1,4 @@
-"""Setting rows aside before training, and scoring the finished model on them."""
+"""What `fit` is asked for besides a model: its terms, and guarantees on rows aside."""
 
 import dataclasses
 import functools
@@ -9,20 +9,52 @@ import numpy as np
 
 from jaxmargin.errors import InputError, check_number
 from jaxmargin.fitting.feeds import gather
+from jaxmargin.fitting.prepare import Prepared
 from jaxmargin.fitting.record import Learner
+from jaxmargin.fitting.remembering import remembering
 from jaxmargin.fitting.settings import fields_of
 from jaxmargin.fitting.splits import Split, split_for
 from jaxmargin.predictors import conformal
 from jaxmargin.predictors.classifier import Classifier
 from jaxmargin.predictors.inference import map_rows, probabilities
+from jaxmargin.predictors.projector import Projector
+from jaxmargin.predictors.terms import Terms
 
 _USUAL_SHARE = 0.25
 _ENOUGH_ROWS = 5000
 _ENOUGH_ERRORS = 30
 
 
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Promise:
+    """What a classifier gets once its learner has delivered it.
+
+    Attributes:
+      terms: The defaults of its radii and counterfactuals.
+      data: Its rows before any planning, whose range it keeps.
+      split: The split of those rows, if it set any aside.
+      target_error: As given to `fit`.
+      guarantee: Likewise.
+    """
+
+    terms: Terms
+    data: Prepared
+    split: Split | None
+    target_error: float | None
+    guarantee: float | None
+
+    def kept_by(self, predictor: Classifier | Projector) -> Classifier | Projector:
+        """The predictor with these terms, and with its scores on any rows aside."""
+        if not isinstance(predictor, Classifier):
+            return predictor
+        predictor = remembering(predictor, self.terms, self.data)
+        if self.split is None:
+            return predictor
+        return _scored(predictor, self.split, self.target_error, self.guarantee)
+
+
 def estimates_itself(learner: Learner) -> bool:
-    """Whether its recipe meets a `target_error` without giving up any training rows."""
+    """Whether its `deliver` meets a `target_error` with no rows set aside."""
     return "target_error" in fields_of(learner.settings)
 
 
@@ -57,7 +89,7 @@ def with_rows_aside(
     return split_for(learner, data.dataset, settings, **request)
 
 
-def scored(
+def _scored(
     classifier: Classifier,
     split: Split,
     target_error: float | None,

@@ -25,7 +25,7 @@ def invariance_setting() -> str | None:
         None,
         "Changes that keep a row's label: image, signal, or MODULE:OBJECT for a "
         "function transform(row, amounts) that is the identity at 0.",
-        recipe=True,
+        planned=True,
     )
 
 

@@ -1,103 +1,125 @@
-"""The three programs of a run: its start, its epochs and its scores.
+"""The three compiled programs of a run: its start, its epochs and its scores.
 
-The library's own learners get rows that are padded to a bucket, and a config whose
-`n_rows` and `epochs` are traced. Folds, trials and runs of other lengths then share
-programs. A user's learner may count on exact shapes and plain numbers, and gets those.
+A learner that is `padded` gets a config whose `n_rows` and `epochs` are traced. Folds,
+trials and runs of other lengths then share programs.
 """
 
 import collections
 import dataclasses
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import jax
 from jax import Array
 
 from jaxmargin._base.containers import container, static
 from jaxmargin._base.programs import program, unjitted
+from jaxmargin.errors import InputError
 from jaxmargin.fitting import record
 from jaxmargin.fitting.record import Learner
-from jaxmargin.training import Batch, epoch_of, repeat, steps_per_epoch
+from jaxmargin.training import Batch, batch_size_of, epoch_of, repeat, steps_per_epoch
+
+Step = Callable[[Any, Batch, Any, Any], tuple[Any, Any]]
 
 EPOCHS_A_CALL = 32
 
 _COUNTS = "n_rows", "epochs"
 
 
-def shares_programs(learner: Learner) -> bool:
-    """Whether the learner has steps, and only the library's functions would run."""
-    own = (f for name, f in vars(learner).items() if callable(f) and name != "settings")
-    # A wrapper may copy a function's module, but not its globals.
-    modules = (getattr(unjitted(f), "__globals__", {}).get("__name__") for f in own)
-    return bool(learner.step) and all(str(m).startswith("jaxmargin.") for m in modules)
-
-
 @container
-class Config:
-    """A learner's config as an argument, with any counts as its only leaves."""
+class _Argument:
+    """A config as an argument of a program. One of the two fields holds it."""
 
     fixed: Any = static(None)
-    counts: dict[str, Any]
+    traced: Any = None
 
-    @classmethod
-    def of(cls, learner: Learner, config: Any) -> "Config":
-        names = _COUNTS if shares_programs(learner) else ()
-        counts = {n: v for n in names if (v := getattr(config, n, None)) is not None}
-        return cls(fixed=_with(config, dict.fromkeys(counts, 0)), counts=counts)
-
-    def whole(self) -> Any:
-        return _with(self.fixed, self.counts)
+    @property
+    def config(self) -> Any:
+        return self.fixed if self.traced is None else self.traced
 
 
-def _with(config: Any, counts: Mapping[str, Any]) -> Any:
-    return dataclasses.replace(config, **counts) if counts else config
+def _argument(config: Any, padded: bool) -> _Argument:
+    return _Argument(traced=with_counts(config)) if padded else _Argument(fixed=config)
+
+
+def with_counts(config: Any, names: tuple[str, ...] = _COUNTS, **changes: int) -> Any:
+    """A copy of a config as a pytree, whose leaves are those of `names` that it has."""
+    if not dataclasses.is_dataclass(config):
+        raise InputError("the config of a learner that is padded must be a dataclass")
+    values = {f.name: getattr(config, f.name) for f in dataclasses.fields(config)}
+    values |= {name: value for name, value in changes.items() if name in values}
+    kind: Any = type(config)
+    return _with_leaves(kind, names)(**values)
+
+
+@functools.cache
+def _with_leaves(kind: Any, names: tuple[str, ...]) -> Any:
+    fields = [field.name for field in dataclasses.fields(kind)]
+    return jax.tree_util.register_dataclass(
+        type(kind.__name__, (kind,), {}),
+        data_fields=[name for name in fields if name in names],
+        meta_fields=[name for name in fields if name not in names],
+    )
 
 
 def begin(learner: Learner, key: Array, rows: Batch, config: Any, hyper: Any) -> Any:
-    """`record.begin`. A start does not depend on how long the run will be."""
-    if not shares_programs(learner):
+    """`record.begin`; in one program if the learner is padded."""
+    if not learner.padded:
         return record.begin(learner, key, rows, config, hyper)
-    apart = Config.of(learner, config)
-    size = {"n_rows": rows.n_rows} if "n_rows" in apart.counts else {}
-    return _start(learner, key, rows, _with(apart.fixed, size), hyper)
+    config = with_counts(config, ("epochs",), n_rows=rows.n_rows)
+    return _start(_bare(learner), key, rows, config, hyper)
 
 
-_start = program(record.begin, static=(0, 3))
+_start = program(record.begin, static=(0,))
+
+
+@functools.lru_cache(64)
+def _bare(learner: Learner) -> Learner:
+    """A jitted `init` may take its config as static, and so refuse a traced one."""
+    assert learner.init is not None
+    return dataclasses.replace(learner, init=unjitted(learner.init))
 
 
 def train(
-    learner: Learner,
+    step: Step,
     state: Any,
     rows: Batch,
     config: Any,
     hyper: Any,
-    *,
     n_rows: int,
     epochs: int,
+    *,
+    padded: bool,
 ) -> tuple[Any, Any]:
     """`jaxmargin.run`, on rows of which all but the first `n_rows` are padding.
 
     `epochs` is at most `EPOCHS_A_CALL`. The info may have further rows, which are 0.
     """
-    assert learner.step is not None
-    step = unjitted(learner.step) if shares_programs(learner) else learner.step
-    steps = steps_per_epoch(n_rows, getattr(config, "batch_size", None))
-    apart = Config.of(learner, config)
-    return _train(
-        step, state, rows, apart, hyper, None if steps == 1 else steps, epochs
-    )
+    steps = steps_per_epoch(n_rows, batch_size_of(config))
+    given = rows, _argument(config, padded), hyper, None if steps == 1 else steps
+    try:
+        return _train(unjitted(step) if padded else step, state, *given, epochs)
+    except (jax.errors.JAXTypeError, ValueError) as error:
+        if padded and not isinstance(error, InputError):
+            error.add_note(
+                "This learner is padded, so epochs and n_rows are traced. "
+                "If its step needs them as plain numbers, set padded=False."
+            )
+        raise
 
 
 def _epochs(
-    step: Callable[..., Any],
+    step: Step,
     state: Any,
     rows: Batch,
-    config: Config,
+    given: _Argument,
     hyper: Any,
     steps: Array | None,
     epochs: Array,
 ) -> tuple[Any, Any]:
     with rows._context():
-        epoch = epoch_of(step, rows, config.whole(), hyper, steps)
+        epoch = epoch_of(step, rows, given.config, hyper, steps)
         return repeat(lambda state, _: epoch(state), state, epochs, EPOCHS_A_CALL)
 
 
@@ -110,13 +132,13 @@ def score(
     """`record.score`, in one program unless the learner is host code."""
     if not learner.traced:
         return record.score(learner, state, rows, config, hyper)
-    return _score(learner, state, rows, Config.of(learner, config), hyper)
+    return _score(learner, state, rows, _argument(config, learner.padded), hyper)
 
 
 def _scores(
-    learner: Learner, state: Any, rows: Batch, config: Config, hyper: Any
+    learner: Learner, state: Any, rows: Batch, given: _Argument, hyper: Any
 ) -> Mapping[str, Any]:
-    found = record.score(learner, state, rows, config.whole(), hyper)
+    found = record.score(learner, state, rows, given.config, hyper)
     return collections.OrderedDict(found)  # jit would sort a dict.
 
 

@@ -1,104 +1,38 @@
-"""One training run, an epoch at a time: `start` it, then `advance` it."""
+"""How far a run has come: its state, its history and its best epoch."""
 
 import dataclasses
-import functools
 from collections.abc import Collection, Mapping
-from typing import Any
+from typing import Any, Protocol, Self
 
 import jax
 import numpy as np
-from jax import Array
 
 from jaxmargin._base.arrays import precision_of
-from jaxmargin._base.containers import container
+from jaxmargin._base.containers import container, static
 from jaxmargin.errors import DivergedError, InputError, check_count
-from jaxmargin.fitting import programs, record
-from jaxmargin.fitting.feeds import Feed
+from jaxmargin.fitting import record
+from jaxmargin.fitting.plans import Plan, begin
 from jaxmargin.fitting.record import DIVERGED, TIE_BREAK, Learner
-from jaxmargin.training import Batch
+from jaxmargin.fitting.splits import Split
+from jaxmargin.training import is_as_good
 
 History = dict[str, np.ndarray]
+Scores = Mapping[str, Mapping[str, float]]
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Training:
-    """All that stays the same during one run. `fit` gives one to its `loop`.
+class Store(Protocol):
+    """What a run asks of an `io.Checkpoint`, which describes each method."""
 
-    Attributes:
-      learner: The record.
-      key: The random key for `init`.
-      feed: The training rows.
-      config: From the learner's `configure`.
-      hyper: The same.
-      parts: Rows that can be scored, by name: "train", "validation" and "test".
-      checkpoint: An `io.Checkpoint` to resume from and to save to.
-      given_state: A state to begin from, in place of calling `init`.
-    """
-
-    learner: Learner
-    key: Array
-    feed: Feed
-    config: Any
-    hyper: Any
-    parts: Mapping[str, Batch] = dataclasses.field(default_factory=dict)
-    checkpoint: Any = None
-    given_state: Any = None
-
-    @property
-    def epochs(self) -> int:
-        """How often to call `advance`; 0 for a learner that has no steps."""
-        return 0 if self.learner.step is None else int(self.config.epochs)
-
-    @functools.cached_property
-    def first_state(self) -> Any:
-        """The state before any step, whether or not the run is resumed."""
-        state, rows = self.given_state, self.feed.rows
-        with precision_of(rows.x.dtype):
-            if state is None:
-                rows = self.feed._in_memory(rows)
-                state = programs.begin(
-                    self.learner, self.key, rows, self.config, self.hyper
-                )
-            return state if self.learner.step is None else jax.device_put(state)
-
-    @functools.cached_property
-    def _padded_parts(self) -> dict[str, Batch]:
-        return {name: self.feed._in_memory(rows) for name, rows in self.parts.items()}
-
-    def rows_of(self, part: str) -> Batch:
-        """A part's rows as the learner gets them.
-
-        Args:
-          part: A name in `parts`.
-
-        Returns:
-          The rows. For the library's own learners, padding of weight 0 may follow.
-        """
-        return self._padded_parts[part]
-
-    def save(self, progress: "Progress") -> None:
-        """Hands the progress to the checkpoint, if there is one.
-
-        Args:
-          progress: From `advance`.
-        """
-        if self.checkpoint is not None:
-            self.checkpoint.save(progress)
-
-    def score(self, state: Any, part: str) -> dict[str, float]:
-        """Scores a state by the learner's `score`.
-
-        Args:
-          state: Any state of this run.
-          part: A name in `parts`.
-
-        Returns:
-          The scores by name, in the learner's order.
-        """
-        rows = self.rows_of(part)
-        with precision_of(rows.x.dtype):
-            found = programs.score(self.learner, state, rows, self.config, self.hyper)
-            return {name: float(value) for name, value in found.items()}
+    def own_split(
+        self, split: Split, learner: Learner, settings: Mapping[str, Any]
+    ) -> Split: ...
+    def expect(self, **inputs: Any) -> None: ...
+    def choices(self) -> dict[str, Any]: ...
+    def settle(self, choices: Mapping[str, Any]) -> None: ...
+    def restore(self, state: Any, /, **inputs: Any) -> Any: ...
+    def restore_arrays(self, field: str) -> dict[str, np.ndarray]: ...
+    def save(self, state: Any) -> None: ...
+    def flush(self) -> None: ...
 
 
 @container
@@ -113,6 +47,7 @@ class Progress:
       history: Curves with an entry for the start and for each epoch, NaN where there is
         none yet. "validation.error" is a score on a part, and "info.loss" is from the
         steps' info. Later progress fills in the same arrays.
+      epochs: How many epochs the whole run has.
     """
 
     state: Any
@@ -120,6 +55,7 @@ class Progress:
     best: Any = None
     best_epoch: int = 0
     history: History = dataclasses.field(default_factory=dict)
+    epochs: int = static(0)
 
     @property
     def kept(self) -> Any:
@@ -130,6 +66,122 @@ class Progress:
     def kept_epoch(self) -> int:
         """The epoch of `kept`."""
         return self.epoch if self.best is None else self.best_epoch
+
+    def after(self, state: Any, info: Any, scores: Scores | None = None) -> Self:
+        """Adds an epoch to the history, and keeps its state if that is the best so far.
+
+        Args:
+          state: From `fitting.epoch`.
+          info: Likewise.
+          scores: The state's scores by part, as from `Plan.scores`. Those on the
+            validation rows pick the best epoch.
+
+        Returns:
+          The progress after that epoch.
+
+        Raises:
+          DivergedError: The info and the model are no longer finite.
+        """
+        if self.epoch >= self.epochs:
+            raise InputError(f"this run's {self.epochs} epochs are all done")
+        means = {
+            jax.tree_util.keystr(path, simple=True, separator="."): mean
+            for path, mean in jax.tree.leaves_with_path(info)
+        }
+        later = dataclasses.replace(self, state=state, epoch=self.epoch + 1)
+        if not all(np.isfinite(mean).all() for mean in means.values()):
+            later.check()
+        return later._noted({"info": means, **(scores or {})})
+
+    def check(self) -> None:
+        """Raises `DivergedError` if the latest model is not finite."""
+        if self.epochs and not record.is_finite(record.model_of(self.state)):
+            raise diverged(self.epoch)
+
+    def _noted(self, scores: Scores) -> Self:
+        history = dict(self.history)
+        for group, values in scores.items():
+            for name in filter(DIVERGED.__ne__, values):
+                key = f"{group}.{name}".removesuffix(".")
+                if key not in history:
+                    shape = 1 + self.epochs, *np.shape(values[name])
+                    history[key] = np.full(shape, np.nan)
+                history[key][self.epoch] = values[name]
+        changes: dict[str, Any] = {"history": history}
+        if held := scores.get("validation"):
+            names = record.score_names(held) + [TIE_BREAK] * (TIE_BREAK in held)
+            curves = np.array([history[f"validation.{name}"] for name in names]).T
+            with np.errstate(invalid="ignore"):
+                if is_as_good(list(curves[self.epoch]), list(curves[self.best_epoch])):
+                    changes |= {"best": self.state, "best_epoch": self.epoch}
+        return dataclasses.replace(self, **changes)
+
+
+def resume(
+    state: Any,
+    plan: Plan,
+    checkpoint: Store | None = None,
+    watch: Collection[str] | None = None,
+) -> Progress:
+    """Finds where a run stands: at its first state, or where its checkpoint left it.
+
+    Args:
+      state: From `fitting.begin`.
+      plan: The run's plan.
+      checkpoint: The `io.Checkpoint` that `fitting.plan` was given, if any.
+      watch: The parts to score now, for the history; by default all.
+
+    Returns:
+      The progress so far.
+
+    Raises:
+      InputError: The checkpoint is of another run.
+    """
+    if plan.learner.step is None:
+        return Progress(state=state)
+    best = state if plan.data.validation is not None else None
+    progress = Progress(state=state, best=best, epochs=plan.epochs)
+    if checkpoint is not None:
+        with precision_of(plan.data.train.x.dtype):
+            hyper = jax.tree.map(_roughly, plan.hyper)
+            progress = checkpoint.restore(progress, config=plan.config, hyper=hyper)
+        history = checkpoint.restore_arrays("history")
+        progress = dataclasses.replace(progress, history=history)
+    return progress if progress.epoch else progress._noted(plan.scores(state, watch))
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Training(Plan):
+    """What `fit` gives its `loop`: the plan, with the checkpoint to save to.
+
+    Attributes:
+      checkpoint: An `io.Checkpoint`, if `fit` was given one.
+    """
+
+    checkpoint: Store | None = None
+
+    @classmethod
+    def of(cls, plan: Plan, checkpoint: Store | None = None) -> Self:
+        """Joins a plan and a checkpoint.
+
+        Args:
+          plan: Any plan.
+          checkpoint: The `io.Checkpoint` that `fitting.plan` was given, if any.
+
+        Returns:
+          What `start` takes.
+        """
+        fields = {f.name: getattr(plan, f.name) for f in dataclasses.fields(Plan)}
+        return cls(**fields, checkpoint=checkpoint)
+
+    def save(self, progress: Progress) -> None:
+        """Hands the progress to the checkpoint, if there is one.
+
+        Args:
+          progress: From `advance`.
+        """
+        if self.checkpoint is not None:
+            self.checkpoint.save(progress)
 
 
 def start(training: Training, watch: Collection[str] = ()) -> Progress:
@@ -145,26 +197,13 @@ def start(training: Training, watch: Collection[str] = ()) -> Progress:
     Returns:
       The progress so far: epoch 0, unless the run is resumed.
     """
-    state, history = training.first_state, History()
-    if training.learner.step is None:
-        return Progress(state=state)
-    best = state if "validation" in training.parts else None
-    progress = Progress(state=state, best=best)
-    if (checkpoint := training.checkpoint) is not None:
-        with precision_of(training.feed.rows.x.dtype):
-            hyper = roughly(training.hyper)
-            progress = checkpoint.restore(progress, config=training.config, hyper=hyper)
-        history = checkpoint.restore_arrays("history")
-    if not progress.epoch:
-        watch = watch if record.can_score(training.learner, state) else ()
-        for part in training.parts:
-            if part in watch or part == "validation":
-                _note(history, training, 0, part, training.score(state, part))
-    return dataclasses.replace(progress, history=history)
+    state = begin(training.learner.init, training)
+    watch = watch if record.can_score(training.learner, state) else ()
+    return resume(state, training, training.checkpoint, {"validation", *watch})
 
 
-def advance(training: Training, progress: Progress, most: int = 1) -> Progress:
-    """Trains for one epoch: a `step` on each batch, in a new random order.
+def advance(training: Plan, progress: Progress, most: int = 1) -> Progress:
+    """Trains for one epoch by the learner's `step`, and scores the watched parts.
 
     Args:
       training: The run.
@@ -178,35 +217,39 @@ def advance(training: Training, progress: Progress, most: int = 1) -> Progress:
     Raises:
       DivergedError: The info and the model are no longer finite.
     """
-    epoch, history = progress.epoch, dict(progress.history)
-    if epoch >= training.epochs:
+    step, left = training.learner.step, training.epochs - progress.epoch
+    if step is None or left <= 0:
         raise InputError(f"this run's {training.epochs} epochs are all done")
-    watched = {name.partition(".")[0] for name in history} & training.parts.keys()
-    most = 1 if watched else min(check_count("most", most), training.epochs - epoch)
-    with precision_of(training.feed.rows.x.dtype):
-        state, infos = training.feed._epochs(
-            training.learner, progress.state, training.config, training.hyper, most
-        )
-    names = [
-        jax.tree_util.keystr(path, simple=True, separator=".")
-        for path, _ in jax.tree.leaves_with_path(infos[0])
-    ]
-    for info in infos:
-        means, epoch = jax.tree.leaves(info), epoch + 1
-        finite = all(np.isfinite(mean).all() for mean in means)
-        if not (finite or record.is_finite(record.model_of(state))):
-            raise diverged(epoch)
-        _note(history, training, epoch, "info", dict(zip(names, means, strict=True)))
-
-    best, best_epoch = progress.best, progress.best_epoch
-    for part in filter(watched.__contains__, training.parts):
-        scores = training.score(state, part)
-        _note(history, training, epoch, part, scores)
-        if part == "validation" and _is_as_good(scores, history, best_epoch):
-            best, best_epoch = state, epoch
-    return Progress(
-        state=state, epoch=epoch, best=best, best_epoch=best_epoch, history=history
+    watched = {name.partition(".")[0] for name in progress.history} - {"info"}
+    most = 1 if watched else min(check_count("most", most), left)
+    state, infos = training.feed._epochs(
+        step, progress.state, training.config, training.hyper, most
     )
+    for info in infos:
+        progress = progress.after(state, info, training.scores(state, watched))
+    return progress
+
+
+def train(plan: Plan) -> Progress:
+    """Carries out a plan from its first epoch to its last. A trial is such a call.
+
+    Args:
+      plan: Any plan. A `Training` is also saved to its checkpoint.
+
+    Returns:
+      The progress at the end, whose `kept` is the state to take the model from.
+
+    Raises:
+      DivergedError: Training blew up.
+    """
+    training = plan if isinstance(plan, Training) else Training.of(plan)
+    progress = start(training)
+    while progress.epoch < training.epochs:
+        most = training.epochs if training.checkpoint is None else 1
+        progress = advance(training, progress, most)
+        training.save(progress)
+    progress.check()
+    return progress
 
 
 def diverged(epoch: int) -> DivergedError:
@@ -216,41 +259,8 @@ def diverged(epoch: int) -> DivergedError:
     )
 
 
-def _note(
-    history: History,
-    training: Training,
-    epoch: int,
-    group: str,
-    values: Mapping[str, Any],
-) -> None:
-    for name, value in values.items():
-        if name != DIVERGED:
-            key = f"{group}.{name}".removesuffix(".")
-            if key not in history:
-                history[key] = np.full((1 + training.epochs, *np.shape(value)), np.nan)
-            history[key][epoch] = value
-
-
-def _is_as_good(scores: Mapping[str, float], history: History, epoch: int) -> bool:
-    """Whether validation scores match or beat those of an earlier epoch."""
-    if not np.isfinite([scores[name] for name in record.score_names(scores)]).all():
-        return False
-    for name in record.score_names(scores):
-        best = history[f"validation.{name}"][epoch]
-        # Sums of equal weights in another order differ by rounding.
-        if not abs(scores[name] - best) <= 1e-5 * abs(scores[name]):
-            return not scores[name] > best
-    if TIE_BREAK not in scores:
-        return True
-    return scores[TIE_BREAK] <= history[f"validation.{TIE_BREAK}"][epoch]
-
-
-def roughly(hyper: Any) -> Any:
-    """What a checkpoint knows `hyper` by, since another machine may round otherwise."""
-    return jax.tree.map(_roughly, hyper)
-
-
 def _roughly(leaf: Any) -> Any:
+    """What a checkpoint knows `hyper` by, since another machine may round otherwise."""
     if np.asarray(leaf).dtype.kind != "f":
         return leaf
     return str(np.shape(leaf)) if np.ndim(leaf) else float(f"{float(leaf):.4g}")

@@ -1,6 +1,7 @@
 """The record that describes a learner, and the defaults of its parts."""
 
 import dataclasses
+import functools
 import inspect
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any, Self
@@ -12,11 +13,16 @@ from jax import Array
 from numpy.typing import DTypeLike
 
 from jaxmargin._base.arrays import is_traced, weighted_mean
-from jaxmargin._base.containers import is_ours
 from jaxmargin._base.imports import is_path, module_of
 from jaxmargin._base.programs import program
 from jaxmargin.errors import InputError, check_choice
-from jaxmargin.fitting.settings import as_dict, fields_of, resolve, sort_settings
+from jaxmargin.fitting.settings import (
+    NoSettings,
+    as_dict,
+    fields_of,
+    resolve,
+    sort_settings,
+)
 from jaxmargin.training import Batch
 
 Setting = Mapping[str, Any]
@@ -92,13 +98,17 @@ class Learner:
         training blew up, and "tie_break" breaks ties between epochs only.
       finish: `(state, feed, config, hyper) -> model`, which may raise. By default the
         model is `state.model`, or else the state itself.
-      recipe: `(train_once, data, settings) -> Fitted`, for work around training, such
-        as preprocessing or calibration. By default it is `train_once(data)`, and
-        `fitting.Trainer` describes that call.
+      plan: `(learner, data, settings, seed) -> Plan`, for work before the run, such as
+        preprocessing or trying sizes. By default it is `fitting.default_plan`.
+      deliver: `(progress, plan) -> Fitted`, for work after the run, such as
+        calibrating. By default it is `fitting.default_deliver`.
+      padded: Lets runs of other lengths and numbers of rows share compiled programs.
+        The rows are then padded to one of a few sizes. `config` must be a dataclass,
+        whose `epochs` is traced; so is its `n_rows`, if it has one, except in `init`.
     """
 
     name: str | None = None
-    settings: type | None = None
+    settings: type = NoSettings
     needs: Callable[[Any], Needs | Mapping[str, Any]] | None = None
     configure: Callable[..., tuple[Any, Any]] | None = None
     init: Callable[[Array, Batch, Any, Any], Any] | None = None
@@ -107,7 +117,9 @@ class Learner:
     traced: bool = True
     score: Callable[[Any, Batch, Any, Any], Mapping[str, Any]] | None = None
     finish: Callable[[Any, Any, Any, Any], Any] | None = None
-    recipe: Callable[[Any, Any, Any], Any] | None = None
+    plan: Callable[["Learner", Any, Any, int], Any] | None = None
+    deliver: Callable[[Any, Any], Any] | None = None
+    padded: bool = False
 
     def __post_init__(self) -> None:
         given = self.init is not None, self.step is not None, self.fit is not None
@@ -115,12 +127,13 @@ class Learner:
             raise InputError("a learner has either init and step, or fit")
         if not self.traced and self.fit is None:
             raise InputError("a learner that is not traced needs fit")
-        kind = self.settings
-        if kind is not None and "__dataclass_fields__" not in dir(kind):
+        if self.padded and self.step is None:
+            raise InputError("only a learner that has steps can be padded")
+        if "__dataclass_fields__" not in dir(self.settings):
             raise InputError(
                 "settings must be a dataclass; mark it @jaxmargin.container"
             )
-        for name in fields_of(kind).keys() & _ARGUMENTS_OF_FIT:
+        for name in fields_of(self.settings).keys() & _ARGUMENTS_OF_FIT:
             raise InputError(f"{name} is an argument of fit, so no setting can be")
 
     def __str__(self) -> str:
@@ -128,6 +141,9 @@ class Learner:
 
     # scikit-learn copies and pickles an estimator's parameters. A copy of a jitted
     # function would compile anew, and the library's own records are known by name.
+
+    def __setstate__(self, fields: dict[str, Any]) -> None:
+        vars(self).update(fields, settings=fields.get("settings") or NoSettings)
 
     def __deepcopy__(self, memo: Any) -> Self:
         return self
@@ -180,43 +196,32 @@ def needs_of(learner: Learner, given: Setting) -> Needs:
     return needs if isinstance(needs, Needs) else Needs(**needs)
 
 
-def named_arguments(configure: Callable[..., Any]) -> tuple[list[str], bool]:
-    """The settings that a `configure` names, and whether it takes others too."""
-    _, *rest = inspect.signature(configure).parameters.values()
+def named_arguments(learner: Learner) -> tuple[list[str], bool]:
+    """The arguments that a learner's `configure` names, and whether it takes others."""
+    if learner.configure is None:
+        return [], True
+    _, *rest = inspect.signature(learner.configure).parameters.values()
     names = [p.name for p in rest if p.kind is not p.VAR_KEYWORD]
     return names, len(names) < len(rest)
 
 
-def with_defaults(learner: Learner, given: Setting) -> dict[str, Any]:
-    """A sweep's setting, as `configure` takes it."""
-    # The library's own fill in their defaults, and take more than their `Settings`.
-    own = is_ours(learner.configure)
-    return dict(given) if own else as_dict(resolve(learner.settings, given))
+def configure(
+    learner: Learner, train: Batch, settings: Any, **more: Any
+) -> tuple[Any, Any]:
+    """Calls the learner's `configure`, or the default one, and checks what it gives.
 
-
-def configure(learner: Learner, train: Batch, settings: Setting) -> tuple[Any, Any]:
-    """Calls the learner's `configure`, or the default one."""
-    if learner.configure is None:
-        if settings and learner.settings is None:
-            raise InputError(
-                f"{learner} declares no settings; got {', '.join(settings)}"
-            )
-        for name in settings:
-            check_choice("each setting", name, fields_of(learner.settings))
-        config, hyper = sort_settings(learner.settings, train, **settings)
-    else:
-        names, takes_any = named_arguments(learner.configure)
-        # The rest of the declared settings are for `needs` or the recipe.
-        unwanted = () if takes_any else fields_of(learner.settings).keys() - names
-        if not takes_any:
-            for name in settings.keys() - {*names, *unwanted}:
-                known = ", ".join(sorted({*names, *unwanted}))
-                raise InputError(f"each setting must be one of {known}; got {name!r}")
-        wanted = {n: value for n, value in settings.items() if n not in unwanted}
-        made = learner.configure(train, **wanted)
-        if not (isinstance(made, tuple | list) and len(made) == 2):
-            raise InputError(f"the configure of {learner} must return (config, hyper)")
-        config, hyper = made
+    `settings` is an instance of the learner's class. `more` are further arguments.
+    """
+    names, takes_any = named_arguments(learner)
+    # Settings that it does not name are for `needs`, `plan` or `deliver`.
+    given = {n: v for n, v in as_dict(settings).items() if takes_any or n in names}
+    for name in more:
+        check_choice("each setting", name, [*fields_of(learner.settings), *names])
+    own = learner.configure or functools.partial(sort_settings, learner.settings)
+    made = own(train, **given | more)
+    if not (isinstance(made, tuple | list) and len(made) == 2):
+        raise InputError(f"the configure of {learner} must return (config, hyper)")
+    config, hyper = made
     if learner.traced and not isinstance(config, Hashable):
         raise InputError(
             f"the config of {learner} must be hashable, such as a frozen dataclass; "

@@ -2,21 +2,18 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
-from jaxmargin._base.containers import is_ours
 from jaxmargin.data.wild import find_limits
 from jaxmargin.errors import InputError
 from jaxmargin.fitting.prepare import Prepared
-from jaxmargin.fitting.record import Learner, named_arguments
-from jaxmargin.fitting.settings import fields_of
+from jaxmargin.fitting.record import Learner
+from jaxmargin.fitting.settings import fields_of, taken_over
 from jaxmargin.predictors.classifier import Classifier
 from jaxmargin.predictors.possible import range_of
 from jaxmargin.predictors.terms import TERMS, Terms, read_terms
-
-T = TypeVar("T")
 
 
 def terms_and_settings(
@@ -24,14 +21,10 @@ def terms_and_settings(
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """Sorts keywords into the terms for the model to keep, and the learner's settings.
 
-    TVQ trains for its `norm`, so that is both. A setting of a user's learner takes over
-    its name.
+    A setting that is `shared`, such as TVQ's `norm`, is both.
     """
-    declared, ours = set(fields_of(learner.settings)), is_ours(learner.settings)
-    if learner.configure is not None and not is_ours(learner.configure):
-        names, takes_any = named_arguments(learner.configure)
-        declared |= {*names, *(TERMS if takes_any and not learner.settings else ())}
-    terms = {n: given[n] for n in TERMS if n in given and (ours or n not in declared)}
+    declared, own = fields_of(learner.settings), taken_over(learner.settings)
+    terms = {n: given[n] for n in TERMS if n in given and n not in own}
     return terms, {n: v for n, v in given.items() if n in declared or n not in terms}
 
 
@@ -43,10 +36,8 @@ def terms_for(data: Prepared, given: Mapping[str, Any]) -> Terms:
     return terms
 
 
-def remembering(predictor: T, terms: Terms, data: Prepared) -> T:
+def remembering(predictor: Classifier, terms: Terms, data: Prepared) -> Classifier:
     """A classifier with these terms, and the range of its tame training values."""
-    if not isinstance(predictor, Classifier):
-        return predictor
     found, rows = predictor.training_range, data.source
     if rows is not None and rows.x.shape[1] == predictor.schema.n_features:
         # Of a streamed file the numbers are a sample, and held-out rows have no weight.

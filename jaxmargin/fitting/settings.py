@@ -16,13 +16,19 @@ from jaxmargin.training import Batch
 T = TypeVar("T")
 
 
+@dataclasses.dataclass(frozen=True)
+class NoSettings:
+    """The settings of a learner that has none."""
+
+
 def setting(
     default: T,
     help: str,
     hyper: bool = False,
     *,
     grid: Sequence[Any] = (),
-    recipe: bool | Sequence[Any] = False,
+    planned: bool | Sequence[Any] = False,
+    shared: bool = False,
 ) -> T:
     """Declares one field of a learner's settings.
 
@@ -35,28 +41,39 @@ def setting(
       hyper: Whether it is a number that can be traced, such as a learning rate. All its
         values then share one compiled program. Sizes and names cannot be.
       grid: The values that the sweep script tries if it is given no settings.
-      recipe: Whether it takes effect through the learner's recipe; or those of its
-        values that do. A sweep's lanes skip the recipe, and so warn of these.
+      planned: Whether it takes effect through the learner's `plan` or `deliver`; or
+        those of its values that do. A sweep's lanes skip these two, and warn of it.
+      shared: For a setting called `norm`, `bounds`, `scale`, `radius` or
+        `target_error`: whether it means what that name means to `fit` and the scripts.
+        Both then get the value. Otherwise the setting takes the name over.
 
     Returns:
       A dataclass field.
     """
-    metadata = {"help": help, "hyper": hyper, "grid": tuple(grid), "recipe": recipe}
+    metadata = {"help": help, "hyper": hyper, "grid": tuple(grid)}
+    metadata |= {"planned": planned, "shared": shared}
     field: Any = dataclasses.field(default=default, metadata=metadata)
     return field
 
 
-def fields_of(kind: type | None) -> dict[str, dataclasses.Field[Any]]:
+def fields_of(kind: type) -> dict[str, dataclasses.Field[Any]]:
     """The fields of a class of settings, by name."""
-    return {} if kind is None else {f.name: f for f in dataclasses.fields(kind)}
+    return {f.name: f for f in dataclasses.fields(kind)}
 
 
-def resolve(kind: type | None, given: Mapping[str, Any]) -> Any:
-    """The given settings with the defaults of the rest; a dict if there is no class."""
-    if kind is None:
-        return dict(given)
+def taken_over(kind: type) -> set[str]:
+    """The names that mean only what these settings say, and nothing to `fit`."""
+    return {
+        n for n, field in fields_of(kind).items() if not field.metadata.get("shared")
+    }
+
+
+def resolve(kind: type[T], given: Mapping[str, Any]) -> T:
+    """The given settings, with the defaults of the rest."""
     fields = fields_of(kind)
     for name in given:
+        if not fields:
+            raise InputError(f"this learner declares no settings; got {name!r}")
         check_choice("each setting", name, fields)
     for name, field in fields.items():
         if (
@@ -68,14 +85,10 @@ def resolve(kind: type | None, given: Mapping[str, Any]) -> Any:
 
 def as_dict(settings: Any) -> dict[str, Any]:
     """What `resolve` returned, by name."""
-    if isinstance(settings, Mapping):
-        return dict(settings)
     return {name: getattr(settings, name) for name in fields_of(type(settings))}
 
 
-def sort_settings(
-    kind: type | None, train: Batch, /, **settings: Any
-) -> tuple[Any, Any]:
+def sort_settings(kind: type, train: Batch, /, **settings: Any) -> tuple[Any, Any]:
     """The default `configure`: traced settings go in `hyper`, and the rest in `config`.
 
     `config` also gets `n_rows`, `n_features` and `n_classes`, and a `batch_size` of

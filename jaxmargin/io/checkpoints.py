@@ -1,7 +1,8 @@
 """Checkpoints: the state of a run by field name, with what the run was made from.
 
-A checkpoint is an .npz. Its `header` is JSON, with `format`, `version` and `inputs`.
-Every other array is a leaf of the state, named by its path: `state.model.vectors`.
+A checkpoint is an .npz. Its `header` is JSON, with `format`, `version`, `inputs` and
+the plan's `choices`. Every other array is a leaf of the state, named by its path:
+`state.model.vectors`.
 """
 
 import collections
@@ -19,20 +20,12 @@ import numpy as np
 from jax.experimental import multihost_utils
 
 from jaxmargin._base.arrays import is_key
-from jaxmargin._base.containers import is_ours
 from jaxmargin.errors import InputError, TrainingWarning, check_number
 from jaxmargin.fitting.record import Learner
 from jaxmargin.fitting.splits import Split, split_for
 from jaxmargin.io.files import write_atomically
 from jaxmargin.io.fingerprints import describe, differences, kind_of, to_host
-from jaxmargin.io.migrations import (
-    BEGAN,
-    EARLIER_SETTINGS,
-    from_version_1,
-    from_version_2,
-    has_outdated_lanes,
-    taken_literally,
-)
+from jaxmargin.io.migrations import BEGAN, Saved, as_todays, completed, taken_literally
 from jaxmargin.io.readers.arrays import read_versioned
 
 T = TypeVar("T")
@@ -73,6 +66,7 @@ class Checkpoint:
         self._seconds = check_number("the seconds between checkpoints", seconds)
         self._defaults: set[str] = set()
         self._inputs = describe(inputs or {}, self._defaults)
+        self._choices: dict[str, Any] = {}
         self._resume = resume
         self._written = time.monotonic()
         self._unwritten: Any = None
@@ -95,25 +89,23 @@ class Checkpoint:
         """
         self._read(inputs, complete=False)
 
-    def holds(self, **inputs: Any) -> bool:
-        """Tells whether there is a run to resume that had these inputs.
+    def choices(self) -> dict[str, Any]:
+        """What the saved run's plan chose, so that its trials need not run again.
 
-        Args:
-          **inputs: Some data or settings. They are not added to the run's inputs.
+        They might also end otherwise, on another machine or in a later release.
 
         Returns:
-          Whether `restore` would take them, and find a saved state.
+          The settings by name; none if there is no saved run. Call `expect` first.
         """
-        if not (self._resume and self.path.exists()):
-            return False
-        saved, defaults = self._open()[0], set[str]()
-        now = describe(inputs, defaults)
-        return not differences({n: saved[n] for n in now if n in saved}, now, defaults)
+        return self._open().choices if self._resume and self.path.exists() else {}
 
-    @property
-    def is_of_version_1(self) -> bool:
-        """Whether the first release began the run. Call `expect` or `restore` first."""
-        return self._inputs.get(BEGAN) == 1
+    def settle(self, choices: Mapping[str, Any]) -> None:
+        """Notes what this run's plan chose, to be written with each state.
+
+        Args:
+          choices: Settings by name, as in `Plan.choices`.
+        """
+        self._choices = dict(choices)
 
     @property
     def began_earlier(self) -> bool:
@@ -123,7 +115,7 @@ class Checkpoint:
         """
         if BEGAN in self._inputs or not (self._resume and self.path.exists()):
             return BEGAN in self._inputs
-        return BEGAN in self._open()[0]
+        return BEGAN in self._open().inputs
 
     def own_split(
         self, split: Split, learner: Learner, settings: Mapping[str, Any]
@@ -144,18 +136,15 @@ class Checkpoint:
             learner, taken_literally(split.dataset), settings, **split.request
         )
 
-    def earlier_settings(self, learner: Learner) -> dict[str, Any]:
-        """What a run from an earlier release needs, to end as it began.
-
-        Args:
-          learner: The record that is being trained.
+    def order_of_settings(self) -> list[str]:
+        """The order of a saved sweep's axes, by which its lanes are numbered.
 
         Returns:
-          For each setting that the release lacked, the value that trains as it did. It
-          is empty for any other run. Call `expect` or `restore` first.
+          The names of its settings; none if there is no saved sweep.
         """
-        old = self.is_of_version_1 and is_ours(learner.configure)
-        return dict(EARLIER_SETTINGS.get(learner.name, {})) if old else {}
+        saved = self._open().inputs if self._resume and self.path.exists() else {}
+        prefix = "settings.0."
+        return [name.removeprefix(prefix) for name in saved if name.startswith(prefix)]
 
     def restore(self, state: T, /, **inputs: Any) -> T:
         """Takes up the saved run, if there is one.
@@ -209,6 +198,7 @@ class Checkpoint:
 
     def _write(self, state: Any) -> None:
         header = {"format": FORMAT, "version": FORMAT_VERSION, "inputs": self._inputs}
+        header["choices"] = self._choices
         arrays: dict[str, Any] = jax.tree.map(to_host, name_leaves(state))
         try:
             with write_atomically(self.path) as file:
@@ -229,7 +219,8 @@ class Checkpoint:
         _check_processes_agree(self._inputs, found)
         if not found:
             return None
-        saved, arrays, outdated = self._open()
+        file = self._open()
+        saved = file.inputs
         if BEGAN in saved:
             self._inputs[BEGAN] = saved[BEGAN]
         if not complete:
@@ -240,7 +231,7 @@ class Checkpoint:
                 + "; ".join(changes[:_MOST_DIFFERENCES])
                 + _IF_EARLIER * (BEGAN in saved and "--seed" not in saved)
             )
-        if outdated and complete:
+        if file.outdated and complete:
             self._resume = False
             warnings.warn(
                 f"{self.path} has lanes that an earlier release trained in another "
@@ -249,26 +240,26 @@ class Checkpoint:
                 stacklevel=3,
             )
             return None
-        return arrays
+        return file.arrays
 
-    def _open(self) -> tuple[dict[str, Any], dict[str, np.ndarray], bool]:
-        """The file's inputs and arrays as today's, and whether those are of no use."""
+    def _open(self) -> Saved:
         header, arrays = read_versioned(
             self.path, "a checkpoint", FORMAT, FORMAT_VERSION
         )
-        if not isinstance(saved := header.get("inputs"), dict):
+        inputs, choices = header.get("inputs"), header.get("choices", {})
+        if not (isinstance(inputs, dict) and isinstance(choices, dict)):
             raise InputError(f"{self.path} is damaged: its header has no inputs")
-        if int(header["version"]) == FORMAT_VERSION:
-            return saved, arrays, False
-        if int(header["version"]) == 1:
-            saved, arrays = from_version_1(saved, arrays, self._inputs)
-        outdated = has_outdated_lanes(saved, self._inputs)
-        return from_version_2(saved, self._inputs, outdated), arrays, outdated
+        saved = Saved(inputs=inputs, choices=choices, arrays=arrays)
+        if (version := int(header["version"])) == FORMAT_VERSION:
+            return saved
+        return as_todays(saved, version, self._inputs)
 
     def _leaf(self, arrays: dict[str, np.ndarray], name: str, like: Any) -> Any:
-        if name not in arrays:
+        saved, wanted = arrays.get(name), to_host(like)
+        if BEGAN in self._inputs:
+            saved = completed(name, saved, wanted)
+        if saved is None:
             raise InputError(f"{self.path} is from another run: it has no {name}")
-        saved, wanted = arrays[name], to_host(like)
         text = saved.dtype.kind == wanted.dtype.kind == "U"
         if saved.shape != wanted.shape or not (text or saved.dtype == wanted.dtype):
             raise InputError(

@@ -13,7 +13,7 @@ import jax
 import numpy as np
 
 from jaxmargin._base.arrays import is_key
-from jaxmargin._base.containers import is_ours, own_fields
+from jaxmargin._base.containers import own_fields
 from jaxmargin.data.dataset import blocks, copy_rows
 from jaxmargin.fitting.record import Learner
 
@@ -40,13 +40,9 @@ def describe(inputs: Mapping[str, Any], defaults: set[str]) -> dict[str, Any]:
             defaults.add(name)
             value = value.value
         if isinstance(value, Learner):
-            # The library's functions may be renamed, so its records go by name alone.
             found[name] = value.name
-            value = {
-                field: f
-                for field, f in vars(value).items()
-                if field != "settings" and callable(f) and not is_ours(f)
-            }
+            value = {n: f for n, f in vars(value).items() if callable(f)}
+            del value["settings"]
         elif isinstance(value, functools.partial):
             value = {"function": value.func, "arguments": value.args, **value.keywords}
         elif dataclasses.is_dataclass(value) and not isinstance(value, type):

@@ -2,7 +2,8 @@
 
 In version 1, the tvq and gha scripts each saved a structure of their own, and recorded
 only their flags and their data. A sweep recorded its learner by its functions' names.
-Up to version 2, rows were taken literally, and only a sweep knew of groups.
+Up to version 2, rows were taken literally, and only a sweep knew of groups. A run
+did not record what its trials had chosen.
 """
 
 import dataclasses
@@ -17,6 +18,7 @@ from jaxmargin.data.identifiers import names_an_identifier
 from jaxmargin.fitting.holdout import Holdout
 
 Arrays = dict[str, np.ndarray]
+Inputs = dict[str, Any]
 
 # What a script's fields became in `Progress`. Where two lead to one, the later wins.
 _FIELDS = (
@@ -40,46 +42,132 @@ _FUNCTIONS = {
     "_score_qp": "qp",
     "_score_tree": "tree",
 }
+_TVQS_MODELS = "state.state.model.vectors"
 _WERE_LAMBDAS = "inverse_sqrt", "harmonic"
 
 # An input of every run that began in an earlier version, which saving again keeps.
 BEGAN = "the version it began in"
-# The values of later settings that train as version 1 did.
-EARLIER_SETTINGS: dict[str | None, dict[str, Any]] = {
-    "tvq": {"max_replicas": math.inf, "class_biases": False, "full_search": True},
-    "tree": {"shrinkage": 0.0},
-}
 
 # Settings and flags that no longer exist, with the defaults that they had.
-DROPPED_INPUTS = {"class_biases": True, "full_search": False}
-
+DROPPED_INPUTS = {"class_biases": True, "full_search": False, "rule": "adaptive"}
+# Those that another has replaced, with what their values became; the default is first.
+RENAMED_INPUTS: dict[str, tuple[str, dict[Any, str]]] = {
+    "rule": ("preset", {"adaptive": "default", "sanger": "paper"}),
+    "forget": ("reweighting", {False: "counts", True: "forget"}),
+}
 # Defaults that have changed since version 2, and do not change what an epoch does.
-_EARLIER_DEFAULTS = {"examples": (3, 0), "rule": ("adaptive", None)}
+_EARLIER_DEFAULTS = {"examples": (3, 0)}
 
 # Groups of inputs that follow from others, and so need not be in both versions.
 _FROM_A_SWEEPS_SETTINGS = "learner", "configured"
 _FROM_A_SCRIPTS_FLAGS = "learner", "seed", "settings", "split", "config", "hyper"
 
 
-def from_version_2(
-    inputs: dict[str, Any], now: dict[str, Any], outdated: bool
-) -> dict[str, Any]:
-    """A file's inputs as today's. `outdated` is from `has_outdated_lanes`."""
-    saved = {BEGAN: 2} | {
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Saved:
+    """What a checkpoint holds.
+
+    Attributes:
+      inputs: What its run was made from, by name.
+      choices: The settings that its plan chose.
+      arrays: The leaves of its state.
+      outdated: Whether those are lanes that must be trained again.
+    """
+
+    inputs: Inputs
+    choices: Inputs
+    arrays: Arrays
+    outdated: bool = False
+
+
+def as_todays(saved: Saved, version: int, now: Inputs) -> Saved:
+    """An earlier version's file, under today's names. `now` are this run's inputs."""
+    inputs, arrays = _renamed(saved.inputs, now), saved.arrays
+    if version == 1:
+        inputs, arrays = _from_version_1(inputs, arrays, now)
+    outdated = _has_outdated_lanes(inputs, now)
+    is_tvq_run = inputs.get("learner") == "tvq" and _TVQS_MODELS in arrays
+    choices = _choices_of_tvq(saved.inputs, arrays) if is_tvq_run else {}
+    # These follow from inputs that are compared, or from the choices.
+    derived = ("configured.",) * outdated + ("config.", "hyper.") * is_tvq_run
+    found = {
         name: value
         for name, value in inputs.items()
-        if name in now or not DROPPED_INPUTS.keys() & re.split(r"[-.]", name)
+        if not name.startswith((*derived, "learner.recipe"))
     }
     for name, value in now.items():
         field = name.removeprefix("--").removeprefix("settings.")
         same = _EARLIER_DEFAULTS.get(field) == (inputs.get(name), value)
-        new = name.startswith("holding out.") or name.endswith(".lot")
-        if same or new or (outdated and name.startswith("configured.")):
-            saved[name] = value
+        new = name.startswith(("holding out.", *derived)) or name.endswith(".lot")
+        # The library's own functions were not recorded.
+        if same or new or (name.startswith("learner.") and name not in inputs):
+            found[name] = value
+    found.setdefault(BEGAN, version)
+    return Saved(inputs=found, choices=choices, arrays=arrays, outdated=outdated)
+
+
+def _renamed(inputs: Inputs, now: Inputs) -> Inputs:
+    """Applies the two tables to the flags and settings that this run does not have."""
+    found = dict(inputs)
+    for name in [name for name in inputs if name not in now]:
+        parts = re.fullmatch(r"(--|settings\.(?:\d+\.)?)(\w+)(\.\d+)?", name)
+        if parts and parts[2] in DROPPED_INPUTS | RENAMED_INPUTS:
+            value = found.pop(name)
+            new, values = RENAMED_INPUTS.get(parts[2], ("", {}))
+            new = parts[1] + new + (parts[3] or "")
+            if value in values and (new not in found or value != next(iter(values))):
+                found[new] = values[value]
+    return found
+
+
+def with_todays_names(parameters: Inputs) -> Inputs:
+    """The same for the attributes of a pickled estimator."""
+    found = _renamed({f"--{name}": value for name, value in parameters.items()}, {})
+    return {name.removeprefix("--"): value for name, value in found.items()}
+
+
+def _choices_of_tvq(inputs: Inputs, arrays: Arrays) -> Inputs:
+    """What a run's trials chose, read from its `Hyper` and its models' shape."""
+    labels, vectors = arrays["state.state.model.labels"], arrays[_TVQS_MODELS]
+    n_classes = inputs.get("config.n_classes", int(labels.max()) + 1)
+    q, k = len(labels) // n_classes, vectors.shape[1] - 1
+    hyper = {n.removeprefix("hyper."): v for n, v in inputs.items() if v is not None}
+    found = {
+        "models_per_class": hyper.get("models_in_use", q),
+        "n_tangents": hyper.get("tangents_in_use", k),
+        "max_models": q,
+        "max_tangents": k,
+    }
+    if "settings.max_replicas" not in hyper:
+        found["max_replicas"] = hyper.get("max_replicas", math.inf)
+    if "focus" in hyper:
+        found["focus"] = hyper["focus"]
+    is_faster = found.get("max_replicas") == 3  # This candidate doubles the rate.
+    if is_faster and "settings.learning_rate" not in hyper:
+        found["learning_rate"] = hyper["learning_rate"]
+    chose_warps = "settings.invariance" in hyper and "settings.warps" not in hyper
+    if chose_warps:
+        found["warps"] = hyper.get("warps.strength", 0.0)
+    # After a comparison, the run holds out no rows of its own.
+    compared = "models_in_use" in hyper and hyper.get("max_replicas") != math.inf
+    if compared or chose_warps:
+        found["trial_epochs"] = inputs["config.epochs"]
+    return found
+
+
+def completed(name: str, saved: np.ndarray | None, fresh: np.ndarray) -> Any:
+    """A leaf of an old TVQ state, given the same leaf of a fresh one.
+
+    `tvq.init` did not keep its first score, and version 1 did not pad its rows.
+    """
+    if saved is None:
+        return fresh if ".first." in name else None
+    if name.endswith("replicas.counts") and len(saved) < len(fresh):
+        return np.pad(saved, (0, len(fresh) - len(saved)))
     return saved
 
 
-def has_outdated_lanes(inputs: dict[str, Any], now: dict[str, Any]) -> bool:
+def _has_outdated_lanes(inputs: Inputs, now: Inputs) -> bool:
     """Whether a sweep of version 2 would rank its scores beside those of another kind.
 
     Trees are pruned by another score, and prototypes leave out whole groups.
@@ -108,9 +196,9 @@ def with_earlier_test_groups(dataset: Dataset, fraction: float, seed: int) -> Da
     return dataclasses.replace(dataset, train=rows.take(kept), test=rows.take(tested))
 
 
-def from_version_1(
-    inputs: dict[str, Any], arrays: Arrays, now: dict[str, Any]
-) -> tuple[dict[str, Any], Arrays]:
+def _from_version_1(
+    inputs: Inputs, arrays: Arrays, now: Inputs
+) -> tuple[Inputs, Arrays]:
     """A file's inputs and arrays under today's names. `now` are this run's inputs."""
     by_script, by_sweep = "--seed" in inputs, "keep_states" in inputs
     derived = _FROM_A_SCRIPTS_FLAGS * by_script + _FROM_A_SWEEPS_SETTINGS * by_sweep
@@ -123,8 +211,8 @@ def from_version_1(
         if name in now or not is_derived(name):
             saved[name] = now[name] if _may_be(value, now.get(name)) else value
     if now.get("learner") and inputs.get("learner.score") in _FUNCTIONS:
+        saved = {n: v for n, v in saved.items() if not n.startswith("learner.")}
         saved["learner"] = _FUNCTIONS[inputs["learner.score"]]
-    saved[BEGAN] = 1
     return saved, _as_progress(arrays) if by_script and not by_sweep else arrays
 
 

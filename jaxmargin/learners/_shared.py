@@ -8,11 +8,11 @@ from typing import Any
 import optax
 
 from jaxmargin.errors import InputError, check_count, check_number
-from jaxmargin.fitting.driver import Fitted, Trainer
 from jaxmargin.fitting.invariances import scaling_for, with_invariance
+from jaxmargin.fitting.plans import Plan, default_plan
 from jaxmargin.fitting.prepare import Prepared
 from jaxmargin.fitting.preprocess import has_images, preprocess
-from jaxmargin.fitting.record import Needs
+from jaxmargin.fitting.record import Learner, Needs
 from jaxmargin.fitting.settings import setting
 
 _MAY_BE_ZERO = "n_tangents", "n_hidden", "epochs"
@@ -61,9 +61,9 @@ def optimizer_for(name: Any) -> Callable[[Any], optax.GradientTransformation] | 
 
 
 def two_sided_setting() -> bool:
-    """The setting that `two_sided_recipe` reads."""
+    """The setting that `two_sided_plan` reads."""
     return setting(
-        False, "Let each row slide along its own tangents, too.", recipe=True
+        False, "Let each row slide along its own tangents, too.", planned=True
     )
 
 
@@ -72,18 +72,16 @@ def invariant_needs(settings: Any) -> Needs:
     return Needs(scaling=scaling_for(settings.invariance))
 
 
-def two_sided_recipe(train_once: Trainer, data: Prepared, settings: Any) -> Fitted:
-    """Two-sided distance needs an invariance; or images, with a background of 0."""
+def two_sided_plan(learner: Learner, data: Prepared, settings: Any, seed: int) -> Plan:
+    """Gives a run its invariance. Two-sided images also get a background of 0."""
     data, invariance = with_invariance(data, settings.invariance)
-    if not settings.two_sided or not (
-        invariance is None or settings.invariance == "image"
-    ):
-        return train_once(data, in_model_space=invariance)
-    if not has_images(data):
-        raise InputError(
-            "two_sided needs images (give image_shape) with one shared scale, or an "
-            "invariance"
-        )
-    if data.preprocessing is None:
-        data = preprocess(data)
-    return train_once(data, image_shape=data.image_shape, in_model_space=invariance)
+    more: dict[str, Any] = {"in_model_space": invariance}
+    if settings.two_sided and (invariance is None or settings.invariance == "image"):
+        if not has_images(data):
+            raise InputError(
+                "two_sided needs images (give image_shape) with one shared scale, or "
+                "an invariance"
+            )
+        data = preprocess(data) if data.preprocessing is None else data
+        more["image_shape"] = data.image_shape
+    return default_plan(learner, data, settings, seed, **more)

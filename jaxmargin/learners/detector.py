@@ -56,4 +56,5 @@ LEARNER = Learner(
     init=detector.init,
     step=detector.step,
     score=score,
+    padded=True,
 )

@@ -10,13 +10,13 @@ from jax import Array
 
 from jaxmargin import gha
 from jaxmargin._base.arrays import divide, map_blocks, weighted_mean
-from jaxmargin._base.containers import container
 from jaxmargin._base.programs import program, unjitted
 from jaxmargin.errors import check_choice
-from jaxmargin.fitting import programs
-from jaxmargin.fitting.driver import Fitted, Trainer
-from jaxmargin.fitting.feeds import Feed
+from jaxmargin.fitting.driver import Fitted
+from jaxmargin.fitting.plans import Plan, default_plan
 from jaxmargin.fitting.prepare import Prepared
+from jaxmargin.fitting.programs import with_counts
+from jaxmargin.fitting.progress import Progress
 from jaxmargin.fitting.record import DIVERGED, Learner, Needs
 from jaxmargin.fitting.settings import resolve, setting
 from jaxmargin.parallel import collect
@@ -36,22 +36,13 @@ class GHASettings:
     )
     epochs: int | None = setting(None, "By default enough for 3,000 steps.")
     batch_size: int | None = setting(None, "By default 32 to 256.")
-    preset: str = setting("default", "default, or paper, whose rule is sanger.")
-    n_components: int | None = setting(None, "By default 8, or all if there are fewer.")
-    rule: str | None = setting(
-        None,
-        "adaptive (a rate for each axis, kept orthonormal) or sanger (one rate); by "
-        "default the preset's.",
+    preset: str = setting(
+        "default",
+        "default (a rate for each axis, kept orthonormal) or paper (Sanger's rule, "
+        "with one rate).",
     )
+    n_components: int | None = setting(None, "By default 8, or all if there are fewer.")
     standardize: bool = setting(False, "Give each feature a variance of 1 first.")
-
-
-@container
-class Measured(gha.Components):
-    """Axes, with the last pass's verdict on them, as in `gha.Result`."""
-
-    residual: Array
-    status: Array
 
 
 def needs(settings: GHASettings) -> Needs:
@@ -64,21 +55,28 @@ def needs(settings: GHASettings) -> Needs:
     )
 
 
-def configure(train: Batch, **settings: Any) -> tuple[gha.Config, gha.Hyper]:
-    """`gha.configure` for these rows."""
-    return configure_for(train.x.shape, resolve(GHASettings, settings))
+def configure(
+    train: Batch, *, n_rows: int | None = None, **settings: Any
+) -> tuple[gha.Config, gha.Hyper]:
+    """Calls `gha.configure` for these rows, or for the `n_rows` that they stand for."""
+    shape = n_rows or train.n_rows, train.x.shape[1]
+    return configure_for(shape, resolve(GHASettings, settings))
 
 
 def configure_for(
     shape: tuple[int | None, ...], settings: GHASettings
 ) -> tuple[gha.Config, gha.Hyper]:
-    """`gha.configure` for (rows, features), where rows may be None."""
+    """Calls `gha.configure` for (rows, features), where rows may be None."""
     given = dict(vars(settings))
     check_choice("preset", given.pop("preset"), gha.PRESETS)
-    if settings.rule is None:
-        given["rule"] = gha.PRESETS[settings.preset]
     del given["standardize"]
-    return gha.configure(shape, **given)
+    return gha.configure(shape, rule=gha.PRESETS[settings.preset], **given)
+
+
+def plan(learner: Learner, data: Prepared, settings: GHASettings, seed: int) -> Plan:
+    """Sizes the run for the whole file, of which `data` holds only a few rows."""
+    n_rows = data.file and len(data.file.rows.x)
+    return default_plan(learner, data, settings, seed, n_rows=n_rows)
 
 
 def score(state: gha.State, rows: Batch, config: Any, hyper: Any) -> dict[str, Any]:
@@ -96,43 +94,27 @@ def score(state: gha.State, rows: Batch, config: Any, hyper: Any) -> dict[str, A
 
 
 _measure = program(gha.measure)
+_finish = program(gha.finish)
 
 
-@program
-def _finish(state: gha.State, sums: Any, config: programs.Config, hyper: Any) -> Any:
-    return unjitted(gha.finish)(state, sums, config.whole(), hyper)
+def deliver(progress: Progress, plan: Plan) -> Fitted:
+    """Measures the axes in a last pass, and gives them the user's units.
 
-
-def finish(state: gha.State, feed: Feed, config: Any, hyper: Any) -> Measured:
-    """Measures the axes in a last pass. Raises or warns as `gha.check` does."""
-    sums: Any = (0, 0, 0)
-    for chunk in feed.chunks(config.batch_size):
-        sums = jax.tree.map(np.add, sums, collect(_measure(state, chunk)))
-    result = _finish(state, sums, programs.Config.of(LEARNER, config), hyper)
-    gha.check(result)
-    return Measured(
-        **vars(result.model), residual=result.residual, status=result.status
-    )
-
-
-def recipe(train_once: Trainer, data: Prepared, settings: GHASettings) -> Fitted:
-    """Sizes the run for the whole file, and gives the axes the user's units.
-
-    The details are the `residual` and the `status` of `gha.Result`.
+    It raises or warns as `gha.check` does. The details are the `residual` and the
+    `status` of `gha.Result`.
     """
-    shape = Feed(rows=data.train, file=data.file).shape
-    fitted = train_once(data, configured=configure_for(shape, settings))
-    fields = dict(vars(fitted.predictor.model))
-    details = {
-        "residual": float(fields.pop("residual")),
-        "status": gha.Status(int(fields.pop("status"))).name.lower(),
-    }
-    axes = gha.Components(**fields)
-    return dataclasses.replace(
-        fitted,
-        predictor=in_user_units(axes, data),
-        state=dataclasses.replace(fitted.state, model=axes),
-        details=details,
+    sums: Any = (0, 0, 0)
+    for chunk in plan.feed.chunks(plan.config.batch_size):
+        sums = jax.tree.map(np.add, sums, collect(_measure(progress.kept, chunk)))
+    result = _finish(progress.kept, sums, with_counts(plan.config), plan.hyper)
+    gha.check(result)
+    status = gha.Status(int(result.status)).name.lower()
+    return Fitted.of(
+        progress,
+        plan,
+        in_user_units(result.model, plan.data),
+        state=dataclasses.replace(progress.kept, model=result.model),
+        details={"residual": float(result.residual), "status": status},
     )
 
 
@@ -160,6 +142,7 @@ LEARNER = Learner(
     init=gha.init,
     step=gha.step,
     score=score,
-    finish=finish,
-    recipe=recipe,
+    plan=plan,
+    deliver=deliver,
+    padded=True,
 )

@@ -11,7 +11,7 @@ from jaxmargin.invariances.invariance import Invariance
 from jaxmargin.learners._shared import (
     by_fields,
     invariant_needs,
-    two_sided_recipe,
+    two_sided_plan,
     two_sided_setting,
 )
 from jaxmargin.tangent import hss
@@ -48,7 +48,7 @@ def configure(
 ) -> tuple[hss.Config, hss.Hyper]:
     """`image_shape` asks for the two-sided form, on images whose background is 0.
 
-    The recipe turns the setting `invariance` into `in_model_space`.
+    The plan turns the setting `invariance` into `in_model_space`.
     """
     given, d = dict(vars(resolve(Settings, settings))), train.x.shape[1]
     slides = given.pop("two_sided") and in_model_space is not None
@@ -74,5 +74,6 @@ LEARNER = Learner(
     configure=configure,
     init=hss.init,
     step=hss.step,
-    recipe=two_sided_recipe,
+    plan=two_sided_plan,
+    padded=True,
 )

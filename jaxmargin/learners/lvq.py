@@ -58,4 +58,5 @@ LEARNER = Learner(
     init=lvq.init,
     step=lvq.step,
     score=score,
+    padded=True,
 )

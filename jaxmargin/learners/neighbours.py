@@ -11,7 +11,7 @@ from jaxmargin.fitting.settings import resolve, setting
 from jaxmargin.invariances.invariance import Invariance
 from jaxmargin.learners._shared import (
     invariant_needs,
-    two_sided_recipe,
+    two_sided_plan,
     two_sided_setting,
 )
 from jaxmargin.tangent import neighbours
@@ -43,7 +43,7 @@ def configure(
 ) -> tuple[tuple[Any, ...], Invariance | None]:
     """`image_shape` asks for two-sided distance, on images whose background is 0.
 
-    So does `in_model_space`, which the recipe makes of the setting `invariance`.
+    So does `in_model_space`, which the plan makes of the setting `invariance`.
     """
     given = resolve(Settings, settings)
     return (image_shape, given.blur, given.candidates), in_model_space
@@ -63,5 +63,5 @@ LEARNER = Learner(
     needs=invariant_needs,
     configure=configure,
     fit=fit,
-    recipe=two_sided_recipe,
+    plan=two_sided_plan,
 )

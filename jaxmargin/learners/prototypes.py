@@ -11,8 +11,10 @@ from jaxmargin import prototypes
 from jaxmargin._base.arrays import weighted_mean
 from jaxmargin.data.domains import dummy_sets
 from jaxmargin.errors import check_count
-from jaxmargin.fitting.driver import Fitted, Trainer
+from jaxmargin.fitting.driver import Fitted, finished
+from jaxmargin.fitting.plans import Plan
 from jaxmargin.fitting.prepare import Prepared
+from jaxmargin.fitting.progress import Progress
 from jaxmargin.fitting.record import Learner, Needs
 from jaxmargin.fitting.settings import resolve, setting
 from jaxmargin.prototypes import presets
@@ -95,20 +97,12 @@ def score(state: prototypes.State, rows: Batch, *_: Any) -> dict[str, Any]:
     }
 
 
-def finish(state: prototypes.State, *_: Any) -> prototypes.Model:
-    """The model as it is. Without this, `fit` would score all the rows once more."""
-    return state.model
-
-
-def recipe(train_once: Trainer, data: Prepared, settings: PrototypeSettings) -> Fitted:
-    """Calibrates, and adds the summary that the explanations read."""
-    fitted = train_once(data)
-    model = prototypes.calibrate(fitted.predictor.model, data.train)
-    model = _summarised(model, data, settings.examples)
-    details = {"locality": fitted.hyper.locality}
-    return dataclasses.replace(
-        fitted, predictor=data.classifier(model), details=details
-    )
+def deliver(progress: Progress, plan: Plan) -> Fitted:
+    """Calibrates the model, and adds the summary that the explanations read."""
+    model = prototypes.calibrate(finished(progress, plan), plan.data.train)
+    model = _summarised(model, plan.data, plan.settings.examples)
+    details = {"locality": plan.hyper.locality}
+    return Fitted.of(progress, plan, plan.data.classifier(model), details=details)
 
 
 def _summarised(
@@ -149,6 +143,6 @@ LEARNER = Learner(
     init=prototypes.init,
     step=prototypes.step,
     score=score,
-    finish=finish,
-    recipe=recipe,
+    deliver=deliver,
+    padded=True,
 )

@@ -65,4 +65,5 @@ LEARNER = Learner(
     init=td_neuron.init,
     step=td_neuron.step,
     score=score,
+    padded=True,
 )

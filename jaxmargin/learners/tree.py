@@ -9,8 +9,10 @@ from jax import Array
 
 from jaxmargin import trees
 from jaxmargin.errors import check_number
-from jaxmargin.fitting.driver import Fitted, Trainer
+from jaxmargin.fitting.driver import Fitted, finished
+from jaxmargin.fitting.plans import Plan, default_plan
 from jaxmargin.fitting.prepare import Prepared
+from jaxmargin.fitting.progress import Progress
 from jaxmargin.fitting.record import Learner, Needs, error
 from jaxmargin.fitting.settings import resolve, setting
 from jaxmargin.predictors.foreign_trees import rescaled
@@ -44,7 +46,7 @@ class TreeSettings:
         None,
         "OC1: fast (default), exact, or published. The last has none of this library's "
         "refinements; with `scaling` set to none, it is the algorithm of OC1's paper.",
-        recipe=("published",),
+        planned=("published",),
     )
     prune_fraction: float | None = setting(
         None, "OC1: the share of rows held out for pruning; 0.1 by default."
@@ -95,21 +97,26 @@ def score(tree: trees.Tree, rows: Batch, *_: Any) -> dict[str, Any]:
     return {"error": error(tree, rows), "leaves": tree.n_leaves}
 
 
-def recipe(train_once: Trainer, data: Prepared, settings: TreeSettings) -> Fitted:
-    """Keeps the tree from before FAT: the detail `result` is a `trees.Result`."""
-    if settings.search == "published":
-        fitted = train_once(uncentred(data), _without_fat(settings))
+def plan(learner: Learner, data: Prepared, settings: TreeSettings, seed: int) -> Plan:
+    """Plans to grow the tree, and leaves FAT to `deliver`. The notes are the rows."""
+    rows = uncentred(data) if settings.search == "published" else data
+    growing = default_plan(learner, rows, _without_fat(settings), seed)
+    return dataclasses.replace(growing, settings=settings, notes=data)
+
+
+def deliver(progress: Progress, plan: Plan) -> Fitted:
+    """Applies any FAT. The detail `result`, a `trees.Result`, has both trees."""
+    data, grown = plan.notes, finished(progress, plan)
+    if plan.data is not data:
         rows = np.asarray(data.train.x)[np.asarray(data.train.weight) > 0]
-        grown = rescaled(fitted.predictor, data.scaling, rows)
-    else:
-        fitted = train_once(data, _without_fat(settings))
-        grown = fitted.state
-    result = _result(grown, data.train, settings)
-    return dataclasses.replace(
-        fitted,
-        predictor=data.classifier(result.tree),
+        grown = rescaled(plan.data.classifier(grown), data.scaling, rows)
+    result = _result(grown, data.train, plan.settings)
+    return Fitted.of(
+        progress,
+        plan,
+        data.classifier(result.tree),
         state=result.tree,
-        config=settings,
+        config=plan.settings,
         data=data,
         details={"result": result},
     )
@@ -145,5 +152,6 @@ LEARNER = Learner(
     fit=fit,
     traced=False,
     score=score,
-    recipe=recipe,
+    plan=plan,
+    deliver=deliver,
 )

@@ -22,7 +22,7 @@ from jaxmargin.errors import (
 )
 from jaxmargin.fitting import record
 from jaxmargin.fitting.record import Fold, Learner, Setting
-from jaxmargin.fitting.settings import fields_of
+from jaxmargin.fitting.settings import fields_of, resolve
 from jaxmargin.parallel import make_mesh
 from jaxmargin.sweep.lanes import Chunk, Group
 from jaxmargin.sweep.ledger import Ledger
@@ -47,10 +47,10 @@ def run(
 
     It trains and scores one *lane* for each setting, seed and fold. A lane is the run
     that `jax.random.key(seed)` gives on the fold's training rows. Lanes skip the
-    learner's recipe, so there is a warning if a setting needs that.
+    learner's `plan` and `deliver`, so there is a warning if a setting needs those.
 
     Args:
-      learner: A record; a name in `LEARNERS`; or "module:OBJECT".
+      learner: A record; a name in `learners.LEARNERS`; or "module:OBJECT".
       folds: Pairs of training and held-out rows, as from `jaxmargin.io.make_folds`.
       settings: A dict of the learner's settings for each that is to be tried, as from
         `grid` or `sample`.
@@ -160,7 +160,7 @@ def _group(
     pairs = itertools.product(enumerate(settings), enumerate(folds))
     for (i, setting), (j, fold) in pairs:
         config, hyper = record.configure(
-            learner, fold[0], record.with_defaults(learner, setting)
+            learner, fold[0], resolve(learner.settings, setting)
         )
         kind = (
             (config, _signature(hyper), _signature(fold)) if learner.traced else (i, j)
@@ -219,20 +219,19 @@ def _check(
 def _warn_of_what_lanes_skip(learner: Learner, settings: Sequence[Setting]) -> None:
     fields, skipped, needs = fields_of(learner.settings), set(), []
     for setting in settings:
-        own = {n: v for n, v in setting.items() if n in fields or not fields}
         # Nearly all data has no wild cell, so that is no cause for a warning.
         needs.append(
-            dataclasses.replace(record.needs_of(learner, own), limit_wild=True)
+            dataclasses.replace(record.needs_of(learner, setting), limit_wild=True)
         )
-        for name in own.keys() & fields:
-            value, recipe = own[name], fields[name].metadata.get("recipe")
-            changed = recipe is True and value != fields[name].default
-            if changed or (isinstance(recipe, Sequence) and value in recipe):
+        for name, value in setting.items():
+            planned = fields[name].metadata.get("planned")
+            changed = planned is True and value != fields[name].default
+            if changed or (isinstance(planned, Sequence) and value in planned):
                 skipped.add(f"{name}={value}")
     if skipped:
         message = (
             f"this ranking misses the full effect of {', '.join(sorted(skipped)[:5])}. "
-            f"A sweep skips the recipe of {learner}, which is the work around "
+            f"A sweep skips the plan of {learner}, which is the work before "
             "training; to compare such settings, use GridSearchCV on an estimator"
         )
     elif any(each != needs[0] for each in needs):

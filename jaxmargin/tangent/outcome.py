@@ -8,16 +8,17 @@ from jax import Array
 from jaxmargin._base.containers import container
 from jaxmargin.errors import InputError, check_count
 from jaxmargin.tangent.models import TangentModel
-from jaxmargin.tangent.scores import FAR_FROM_DATA
 from jaxmargin.tangent.starts import centre_and_radius
 from jaxmargin.tangent.subspaces import UNUSED
 from jaxmargin.training import Batch
+
+# Margins are ratios, so models that fly off together can keep a modest loss.
+FAR_FROM_DATA = 1e3
 
 _LEAST = {
     "n_classes": 1,
     "models_per_class": 1,
     "n_tangents": 0,
-    "epochs": 0,
     "batch_size": 1,
 }
 

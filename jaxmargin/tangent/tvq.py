@@ -14,7 +14,8 @@ True
 """
 
 import dataclasses
-import functools
+import enum
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -26,28 +27,19 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxmargin import reweighting
-from jaxmargin._base.arrays import weighted_median
-from jaxmargin._base.containers import container
+from jaxmargin._base.arrays import divide, select, weighted_mean, weighted_median
+from jaxmargin._base.containers import container, static
+from jaxmargin.errors import DivergedError, TrainingWarning
 from jaxmargin.invariances.invariance import Invariance
 from jaxmargin.invariances.warps import Warps
+from jaxmargin.margins import theta_loss
 from jaxmargin.tangent import objectives
 from jaxmargin.tangent.attacker import Attacker
 from jaxmargin.tangent.models import TangentModel
-from jaxmargin.tangent.scores import (
-    Info,
-    Result,
-    Score,
-    Status,
-    begin,
-    check,
-    evaluate,
-    record,
-    summarize,
-)
+from jaxmargin.tangent.outcome import FAR_FROM_DATA
 from jaxmargin.tangent.starts import centre_and_radius, initial_model
-from jaxmargin.tangent.state import State
 from jaxmargin.tangent.subspaces import is_centroid, retract
-from jaxmargin.training import Batch, cosine_decay, run, steps_per_epoch
+from jaxmargin.training import Batch, cosine_decay, is_as_good, run, steps_per_epoch
 
 __all__ = [
     "Config",
@@ -57,12 +49,10 @@ __all__ = [
     "Score",
     "State",
     "Status",
-    "begin",
     "check",
     "evaluate",
     "fit",
     "init",
-    "record",
     "step",
 ]
 
@@ -145,7 +135,64 @@ class Hyper:
     pace: Array | None = None
 
 
-@functools.partial(jax.jit, static_argnames="config")
+@container
+class Info:
+    """Weighted means over some rows.
+
+    Attributes:
+      loss: The θ-loss of a row.
+      error: The share of rows whose margin is not positive.
+      below_theta: The share of rows whose margin is below θ.
+    """
+
+    loss: Array
+    error: Array
+    below_theta: Array
+
+
+@container
+class Score(Info):
+    """How well models fit a whole data set, as weighted means over its rows.
+
+    Attributes:
+      loss: The θ-loss of a row.
+      error: The share of rows whose margin is not positive.
+      below_theta: The share of rows whose margin is below θ.
+      distance: The mean squared distance to the nearest model of the right class, over
+        the squared radius of the training set.
+    """
+
+    distance: Array
+
+
+@container
+class State:
+    """All that training needs to go on.
+
+    Attributes:
+      model: The tangent models.
+      opt_state: The optimiser's state.
+      replicas: The re-weighting's counts.
+      theta: The θ of the last step.
+      radius: The root mean squared distance of the rows from their mean.
+      key: The source of the shuffles and the warps.
+      step: How many steps have been taken.
+      first: The score of the first models, against which divergence is judged.
+      margin: The kind of margin that θ applies to.
+    """
+
+    model: TangentModel
+    opt_state: optax.OptState
+    replicas: reweighting.Replicas
+    theta: Array
+    radius: Array
+    key: Array
+    step: Array
+    first: Score | None = None
+    margin: str = static("relative")
+
+
+@jax.jit
 def init(key: Array, data: Batch, config: Config, hyper: Hyper) -> State:
     """Builds the first models, and settles θ if it was not given.
 
@@ -173,15 +220,16 @@ def init(key: Array, data: Batch, config: Config, hyper: Hyper) -> State:
         guide = model
         if config.start in ("mean", "random"):
             guide = initial_model(model_key, data, *sizes, "kmeans", *extras)
+        seen = data
         if hyper.invariance is not None and hyper.warps is not None:
             # A few rows lie on their models, and only their warps have margins to gain.
-            data = dataclasses.replace(data, x=hyper.warps.apply(model_key, data.x))
-        mu = objectives.measure(guide, data, config.margin, radius, hyper.attacker)[0]
+            seen = dataclasses.replace(data, x=hyper.warps.apply(model_key, data.x))
+        mu = objectives.measure(guide, seen, config.margin, radius, hyper.attacker)[0]
         typical = weighted_median(jnp.abs(mu), data.weight)
         most = _WIDEST_SIGMOID if config.loss == "sigmoid" else 1
         theta = jnp.maximum(jnp.minimum(typical / 2, most), hyper.least_theta)
     rate = jnp.asarray(hyper.learning_rate, data.x.dtype)
-    return State(
+    state = State(
         model=model,
         opt_state=config.optimizer(rate).init(model.vectors),
         replicas=reweighting.init(data.weight),
@@ -191,9 +239,10 @@ def init(key: Array, data: Batch, config: Config, hyper: Hyper) -> State:
         step=jnp.zeros((), jnp.int32),
         margin=config.margin,
     )
+    return dataclasses.replace(state, first=evaluate(state, data))
 
 
-@functools.partial(jax.jit, static_argnames="config")
+@jax.jit
 def step(
     state: State, batch: Batch, config: Config, hyper: Hyper
 ) -> tuple[State, Info]:
@@ -242,7 +291,7 @@ def step(
         theta=theta,
         step=state.step + 1,
     )
-    return state, summarize(mu, theta, batch.weight)
+    return state, _summarize(mu, theta, batch.weight)
 
 
 def _ascend(
@@ -294,7 +343,97 @@ def _ascend(
     return to_model(vectors + updates * unit), opt_state, mu
 
 
-@functools.partial(jax.jit, static_argnames="config")
+def _summarize(margins: Array, theta: Array, weight: Array) -> Info:
+    """Reduces the margins of some rows to their means."""
+    share = divide(weight, weight.sum())
+    return Info(
+        loss=theta_loss(margins, theta, share),
+        error=jnp.sum(share * ~(margins > 0)),
+        below_theta=jnp.sum(share * (margins < theta)),
+    )
+
+
+@jax.jit
+def evaluate(state: State, data: Batch) -> Score:
+    """Scores the models of a training state on any rows.
+
+    Args:
+      state: Supplies the models, θ and the kind of margin.
+      data: Rows in the units of the training set. `x` is (rows, features), and `y`
+        holds class numbers from 0.
+
+    Returns:
+      The weighted means over those rows, each a scalar.
+    """
+    mu, z_p, _ = objectives.measure(state.model, data, state.margin, state.radius)
+    info = _summarize(mu, state.theta, data.weight)
+    has_model = jnp.isin(data.y, state.model.labels)
+    distance = weighted_mean(jnp.where(has_model, z_p, 0), data.weight)
+    return Score(**vars(info), distance=divide(distance, state.radius**2))
+
+
+class Status(enum.IntEnum):
+    """How a run ended, judged on the training rows.
+
+    Attributes:
+      OK: Nothing went wrong.
+      WORSE: The θ-loss and the error both ended above their start.
+      DIVERGED: A value is not finite; or the θ-loss is over 4 times its start and over
+        θ/2; or the models have moved far away from the data.
+    """
+
+    OK = 0
+    WORSE = 1
+    DIVERGED = 2
+
+
+@container
+class Result:
+    """What training has given so far.
+
+    Attributes:
+      model: The last model, or the best one if there are validation rows.
+      epoch: How many epochs that model was trained for.
+      state: The last state, from which `run` can go on.
+      first: The score of the initial model on the training rows.
+      last: The score of the last model on them.
+      validation: The score of `model` on the validation rows, if there are any.
+      history: `step`'s info for each epoch, if `fit` made this result.
+    """
+
+    model: TangentModel
+    epoch: Array
+    state: State
+    first: Score
+    last: Score
+    validation: Score | None = None
+    history: Info | None = None
+
+    @property
+    @jax.jit
+    def status(self) -> Array:
+        """A `Status` code; an array of them if the result came from `vmap`."""
+        first, last, vectors = self.first, self.last, self.state.model.vectors
+        finite = jnp.isfinite(vectors).all((-3, -2, -1)) & jnp.isfinite(last.loss)
+        lost_margins = last.loss > jnp.maximum(4 * first.loss, self.state.theta / 2)
+        diverged = ~finite | lost_margins | (last.distance > FAR_FROM_DATA)
+        worse = (last.loss > first.loss) & (last.error > first.error)
+        return jnp.where(diverged, Status.DIVERGED, Status.WORSE * worse)
+
+
+def result_of(state: State, data: Batch) -> Result:
+    """Scores a state on the training rows, beside the first models' score."""
+    last = evaluate(state, data)
+    return Result(
+        model=state.model,
+        epoch=state.replicas.round,
+        state=state,
+        first=state.first or last,
+        last=last,
+    )
+
+
+@jax.jit
 def fit(
     key: Array,
     data: Batch,
@@ -318,19 +457,60 @@ def fit(
       nothing here. It shows in `result.status`, which `check` turns into an error.
     """
     state = init(key, data, config, hyper)
-    result = begin(state, data, validation)
     if validation is None:
         state, history = run(step, state, data, config, hyper, config.epochs)
-        result = record(result, state, data)
-    else:
+        return dataclasses.replace(result_of(state, data), history=history)
 
-        def epoch(carry: tuple[State, Result], _: None) -> tuple[Any, Info]:
-            state, info = run(step, carry[0], data, config, hyper, 1)
-            result = record(carry[1], state, None, validation)
-            return (state, result), jax.tree.map(lambda mean: mean[0], info)
+    Kept = tuple[TangentModel, Array, Score]
 
-        (state, result), history = lax.scan(
-            epoch, (state, result), length=config.epochs
-        )
-        result = record(result, state, data, validation)
-    return dataclasses.replace(result, history=history)
+    def judged(state: State) -> Kept:
+        return state.model, state.replicas.round, evaluate(state, validation)
+
+    def epoch(carry: tuple[State, Kept], _: None) -> tuple[tuple[State, Kept], Info]:
+        state, info = run(step, carry[0], data, config, hyper, 1)
+        latest, best = judged(state), carry[1]
+        scores = [(each[2].error, each[2].loss) for each in (latest, best)]
+        best = select(is_as_good(*scores), latest, best)
+        return (state, best), jax.tree.map(lambda mean: mean[0], info)
+
+    carry, history = lax.scan(epoch, (state, judged(state)), length=config.epochs)
+    state, (model, kept_epoch, score) = carry
+    return dataclasses.replace(
+        result_of(state, data),
+        model=model,
+        epoch=kept_epoch,
+        validation=score,
+        history=history,
+    )
+
+
+def check(result: Result) -> None:
+    """Turns the status of a run into an error or a warning. Call it outside `jit`.
+
+    Args:
+      result: The result of one run, and not a stack of them from `vmap`.
+
+    Raises:
+      DivergedError: Training diverged.
+
+    Warns:
+      TrainingWarning: Training ended worse than it began.
+    """
+    status = int(result.status)
+    first, last = jax.device_get((result.first, result.last))
+    if status == Status.OK:
+        return
+    change = (
+        f"the θ-loss went from {first.loss:.3g} to {last.loss:.3g} and the training "
+        f"error from {first.error:.2%} to {last.error:.2%}"
+    )
+    if status == Status.DIVERGED:
+        if last.distance > FAR_FROM_DATA:
+            change = "the models moved far away from the data"
+        raise DivergedError(f"training diverged: {change}; lower the learning rate")
+    warnings.warn(
+        f"training ended worse than it began: {change}; try a lower learning rate or "
+        "θ, keep re-weighting on, or hold out validation rows to keep the best epoch",
+        TrainingWarning,
+        stacklevel=2,
+    )

@@ -83,7 +83,7 @@ def test_partial_fit_has_the_variances_of_all_the_rows(kind, n_chunks, rng):
 
 
 def test_sangers_rule_reports_the_variances_along_its_own_axes(rng):
-    chunks, pca = uneven_chunks("large first", rng), HebbianPCA(3, rule="sanger")
+    chunks, pca = uneven_chunks("large first", rng), HebbianPCA(3, preset="paper")
     for chunk in chunks:
         pca.partial_fit(chunk)
     along = pca.transform(np.vstack(chunks)).var(0, ddof=1)

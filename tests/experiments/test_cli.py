@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 from jaxmargin import InputError, parallel
-from jaxmargin.experiments import gha, tree
+from jaxmargin.experiments import gha
 from jaxmargin.experiments.common import cli, compile_cache, jobs
 
 
@@ -115,11 +115,7 @@ def test_a_damaged_cache_is_mended_at_once(tmp_path):
     assert warning.startswith("warning: emptied") and "compiled" in warning
 
 
-def test_a_tree_shows_progress_and_leaves_nothing_to_its_successor(
-    command, monkeypatch
-):
-    for script in (tree, gha):
-        monkeypatch.setattr(script, "_draw", lambda *_: None)
+def test_a_tree_shows_progress_and_leaves_nothing_to_its_successor(command, no_figures):
     status, _, err = command("tree", "--fat", "--out=run")
     assert status == 0 and "Planes widened: 100%" in err and "step/s" not in err
     Path("run/notes.txt").write_text("")

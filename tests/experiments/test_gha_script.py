@@ -15,11 +15,6 @@ X = load_iris().data
 QUICK = "--n_components=2", "--epochs=50"
 
 
-@pytest.fixture
-def no_figures(monkeypatch):
-    monkeypatch.setattr(gha, "_draw", lambda *_: None)
-
-
 def metrics(folder):
     return json.loads(Path(folder, "metrics.json").read_text(encoding="utf-8"))
 

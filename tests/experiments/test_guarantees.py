@@ -2,7 +2,6 @@ import dataclasses
 import io
 import json
 from pathlib import Path
-from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
@@ -12,7 +11,9 @@ from sklearn.datasets import make_blobs
 import jaxmargin
 from jaxmargin import plots
 from jaxmargin.experiments import tree
+from jaxmargin.experiments.common.guarantee_flags import GuaranteeFlags
 from jaxmargin.experiments.reports import guarantees
+from jaxmargin.fitting import split_for
 
 THREAT = "--radius=0.5", "--norm=inf", "--bounds=a:-50:50", "--scale=b:1000"
 DATA = "--data=train.csv", "--test_data=test.csv"
@@ -89,9 +90,7 @@ def test_the_figure_shows_old_and_new_values(test_rows):
 @pytest.mark.parametrize(
     "script", ["train --learner=qp", "tree", "tvq --epochs=1 --nocalibrate"]
 )
-def test_a_script_stores_its_terms_for_predict(command, test_rows, script, monkeypatch):
-    monkeypatch.setattr(f"jaxmargin.experiments.{script.split()[0]}._draw", Mock())
-    monkeypatch.setattr(guarantees, "draw", Mock())
+def test_a_script_stores_its_terms_for_predict(command, test_rows, script, no_figures):
     assert command(*script.split(), *DATA, *THREAT, "--fixed=a", "--out=r")[0] == 0
     model, x = jaxmargin.load("r/model.npz"), test_rows.iloc[:, :3]
     plain = dataclasses.replace(model, terms=None)
@@ -137,19 +136,21 @@ def test_no_column_depends_on_the_other_rows(command, test_rows, flags):
         assert empty == ([0, 598] if flags else [*range(600)])
 
 
-def test_a_runs_figure_has_possible_rows_by_their_place_in_the_file(
-    command, rng, monkeypatch
-):
+def test_a_runs_figure_has_possible_rows_by_their_place_in_the_file(command, rng):
     frame = pd.DataFrame({"pay": rng.normal(size=120), "kids": rng.integers(0, 5, 120)})
     frame["owns"] = rng.random(120) < 0.5
     label = np.where(frame.sum(axis=1) > 2.5, "p", "q")
     frame.assign(label=np.where(np.arange(120) % 3, label, "")).to_csv("t.csv", index=0)
-    monkeypatch.setattr("jaxmargin.experiments.tree._draw", Mock())
-    monkeypatch.setattr(guarantees, "draw", draw := Mock())
-    run = "tree", "--data=t.csv", "--radius=0.2"
+    run = "tree", "--data=t.csv", "--radius=0.2", "--nofigures"
     assert "of the training rows" in command(*run, "--test_fraction=0", "--out=a")[1]
     assert "of the training rows" not in command(*run, "--out=b")[1]
-    drawn = draw.call_args.args[2].drawn
+    split = split_for(
+        "tree",
+        jaxmargin.io.load_data("t.csv", drop_unlabelled=True),
+        test_fraction=0.25,
+    )
+    model = jaxmargin.load("b/model.npz")
+    drawn = guarantees.measure(model, split, GuaranteeFlags(radius=0.2)).drawn
     np.testing.assert_allclose(frame.to_numpy(float)[drawn["numbers"]], drawn["x"])
     moved = drawn["counterfactuals"]
     assert np.isin(moved[:, 1], range(5)).all() and np.isin(moved[:, 2], [0, 1]).all()

@@ -35,23 +35,20 @@ PROGRAM = """
 import gc, signal, sys
 gc.disable()
 signal.signal(signal.SIGINT, signal.default_int_handler)  # Background jobs ignore it.
-from jaxmargin.experiments import gha, launcher, sweep, tvq
+from jaxmargin.experiments import launcher
 from jaxmargin.fitting import feeds, splits
 feeds.CHUNK_ROWS, splits.SAMPLE_ROWS = 50, 200
-tvq._draw = gha._draw = sweep._draw = lambda *_: None
 for command in " ".join(sys.argv[1:]).split(" && "):
-    if status := launcher.main(command.split()):
+    if status := launcher.main([*command.split(), "--nofigures"]):
         sys.exit(status)
 """
 
 
 @pytest.fixture
-def start(command, monkeypatch):
+def start(command, monkeypatch, no_figures):
     """Starts `jaxmargin ...` as a process, with the small chunks that this one has."""
     monkeypatch.setattr(feeds, "CHUNK_ROWS", 50)
     monkeypatch.setattr(splits, "SAMPLE_ROWS", 200)
-    for script in ("tvq", "gha", "sweep"):  # Other tests draw the figures.
-        monkeypatch.setattr(f"jaxmargin.experiments.{script}._draw", lambda *_: None)
     np.save("x.npy", X[:149].astype(np.float32))
     np.save("y.npy", Y[:149])
     with contextlib.ExitStack() as stack:

@@ -2,7 +2,6 @@
 
 import json
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -10,14 +9,7 @@ import pytest
 
 import jaxmargin
 
-
-@pytest.fixture(autouse=True)
-def _no_figures():
-    with (
-        mock.patch("jaxmargin.experiments.train._draw"),
-        mock.patch("jaxmargin.experiments.sweep._draw"),
-    ):
-        yield
+pytestmark = pytest.mark.usefixtures("no_figures")
 
 
 def visits(rng, name, n=150):
@@ -93,8 +85,7 @@ def test_a_trees_bounds_count_groups(command, rng):
     frame = visits(rng, "patient_id")
     frame["label"] = frame.f0 > 0
     frame.assign(f0=frame.f0 + 9 * frame.label).to_csv("data.csv", index=False)
-    with mock.patch("jaxmargin.experiments.tree._draw"):
-        assert command("tree", "--data=data.csv", "--out=run")[0] == 0
+    assert command("tree", "--data=data.csv", "--out=run")[0] == 0
     bounds = json.loads(Path("run/metrics.json").read_bytes())["bounds"]
     assert bounds["holdout"]["value"] == pytest.approx(1 - 0.05 ** (1 / 38))
     assert bounds["plane"]["reason"] == "it needs independent rows"

@@ -24,9 +24,7 @@ def write_table(name, rng, signal):
     return frame.drop(columns="label"), y
 
 
-@pytest.fixture(autouse=True)
-def _no_figures(monkeypatch):
-    monkeypatch.setattr("jaxmargin.experiments.tree._draw", lambda *_: None)
+pytestmark = pytest.mark.usefixtures("no_figures")
 
 
 def test_training_and_predict_agree_with_scikit_learn(command, rng):

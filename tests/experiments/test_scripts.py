@@ -24,11 +24,6 @@ def flowers(tmp_path, iris):
     return frame
 
 
-@pytest.fixture
-def no_figures(monkeypatch):
-    monkeypatch.setattr(tvq, "_draw", lambda *_: None)
-
-
 def metrics(folder):
     return json.loads(Path(folder, "metrics.json").read_text(encoding="utf-8"))
 

@@ -61,7 +61,7 @@ def test_each_learner_is_ranked_refitted_and_repeated(flags, table, command):
         assert np.mean(model.predict(X[50:]) == Y[50:]) > 0.85
 
 
-def test_a_setting_that_needs_the_recipe_warns_and_reaches_the_refit(table, command):
+def test_a_setting_that_needs_the_plan_warns_and_reaches_the_refit(table, command):
     flags = "--data=plain.csv --target_error=0.001 --epochs=2 --folds=1 --out=s"
     status, _, err = command("sweep", *flags.split())
     assert status == 0 and "misses the full effect of target_error=0.001" in err

@@ -137,20 +137,50 @@ def test_tvq_keeps_the_epoch_that_its_jitted_fit_keeps():
     np.testing.assert_allclose(history, alone.history.loss, atol=1e-4)
 
 
-def test_a_recipe_that_trains_twice_still_resumes(tmp_path, interrupt):
-    def recipe(train_once, data, settings):
-        trial = train_once(data, trial=True, epochs=2).state.opt_state
-        first = train_once(data, start=float(trial)).state.opt_state
-        return train_once(data, dataclasses.replace(settings, start=float(first)))
+def test_a_resumed_run_keeps_what_its_trials_chose(tmp_path, interrupt, capsys):
+    def plan(learner, data, settings, seed):
+        if not settings.start:
+            brief = fitting.default_plan(learner, data, settings, seed, epochs=2)
+            print("trial")
+            count = fitting.train(brief).state.opt_state
+            settings = dataclasses.replace(settings, start=float(count))
+        return fitting.default_plan(learner, data, settings, seed)
 
-    learner, path = dataclasses.replace(COUNTER, recipe=recipe), tmp_path / "c.npz"
+    def deliver(progress, plan):
+        fitted = fitting.default_deliver(progress, plan)
+        return dataclasses.replace(fitted, details={"count": progress.kept.opt_state})
+
+    learner = dataclasses.replace(COUNTER, plan=plan, deliver=deliver)
     with interrupt(3), pytest.raises(KeyboardInterrupt):
-        jm.fit(learner, IRIS, checkpoint=io.Checkpoint(path))
+        jm.fit(learner, IRIS, checkpoint=io.Checkpoint(tmp_path / "c"))
     with interrupt(None) as saves:
-        assert (
-            jm.fit(learner, IRIS, checkpoint=io.Checkpoint(path)).state.opt_state == 12
-        )
-    assert len(saves) == 2
+        fitted = jm.fit(learner, IRIS, checkpoint=io.Checkpoint(tmp_path / "c"))
+    assert (fitted.details, fitted.plan.choices) == ({"count": 7}, {"start": 2.0})
+    assert (len(saves), capsys.readouterr().out.count("trial")) == (2, 1)
+
+
+def test_a_loop_over_init_and_step_ends_where_fit_does():
+    split = fitting.split_for("tvq", IRIS, validation_fraction=0.3)
+    plan = fitting.plan("tvq", split, epochs=12, seed=2)
+    progress = fitting.resume(fitting.begin(tvq.init, plan), plan)
+    while progress.epoch < plan.config.epochs:
+        state, info = fitting.epoch(tvq.step, progress.state, plan)
+        progress = progress.after(state, info, plan.scores(state))
+    ends = fitting.deliver(progress, plan), jm.fit("tvq", split, epochs=12, seed=2)
+    np.testing.assert_array_equal(*(end.predictor.predict_proba(X) for end in ends))
+    assert len(repr(plan).splitlines()) == 4 and "epochs=12" in repr(plan)
+    with pytest.raises(InputError, match="12 epochs are all done"):
+        progress.after(state, info)
+
+
+def test_begin_calls_the_init_that_it_is_given_though_the_plan_has_a_start():
+    plan = dataclasses.replace(fitting.plan(COUNTER, IRIS), start=np.float32(4))
+    assert fitting.begin(COUNTER.init, plan) == 4
+
+    def init(*arguments):
+        return dataclasses.replace(COUNTER.init(*arguments), opt_state=9)
+
+    assert fitting.begin(init, plan).opt_state == 9
 
 
 def test_a_checkpoint_refuses_another_split_seed_or_learner(tmp_path):
@@ -167,6 +197,7 @@ def test_a_checkpoint_refuses_another_split_seed_or_learner(tmp_path):
             {"learner": dataclasses.replace(COUNTER, name="b")},
             "was counter and is now b",
         ),
+        ({"learner": dataclasses.replace(COUNTER, step=times)}, "step was _count"),
     ):
         with pytest.raises(InputError, match=message):
             fit(**change)
@@ -215,7 +246,7 @@ def test_a_model_that_blows_up_raises_in_fit_and_is_marked_in_a_sweep(mylab):
 
 def test_a_sweep_warns_of_what_its_lanes_skip():
     folds = io.make_folds(X, Y, fraction=0.3)
-    with pytest.warns(TrainingWarning, match="preset=accurate.*recipe of tvq"):
+    with pytest.warns(TrainingWarning, match="preset=accurate.*plan of tvq"):
         results = sweep.run("tvq", folds, [{"preset": "accurate", "epochs": 1}])
     assert results.validation.keys() == {"error"}
     with pytest.warns(TrainingWarning, match="prepared in different ways"):
@@ -323,8 +354,13 @@ class Unmarked:
         (lambda: jm.fit(COUNTER, IRIS, start=[1, 2]), "sweep.grid"),
         (lambda: jm.fit(COUNTER, IRIS, validation_fraction=0.2), "split_for"),
         (lambda: jm.fit(COUNTER, IRIS, checkpoint="c.npz"), "io.Checkpoint"),
-        (lambda: changed(recipe=lambda once, data, _: once(data, strat=1)), "'strat'"),
-        (lambda: changed(recipe=lambda *_: None), "must return a Fitted"),
+        (
+            lambda: changed(plan=lambda *given: fitting.default_plan(*given, strat=1)),
+            "'strat'",
+        ),
+        (lambda: changed(plan=lambda *_: None), "must return a fitting.Plan"),
+        (lambda: changed(deliver=lambda *_: None), "must return a Fitted"),
+        (lambda: dataclasses.replace(MEANS, padded=True), "has steps"),
         (lambda: changed(step=lambda state, *_: state), r"\(state, info\)"),
         (lambda: changed(configure=lambda train: Plain()), r"\(config, hyper\)"),
         (lambda: changed(configure=lambda train: ({"epochs": 1}, 0)), "hashable"),

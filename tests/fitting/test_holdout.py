@@ -14,7 +14,7 @@ from jaxmargin import InputError, TrainingWarning, io
 from jaxmargin.data.copies import find_copies
 from jaxmargin.fitting import split_for
 from jaxmargin.fitting.prepare import load_parts
-from jaxmargin.learners.tvq import recipe
+from jaxmargin.learners.tvq.trials import folds_of
 from jaxmargin.prototypes.learner import left_out
 
 FRACTIONS = {"test_fraction": 0.25, "validation_fraction": 0.2}
@@ -213,7 +213,7 @@ def test_rows_can_be_said_to_stand_alone(rng):
 def test_a_learners_own_splits_keep_groups_whole(rng):
     x, y, who = patients(rng)
     data = load_parts(split_for("tvq", dataset(x, y, groups=who)))
-    masks = [*recipe._folds(data, rng)[0], *left_out(np.asarray(data.train.lot), 8)]
+    masks = [*folds_of(data, rng)[0], *left_out(np.asarray(data.train.lot), 8)]
     assert len(masks) == 5 + 8
     assert all(mask.any() and are_whole(who, mask) for mask in masks)
 
@@ -223,7 +223,7 @@ def test_a_class_of_one_group_is_never_left_out(rng):
     y = np.where(who == 3, 2, y)
     data = load_parts(split_for("tvq", dataset(x, y, groups=who)))
     masks = [
-        *recipe._folds(data, rng)[0],
+        *folds_of(data, rng)[0],
         *left_out(np.asarray(data.train.lot), 17),
     ]
     np.testing.assert_array_equal(np.sum(masks, 0), 2 * (y < 2))

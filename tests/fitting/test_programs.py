@@ -69,9 +69,13 @@ def test_the_scripts_compile_only_what_their_output_needs(command):
 
 
 def test_the_errors_are_printed_before_any_figure_is_drawn(command, monkeypatch):
-    monkeypatch.setattr("jaxmargin.experiments.tvq._draw", lambda *_: print("drawing"))
-    out = command("tvq", "--data=iris", "--epochs=0", "--nocalibrate")[1]
-    assert out.index("Test error") < out.index("drawing")
+    monkeypatch.setattr(
+        "matplotlib.figure.Figure.savefig", lambda *_, **__: print("drawn")
+    )
+    flags = "tvq", "--data=iris", "--epochs=0", "--nocalibrate"
+    out = command(*flags)[1]
+    assert out.index("Test error") < out.index("drawn")
+    assert "drawn" not in command(*flags, "--nofigures")[1]
 
 
 @pytest.mark.parametrize("batch_size", [32, 408])
@@ -100,16 +104,63 @@ def test_many_epochs_in_a_call_equal_one_at_a_time():
     np.testing.assert_equal(one.progress.history, many.progress.history)
 
 
-def test_a_users_step_gets_exact_rows_and_plain_numbers():
+def test_a_step_gets_exact_rows_and_plain_numbers_unless_it_is_padded():
     seen, lvq = [], LEARNERS["lvq"]
 
-    @functools.wraps(lvq.step)
     def step(state, batch, config, hyper):
-        seen.append((batch.n_rows, config.n_rows, config.epochs))
+        seen.append((batch.n_rows, int(config.n_rows), int(config.epochs)))
         return lvq.step(state, batch, config, hyper)
 
-    jm.fit(dataclasses.replace(lvq, step=step), ROWS, epochs=2, batch_size=500)
+    copy = dataclasses.replace(lvq, step=step)
+    jm.fit(dataclasses.replace(copy, padded=False), ROWS, epochs=2, batch_size=500)
     assert set(seen) == {(408, 408, 2)}
+    with pytest.raises(TypeError, match="set padded=False"):
+        jm.fit(copy, ROWS, epochs=2, batch_size=500)
+
+
+def test_a_copy_of_a_learner_gets_all_that_the_original_gets():
+    """Its functions are a user's, which call the library's."""
+    own = LEARNERS["tvq"]
+
+    def wrapped(f):
+        @functools.wraps(f, assigned=())
+        def call(*arguments, **named):
+            return f(*arguments, **named)
+
+        return call
+
+    functions = "needs", "configure", "plan", "init", "step", "score", "deliver"
+    copy = dataclasses.replace(
+        own,
+        name="copy",
+        settings=dataclasses.make_dataclass(
+            "Mine", [], bases=(own.settings,), frozen=True
+        ),
+        **{name: wrapped(getattr(own, name)) for name in functions},
+    )
+    given = {"epochs": 6, "norm": np.inf, "target_error": 0.1}
+    theirs, mine = (jm.fit(learner, ROWS, **given) for learner in (own, copy))
+    assert mine.plan.choices == theirs.plan.choices != {}
+    assert mine.predictor.terms.norm == np.inf
+    assert mine.predictor.min_confidence > 0.5
+    chances = (each.predictor.predict_proba(X) for each in (mine, theirs))
+    np.testing.assert_allclose(*chances, atol=1e-4)
+    fewer = jm.io.Dataset(train=jm.io.Rows(x=X[:400], y=Y[:400]), schema=ROWS.schema)
+    with compilations() as later:
+        jm.fit(copy, fewer, **given | {"epochs": 7})
+    assert not later
+
+
+def test_a_learner_of_ones_own_can_share_its_programs(mylab):
+    padded = dataclasses.replace(mylab.LINEAR, padded=True)
+    exact, first = (jm.fit(each, ROWS, epochs=3) for each in (mylab.LINEAR, padded))
+    np.testing.assert_allclose(
+        first.state.model.bias, exact.state.model.bias, atol=1e-5
+    )
+    fewer = jm.io.Dataset(train=jm.io.Rows(x=X[:390], y=Y[:390]), schema=ROWS.schema)
+    with compilations() as later:
+        jm.fit(padded, fewer, epochs=5)
+    assert not later
 
 
 @given(st.integers(1, 10**6), st.integers(1, 5000))
@@ -154,14 +205,9 @@ def test_a_step_can_be_debugged_with_real_values(batch_size):
         totals.append(float(batch.weight.sum()))
         return state, {"rows": totals[-1]}
 
-    learner = dataclasses.replace(LEARNERS["lvq"], step=step)
-    config, hyper = learner.configure(ROWS.train, batch_size=batch_size, epochs=2)
-    state = learner.init(jax.random.key(0), ROWS.train, config, hyper)
-    feed, key = jm.fitting.Feed(rows=ROWS.train), state.key
-    training = jm.fitting.Training(
-        learner=learner, key=key, feed=feed, config=config, hyper=hyper
-    )
+    plan = jm.fitting.plan("lvq", ROWS, batch_size=batch_size, epochs=2)
+    state = jm.fitting.begin(plan.learner.init, plan)
     with jax.disable_jit():
-        jm.run(step, state, ROWS.train, config, hyper, 1)
-        jm.fitting.advance(training, jm.fitting.Progress(state=state), 2)
+        jm.run(step, state, ROWS.train, plan.config, plan.hyper, 2)
+        jm.fitting.epoch(step, state, plan)
     assert sum(totals) == 3 * 408

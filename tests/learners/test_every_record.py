@@ -13,7 +13,7 @@ from sklearn.datasets import load_iris
 from sklearn.model_selection import cross_val_score
 
 import jaxmargin
-from jaxmargin import InputError, fitting, io, sweep
+from jaxmargin import InputError, fitting, io
 from jaxmargin.estimators import LearnerClassifier
 from jaxmargin.learners import LEARNERS
 
@@ -37,7 +37,6 @@ QUICK = {
 
 def test_no_record_is_left_out():
     assert LEARNERS.keys() < QUICK.keys()
-    assert sweep.LEARNERS is LEARNERS and sweep.Learner is jaxmargin.Learner
 
 
 @dataclasses.dataclass
@@ -57,10 +56,8 @@ class Case:
 
 
 @pytest.fixture(params=QUICK)
-def case(request, command, mylab, monkeypatch):
+def case(request, command, mylab, no_figures):
     name, settings = request.param, QUICK[request.param]
-    for script in ("train", "sweep"):  # Other tests draw the figures.
-        monkeypatch.setattr(f"jaxmargin.experiments.{script}._draw", lambda *_: None)
     pd.DataFrame(X).add_prefix("f").assign(label=LABELS).to_csv("t.csv", index=False)
     flags = [f"--{n}={v}" for n, v in {"learner": name, **settings}.items()]
     split = fitting.split_for(name, io.load_data("t.csv"), settings, test_fraction=0.25)

@@ -1,19 +1,18 @@
 """Default TVQ on classes that overlap, and the race that chooses how to train."""
 
 import dataclasses
-import types
 
+import jax
 import numpy as np
 import pytest
 
 import jaxmargin
-from jaxmargin import InputError, io, tangent
+from jaxmargin import InputError, fitting, io, tangent
 from jaxmargin.errors import DivergedError
 from jaxmargin.experiments.benchmarks.measure import compilations
-from jaxmargin.fitting import Trainer
-from jaxmargin.learners import LEARNERS, tvq
-from jaxmargin.learners.tvq import recipe
-from jaxmargin.learners.tvq.judging import Judged, race
+from jaxmargin.learners import LEARNERS
+from jaxmargin.learners.tvq.judging import Judged
+from jaxmargin.learners.tvq.trials import race
 
 
 def noisy(seed, n=1000):
@@ -23,30 +22,21 @@ def noisy(seed, n=1000):
     return x, (0.6 * (x[:, 0] + x[:, 1]) + rng.logistic(size=n) > 2.2).astype(int)
 
 
+def table(x, y):
+    schema = io.Schema(n_features=x.shape[1])
+    return io.Dataset(train=io.Rows(x=x, y=y), schema=schema)
+
+
 def fit(x, y, **settings):
-    data = io.Dataset(train=io.Rows(x=x, y=y), schema=io.Schema(n_features=10))
-    return jaxmargin.fit("tvq", data, **settings)
+    return jaxmargin.fit("tvq", table(x, y), **settings)
 
 
-@pytest.fixture
-def runs(monkeypatch):
-    """The `Hyper` of each model that is trained."""
-    seen, call = [], Trainer.__call__
-
-    def noted(self, data, **given):
-        seen.append(given["configured"][1])
-        return call(self, data, **given)
-
-    monkeypatch.setattr(Trainer, "__call__", noted)
-    return seen
-
-
-def test_noise_is_not_fitted_and_probabilities_match_the_frequencies(runs, tmp_path):
+def test_noise_is_not_fitted_and_probabilities_match_the_frequencies(tmp_path):
     (x, y), (new, truth) = noisy(0), noisy(1, 8192)
     with compilations() as compiled:
         fitted = fit(x, y)
-    assert len({(h.focus, h.max_replicas) for h in runs}) == 4
-    assert compiled.count("jit(init)") <= 1 and compiled.count("jit(run)") <= 1
+    assert fitted.plan.choices["max_replicas"] <= 3
+    assert compiled.count("jit(begin)") <= 1 and compiled.count("jit(_epochs)") <= 1
     labels, chances = fitted.predictor.predict(new), fitted.predictor.predict_proba(new)
     assert np.mean(labels != truth) < truth.mean() + 0.005
     assert chances[:, 1].mean() == pytest.approx(y.mean(), abs=0.02)
@@ -64,45 +54,85 @@ def test_noise_is_not_fitted_and_probabilities_match_the_frequencies(runs, tmp_p
         dataclasses.replace(loaded.model, bias=np.zeros(1)).validate()
 
 
-def test_classes_that_lie_apart_get_one_run_of_plain_reweighting(runs):
+def test_classes_that_lie_apart_get_one_run_of_plain_reweighting():
     x, y = noisy(0)
     fitted = fit(x + 2 * y[:, None], y, calibrate=False)
-    assert len(runs) == 1
+    assert fitted.plan.notes.held is None
     assert (fitted.details["loss"], fitted.details["max_replicas"]) == ("margin", None)
     assert np.asarray(fitted.state.replicas.counts).max() > 3
 
 
-def test_a_winner_that_gives_up_margins_has_not_diverged(monkeypatch):
-    init = tvq.LEARNER.init
+def signals():
+    y, rng = np.arange(60) % 2, np.random.default_rng(0)
+    return np.sin(np.outer(1 + y, np.arange(32) / 4)) + rng.normal(0, 2, (60, 32)), y
 
-    def with_a_perfect_start(*arguments):
-        state = init(*arguments)
+
+@pytest.mark.parametrize(
+    ("rows", "given", "chosen"),
+    [
+        (noisy(0), {}, "focus"),
+        (noisy(0), {"preset": "accurate"}, "models_per_class"),
+        (signals(), {"invariance": "signal"}, "warps"),
+    ],
+)
+def test_settled_settings_give_the_same_plan_and_model_with_no_race(
+    rows, given, chosen
+):
+    x, y = rows
+    y = np.r_[2, y[1:]]  # A class of one row would refuse such sizes from a user.
+    first = fit(x, y, epochs=8, **given)
+    assert chosen in first.plan.choices and first.plan.notes.held is not None
+    again = fit(x, y, **vars(first.plan.settings))
+    assert again.plan.notes.held is None and not again.plan.choices
+    assert again.plan.config == first.plan.config
+    hypers = (jax.device_get(jax.tree.leaves(f.plan.hyper)) for f in (first, again))
+    np.testing.assert_equal(*hypers)
+    chances = (each.predictor.predict_proba(x) for each in (first, again))
+    np.testing.assert_allclose(*chances, atol=1e-5)
+
+
+def test_a_winner_that_gives_up_margins_has_not_diverged():
+    def with_a_perfect_start(**settings):
+        plan = fitting.plan("tvq", table(*noisy(0)), calibrate=False, **settings)
+        state = fitting.begin(LEARNERS["tvq"].init, plan)
         first = dataclasses.replace(state.first, loss=0 * state.first.loss)
-        return dataclasses.replace(state, first=first)
+        start = dataclasses.replace(state, first=first)
+        plan = dataclasses.replace(plan, start=start)
+        return fitting.deliver(fitting.train(plan), plan)
 
-    learner = dataclasses.replace(tvq.LEARNER, init=with_a_perfect_start)
-    monkeypatch.setitem(LEARNERS, "tvq", learner)
-    monkeypatch.setattr(recipe, "_ENOUGH_HELD_OUT", 1)
-    assert fit(*noisy(0)).details["status"] == "ok"
+    fitted = with_a_perfect_start()
+    assert fitted.details["status"] == "ok"
     with pytest.raises(DivergedError):
-        fit(*noisy(0), learning_rate=0.02)
+        with_a_perfect_start(**{**fitted.plan.choices, "learning_rate": 0.04})
 
 
-def test_a_given_cap_is_kept_and_checked(runs):
+@pytest.mark.parametrize(
+    ("given", "cause"),
+    [
+        ({"models_per_class": 3, "max_models": 2}, "more than `max_models`"),
+        ({"max_tangents": 10}, "max_tangents"),
+        ({"focus": 2, "loss": "theta"}, "changes the margin loss"),
+        ({"focus": -1}, "focus"),
+        ({"trial_epochs": -1}, "trial_epochs"),
+    ],
+)
+def test_a_setting_that_cannot_hold_is_named(given, cause):
+    with pytest.raises(InputError, match=cause):
+        fitting.plan("tvq", table(*noisy(0)), **given)
+
+
+def test_a_given_cap_is_kept_and_checked():
     x, y = noisy(0)
     given = {"models_per_class": 1, "n_tangents": 0, "start": "mean", "epochs": 6}
     fitted = fit(x, y, max_replicas=2.5, calibrate=False, **given)
-    assert len(runs) == 1
+    assert not fitted.plan.choices
     assert np.asarray(fitted.state.replicas.counts).max() == 2.5
     for cap in (0.5, np.nan):
         with pytest.raises(InputError, match="max_replicas"):
             tangent.configure(jaxmargin.make_batch(x, y), max_replicas=cap)
 
 
-@pytest.mark.parametrize(
-    ("full_search", "fits"), [(False, 5 + 2 + 2), (True, 5 + 4 + 4)]
-)
-def test_a_race_drops_the_worse_half_and_what_diverges(full_search, fits, rng):
+def test_a_race_drops_the_worse_half_and_what_diverges(rng):
     judged = []
 
     def judge(noise, fold):
@@ -113,32 +143,23 @@ def test_a_race_drops_the_worse_half_and_what_diverges(full_search, fits, rng):
         z = 50 - np.eye(2)[y] + noise * rng.normal(size=(400, 2))
         return Judged(z=z, y=y, weight=np.ones(400))
 
-    settings = types.SimpleNamespace(full_search=full_search, class_biases=True)
-    winner, held = race([4.0, None, 0.3, 1.0, 2.0], [0, 1, 2], judge, settings)
-    assert (winner, len(held.y), len(judged)) == (0.3, 1200, fits)
+    winner, held = race([4.0, None, 0.3, 1.0, 2.0], [0, 1, 2], judge)
+    assert (winner, len(held.y), len(judged)) == (0.3, 1200, 5 + 2 + 2)
     with pytest.raises(DivergedError):
-        race([None], [0], judge, settings)
+        race([None], [0], judge)
 
 
-def test_a_resumed_run_keeps_its_choice_if_the_trials_end_otherwise(
-    rng, tmp_path, interrupt, monkeypatch
-):
-    rows = io.Rows(x=rng.normal(size=(200, 2)), y=np.arange(200) % 2)
-    data = io.Dataset(train=rows, schema=io.Schema(n_features=2))
+def test_a_resumed_run_keeps_its_choice_and_runs_no_race(tmp_path, interrupt):
+    x, y = noisy(0)
 
-    def fit(name):
-        checkpoint = io.Checkpoint(tmp_path / name, seconds=0)
-        return jaxmargin.fit("tvq", data, epochs=4, checkpoint=checkpoint)
+    def run(name):
+        return fit(x, y, epochs=4, checkpoint=io.Checkpoint(tmp_path / name, seconds=0))
 
-    whole, race = fit("whole.npz"), recipe.race
     with interrupt(2), pytest.raises(KeyboardInterrupt):
-        fit("cut.npz")
-
-    def upset(trials, *rest):
-        winner = race(trials, *rest)[0]
-        return race([t for t in trials if t is not winner] or trials, *rest)
-
-    monkeypatch.setattr(recipe, "race", upset)
-    assert fit("other.npz").hyper != whole.hyper
-    resumed = fit("cut.npz").predictor.predict_proba(rows.x)
-    np.testing.assert_array_equal(resumed, whole.predictor.predict_proba(rows.x))
+        run("cut.npz")
+    whole, resumed = run("whole.npz"), run("cut.npz")
+    assert whole.plan.notes.held is not None and resumed.plan.notes.held is None
+    assert resumed.plan.choices == whole.plan.choices
+    np.testing.assert_array_equal(
+        *(f.predictor.predict_proba(x) for f in (whole, resumed))
+    )

@@ -215,7 +215,7 @@ def test_an_old_prototype_model_keeps_its_rows():
 
 
 @pytest.mark.parametrize("name", RUNS)
-def test_an_interrupted_run_ends_as_it_would_have(name, command, interrupt):
+def test_an_interrupted_run_ends_as_it_would_have(name, command, interrupt, no_figures):
     save_visits()
     Path("run").mkdir()
     shutil.copy(FOLDER / f"run_{name}.checkpoint.npz", "run/checkpoint.npz")
@@ -223,8 +223,7 @@ def test_an_interrupted_run_ends_as_it_would_have(name, command, interrupt):
     if name == "train":  # Saved again, it must remember where it began.
         with interrupt(1):
             assert command(*again)[0] == 130
-    with mock.patch(f"jaxmargin.experiments.{name.split('_')[0]}._draw"):
-        status, _, err = command(*again)
+    status, _, err = command(*again)
     assert status == 0, err
 
     ends = [jaxmargin.load(p) for p in ("run/model.npz", FOLDER / f"run_{name}.npz")]
@@ -244,6 +243,34 @@ def test_an_interrupted_run_ends_as_it_would_have(name, command, interrupt):
             assert metrics[entry] == pytest.approx(value, abs=2e-3), entry
 
 
+def test_a_flag_that_has_gone_is_passed_over_only_at_its_default(command, refused):
+    Path("flags.txt").write_text(
+        "--class_biases=True\n--full_search=False\n--epochs=0\n"
+    )
+    quick = "tvq", "--data=iris", "--nofigures"
+    assert command(*quick, "--flagfile=flags.txt")[0] == 0
+    assert "full_search" in refused(*quick, "--full_search=True")
+
+
+def test_a_pickled_rule_becomes_its_preset():
+    state = vars(unpickled("pca")) | {"rule": "sanger"}
+    (again := estimators.HebbianPCA()).__setstate__(state)
+    assert (again.preset, unpickled("pca").preset) == ("paper", "default")
+    assert unpickled("pca_paper").preset == "paper"
+
+
+def test_a_users_own_checkpoint_of_a_tvq_state_gets_its_first_score(tmp_path):
+    data = jaxmargin.make_batch(X.astype(np.float32), Y)
+    config, hyper = jaxmargin.tangent.configure(data, **QUICK)
+    state = jaxmargin.tangent.tvq.init(jax.random.key(0), data, config, hyper)
+    path, later = tmp_path / "c.npz", dataclasses.replace(state, step=state.step + 9)
+    io.Checkpoint(path, seconds=0).save(dataclasses.replace(later, first=None))
+    header = {"format": "jaxmargin checkpoint", "version": 2, "inputs": {}}
+    np.savez(path, **dict(np.load(path)) | {"header": json.dumps(header)})
+    found = io.Checkpoint(path).restore(state)
+    assert (found.step, found.first.loss) == (9, state.first.loss)
+
+
 def python_run(checkpoint=None):
     """With copies, a wild cell and rounding noise."""
     save_visits()
@@ -260,12 +287,11 @@ def test_an_interrupted_fit_from_python_ends_as_it_would_have(tmp_path, monkeypa
     np.testing.assert_allclose(*(end.model.vectors for end in ends), 2e-3, 2e-3)
 
 
-def test_a_sweep_of_trees_trains_its_lanes_again(command):
+def test_a_sweep_of_trees_trains_its_lanes_again(command, no_figures):
     Path("run").mkdir()
     shutil.copy(FOLDER / "tree_sweep.checkpoint.npz", "run/checkpoint.npz")
-    with mock.patch("jaxmargin.experiments.sweep._draw"):
-        status, _, err = command(*TREE_SWEEP.split(), "--out=run", "--resume")
-        assert command(*TREE_SWEEP.split(), "--out=afresh")[0] == status == 0
+    status, _, err = command(*TREE_SWEEP.split(), "--out=run", "--resume")
+    assert command(*TREE_SWEEP.split(), "--out=afresh")[0] == status == 0
     assert "they are all trained again" in err
     assert Path("run/sweep.csv").read_bytes() == Path("afresh/sweep.csv").read_bytes()
 

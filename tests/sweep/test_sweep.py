@@ -8,7 +8,7 @@ from sklearn.datasets import load_iris
 from sklearn.svm import SVC
 
 import jaxmargin
-from jaxmargin import InputError, io, qp, sweep, tangent
+from jaxmargin import InputError, Learner, io, qp, sweep, tangent
 from jaxmargin._base.containers import container
 from jaxmargin.experiments.benchmarks.measure import compilations
 from jaxmargin.fitting.holdout import Holdout
@@ -31,7 +31,14 @@ class State:
     key: jax.Array
 
 
-def configure(train, *, rate, epochs=18, batch_size=None):
+@container
+class Settings:
+    rate: float
+    epochs: int = 18
+    batch_size: int | None = None
+
+
+def configure(train, *, rate, epochs, batch_size):
     return Config(epochs, batch_size), rate
 
 
@@ -52,7 +59,7 @@ def score(state, rows, config, rate):
     return {"loss": loss(state.w, rows)}
 
 
-OWN = sweep.Learner(configure=configure, init=init, step=step, score=score)
+OWN = Learner(settings=Settings, configure=configure, init=init, step=step, score=score)
 RATES = np.geomspace(1e-3, 0.2, 9).tolist()
 
 

@@ -128,4 +128,4 @@ def test_a_sweep_takes_it_and_warns_that_its_folds_are_centred():
     folds = io.make_folds(*table(2), n_folds=2, dtype=float)
     settings = sweep.grid(preset="oc1", search="published")
     with pytest.warns(TrainingWarning, match="search=published"):
-        sweep.run(sweep.LEARNERS["tree"], folds, settings)
+        sweep.run("tree", folds, settings)

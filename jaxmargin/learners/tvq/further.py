@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxmargin._base.arrays import precision_of
 from jaxmargin.data.dataset import Dataset, Rows, Schema, check_values
-from jaxmargin.fitting.driver import Fitted, Trainer, fit
+from jaxmargin.fitting.driver import Fitted
 from jaxmargin.fitting.labels import (
     ClassWeight,
     class_factors,
@@ -16,15 +16,19 @@ from jaxmargin.fitting.labels import (
     number_classes,
     sample_weights,
 )
+from jaxmargin.fitting.plans import begin
 from jaxmargin.fitting.prepare import Prepared, prepare
+from jaxmargin.fitting.progress import train
 from jaxmargin.invariances.signals import SignalFeatures
 from jaxmargin.learners import tvq as record
 from jaxmargin.learners.tvq import rehearsal, rescaling
 from jaxmargin.learners.tvq.judging import Judged
 from jaxmargin.learners.tvq.rehearsal import Cloud, Weighted
+from jaxmargin.learners.tvq.settings import TVQSettings
 from jaxmargin.learners.tvq.space import space_for
 from jaxmargin.predictors.classifier import Classifier
 from jaxmargin.predictors.inference import map_rows
+from jaxmargin.tangent import tvq
 from jaxmargin.tangent.models import TangentModel
 from jaxmargin.tangent.subspaces import UNUSED
 from jaxmargin.training import Batch, make_batch
@@ -55,10 +59,10 @@ class Learned:
     def from_fit(cls, fitted: Fitted, given: Rows) -> "Learned":
         """What a whole fit knows of the rows that it was `given`."""
         y = number_classes(labels_of(given))[1]
-        weight, train = sample_weights(given), jax.device_get(fitted.data.train)
+        weight, seen = sample_weights(given), jax.device_get(fitted.data.train)
         clouds = rehearsal.remember(
             fitted.predictor.model,
-            (train.x, train.y, train.weight),
+            (seen.x, seen.y, seen.weight),
             (np.bincount(y, weight > 0), np.bincount(y, weight)),
             np.random.default_rng(0),
         )
@@ -97,19 +101,19 @@ class Learned:
         )
 
 
-def can_train(rows: Rows, settings: record.TVQSettings) -> bool:
+def can_train(rows: Rows, settings: TVQSettings) -> bool:
     """Whether first rows are enough for TVQ to do better than their class means."""
     labels = labels_of(rows)[sample_weights(rows) > 0]
     return _are_enough(np.unique(labels, return_counts=True)[1], settings)
 
 
-def first_scaling(dataset: Dataset, settings: record.TVQSettings, given: str) -> str:
+def first_scaling(dataset: Dataset, settings: TVQSettings, given: str) -> str:
     """The kind of scaling for the first call's rows."""
     check_values(dataset.train, dataset.schema, allow_missing=True)
     return rescaling.kind_for(dataset.train.x, _asked(settings, given))
 
 
-def _asked(settings: record.TVQSettings, given: str) -> str:
+def _asked(settings: TVQSettings, given: str) -> str:
     return record.needs(settings).scaling if given == "auto" else given
 
 
@@ -117,7 +121,7 @@ def learn_further(
     known: Learned,
     rows: Rows,
     schema: Schema,
-    settings: record.TVQSettings,
+    settings: TVQSettings,
     *,
     scaling: str,
     class_weight: ClassWeight,
@@ -173,9 +177,9 @@ def learn_further(
             factors = class_factors(class_weight, old.classes, weights)
             more = rehearsal.topped_up((x, y, weight * factors[y]), rng)
             news = added / np.maximum(counts, 1)
-            fitted = _train(known, _batch(more, x.dtype), news, settings, rng)
-            classifier, theta = fitted.predictor, float(fitted.state.theta)
-            x = np.asarray(fitted.data.train.x)[: len(x)]
+            state, data = _train(known, _batch(more, x.dtype), news, settings, rng)
+            classifier, theta = data.classifier(state.model), float(state.theta)
+            x = np.asarray(data.train.x)[: len(x)]
         model = classifier.model
         if settings.calibrate:
             model = _calibrated(model, old.model, held)
@@ -187,10 +191,10 @@ def learn_further(
     )
 
 
-def _check(settings: record.TVQSettings) -> None:
+def _check(settings: TVQSettings) -> None:
     """Refuses a faulty setting now, though the rows may be too few to train on."""
-    unsized: Any = vars(settings) | {"models_per_class": None, "n_tangents": None}
-    record.configure(make_batch(np.eye(2, dtype=np.float32), np.arange(2)), **unsized)
+    rows = make_batch(np.eye(2, dtype=np.float32), np.arange(2))
+    record.configure(rows, **vars(_unsized(settings)))
 
 
 def _rescaled(
@@ -205,7 +209,7 @@ def _rescaled(
     return dataclasses.replace(old, scaling=scaling), scaling.apply(raw, x.dtype)
 
 
-def _are_enough(counts: np.ndarray, settings: record.TVQSettings) -> bool:
+def _are_enough(counts: np.ndarray, settings: TVQSettings) -> bool:
     few = round(counts.max(initial=0)) <= _FEW_ROWS and settings.invariance is None
     return not few and int(np.count_nonzero(counts)) > 1
 
@@ -252,45 +256,14 @@ def _train(
     known: Learned,
     rows: Batch,
     news: np.ndarray,
-    settings: record.TVQSettings,
+    settings: TVQSettings,
     rng: np.random.Generator,
-) -> Fitted:
-    """A run from the known models. `news` is the share of each class that is new."""
+) -> tuple[tvq.State, Prepared]:
+    """Trains on from the known models. Returns the last state, and the rows it saw.
+
+    `news` is the share of each class that is new.
+    """
     old = known.classifier
-
-    def recipe(train_once: Trainer, data: Prepared, settings: Any) -> Fitted:
-        space = space_for(data, settings)
-        # A class may have too few rows for the user's sizes, and then uses less.
-        unsized = dataclasses.replace(settings, models_per_class=None, n_tangents=None)
-        config, hyper = space.configure(record.LEARNER, unsized)
-        q = settings.models_per_class or config.models_per_class
-        k = config.n_tangents if settings.n_tangents is None else settings.n_tangents
-        labels = np.asarray(old.model.labels)
-        had = (
-            int(np.bincount(labels[labels >= 0]).max()),
-            old.model.vectors.shape[1] - 1,
-        )
-        # The models start afresh only once the rows can support far larger ones.
-        goes_on = known.theta is not None and q * (1 + k) <= 2 * had[0] * (1 + had[1])
-        goes_on &= settings.models_per_class in (None, had[0])
-        goes_on &= settings.n_tangents in (None, had[1])
-        q, k = had if goes_on else (q, k)
-        config = dataclasses.replace(config, models_per_class=q, n_tangents=k)
-        hyper = dataclasses.replace(
-            hyper,
-            theta=known.theta if goes_on else hyper.theta,
-            max_replicas=settings.max_replicas or _MOST_REPLICAS,
-            focus=_FOCUS * (settings.loss is None),
-        )
-        state = train_once.begin(space.rows, (config, hyper))
-        pace: Any = np.ones(len(state.model.labels) // q)
-        if goes_on:
-            model, kept = _keeping(old.model, state.model, q)
-            state = dataclasses.replace(state, model=model)
-            pace = np.where(kept, _PACE * np.sqrt(news[: len(kept)]), 1)
-        hyper = dataclasses.replace(hyper, pace=pace.repeat(q).astype(rows.x.dtype))
-        return train_once(space.rows, configured=(config, hyper), state=state)
-
     data = Prepared(
         train=rows,
         validation=None,
@@ -301,13 +274,46 @@ def _train(
         schema=old.schema,
         preprocessing=old.preprocessing,
     )
-    learner = dataclasses.replace(record.LEARNER, recipe=recipe)
-    given: Any = vars(settings) | (
-        {"warps": known.warps} if settings.warps is None else {}
-    )
+    warps = known.warps if settings.warps is None else settings.warps
     if isinstance(old.preprocessing, SignalFeatures):
-        given["warps"] = 0  # A stand-in's activity does not follow from its signal.
-    return fit(learner, data, seed=int(rng.integers(2**31)), **given)
+        warps = 0  # A stand-in's activity does not follow from its signal.
+    # A class may have too few rows for the user's sizes, and then uses less.
+    unsized = dataclasses.replace(_unsized(settings), warps=warps)
+    plan = space_for(data, unsized).plan(
+        record.LEARNER, unsized, int(rng.integers(2**31))
+    )
+    q = settings.models_per_class or plan.config.models_per_class
+    k = plan.config.n_tangents if settings.n_tangents is None else settings.n_tangents
+    labels = np.asarray(old.model.labels)
+    had = int(np.bincount(labels[labels >= 0]).max()), old.model.vectors.shape[1] - 1
+    # The models start afresh only once the rows can support far larger ones.
+    goes_on = known.theta is not None and q * (1 + k) <= 2 * had[0] * (1 + had[1])
+    goes_on &= settings.models_per_class in (None, had[0])
+    goes_on &= settings.n_tangents in (None, had[1])
+    q, k = had if goes_on else (q, k)
+    config = dataclasses.replace(plan.config, models_per_class=q, n_tangents=k)
+    usual_focus = _FOCUS * (settings.loss is None)
+    hyper = dataclasses.replace(
+        plan.hyper,
+        theta=known.theta if goes_on else plan.hyper.theta,
+        max_replicas=settings.max_replicas or _MOST_REPLICAS,
+        focus=usual_focus if settings.focus is None else plan.hyper.focus,
+    )
+    plan = dataclasses.replace(plan, config=config, hyper=hyper)
+    state = begin(record.LEARNER.init, plan)
+    pace: Any = np.ones(len(state.model.labels) // q)
+    if goes_on:
+        model, kept = _keeping(old.model, state.model, q)
+        state = dataclasses.replace(state, model=model)
+        pace = np.where(kept, _PACE * np.sqrt(news[: len(kept)]), 1)
+    hyper = dataclasses.replace(hyper, pace=pace.repeat(q).astype(rows.x.dtype))
+    return train(dataclasses.replace(plan, hyper=hyper, start=state)).state, plan.data
+
+
+def _unsized(settings: TVQSettings) -> TVQSettings:
+    sizes = "models_per_class", "n_tangents", "max_models", "max_tangents"
+    unset: dict[str, Any] = dict.fromkeys(sizes)
+    return dataclasses.replace(settings, **unset)
 
 
 def _keeping(

@@ -1,21 +1,16 @@
 """Judging tangent models by held-out rows, to calibrate and to compare them."""
 
 import dataclasses
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from jaxmargin._base.buckets import on_padded
-from jaxmargin.errors import DivergedError
-from jaxmargin.learners.tvq.candidates import Candidate
 from jaxmargin.margins import relative_margin_on_host
 from jaxmargin.tangent import calibration
 from jaxmargin.tangent.calibration import Calibration
 from jaxmargin.tangent.models import TangentModel
 from jaxmargin.training import Batch
-
-_ENOUGH_TO_DROP = 300
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -86,56 +81,12 @@ class Judged:
         both = self + trained_on
         return calibration.match(found, both.z, both.y, np.concatenate(shares))
 
-    def brier_score(self, biased: bool) -> float:
+    def brier_score(self) -> float:
         """The mean squared error of probabilities that are calibrated on these rows."""
         if not len(self.y):
             return 0
         truth = self.y[:, None] == np.arange(self.z.shape[1])
-        squares = np.sum((self.probabilities(self.calibrate(biased)) - truth) ** 2, 1)
+        squares = np.sum((self.probabilities(self.calibrate(True)) - truth) ** 2, 1)
         return float(
             np.nan_to_num(np.average(squares, weights=self.weight), nan=np.inf)
         )
-
-
-def race(
-    candidates: list[Candidate],
-    folds: list[np.ndarray | None],
-    judge: Callable[[Candidate, np.ndarray | None], Judged],
-    settings: Any,
-) -> tuple[Candidate, Judged]:
-    """Finds the candidate whose error and Brier score have the lowest sum.
-
-    Once enough rows have been judged, only the better half goes on to each next fold.
-    A `full_search` drops none, and goes by the Brier score alone. A candidate that
-    diverges is out of the running.
-
-    Args:
-      candidates: One or more. Of equals, the first wins.
-      folds: What `judge` takes to know the rows to hold out.
-      judge: Trains a candidate without a fold, and measures that fold.
-      settings: TVQ's.
-
-    Returns:
-      The winner, and its measures of all the folds.
-    """
-
-    def cost(entry: tuple[Candidate, Judged]) -> float:
-        error = 0 if settings.full_search else entry[1].error or 0
-        return error + entry[1].brier_score(settings.class_biases)
-
-    running: list[tuple[Candidate, Any]] = [(each, None) for each in candidates]
-    for fold in folds:
-        due, running = running, []
-        for candidate, before in due:
-            try:
-                held = judge(candidate, fold)
-            except DivergedError:
-                if not running and candidate is due[-1][0]:
-                    raise
-                continue
-            running.append((candidate, held if before is None else before + held))
-        enough = len(running[0][1].y) >= _ENOUGH_TO_DROP and not settings.full_search
-        keep = 1 if fold is folds[-1] else max(2, -(-len(running) // 2))
-        if len(running) > keep and (enough or keep == 1):
-            running = sorted(running, key=cost)[:keep]
-    return running[0]

@@ -11,8 +11,8 @@ from jax import Array
 from jaxmargin.data.dataset import Schema
 from jaxmargin.data.scaling import Scaling
 from jaxmargin.errors import InputError
-from jaxmargin.fitting import record
 from jaxmargin.fitting.invariances import check_suits, with_invariance
+from jaxmargin.fitting.plans import Plan, default_plan
 from jaxmargin.fitting.prepare import Prepared
 from jaxmargin.fitting.preprocess import (
     has_images,
@@ -22,10 +22,11 @@ from jaxmargin.fitting.preprocess import (
     preprocess_signals,
     principal_basis,
 )
+from jaxmargin.fitting.record import Learner
 from jaxmargin.invariances.invariance import Coordinates, Invariance, within
 from jaxmargin.invariances.warps import Warps
+from jaxmargin.learners.tvq.settings import TVQSettings
 from jaxmargin.predictors.threats import threat_for
-from jaxmargin.tangent import tvq
 from jaxmargin.tangent.attacker import Attacker, usual_length
 from jaxmargin.tangent.models import TangentModel
 
@@ -53,18 +54,16 @@ class Space:
     invariance: Invariance | None
     warps: Warps | None
 
-    def configure(
-        self, learner: record.Learner, settings: Any
-    ) -> tuple[tvq.Config, tvq.Hyper]:
-        """The learner's `configure`, for this space."""
+    def plan(self, learner: Learner, settings: TVQSettings, seed: int) -> Plan:
+        """The plan of a run on all the rows of this space."""
         radius, attacker = _threat(self.data, settings, self.basis)
-        given = vars(settings) | {
-            "radius": radius,
-            "class_names": self.data.classes.tolist(),
-            "in_model_space": self.invariance,
-        }
-        config, hyper = record.configure(learner, self.rows.train, given)
-        return config, dataclasses.replace(hyper, warps=self.warps, attacker=attacker)
+        more = {"radius": radius, "in_model_space": self.invariance}
+        plan = default_plan(learner, self.rows, settings, seed, **more)
+        warps, strength = self.warps, settings.warps
+        if warps is not None and strength is not None:
+            warps = dataclasses.replace(warps, strength=strength) if strength else None
+        hyper = dataclasses.replace(plan.hyper, warps=warps, attacker=attacker)
+        return dataclasses.replace(plan, hyper=hyper)
 
     def lift(self, model: TangentModel) -> TangentModel:
         """A model of `rows` as one of `data`."""
@@ -74,7 +73,9 @@ class Space:
         return dataclasses.replace(model, vectors=jax.device_put(vectors))
 
 
-def preprocessed(data: Prepared, settings: Any, rng: np.random.Generator) -> Prepared:
+def preprocessed(
+    data: Prepared, settings: TVQSettings, rng: np.random.Generator
+) -> Prepared:
     """The rows after the preprocessing that the preset and the invariance ask for."""
     preset, invariance = settings.preset, check_suits(data, settings.invariance)
     if data.preprocessing is not None:
@@ -89,7 +90,7 @@ def preprocessed(data: Prepared, settings: Any, rng: np.random.Generator) -> Pre
 
 
 def space_for(
-    data: Prepared, settings: Any, rng: np.random.Generator | None = None
+    data: Prepared, settings: TVQSettings, rng: np.random.Generator | None = None
 ) -> Space:
     """The space for these settings. Without `rng` to draw rows, it has no basis."""
     data, invariance = with_invariance(data, settings.invariance)
@@ -117,7 +118,7 @@ def space_for(
 
 
 def _threat(
-    data: Prepared, settings: Any, basis: Array | None
+    data: Prepared, settings: TVQSettings, basis: Array | None
 ) -> tuple[float | None, Attacker | None]:
     """The radius to train for, in the model's units; and its norm and bounds."""
     schema = dataclasses.replace(data.schema, kinds=None)  # Training moves any number.
@@ -150,7 +151,7 @@ def _threat(
     arrays = jax.device_put(
         {n: a.astype(data.train.x.dtype) for n, a in arrays.items()}
     )
-    radius = settings.radius * unit
+    radius = (settings.radius or 0) * unit
     return radius, Attacker(reach=radius, basis=basis, norm=threat.norm, **arrays)
 
 

@@ -3,7 +3,6 @@
 import dataclasses
 import json
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -16,8 +15,6 @@ import jaxmargin
 from jaxmargin import InputError, TrainingWarning, io, tangent
 from jaxmargin.estimators import TVQClassifier
 from jaxmargin.fitting.preprocess import preprocess_best
-from jaxmargin.learners.tvq import recipe
-from jaxmargin.tangent import presets
 
 X, Y = load_digits(n_class=3, return_X_y=True)
 
@@ -67,50 +64,30 @@ def test_classes_of_one_row_or_no_weight_keep_their_columns():
     np.testing.assert_array_equal(found.argmax(1), estimator.predict(x))
 
 
-@pytest.mark.parametrize("rows_to_spare", [40_000, 100])
-def test_calibration_never_sees_a_row_that_its_model_trained_on(
-    rows_to_spare, monkeypatch
-):
-    weights, judged = [], []
-    train, score = recipe.Trainer.__call__, recipe._score
-
-    def note_rows(trainer, data, **given):
-        weights.append(np.asarray(data.train.weight))
-        if given["state"] is not None:  # Its start must not have seen them either.
-            started_on = given["state"].replicas.counts[: len(weights[-1])]
-            np.testing.assert_array_equal(started_on, weights[-1])
-        return train(trainer, data, **given)
-
-    monkeypatch.setattr(recipe, "_ROWS_TO_SPARE_THEM", rows_to_spare)
-    monkeypatch.setattr(recipe, "_SPARE_ROWS", 1000)
-    monkeypatch.setattr(recipe.Trainer, "__call__", note_rows)
-    monkeypatch.setattr(recipe, "_score", lambda *a: judged.append(a[2]) or score(*a))
-    doubtful(*overlapping(0))
-    assert (judged.pop() == weights[-1]).all()  # These only match the frequencies.
-    assert np.sum(judged) >= 1000
-    for weight, held in zip(weights, judged, strict=False):
-        np.testing.assert_array_equal(weight == 0, held)
-    assert weights[-1].all() == (rows_to_spare > 3000)
+@pytest.mark.parametrize("n", [3000, 40_000])
+def test_calibration_never_sees_a_row_that_its_model_trained_on(n):
+    given = {"models_per_class": 1, "n_tangents": 0, "epochs": 0}
+    fitted = jaxmargin.fit("tvq", prepared(*overlapping(0, n)), **given)
+    plan, trials = fitted.plan, fitted.plan.notes
+    assert fitted.details["calibration_rows"] == np.sum(trials.folds) >= 1000
+    runs = [plan]  # Of many rows, the final model can spare a fold.
+    if n == 3000:
+        twin = dataclasses.replace(plan.settings, trial_epochs=0)
+        runs = [trials.trial(twin, fold) for fold in trials.folds]
+        assert np.asarray(plan.data.train.weight).all()
+    for run, fold in zip(runs, trials.folds, strict=True):
+        counts = jaxmargin.fitting.train(run).state.replicas.counts
+        np.testing.assert_array_equal(np.asarray(counts)[:n] == 0, fold)
 
 
-def test_the_accurate_preset_takes_the_size_that_does_best_on_held_out_rows(
-    monkeypatch, rng
-):
-    def sizes(data, config, *given):
-        replace = dataclasses.replace
-        return [replace(config, models_per_class=q, n_tangents=0) for q in (2, 1)]
-
+def test_the_accurate_preset_takes_the_size_that_does_best_on_held_out_rows(rng):
     x, y = overlapping(0)
-    config, _ = tangent.configure(jaxmargin.make_batch(X, Y), preset="accurate")
-    tried = presets.sizes_to_try(jaxmargin.make_batch(X, Y), config, None, 3)
-    assert len({c.models_per_class for c in tried}) == len(tried) > 1
-
-    monkeypatch.setattr(presets, "sizes_to_try", sizes)
     x[:, 0] = (x[:, 0] + 2 * y - 1) * (flip := rng.choice([-1, 1], 3000))
     x[:, 1] += 3 * flip  # XOR, which one prototype a class cannot do.
-    estimator = TVQClassifier(epochs=0, preset="accurate").fit(x, y)
-    assert len(estimator.classifier_.model.labels) == 4
-    assert estimator.score(x, y) > 0.9
+    given = {"epochs": 0, "preset": "accurate", "n_tangents": 0}
+    fitted = jaxmargin.fit("tvq", prepared(x, y), **given)
+    assert fitted.plan.choices["models_per_class"] > 1
+    assert np.mean(fitted.predictor.predict(x) == y) > 0.9
 
 
 def test_preprocessing_is_picked_by_what_tells_the_classes_apart(rng):
@@ -230,12 +207,9 @@ def test_a_mistaken_flag_is_named(flags, cause, refused):
 
 def test_a_brief_twin_calibrates_about_as_a_full_one_does():
     x, y = load_digits(return_X_y=True)
-    losses, lengths = [], []
-    for full in (False, True):
-        model = TVQClassifier(image_shape=(8, 8), full_search=full)
-        with mock.patch.object(recipe, "race", wraps=recipe.race) as race:
-            model.fit(x[::2], y[::2])
-        lengths.append(race.call_args[0][0][0].config.epochs)
-        losses.append(log_loss(y[1::2], model.predict_proba(x[1::2])))
-    assert 5 * lengths[0] < lengths[1]
+    brief = TVQClassifier(image_shape=(8, 8), epochs=70)
+    full = TVQClassifier(image_shape=(8, 8), epochs=70, trial_epochs=70)
+    chances = [m.fit(x[::2], y[::2]).predict_proba(x[1::2]) for m in (brief, full)]
+    assert not np.array_equal(*chances)
+    losses = [log_loss(y[1::2], each) for each in chances]
     assert losses[0] == pytest.approx(losses[1], rel=0.25)
