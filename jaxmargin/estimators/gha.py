@@ -29,6 +29,7 @@ from jaxmargin.learners.gha import LEARNER, GHASettings, configure_for, in_user_
 from jaxmargin.training import steps_per_epoch
 
 
+@dataclasses.dataclass(eq=False, repr=False)
 class HebbianPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     """Principal components by Hebbian learning. Settings left as None fit the data.
 
@@ -57,26 +58,17 @@ class HebbianPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     array([0.925, 0.053])
     """
 
-    _scatter: Scatter | None = None  # What `partial_fit` keeps of the rows so far.
+    # What `partial_fit` keeps of the rows so far.
+    _scatter: Scatter | None = dataclasses.field(default=None, init=False)
 
-    def __init__(
-        self,
-        n_components: int | None = None,
-        *,
-        epochs: int | None = None,
-        batch_size: int | None = None,
-        learning_rate: float | None = None,
-        random_state: int | np.random.RandomState | None = 0,
-        preset: str = "default",
-        standardize: bool = False,
-    ) -> None:
-        self.n_components = n_components
-        self.epochs = epochs
-        self.batch_size = batch_size
-        self.learning_rate = learning_rate
-        self.random_state = random_state
-        self.preset = preset
-        self.standardize = standardize
+    n_components: int | None = None
+    _: dataclasses.KW_ONLY
+    epochs: int | None = None
+    batch_size: int | None = None
+    learning_rate: float | None = None
+    random_state: int | np.random.RandomState | None = 0
+    preset: str = "default"
+    standardize: bool = False
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(with_todays_names(state))

@@ -1,5 +1,6 @@
 """The max-margin plane as a scikit-learn classifier."""
 
+import dataclasses
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from jaxmargin.fitting.labels import ClassWeight
 from jaxmargin.predictors.inference import map_rows
 
 
+@dataclasses.dataclass(eq=False, repr=False)
 class MaxMarginClassifier(MarginClassifier):
     """A linear support vector machine, solved exactly, one class against another.
 
@@ -44,24 +46,14 @@ class MaxMarginClassifier(MarginClassifier):
 
     _learner = "qp"
 
-    def __init__(
-        self,
-        C: float = 1.0,
-        *,
-        scaling: str = "per_feature",
-        class_weight: ClassWeight = None,
-        target_error: float | None = None,
-        guarantee: float | None = None,
-        calibration_fraction: float = 0.0,
-        random_state: int | np.random.RandomState | None = 0,
-    ) -> None:
-        self.C = C
-        self.scaling = scaling
-        self.class_weight = class_weight
-        self.target_error = target_error
-        self.guarantee = guarantee
-        self.calibration_fraction = calibration_fraction
-        self.random_state = random_state
+    C: float = 1.0
+    _: dataclasses.KW_ONLY
+    scaling: str = "per_feature"
+    class_weight: ClassWeight = None
+    target_error: float | None = None
+    guarantee: float | None = None
+    calibration_fraction: float = 0.0
+    random_state: int | np.random.RandomState | None = 0
 
     def decision_function(self, X: Any) -> np.ndarray:
         """The scores behind `predict`.

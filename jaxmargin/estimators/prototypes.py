@@ -1,5 +1,6 @@
 """Prototypes behind a learned metric, as a scikit-learn classifier."""
 
+import dataclasses
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from jaxmargin.predictors.explanations import Contributions
 from jaxmargin.prototypes.presets import MEMBERS
 
 
+@dataclasses.dataclass(eq=False, repr=False)
 class PrototypeClassifier(MarginClassifier):
     """A small ensemble of prototype models for tables, which explains itself.
 
@@ -56,42 +58,23 @@ class PrototypeClassifier(MarginClassifier):
     _learner = "prototypes"
     _least_rows = 2
 
-    def __init__(
-        self,
-        *,
-        random_state: int | np.random.RandomState | None = 0,
-        members: int = MEMBERS,
-        prototypes_per_class: int | None = None,
-        dimensions: int | None = None,
-        ramps: int | None = None,
-        epochs: int | None = None,
-        batch_size: int | None = None,
-        learning_rate: float | None = None,
-        penalty: float | None = None,
-        locality: float | None = None,
-        examples: int = 0,
-        class_weight: ClassWeight = None,
-        validation_fraction: float = 0.0,
-        target_error: float | None = None,
-        guarantee: float | None = None,
-        calibration_fraction: float = 0.0,
-    ) -> None:
-        self.random_state = random_state
-        self.members = members
-        self.prototypes_per_class = prototypes_per_class
-        self.dimensions = dimensions
-        self.ramps = ramps
-        self.epochs = epochs
-        self.batch_size = batch_size
-        self.learning_rate = learning_rate
-        self.penalty = penalty
-        self.locality = locality
-        self.examples = examples
-        self.class_weight = class_weight
-        self.validation_fraction = validation_fraction
-        self.target_error = target_error
-        self.guarantee = guarantee
-        self.calibration_fraction = calibration_fraction
+    _: dataclasses.KW_ONLY
+    random_state: int | np.random.RandomState | None = 0
+    members: int = MEMBERS
+    prototypes_per_class: int | None = None
+    dimensions: int | None = None
+    ramps: int | None = None
+    epochs: int | None = None
+    batch_size: int | None = None
+    learning_rate: float | None = None
+    penalty: float | None = None
+    locality: float | None = None
+    examples: int = 0
+    class_weight: ClassWeight = None
+    validation_fraction: float = 0.0
+    target_error: float | None = None
+    guarantee: float | None = None
+    calibration_fraction: float = 0.0
 
     def explain(self, X: Any) -> Contributions:
         """Shows why rows got their labels.

@@ -1,5 +1,6 @@
 """θ-margin re-weighting around any scikit-learn classifier."""
 
+import dataclasses
 import inspect
 from collections.abc import Callable
 from typing import Any, Self
@@ -34,6 +35,7 @@ def _inner_has(method: str) -> Callable[[Any], bool]:
     return lambda self: hasattr(getattr(self, "estimator_", self.estimator), method)
 
 
+@dataclasses.dataclass(eq=False, repr=False)
 class ReweightedClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
     """Fits a classifier again and again, with more weight on rows of low margin.
 
@@ -70,22 +72,13 @@ class ReweightedClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
     True
     """
 
-    def __init__(
-        self,
-        estimator: Any,
-        *,
-        theta: float | None = None,
-        rounds: int = 20,
-        schedule: str | Callable[..., Any] = "constant",
-        forget: bool = False,
-        max_replicas: float | None = None,
-    ) -> None:
-        self.estimator = estimator
-        self.theta = theta
-        self.rounds = rounds
-        self.schedule = schedule
-        self.forget = forget
-        self.max_replicas = max_replicas
+    estimator: Any
+    _: dataclasses.KW_ONLY
+    theta: float | None = None
+    rounds: int = 20
+    schedule: str | Callable[..., Any] = "constant"
+    forget: bool = False
+    max_replicas: float | None = None
 
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, *, groups: Column = None

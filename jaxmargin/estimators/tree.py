@@ -1,5 +1,6 @@
 """A perceptron decision tree as a scikit-learn classifier."""
 
+import dataclasses
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from jaxmargin.predictors.explanations import Paths
 from jaxmargin.predictors.rules import to_rules
 
 
+@dataclasses.dataclass(eq=False, repr=False)
 class MarginTreeClassifier(MarginClassifier):
     """A decision tree with a plane at each node.
 
@@ -52,42 +54,23 @@ class MarginTreeClassifier(MarginClassifier):
 
     _learner = "tree"
 
-    def __init__(
-        self,
-        preset: str = "accurate",
-        random_state: int | np.random.RandomState | None = 0,
-        *,
-        prune: bool = True,
-        impurity: str | None = None,
-        restarts: int | None = None,
-        jumps: int | None = None,
-        search: str | None = None,
-        scaling: str = "per_feature",
-        class_weight: ClassWeight = None,
-        fat: bool = False,
-        prune_fraction: float | None = None,
-        rounds: int | None = None,
-        shrinkage: float | None = None,
-        target_error: float | None = None,
-        guarantee: float | None = None,
-        calibration_fraction: float = 0.0,
-    ) -> None:
-        self.preset = preset
-        self.random_state = random_state
-        self.prune = prune
-        self.impurity = impurity
-        self.restarts = restarts
-        self.jumps = jumps
-        self.search = search
-        self.scaling = scaling
-        self.class_weight = class_weight
-        self.fat = fat
-        self.prune_fraction = prune_fraction
-        self.rounds = rounds
-        self.shrinkage = shrinkage
-        self.target_error = target_error
-        self.guarantee = guarantee
-        self.calibration_fraction = calibration_fraction
+    preset: str = "accurate"
+    random_state: int | np.random.RandomState | None = 0
+    _: dataclasses.KW_ONLY
+    prune: bool = True
+    impurity: str | None = None
+    restarts: int | None = None
+    jumps: int | None = None
+    search: str | None = None
+    scaling: str = "per_feature"
+    class_weight: ClassWeight = None
+    fat: bool = False
+    prune_fraction: float | None = None
+    rounds: int | None = None
+    shrinkage: float | None = None
+    target_error: float | None = None
+    guarantee: float | None = None
+    calibration_fraction: float = 0.0
 
     def get_n_leaves(self) -> int:
         """The tree's size.

@@ -24,6 +24,7 @@ from jaxmargin.predictors.possible import range_of
 from jaxmargin.predictors.terms import read_terms
 
 
+@dataclasses.dataclass(eq=False, repr=False)
 class TVQClassifier(MarginClassifier):
     """Classifies by the nearest tangent model. Settings left as None fit the data.
 
@@ -87,80 +88,42 @@ class TVQClassifier(MarginClassifier):
 
     _learner = "tvq"
     _least_rows = 2
-    _learned: Learned
 
-    def __init__(
-        self,
-        models_per_class: int | None = None,
-        n_tangents: int | None = None,
-        theta: float | None = None,
-        epochs: int | None = None,
-        batch_size: int | None = None,
-        image_shape: tuple[int, ...] | None = None,
-        preset: str = "default",
-        random_state: int | np.random.RandomState | None = 0,
-        *,
-        learning_rate: float | None = None,
-        class_weight: ClassWeight = None,
-        validation_fraction: float = 0.0,
-        radius: float | None = None,
-        target_error: float | None = None,
-        calibrate: bool = True,
-        loss: str | Callable[..., Any] | None = None,
-        start: str | None = None,
-        optimizer: str | Callable[..., Any] | None = None,
-        reweighting: str | None = None,
-        schedule: str | Callable[..., Any] = "constant",
-        warps: float | None = None,
-        scaling: str = "auto",
-        max_replicas: float | None = None,
-        replicas: float | None = None,
-        focus: float | None = None,
-        max_models: int | None = None,
-        max_tangents: int | None = None,
-        trial_epochs: int | None = None,
-        guarantee: float | None = None,
-        calibration_fraction: float = 0.0,
-        norm: float = 2,
-        bounds: Any = None,
-        scale: Any = None,
-        fixed: Any = None,
-        invariance: str | Callable[..., Any] | None = None,
-    ) -> None:
-        self.models_per_class = models_per_class
-        self.n_tangents = n_tangents
-        self.theta = theta
-        self.epochs = epochs
-        self.batch_size = batch_size
-        self.image_shape = image_shape
-        self.preset = preset
-        self.random_state = random_state
-        self.learning_rate = learning_rate
-        self.class_weight = class_weight
-        self.validation_fraction = validation_fraction
-        self.radius = radius
-        self.target_error = target_error
-        self.calibrate = calibrate
-        self.loss = loss
-        self.start = start
-        self.optimizer = optimizer
-        self.reweighting = reweighting
-        self.schedule = schedule
-        self.warps = warps
-        self.scaling = scaling
-        self.max_replicas = max_replicas
-        self.replicas = replicas
-        self.focus = focus
-        self.max_models = max_models
-        self.max_tangents = max_tangents
-        self.trial_epochs = trial_epochs
-        self.guarantee = guarantee
-        self.calibration_fraction = calibration_fraction
-        self.norm = norm
-        self.bounds = bounds
-        self.scale = scale
-        self.fixed = fixed
-        self.invariance = invariance
+    models_per_class: int | None = None
+    n_tangents: int | None = None
+    theta: float | None = None
+    epochs: int | None = None
+    batch_size: int | None = None
+    image_shape: tuple[int, ...] | None = None
+    preset: str = "default"
+    random_state: int | np.random.RandomState | None = 0
+    _: dataclasses.KW_ONLY
+    learning_rate: float | None = None
+    class_weight: ClassWeight = None
+    validation_fraction: float = 0.0
+    radius: float | None = None
+    target_error: float | None = None
+    calibrate: bool = True
+    loss: str | Callable[..., Any] | None = None
+    start: str | None = None
+    optimizer: str | Callable[..., Any] | None = None
+    reweighting: str | None = None
+    schedule: str | Callable[..., Any] = "constant"
+    warps: float | None = None
+    scaling: str = "auto"
+    max_replicas: float | None = None
+    replicas: float | None = None
+    focus: float | None = None
+    max_models: int | None = None
+    max_tangents: int | None = None
+    trial_epochs: int | None = None
+    guarantee: float | None = None
+    calibration_fraction: float = 0.0
+    norm: float = 2
+    bounds: Any = None
+    scale: Any = None
+    fixed: Any = None
+    invariance: str | Callable[..., Any] | None = None
 
     def partial_fit(
         self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None

@@ -1,4 +1,4 @@
-"""What commit 88d596b released stored still opens, and a seed still picks the same rows.
+"""What commit 88d596b stored still opens, and a seed still picks the same rows.
 
 The files in 88d596b/ were written with that commit installed, by a script that this
 file's history holds. Never write them again; a later release gets a folder of its own.
