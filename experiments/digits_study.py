@@ -171,11 +171,13 @@ def run(options: Options) -> dict[str, Any]:
         (scratch / "tables.md").write_text(tables, encoding="utf-8")
         flags = cli.flag_file(with_full_paths(options))
         (scratch / "flags.txt").write_text(flags, encoding="utf-8")
-        digits_report.draw(scratch, metrics, journal.methods, out / "models")
+        if options.figures:
+            digits_report.draw(scratch, metrics, journal.methods, out / "models")
     drawn = [name for name in digits_report.FIGURES if (out / name).exists()]
     print(tables)
     print(f"Tables:  {out / 'tables.md'}\nMetrics: {out / 'metrics.json'}")
-    print(f"Figures: {', '.join(drawn)} in {out}")
+    if drawn:
+        print(f"Figures: {', '.join(drawn)} in {out}")
     return metrics
 
 

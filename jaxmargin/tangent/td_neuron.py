@@ -216,7 +216,6 @@ def init(key: Array, data: Batch, config: Config, hyper: Hyper) -> State:
     """
     chex.assert_shape(data.x, (config.n_rows, None))
     check_sizes(config, data.x.shape[1])
-    check_length(config)
     check_choice("output", config.output, OUTPUTS)
     key, model_key = jax.random.split(key)
     start = initial_model(
@@ -311,6 +310,7 @@ def fit(key: Array, data: Batch, config: Config, hyper: Hyper) -> Outcome:
     Raises:
       InputError: `config` does not suit the data; see `init`.
     """
+    check_length(config)
     state = init(key, data, config, hyper)
     state, history = run(step, state, data, config, hyper, config.epochs)
     diverged = has_diverged(state.model.subspaces, data)

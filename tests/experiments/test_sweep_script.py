@@ -93,7 +93,7 @@ def test_ranges_become_the_values_that_they_name():
     ("flags", "message"),
     [
         ("--learner=svm", "learner must be one of"),
-        ("--C=1", "tvq has no --C"),
+        ("--C=1", "flag 'C'"),
         ("--theta=0.1:0.2", "pass --samples"),
         ("--n_tangents=1.5", "takes whole numbers"),
         ("--theta=2", "theta must be"),
