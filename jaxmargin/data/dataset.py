@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxmargin._base.containers import stored
 from jaxmargin.data import limits
-from jaxmargin.data.values import spell_out
+from jaxmargin.data.values import as_text, spell_out
 from jaxmargin.errors import InputError
 
 _BLOCK_CELLS = 2**20
@@ -285,9 +285,7 @@ def make_rows(x: Any, y: Any = None, weight: Any = None, *, source: str) -> Rows
         one_for_each(weight, "weights", x, source),
     )
     if y is not None and y.dtype.kind in "SO":
-        y = _from_objects(
-            [v.decode() if isinstance(v, bytes) else v for v in y.tolist()]
-        )
+        y = _from_objects(decoded(y, f"{source}, labels"))
     if y is not None and y.dtype.kind not in "biufU" and not isinstance(y[0], str):
         raise InputError(f"{source}: labels must be numbers or text, not {y.dtype}")
     if weight is not None and weight.dtype.kind not in "biuf":
@@ -295,7 +293,12 @@ def make_rows(x: Any, y: Any = None, weight: Any = None, *, source: str) -> Rows
     return Rows(x=x.reshape(len(x), -1), y=y, weight=weight, source=source)
 
 
-def _from_objects(labels: list[Any]) -> np.ndarray:
+def decoded(values: np.ndarray, place: str) -> list[object]:
+    """Returns an array's items, with text in place of any bytes."""
+    return [as_text(v, place) if isinstance(v, bytes) else v for v in values.tolist()]
+
+
+def _from_objects(labels: list[object]) -> np.ndarray:
     if all(isinstance(label, str) for label in labels):
         return spell_out(np.array(labels, object), np.arange(len(labels)))
     if (found := np.array(labels)).dtype == object:

@@ -7,7 +7,7 @@ import unicodedata
 import warnings
 from collections.abc import Collection, Sequence
 from decimal import Decimal
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeGuard
 
 import numpy as np
 
@@ -23,19 +23,23 @@ from jaxmargin.data.tables import (
     Table,
     TableOptions,
 )
+from jaxmargin.data.values import as_text
 from jaxmargin.errors import InputError
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class FrameTable(Table):
     """A data frame. Its types declare which columns are numbers or categories."""
 
-    frame: Any
+    frame: "DataFrame"
     is_file: bool = False
 
     def head(self, column: int) -> list[str]:
         """See `Table`."""
-        cells = _cells(self.frame.iloc[:SAMPLE_ROWS, column])
+        cells = self._cells(column, SAMPLE_ROWS)
         return [cells.words[code] for code in cells.codes.tolist()]
 
     def numbers(
@@ -50,7 +54,7 @@ class FrameTable(Table):
 
     def texts(self, columns: Collection[int]) -> dict[int, Cells]:
         """See `Table`."""
-        return {j: _cells(self.frame.iloc[:, j]) for j in columns}
+        return {j: self._cells(j) for j in columns}
 
     def stored_type(self, column: int) -> str | None:
         """See `Table`."""
@@ -62,32 +66,41 @@ class FrameTable(Table):
     def _types(self) -> list[str]:
         return [dtype.kind for dtype in self.frame.dtypes]
 
+    def _cells(self, j: int, rows: int | None = None) -> Cells:
+        column, place = (
+            self.frame.iloc[:rows, j],
+            f"{self.source}, {self.describe([j])}",
+        )
+        is_id = self.names and identifiers.names_an_identifier(self.names[j])
 
-def _cells(column: Any) -> Cells:
-    if column.dtype == object:  # Its values may be unhashable, and 1 is not True.
-        column = column.map(_text, na_action="ignore")
-    codes, values = column.factorize()
-    words = [*map(_text, values)]
-    if (codes < 0).any():
-        codes, words = np.where(codes < 0, len(words), codes), [*words, ""]
-    return Cells(words, codes)
+        def text(value: object) -> str:
+            if is_id and isinstance(value, bytes):  # A UUID's bytes are no text.
+                value = value.decode(errors="backslashreplace")
+            return _text(value, place)
+
+        if column.dtype == object:  # Its values may be unhashable, and 1 is not True.
+            column = column.map(text, na_action="ignore")
+        codes, values = column.factorize()
+        words = [*map(text, values)]
+        if (codes < 0).any():
+            codes, words = np.where(codes < 0, len(words), codes), [*words, ""]
+        return Cells(words, codes)
 
 
-def _text(value: Any) -> str:
-    text = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
-    return unicodedata.normalize("NFC", text.strip())
+def _text(value: object, place: str = "a column's name") -> str:
+    return unicodedata.normalize("NFC", as_text(value, place).strip())
 
 
-def _is_float(value: Any) -> bool:
+def _is_float(value: object) -> bool:
     return isinstance(value, (float, np.floating, Decimal)) and not math.isnan(value)
 
 
-def is_frame(x: Any) -> bool:
+def is_frame(x: Any) -> TypeGuard["DataFrame"]:
     """Whether `x` is a pandas data frame."""
     return hasattr(x, "iloc") and x.ndim == 2
 
 
-def is_plain(frame: Any) -> bool:
+def is_plain(frame: "DataFrame") -> bool:
     """Whether a frame holds just numbers, so that the rules have nothing to decide."""
     numeric = all(dtype.kind in "biuf" for dtype in frame.dtypes)
     return numeric and (frame.empty or frame.columns[0] not in UNNAMED)
@@ -101,7 +114,7 @@ def may_have_identifiers(names: Sequence[str], x: np.ndarray) -> bool:
     )
 
 
-def frame_table(frame: Any, source: str, is_file: bool = False) -> FrameTable:
+def frame_table(frame: "DataFrame", source: str, is_file: bool = False) -> FrameTable:
     """Wraps a frame for the column rules."""
     if frame.empty:
         raise InputError(f"{source} has no rows, or no columns")
@@ -125,7 +138,7 @@ def frame_table(frame: Any, source: str, is_file: bool = False) -> FrameTable:
 
 
 def read_frame(
-    frame: Any,
+    frame: "DataFrame",
     source: str,
     like: Schema | None = None,
     options: TableOptions | None = None,

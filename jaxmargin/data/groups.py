@@ -6,7 +6,7 @@ import warnings
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxmargin.data.dataset import Rows, one_for_each, unlabelled
+from jaxmargin.data.dataset import Rows, decoded, one_for_each, unlabelled
 from jaxmargin.errors import InputError
 
 NO_GROUPS = "none"
@@ -20,6 +20,8 @@ def with_groups(rows: Rows, groups: ArrayLike | None, time: ArrayLike | None) ->
     if isinstance(groups, str) and groups == NO_GROUPS:
         rows = dataclasses.replace(rows, groups=np.full(len(rows.x), np.nan))
     elif (names := one_for_each(groups, "groups", rows.x, rows.source)) is not None:
+        if names.dtype.kind in "SO":
+            names = np.array([*map(str, decoded(names, f"{rows.source}, groups"))])
         names = names if names.dtype.kind in "biuf" else names.astype(str)
         rows = dataclasses.replace(rows, groups=names)
         refuse_gaps(rows, names, "group")

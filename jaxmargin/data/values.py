@@ -6,6 +6,8 @@ from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 
+from jaxmargin.errors import InputError
+
 MISSING = frozenset({"", "?", "na", "n/a", "#n/a", "nan", "null", "none", "<na>"})
 MISSING_WORDS = MISSING - {"none"}  # Among words, "None" is often a real answer.
 
@@ -23,6 +25,16 @@ _QUANTITY = re.compile(
     rf"(?P<after>\s*(?:%|{_MONEY}|°[CF]?|[^\W\d_]+\d?(?:/\w+)*)|)"
 )
 _MOST_TEXT_BYTES = 2**24
+
+
+def as_text(value: object, place: str) -> str:
+    """Returns a value as text. Bytes must be UTF-8; an error names their `place`."""
+    try:
+        return value.decode() if isinstance(value, bytes) else str(value)
+    except UnicodeDecodeError as error:
+        raise InputError(
+            f"{place}: the bytes {error.object[:40]!r} are not UTF-8; decode them first"
+        ) from None
 
 
 def whole_number(cell: str) -> int | None:

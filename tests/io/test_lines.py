@@ -153,8 +153,10 @@ def test_text_that_is_not_utf8_gets_a_note_and_can_be_named(encoding, labels, re
 
 def test_a_byte_order_mark_is_believed(read):
     content = "x,y\n1,é\n".encode("utf-8-sig") + "2,é\n".encode("cp1252")
-    with pytest.raises(InputError, match="line 3: this line is not utf-8"):
+    with pytest.raises(InputError, match="mixes encodings"):
         read(content)
+    with pytest.raises(InputError, match="line 3: this line is not utf-8"):
+        read(content, encoding="utf-8")
     with pytest.raises(InputError, match="`encoding` must be a name"):
         read(content, encoding="klingon")
 

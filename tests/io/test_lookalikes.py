@@ -53,10 +53,7 @@ def test_each_row_keeps_its_label(content, labels, read):
         ("400.5,401.5,402.5,kind\n" + MANY, "could be a header"),
         ("d,y\n21/03/01,a\n21/03/02,b\n", "may have its year first"),
         ('[true,2,"a"]\n[false,3,"b"]\n', "JSON"),
-        (
-            "w,y\n1,Ávila\n2,thé\n".encode() + b"3,\xc1vila\n",
-            "line 4: this line is not",
-        ),
+        ("w,y\n1,Ávila\n2,thé\n".encode() + b"3,\xc1vila\n", "mixes encodings"),
     ],
 )
 def test_what_is_in_doubt_is_named(content, message, read):

@@ -11,6 +11,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxmargin.data.dataset import decoded
 from jaxmargin.errors import InputError, check_choice
 from jaxmargin.io.files import write_atomically
 from jaxmargin.io.onnx import inputs
@@ -105,7 +106,7 @@ def _input_type(classifier: Classifier, dtype: Any) -> str:
 
 def _labels(classes: np.ndarray) -> np.ndarray:
     """The classes in a type that runtimes have, then the label of a refused row."""
-    values = [v.decode() if isinstance(v, bytes) else v for v in classes.tolist()]
+    values = decoded(classes, "the classes")
     kind = np.array(values).dtype.kind if classes.dtype.kind in "OSu" else None
     match kind or classes.dtype.kind:
         case "U":

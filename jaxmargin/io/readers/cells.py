@@ -43,7 +43,8 @@ class TextCells:
 
     def __init__(self, text: str, source: str, separator: str | None = None) -> None:
         hint = re.match(r'"?sep=(.)"?[^\S\r\n]*(?=[\r\n])', text)  # Excel's own marker.
-        self._data = text[hint.end() if hint else 0 :].encode(errors="replace")
+        # A StringIO would take four bytes for each character.
+        self._data = text[hint.end() if hint else 0 :].encode()
         self._source, self._joined = source, set[int]()
         self._quote = "'" if _has_single_quotes(text) else '"'
         self._has_comments = "#" in text and self._quote in text

@@ -24,8 +24,10 @@ def read_parquet(data: bytes, source: str) -> Table:
     try:
         file = parquet.ParquetFile(pyarrow.BufferReader(data))
         limits.check_cells(file.metadata.num_rows, file.metadata.num_columns, source)
+        table = file.read()
+        table.validate(full=True)  # Reading does not check that its text is UTF-8.
         # Whole numbers with gaps stay whole, which matters for long IDs.
-        frame = file.read().to_pandas(integer_object_nulls=True)
+        frame = table.to_pandas(integer_object_nulls=True)
     except (pyarrow.ArrowException, OSError) as error:
         raise InputError(f"{source} is damaged, or is not Parquet: {error}") from error
     named = [name for name in frame.index.names if name and name not in frame.columns]
