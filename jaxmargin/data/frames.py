@@ -10,9 +10,10 @@ from decimal import Decimal
 from typing import TYPE_CHECKING, Any, TypeGuard
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxmargin.data import identifiers
-from jaxmargin.data.columns import UNNAMED
+from jaxmargin.data.columns import UNNAMED, choose_columns
 from jaxmargin.data.dataset import Dataset, Rows, Schema, make_rows
 from jaxmargin.data.features import read_table
 from jaxmargin.data.tables import (
@@ -118,45 +119,72 @@ def frame_table(frame: "DataFrame", source: str, is_file: bool = False) -> Frame
     """Wraps a frame for the column rules."""
     if frame.empty:
         raise InputError(f"{source} has no rows, or no columns")
-    kinds = (
-        CATEGORIES if dtype.name == "category" else dtype.kind in "biuf" and NUMBERS
-        for dtype in frame.dtypes
-    )
+    declared, typed = {}, set()
+    for j, dtype in enumerate(frame.dtypes):
+        if dtype.kind in "biuf":
+            declared[j] = NUMBERS
+        elif dtype.name == "category":
+            declared[j] = CATEGORIES
+        elif dtype.name == "object" and any(map(_is_float, frame.iloc[:, j].tolist())):
+            typed.add(j)
     return FrameTable(
         source=source,
         width=frame.shape[1],
-        names=tuple(map(_text, frame.columns)),
-        declared={j: kind for j, kind in enumerate(kinds) if kind},
-        typed={
-            j
-            for j, dtype in enumerate(frame.dtypes)
-            if dtype.name == "object" and any(map(_is_float, frame.iloc[:, j].tolist()))
-        },
+        names=tuple(map(_text, frame.columns.tolist())),
+        declared=declared,
+        typed=typed,
         frame=frame,
         is_file=is_file,
     )
 
 
 def read_frame(
-    frame: "DataFrame",
-    source: str,
-    like: Schema | None = None,
-    options: TableOptions | None = None,
+    frame: "DataFrame", source: str, options: TableOptions | None = None
 ) -> Dataset:
-    """A frame's features; with `like`, those that it has, found by name."""
-    if like is not None:  # The frame's labels, if it has any, are of no use here.
-        names = like.names and tuple(map(_text, like.names))
-        like = dataclasses.replace(like, names=names, label_name=None)
-    dataset = read_table(frame_table(frame, source), options or TableOptions(), like)
+    """Reads a frame's features to train on, and warns of what was decided."""
+    return _warned(read_table(frame_table(frame, source), options or TableOptions()))
+
+
+def _warned(dataset: Dataset) -> Dataset:
     for message in dataset.warnings:
-        warnings.warn(message, stacklevel=2)
+        warnings.warn(message, stacklevel=3)
     return dataset
 
 
-def rows_like(x: Any, schema: Schema) -> tuple[Rows, Schema]:
-    """New rows for a fitted model, and the schema by which messages refer to them."""
-    if is_frame(x):
-        dataset = read_frame(x, "the data", schema)
+def rows_like(x: ArrayLike, schema: Schema) -> tuple[Rows, Schema]:
+    """Returns new rows for a fitted model, and the schema that their messages use.
+
+    A frame's columns are found by name, as a file's are.
+    """
+    if not is_frame(x):
+        own = Schema(n_features=schema.n_features, names=schema.names)
+        return make_rows(x, source="the data"), own
+    table = frame_table(x, "the data")
+    names = schema.names and tuple(map(_text, schema.names))
+    if _is_taken_in_order(table.names or (), names or ()):
+        names = None
+    # The frame's labels, if it has any, are of no use here.
+    like = dataclasses.replace(schema, names=names, label_name=None)
+    if schema.levels or schema.formats or not is_plain(x):
+        dataset = _warned(read_table(table, TableOptions(), like))
         return dataset.train, dataset.schema
-    own = Schema(n_features=schema.n_features, names=schema.names)
-    return make_rows(x, source="the data"), own
+    found = choose_columns(table, TableOptions(), like, []).features
+    names = table.names and tuple(table.names[j] for j in found)
+    own = Schema(n_features=len(found), names=names, positions=tuple(found))
+    used = x.take(found, axis=1)
+    dtype, *others = {*used.dtypes.tolist()}
+    if others or not isinstance(dtype, np.dtype):
+        return Rows(x=used.to_numpy(float, na_value=np.nan)), own
+    return Rows(x=used.to_numpy()), own  # This needs no copy.
+
+
+def _is_taken_in_order(given: tuple[str, ...], trained: tuple[str, ...]) -> bool:
+    """Whether one side has no names, but only the numbers that pandas gives columns."""
+    numbers = tuple(map(str, range(len(given))))
+    if given == numbers:
+        return not {*trained} <= {*given}
+    renamed = trained == numbers and {*given}.isdisjoint(numbers)
+    if renamed or (not trained and {*given} == {*numbers}):
+        message = "the columns are not named as in training, and are taken in order"
+        warnings.warn(message, stacklevel=3)
+    return renamed

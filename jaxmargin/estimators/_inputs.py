@@ -2,7 +2,6 @@
 
 import dataclasses
 import inspect
-import warnings
 from typing import Any
 
 import numpy as np
@@ -16,14 +15,10 @@ from jaxmargin.data.dataset import Dataset, Rows, Schema, array_schema, densely
 from jaxmargin.data.frames import is_frame, is_plain, may_have_identifiers, read_frame
 from jaxmargin.data.groups import NO_GROUPS, with_groups
 from jaxmargin.data.tables import TableOptions
+from jaxmargin.data.values import as_text
 from jaxmargin.errors import InputError
 
 Column = ArrayLike | None  # A value for each row, or the name of a frame's column.
-
-
-def column_names(X: Any) -> tuple[str, ...] | None:
-    """A frame's names. scikit-learn notes only those that are text."""
-    return tuple(map(str, X.columns)) if hasattr(X, "columns") else None
 
 
 def _is_stack(X: Any) -> bool:
@@ -70,7 +65,7 @@ class Estimator(BaseEstimator):
             # Groups that are given outrank any identifier.
             other = None if groups is None else NO_GROUPS
             options = TableOptions(group=group_name or other, time=time_name)
-            read = read_frame(X, "X", options=options)
+            read = read_frame(X, "X", options)
         groups = None if group_name is not None and not alone else groups
         rows = with_groups(read.train, groups, time if time_name is None else None)
         return dataclasses.replace(read, train=rows)
@@ -79,7 +74,9 @@ class Estimator(BaseEstimator):
         """None for a frame in which the column rules have something to decide."""
         if is_frame(X) and not is_plain(X):
             return None
-        names, shape = column_names(X), None
+        names, shape = None, None
+        if hasattr(X, "columns"):  # scikit-learn notes only names that are text.
+            names = tuple(as_text(name, "a column's name") for name in X.columns)
         if self._takes_stacks() and _is_stack(X):
             shape, X = array_schema(np.shape(X)).image_shape, _flat(X)
         x = validate_data(self, densely(X, "X"), ensure_all_finite=False)
@@ -96,8 +93,14 @@ class Estimator(BaseEstimator):
         return False
 
     def _new_rows(self, X: Any, schema: Schema) -> Any:
-        """`X` as an array of the model's features, or as a frame that has them."""
-        if not is_frame(X) and (schema.levels or schema.formats):
+        """Checks `X` as scikit-learn asks. A frame is left for `rows_like` to match."""
+        if is_frame(X):
+            # It need not have the columns that training left out.
+            trained = getattr(self, "feature_names_in_", ())
+            if not (schema.positions and {*X.columns} < {*trained}):
+                validate_data(self, X, reset=False, skip_check_array=True)
+            return X
+        if schema.levels or schema.formats:
             raise InputError(
                 "it was fitted on categories, units or dates, so X must be a data frame"
             )
@@ -106,29 +109,8 @@ class Estimator(BaseEstimator):
             if array_schema(np.shape(X)) != array_schema((0, *own)):
                 raise InputError(f"X has rows of {np.shape(X)[1:]}, and not of {own}")
             X = _flat(X)
-        if not is_frame(X) or (schema.positions is None and is_plain(X)):
-            X = densely(self._in_order(X, schema), "X")
-            X = validate_data(self, X, reset=False, ensure_all_finite=False)
-            return X if schema.positions is None else X[:, schema.positions]
-        # It need not have the columns that training left out.
-        if not {*X.columns} < {*getattr(self, "feature_names_in_", ())}:
-            validate_data(self, X, reset=False, skip_check_array=True)
-        return X
-
-    def _in_order(self, X: Any, schema: Schema) -> Any:
-        """scikit-learn does not look at the names of columns if they are numbers."""
-        names = column_names(X)
-        if not is_frame(X) or not names or hasattr(self, "feature_names_in_"):
-            return X
-        wanted = schema.names or tuple(map(str, range(len(names))))
-        same = sorted(names) == sorted(wanted)
-        if names != wanted and same and schema.names:
-            place = {name: j for j, name in enumerate(names)}
-            return X.iloc[:, [place[name] for name in wanted]]
-        if names != wanted and len(names) == len(wanted) and (same or schema.names):
-            message = "X's columns are not named as in training, and are taken in order"
-            warnings.warn(message, stacklevel=2)
-        return X
+        X = validate_data(self, densely(X, "X"), reset=False, ensure_all_finite=False)
+        return X if schema.positions is None else X[:, schema.positions]
 
     def _parameters(self) -> dict[str, Any]:
         """Those of this class of the library's, whatever a subclass has added."""

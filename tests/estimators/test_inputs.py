@@ -129,3 +129,29 @@ def test_columns_that_training_left_out_are_not_needed(frame, iris):
 def test_other_numbers_for_names_get_a_warning(iris):
     with pytest.warns(UserWarning, match="not named as in training"):
         fitted(*iris).predict(pd.DataFrame(iris[0])[[3, 2, 1, 0]])
+
+
+@pytest.mark.filterwarnings("ignore:X (does not have valid|has) feature names")
+@pytest.mark.filterwarnings("ignore:the columns are not named as in training")
+@pytest.mark.parametrize(
+    ("trained", "given", "order"),
+    [
+        ("abcd", range(4), [0, 1, 2, 3]),
+        (range(4), "abcd", [0, 1, 2, 3]),
+        ([3, 1, 0, 2], range(4), [2, 1, 3, 0]),
+        ([5, 6, 7, 8], [8, 7, 6, 5], [3, 2, 1, 0]),
+    ],
+)
+def test_an_estimator_and_its_classifier_match_alike(trained, given, order, iris):
+    x, y = iris
+    estimator = fitted(pd.DataFrame(x, columns=[*trained]), y)
+    new, expected = pd.DataFrame(x[:, order], columns=[*given]), fitted(x, y).predict(x)
+    for model in (estimator, estimator.classifier_):
+        np.testing.assert_array_equal(model.predict(new), expected)
+
+
+def test_numbers_that_are_only_partly_those_of_training_are_refused(iris):
+    estimator = fitted(pd.DataFrame(iris[0]), iris[1])
+    for model in (estimator, estimator.classifier_):
+        with pytest.raises(InputError, match="lacks the columns 0"):
+            model.predict(pd.DataFrame(iris[0], columns=[1, 2, 3, 4]))
