@@ -86,7 +86,8 @@ class Finder:
 def choose_columns(
     table: Table, options: TableOptions, like: Schema | None, notes: list[str]
 ) -> Roles:
-    """What is given outranks what the table declares, and that outranks a guess."""
+    """Gives each column its role. An option outranks what the table declares, and
+    that outranks a guess."""
     finder = Finder(table.names, table.width, table.source)
 
     def find(option: str, name: str | None, otherwise: int | None = None) -> int | None:
@@ -156,7 +157,7 @@ def choose_columns(
 
 
 def _identifiers(table: Table, columns: set[int]) -> dict[int, Cells]:
-    """Those that are identifiers, with their text."""
+    """Returns those of the columns that are identifiers, with their text."""
     names = table.names or ()
     named = [
         j

@@ -88,7 +88,7 @@ def _repeats(keys: np.ndarray) -> int:
 
 
 def _middle(ordered: np.ndarray) -> int:
-    """How many of these sorted columns hold half of what tells their rows apart."""
+    """Finds where to cut these sorted columns into two equally informative halves."""
     gaps = np.isnan(ordered)
     same = (ordered[1:] == ordered[:-1]) | gaps[:-1]
     sizes = (np.diff(np.flatnonzero(np.r_[True, ~own, True])) for own in same.T)
@@ -99,8 +99,9 @@ def _middle(ordered: np.ndarray) -> int:
 def _repeats_by_chance(
     x: np.ndarray, y: np.ndarray, rows: np.ndarray, ordered: np.ndarray
 ) -> int:
-    """Those left once each row's left half is joined to a random row's right half.
+    """Estimates how many rows would repeat by chance alone.
 
+    It joins each row's left half to a random row's right half, and counts the repeats.
     Shuffling each column by itself would also undo what relates the columns, and so
     would take the repeats of related columns for copies. The right half is taken from
     any row, or from one of the same class, whichever leaves fewer.

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxmargin._base.containers import stored
 from jaxmargin.data import limits
@@ -231,10 +232,10 @@ def densely(x: Any, source: str) -> Any:
     return x
 
 
-def _are_gaps(values: Any) -> np.ndarray:
+def _are_gaps(values: ArrayLike) -> np.ndarray:
     """Marks None, NaN, and pandas' NA and NaT, among objects."""
 
-    def is_gap(value: Any) -> bool:
+    def is_gap(value: object) -> bool:
         if isinstance(value, float):
             return math.isnan(value)
         return type(value).__name__ in ("NoneType", "NAType", "NaTType")
@@ -270,7 +271,13 @@ def per_row(values: Any, name: str, source: str) -> Any:
     return values
 
 
-def make_rows(x: Any, y: Any = None, weight: Any = None, *, source: str) -> Rows:
+def make_rows(
+    x: ArrayLike,
+    y: ArrayLike | None = None,
+    weight: ArrayLike | None = None,
+    *,
+    source: str,
+) -> Rows:
     """Checks the types and shapes of arrays, and flattens images into rows."""
     x = np.asarray(densely(x, source))
     if x.dtype.kind not in "biuf":
@@ -308,7 +315,7 @@ def _from_objects(labels: list[object]) -> np.ndarray:
 
 
 def one_for_each(
-    values: Any, name: str, x: np.ndarray, source: str
+    values: ArrayLike | None, name: str, x: np.ndarray, source: str
 ) -> np.ndarray | None:
     """Values such as "labels" as an array, checked to have one for each row of `x`."""
     if values is None:

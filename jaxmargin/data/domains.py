@@ -85,8 +85,11 @@ def _is_binary(values: np.ndarray) -> np.ndarray:
 
 
 def _find_dummies(x: np.ndarray, schema: Schema) -> Iterator[tuple[list[int], bool]]:
-    """Neighbours that add up to 1; then those that never overlap, and either have like
-    names or are too full for that to be chance."""
+    """Yields each set of dummies, and whether every row has a 1 in it.
+
+    First come neighbouring columns that add up to 1. Then come columns that never share
+    a 1, if their names are alike or they have too many 1s for that to be chance.
+    """
     # The rows that have a 1 in a column are the bits of one long integer.
     ones = {
         j: int.from_bytes(np.packbits(x[:, j] == 1).tobytes())
@@ -125,7 +128,7 @@ def _count(own: Iterable[int], ones: Mapping[int, int]) -> int:
 def _by_name(
     words: Mapping[int, list[str]], ones: Mapping[int, int]
 ) -> Iterator[list[int]]:
-    """Tries the columns whose names begin with one word, then with two, and so on."""
+    """Yields sets of dummies whose names share their first word, or first few."""
     alike: dict[str, dict[int, list[str]]] = collections.defaultdict(dict)
     for j, (first, *rest) in words.items():
         if rest:

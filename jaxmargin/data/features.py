@@ -169,7 +169,7 @@ class _Columns:
         }
 
     def _settle_mark(self, free: list[int], trained_mark: str | None) -> None:
-        """Looks through whole columns, where the first rows did not tell."""
+        """Finds the decimal mark in whole columns, if the first rows lack one."""
         unsure = [self.texts[j] for j in free if j in self.other]
         self.decimal, doubt = _find_mark(column.cells.words for column in unsure)
         for column in unsure:
@@ -198,7 +198,7 @@ class _Columns:
         return to_labels(as_categories(cells, gaps).words, cells.codes)
 
     def times(self) -> np.ndarray | None:
-        """Each row's time. If that is a feature too, it has had its notes."""
+        """Returns each row's time, without repeating the notes on its column."""
         if self.roles.time is None:
             return None
         column = dataclasses.replace(self.texts[self.roles.time], remarks=Remarks())
@@ -210,7 +210,7 @@ class _Columns:
         return found[0]
 
     def _tell(self, note: str) -> None:
-        """An estimator shows no notes, so for a data frame this is a warning."""
+        """Adds a note. For a frame it is a warning, since estimators show no notes."""
         remarks = self.remarks
         (remarks.notes if self.table.is_file else remarks.warnings).append(note)
 

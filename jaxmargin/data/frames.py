@@ -102,7 +102,7 @@ def is_frame(x: Any) -> TypeGuard["DataFrame"]:
 
 
 def is_plain(frame: "DataFrame") -> bool:
-    """Whether a frame holds just numbers, so that the rules have nothing to decide."""
+    """Whether a frame holds just numbers, and no unnamed column of row numbers."""
     numeric = all(dtype.kind in "biuf" for dtype in frame.dtypes)
     return numeric and (frame.empty or frame.columns[0] not in UNNAMED)
 

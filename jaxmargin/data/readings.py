@@ -95,7 +95,8 @@ class Column:
         return np.array(values, float)[self.cells.codes], form
 
     def categories(self, known: Collection[str]) -> Cells:
-        """A declared value is a value, and so is one that the model was trained on."""
+        """Reads the column as categories. A word such as NA is missing, unless the
+        table declares it or it is one of the model's `known` categories."""
         if self._declared == CATEGORIES and not known:
             return as_categories(self.cells, ())
         gaps = self._given_gaps or MISSING_WORDS
@@ -104,7 +105,7 @@ class Column:
         return as_categories(self.cells, lost)
 
     def labels(self) -> np.ndarray:
-        """Among words, `NA` may be a class. Among numbers it is a gap."""
+        """Reads the labels. Among words NA is a class; among numbers it is a gap."""
         words, gaps = self.cells.words, self._given_gaps or {"", "?"}
         if self._declared == CATEGORIES:
             gaps = {""}
@@ -145,7 +146,7 @@ class Column:
     def _find_format(
         self, words: list[str], decimal: str | None, wanted: str | None, must: bool
     ) -> tuple[str | None, Convert] | None:
-        """A few slips do not change a column's format."""
+        """Finds the format that most of the words have, and a function to read it."""
         counts, timed = self.cells.counts(), is_time_format(wanted)
         mark = "." if self.table.has_points(self.position) else decimal or "."
         number = functools.partial(to_number, decimal=mark)
@@ -210,7 +211,7 @@ class Column:
         return frozenset({"", *(word.strip().lower() for word in self.options.missing)})
 
     def _note_gaps(self, words: Sequence[str]) -> None:
-        """A word that might have been a value is reported, unless the user named it."""
+        """Reports a word that was taken as missing, unless the user listed it."""
         word = next((word for word in words if word not in ("", "?")), None)
         if word is None or self._given_gaps is not None:
             return

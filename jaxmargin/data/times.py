@@ -89,7 +89,7 @@ def to_date(cell: str, day_first: bool) -> float | None:
 
 
 def _full_year(year: int, century_specified: bool = False) -> int:
-    """As C's strptime reads two digits. dateutil's own rule moves with the calendar."""
+    """Puts a two-digit year in 1969 to 2068. dateutil's range moves every year."""
     return year if year > 99 else year + (1900 if year >= 69 else 2000)
 
 
@@ -134,8 +134,10 @@ def is_time(cell: str) -> bool:
 
 
 def day_order(cells: Iterable[str]) -> tuple[bool | None, str | None]:
-    """Whether the day is before the month, by the first cell that has one reading; or
-    None, and a cell that has two."""
+    """Finds whether a column's dates have the day before the month.
+
+    If no cell settles it, the answer is None, with any cell that has two readings.
+    """
     doubt, parts = None, set()
     for cell in cells:
         if (found := _NUMERIC.fullmatch(cell)) and len(found[1]) < 4:

@@ -98,7 +98,10 @@ def is_quantity(cell: str) -> bool:
 
 
 def decimal_mark(cells: Iterable[str]) -> tuple[str | None, str | None]:
-    """The mark of the first cell that has one reading; or None, and a doubtful cell."""
+    """Finds a column's decimal mark, from the first cell that has only one reading.
+
+    If there is none, the mark is None, with any cell that has two readings.
+    """
     doubt = None
     for cell in cells:
         if "," in cell or "." in cell:
@@ -125,8 +128,11 @@ def to_labels(
 
 
 def spell_out(labels: np.ndarray, numbers: np.ndarray) -> np.ndarray:
-    """`labels[numbers]`. NumPy gives every row of text the room of the longest, so
-    where that would be a waste, the rows share Python's strings instead."""
+    """Returns `labels[numbers]`.
+
+    NumPy gives every row of text the room of the longest. Where that would be a waste,
+    the result holds Python's strings instead.
+    """
     if labels.dtype.kind not in "UO":
         return labels[numbers]
     longest = max(map(len, labels.tolist()), default=0)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
+from sklearn.utils import Tags
 from sklearn.utils.validation import validate_data
 
 from jaxmargin._base.containers import is_ours
@@ -38,12 +39,12 @@ class Estimator(BaseEstimator):
     """An estimator whose parameters are a learner's settings."""
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """A pickle from an earlier release lacks the newer parameters."""
+        """Unpickles, with defaults for the parameters that an old pickle lacks."""
         parameters = inspect.signature(type(self).__init__).parameters.values()
         defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
         super().__setstate__(defaults | state)
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
@@ -71,7 +72,7 @@ class Estimator(BaseEstimator):
         return dataclasses.replace(read, train=rows)
 
     def _plain_rows(self, X: Any) -> Dataset | None:
-        """None for a frame in which the column rules have something to decide."""
+        """Reads `X` as plain numbers; None if it is a frame that needs the rules."""
         if is_frame(X) and not is_plain(X):
             return None
         names, shape = None, None
@@ -113,6 +114,6 @@ class Estimator(BaseEstimator):
         return X if schema.positions is None else X[:, schema.positions]
 
     def _parameters(self) -> dict[str, Any]:
-        """Those of this class of the library's, whatever a subclass has added."""
+        """Returns the library's own parameters, without any that a subclass added."""
         own: Any = next(kind for kind in type(self).__mro__ if is_ours(kind))
         return {name: getattr(self, name) for name in own._get_param_names()}

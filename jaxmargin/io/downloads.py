@@ -7,7 +7,6 @@ import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from jaxmargin.errors import InputError
 
@@ -57,7 +56,7 @@ def fetch(file: RemoteFile) -> Path:
             f"copy, put it at {path}, or give its path in place of the set's name"
         )
 
-    def download(url: str, partial: str, _: Any) -> None:
+    def download(url: str, partial: str, _: object) -> None:
         print(f"Downloading {url}", file=sys.stderr)
         # Otherwise a server may pack a .gz file again, or have it unpacked on arrival.
         headers = {"Accept-Encoding": "identity"}

@@ -9,15 +9,15 @@ import os
 import re
 import uuid
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 from jaxmargin.data import limits
 from jaxmargin.errors import InputError
 
 _TRUSTED_BYTES = 2**26
-_PACKINGS: dict[bytes, Any] = {
+_PACKINGS: dict[bytes, Callable[[BinaryIO], io.BufferedIOBase]] = {
     b"\x1f\x8b": gzip.open,
     rb"BZh\d1AY&SY": bz2.open,
     b"\xfd7zXZ\0": lzma.open,

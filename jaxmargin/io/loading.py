@@ -296,7 +296,7 @@ def _named(name: str, ignore: Sequence[str], like: Schema | None) -> Dataset:
 def _read_content(
     data: bytes, path: Path, options: TableOptions, like: Schema | None
 ) -> Dataset:
-    """These formats are known by what they hold, so they may have any name."""
+    """Reads a file whose format is told by its content, whatever its name."""
     source = str(path)
     if is_idx(data):
         return read_idx_file(data, path)

@@ -72,7 +72,7 @@ def _iris() -> Dataset:
 
 
 def _digits() -> Dataset:
-    """From scikit-learn's own file, since importing it takes longer than training."""
+    """Reads scikit-learn's file of digits, without the slow import of that package."""
     package = metadata.distribution("scikit-learn")
     table = np.loadtxt(
         str(package.locate_file("sklearn/datasets/data/digits.csv.gz")), delimiter=","

@@ -43,7 +43,8 @@ def decode(
     if "\0" in text:
         raise InputError(
             f"{source} is not a text table, a workbook, a Parquet file, an image, an "
-            ".npz, an .npy or an IDX file; if it is text, give its `encoding`"
+            ".npz, an .npy or an IDX file; if it is text, give its `encoding`, or "
+            "remove its NUL characters"
         )
     # Files that were joined keep their marks, and DOS ends a file with one of its own.
     text = text.replace("\ufeff", "").removesuffix("\x1a")

@@ -1,4 +1,8 @@
-"""Perceptron decision trees: growth, max-margin nodes, and bounds on their error."""
+"""Perceptron decision trees: growth, max-margin nodes, and bounds on their error.
+
+A finished `Tree` is a pytree that works under `jit`. Growing one is host code, in
+NumPy, since the tree's shape depends on the data.
+"""
 
 from jaxmargin.trees.bounds import (
     Bound,

@@ -3,7 +3,6 @@
 import concurrent.futures
 import os
 from collections.abc import Callable, Iterable
-from typing import Any
 
 import numpy as np
 
@@ -28,7 +27,7 @@ def grow(
     rng: np.random.Generator,
     *,
     least_error: float = 0.0,
-    mapper: Callable[..., Iterable[Any]] = map,
+    mapper: Callable[..., Iterable[tuple[Split, np.ndarray] | None]] = map,
 ) -> Draft:
     """Splits each leaf whose second class outweighs `least_error`, until none can be.
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from jaxmargin.trees import hinge
 from jaxmargin.trees.impurities import information_gain
-from jaxmargin.trees.splits import Split, axis_split, rounding_band, split_along
+from jaxmargin.trees.splits import Split, axis_split, split_along, split_at
 from jaxmargin.trees.structure import Rows, Sample
 
 _GROUPINGS = 8
@@ -79,8 +79,9 @@ def margin_split(
     goals = np.where(sides[node.y], root, -root)[None]
     plane = hinge.take_steps(x, goals, fit, penalty, 4).planes[0]
 
-    split = _as_split(node, plane[:-1], plane[-1] - plane[:-1] @ centre)
-    split = split or split_along(node, plane[:-1], information_gain)
+    w, b = plane[:-1], plane[-1] - plane[:-1] @ centre
+    split = split_at(node, w, b, information_gain)
+    split = split or split_along(node, w, information_gain)
     price = _AXIS_PRICE / len(node)
     if split and split.impurity <= price:
         return split
@@ -93,17 +94,3 @@ def margin_split(
         if split and (not axis or split.impurity <= axis.impurity + price)
         else axis
     )
-
-
-def _as_split(node: Sample, w: np.ndarray, b: float) -> Split | None:
-    """The plane as it is, if it divides the rows and none is within rounding of it."""
-    value = node.x @ w + b
-    if not value.min() < 0 < value.max() or np.abs(value).min() <= rounding_band(
-        node.x, w
-    ):
-        return None
-    c, length = node.n_classes, abs(np.hypot.reduce(w))
-    left, right = np.bincount((value > 0) * c + node.y, node.weight, 2 * c).reshape(
-        2, c
-    )
-    return Split(w / length, b / length, information_gain(left, right))

@@ -1,7 +1,7 @@
 """OC1: oblique splits by hill climbing (Murthy, Kasif and Salzberg, 1994)."""
 
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -52,9 +52,9 @@ SEARCHES = {
 
 
 def oc1(
-    x: Any,
-    y: Any,
-    weight: Any = None,
+    x: ArrayLike,
+    y: ArrayLike,
+    weight: ArrayLike | None = None,
     *,
     seed: int,
     impurity: str = "twoing",

@@ -3,7 +3,6 @@
 import dataclasses
 import inspect
 from collections.abc import Callable
-from typing import Any
 
 from numpy.typing import ArrayLike
 
@@ -35,14 +34,14 @@ class Result:
 
 
 def fit(
-    x: Any,
-    y: Any,
-    weight: Any = None,
+    x: ArrayLike,
+    y: ArrayLike,
+    weight: ArrayLike | None = None,
     *,
     seed: int,
     preset: str = "accurate",
     groups: ArrayLike | None = None,
-    **settings: Any,
+    **settings: object,
 ) -> Result:
     """Grows a tree by one of three methods. It cannot be called under `jit`.
 

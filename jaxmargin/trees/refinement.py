@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -29,9 +28,9 @@ _LEAST_ROWS_FOR_ONE_FOLD = 2000
 
 
 def accurate(
-    x: Any,
-    y: Any,
-    weight: Any = None,
+    x: ArrayLike,
+    y: ArrayLike,
+    weight: ArrayLike | None = None,
     *,
     seed: int,
     prune: bool = True,

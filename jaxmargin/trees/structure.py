@@ -18,6 +18,8 @@ _BLOCK_CELLS = 2**16
 class Sparse:
     """Rows that are mostly zeros, with the few methods of a matrix that a tree needs.
 
+    Every row has equally many entries, so picking a node's rows is a plain `take`.
+
     Attributes:
       values: The same number of entries for every row; spare ones are 0.
       columns: The feature that each entry belongs to.
@@ -140,7 +142,10 @@ class Sample:
 
 
 def make_sample(
-    x: Any, y: Any = None, weight: Any = None, groups: ArrayLike | None = None
+    x: ArrayLike,
+    y: ArrayLike | None = None,
+    weight: ArrayLike | None = None,
+    groups: ArrayLike | None = None,
 ) -> Sample:
     """Checks rows, class numbers and weights, and drops the rows of weight 0."""
     x = np.asarray(x, float)
@@ -293,7 +298,7 @@ class Draft:
                 margin[node] = np.abs(value).min() / abs(length)
         return margin
 
-    def tree(self, counts: Any, margin: Any = None) -> Tree:
+    def tree(self, counts: ArrayLike, margin: np.ndarray | None = None) -> Tree:
         """The finished tree. The nodes must be in pre-order."""
         arrays: dict[str, Any] = vars(self) | {
             "children": self.children.astype(np.int32),

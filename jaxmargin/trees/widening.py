@@ -8,6 +8,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxmargin import qp
 from jaxmargin._base import progress
@@ -42,7 +43,13 @@ class FatResult:
     support: np.ndarray
 
 
-def fat(tree: Tree, x: Any, weight: Any = None, *, leaves: Any = None) -> FatResult:
+def fat(
+    tree: Tree,
+    x: ArrayLike,
+    weight: ArrayLike | None = None,
+    *,
+    leaves: ArrayLike | None = None,
+) -> FatResult:
     """Replaces each plane of a tree by the widest one that splits its rows alike.
 
     This is the FAT algorithm. Every training row keeps its leaf, and no margin shrinks.
@@ -67,7 +74,7 @@ def fat(tree: Tree, x: Any, weight: Any = None, *, leaves: Any = None) -> FatRes
         raise InputError(
             f"x has {rows.shape[1]} features, and the tree {tree.n_features}"
         )
-    used = np.arange(len(x)) if weight is None else np.flatnonzero(weight)
+    used = np.arange(len(rows)) if weight is None else np.flatnonzero(weight)
     draft = Draft.of(tree)
     leaves = draft.descend(rows) if leaves is None else np.asarray(leaves)[used]
     members = draft.members(leaves)

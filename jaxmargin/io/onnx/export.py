@@ -6,10 +6,10 @@ import math
 import os
 import warnings
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
+from numpy.typing import DTypeLike
 
 from jaxmargin.data.dataset import decoded
 from jaxmargin.errors import InputError, check_choice
@@ -24,7 +24,7 @@ DTYPES = ("auto", "float32", "float64")
 
 
 def export_onnx(
-    path: str | os.PathLike[str], classifier: Classifier, *, dtype: Any = "auto"
+    path: str | os.PathLike[str], classifier: Classifier, *, dtype: DTypeLike = "auto"
 ) -> dict[str, dict[str, str]]:
     """Writes a classifier, with its scaling and imputation, as an ONNX model.
 
@@ -68,7 +68,7 @@ def export_onnx(
     return graph.signature()
 
 
-def _check_exportable(classifier: Any) -> None:
+def _check_exportable(classifier: object) -> None:
     if not isinstance(classifier, Classifier):
         raise InputError(
             f"cannot export a {type(classifier).__name__}; only a jaxmargin.Classifier "
@@ -88,9 +88,8 @@ def _check_exportable(classifier: Any) -> None:
     classifier.model.validate()
 
 
-def _input_type(classifier: Classifier, dtype: Any) -> str:
-    if isinstance(dtype, type | np.dtype):
-        dtype = np.dtype(dtype).name
+def _input_type(classifier: Classifier, given: DTypeLike) -> str:
+    dtype = np.dtype(given).name if isinstance(given, type | np.dtype) else str(given)
     check_choice("dtype", dtype, DTYPES)
     blurred = inputs.too_fine_for_float32(classifier.scaling, classifier.schema)
     if dtype == "auto":
@@ -130,7 +129,7 @@ def _not_finite(values: Tensor) -> Tensor:
 
 
 def _add_outputs(answer: Answer, refused: Tensor, labels: np.ndarray, own: int) -> None:
-    """`own` is how many of the classes the model knows of."""
+    """Declares the label and any probabilities. The model knows `own` classes."""
     graph, n_classes = refused.graph, len(labels) - 1
     number = refused.where(n_classes, answer.number).split_rows()
     graph.output(
@@ -144,7 +143,7 @@ def _add_outputs(answer: Answer, refused: Tensor, labels: np.ndarray, own: int) 
 
 
 def _metadata(classifier: Classifier, labels: np.ndarray) -> dict[str, str]:
-    """Each value is JSON, which has null for NaN."""
+    """Describes the columns and classes. Each value is JSON, with null for NaN."""
     schema, columns = classifier.schema, classifier.schema.columns()
     *classes, no_label = labels.tolist()
     found = {

@@ -2,16 +2,18 @@
 
 import dataclasses
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from jaxmargin.errors import InputError
 
 _OPSETS = {"": 15, "ai.onnx.ml": 2}
 _IR_VERSION = 8
 _MOST_BYTES = 2**31 - 2**24  # Protobuf's limit, less room for the nodes.
+
+Operand: TypeAlias = "Tensor | ArrayLike"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,30 +23,30 @@ class Tensor:
     graph: "Graph"
     name: str
 
-    def __add__(self, other: Any) -> "Tensor":
+    def __add__(self, other: Operand) -> "Tensor":
         return self.op("Add", other)
 
-    def __sub__(self, other: Any) -> "Tensor":
+    def __sub__(self, other: Operand) -> "Tensor":
         return self.op("Sub", other)
 
-    def __mul__(self, other: Any) -> "Tensor":
+    def __mul__(self, other: Operand) -> "Tensor":
         return self.op("Mul", other)
 
-    def __truediv__(self, other: Any) -> "Tensor":
+    def __truediv__(self, other: Operand) -> "Tensor":
         return self.op("Div", other)
 
-    def __matmul__(self, other: Any) -> "Tensor":
+    def __matmul__(self, other: Operand) -> "Tensor":
         return self.op("MatMul", other)
 
-    def op(self, kind: str, *others: Any, **attributes: Any) -> "Tensor":
+    def op(self, kind: str, *others: Operand, **attributes: object) -> "Tensor":
         """`Graph.op`, with this tensor as the first input."""
         return self.graph.op(kind, self, *others, **attributes)
 
-    def where(self, if_true: Any, if_false: Any) -> "Tensor":
+    def where(self, if_true: Operand, if_false: Operand) -> "Tensor":
         """Chooses by this mask."""
         return self.op("Where", if_true, if_false)
 
-    def pick(self, table: Any) -> "Tensor":
+    def pick(self, table: Operand) -> "Tensor":
         """`table[self]`."""
         return self.graph.op("Gather", table, self)
 
@@ -65,7 +67,7 @@ class Tensor:
         return self.op(f"Reduce{kind}", axes=[axis], keepdims=int(keepdims))
 
     def is_nan(self) -> "Tensor":
-        """A mask. Older runtimes have no IsNaN for float64."""
+        """Marks NaNs. It casts first, since older runtimes lack IsNaN for float64."""
         return self.cast(np.float32).op("IsNaN")
 
 
@@ -79,8 +81,8 @@ class Graph:
     def __init__(self, dtype: DTypeLike, reserved: Collection[str]) -> None:
         self.dtype = np.dtype(dtype)
         self._taken = set(reserved)
-        self._inputs: list[tuple[str, np.dtype, list[Any]]] = []
-        self._outputs: list[tuple[str, np.dtype, list[Any]]] = []
+        self._inputs: list[tuple[str, np.dtype, list[str | int]]] = []
+        self._outputs: list[tuple[str, np.dtype, list[str | int]]] = []
         self._constants: dict[str, np.ndarray] = {}
         self._nodes: list[tuple[str, list[str], str, dict[str, Any]]] = []
 
@@ -95,7 +97,7 @@ class Graph:
         self._nodes.append(("Identity", [value.name], name, {}))
         self._outputs.append((name, np.dtype(dtype), ["rows", *shape]))
 
-    def constant(self, value: Any, dtype: DTypeLike | None = None) -> Tensor:
+    def constant(self, value: ArrayLike, dtype: DTypeLike | None = None) -> Tensor:
         """Stores an array; by default floats in the graph's type, integers in int64."""
         array = np.asarray(value)
         usual = {"f": self.dtype, "i": np.dtype(np.int64)}.get(array.dtype.kind)
@@ -103,7 +105,7 @@ class Graph:
         self._constants[tensor.name] = np.asarray(array, dtype or usual)
         return tensor
 
-    def op(self, kind: str, *inputs: Any, **attributes: Any) -> Tensor:
+    def op(self, kind: str, *inputs: Operand, **attributes: object) -> Tensor:
         """Applies an ONNX operator. Inputs that are not tensors become constants."""
         names = [
             (a if isinstance(a, Tensor) else self.constant(a)).name for a in inputs
@@ -121,7 +123,7 @@ class Graph:
     def signature(self) -> dict[str, dict[str, str]]:
         """The type and shape of each of the "inputs" and "outputs", by name."""
 
-        def describe(dtype: np.dtype, shape: Sequence[Any]) -> str:
+        def describe(dtype: np.dtype, shape: Sequence[str | int]) -> str:
             kind = "string" if dtype.kind == "O" else dtype.name
             return f"{kind} ({', '.join(map(str, shape))})"
 

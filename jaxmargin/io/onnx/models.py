@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+from jax import Array
 
 from jaxmargin import prototypes
 from jaxmargin.io.onnx.graph import Tensor
@@ -39,7 +40,7 @@ def _just_above(values: Tensor, roundings: int, width: int) -> Tensor:
     return values * np.full(width, 1 + roundings * info.eps) + np.full(width, info.tiny)
 
 
-def _distances(x: Tensor, vectors: Any) -> Tensor:
+def _distances(x: Tensor, vectors: np.ndarray | Array) -> Tensor:
     """As `tangent.distance.project`, but not yet clamped at 0: (rows, models)."""
     origin = vectors[:, 0].mean(0)
     centroids, tangents = vectors[:, 0].astype(float) - origin, vectors[:, 1:]

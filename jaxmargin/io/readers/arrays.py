@@ -143,7 +143,7 @@ def _check_length(entry: zipfile.ZipInfo, start: int, layout: dict[str, Any]) ->
 
 
 def _data_offset(file: IO[bytes], entry: zipfile.ZipInfo) -> int:
-    """A member's data follows a header of 30 bytes, its name, and an extra field."""
+    """Finds a member's data, past its 30-byte header, its name and an extra field."""
     file.seek(entry.header_offset + 26)
     return entry.header_offset + 30 + sum(struct.unpack("<2H", file.read(4)))
 
@@ -242,7 +242,7 @@ def read_npz(
 
 
 def _dense(path: Path, stored: dict[str, np.ndarray]) -> np.ndarray:
-    """SciPy's compiled code trusts a matrix's indices, so they are checked first."""
+    """Reads a sparse matrix as an array. SciPy trusts its indices, so check them."""
     from scipy import sparse
 
     with _reporting_damage(path, "a sparse matrix"):

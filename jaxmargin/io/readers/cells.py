@@ -112,7 +112,7 @@ class TextCells:
         return inside >= len(cells) - 1 or not self._is_all_strict
 
     def _check_quotes(self, lines: list[str], start: int) -> None:
-        """A cell may have several lines; but a stray quote would swallow whole rows."""
+        """Refuses a cell of several lines if a stray quote has swallowed whole rows."""
         padding = f"(?<=[^ ]{self._quote}) +(?=[\t;|,\r\n])"
         if self._is_strict(re.sub(padding, "", line) for line in lines):
             # Another stray quote may have closed it. Then its lines look like rows.
@@ -149,7 +149,7 @@ class TextCells:
 
 
 def _merit(mark: str, fits: dict[str, Fit]) -> tuple[int, int, float]:
-    """Text has spaces of its own, so any other separator that fits comes first."""
+    """Ranks a separator. Spaces come last, since text has spaces of its own."""
     evenness, rows = fits[mark]
     if mark == " ":
         rank = 0

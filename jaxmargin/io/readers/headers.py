@@ -134,7 +134,7 @@ class Top:
         return verdict
 
     def _has_values_for_names(self, i: int, first: list[str]) -> bool:
-        """As with years, wavelengths or doses, which a label's name may give away."""
+        """Whether a line is a header whose names are values, such as years or doses."""
         if not (below := self._below(i)[:_ENOUGH_ROWS]):
             return False
         plain = (
@@ -150,7 +150,7 @@ class Top:
         return any(named) or sum(plain) > 1
 
     def _is_header_of_words(self, i: int, first: list[str]) -> bool | None:
-        """For a line with no values, and no words above values either."""
+        """Whether a line of only words is a header; None if that cannot be told."""
         again = sum(self._comes_again(j, i) for j in range(len(first)))
         if self.like is not None:
             levels = self.like.categories().values()

@@ -37,7 +37,7 @@ def is_libsvm(text: str) -> bool:
 
 
 def read_libsvm(text: str, source: str, like: Schema | None) -> Dataset:
-    """Indices count from 1, unless the training file has an index 0."""
+    """Reads dense rows. Indices count from 1, unless the training file has a 0."""
     numbers, lines = zip(*_lines(text), strict=True)
     labelled = ":" not in lines[0].split()[0]
     words = [next(_LABEL.finditer(line))[0] for line in lines] if labelled else []

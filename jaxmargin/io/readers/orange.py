@@ -55,7 +55,7 @@ def with_three_lines(
 def _types_and_roles(
     given: list[str], roles: list[str], *rows: list[str]
 ) -> tuple[list[str], list[str]] | None:
-    """Their first letters, if two lines are those of the types and the roles."""
+    """Reads two lines as types and roles, by their first letters; or gives None."""
     # A type may also be the list of a column's values, and a role may have key=value.
     types = ["d" if " " in kind else kind.replace("text", "string") for kind in given]
     flags = [re.sub(r"\S*=(\\.|\S)*", "", role).split() for role in roles]
@@ -92,7 +92,7 @@ def with_prefixes(table: RowTable) -> RowTable:
 
 
 def _declare(table: RowTable, types: list[str], roles: list[str]) -> RowTable:
-    """`types` and `roles` are by their first letters."""
+    """Applies the header's `types` and `roles`, each given by its first letter."""
 
     def having(letters: str) -> list[int]:
         return [

@@ -6,7 +6,7 @@ import math
 import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -15,6 +15,9 @@ from jaxmargin.data.dataset import Dataset, Rows, Schema
 from jaxmargin.data.values import to_labels
 from jaxmargin.errors import InputError
 from jaxmargin.io.readers.split_folders import find_split
+
+if TYPE_CHECKING:
+    from PIL.Image import Image as Picture
 
 SUFFIXES = ".png .jpg .jpeg .bmp .gif .tif .tiff .webp .pgm .ppm .pbm .pnm".split()  # noqa: SIM905
 
@@ -147,7 +150,7 @@ def _rows(
 
 
 @contextlib.contextmanager
-def _opened(file: Path) -> Iterator[Any]:
+def _opened(file: Path) -> Iterator["Picture"]:
     from PIL import Image
 
     try:

@@ -22,7 +22,7 @@ def is_series(text: str) -> bool:
 
 
 def read_series(text: str, source: str) -> Dataset:
-    """A row's features are the values of its first channel, then of the next."""
+    """Reads each series as a row: its first channel's values, then the next's."""
     stripped = enumerate(map(str.strip, io.StringIO(text, newline=None)), 1)
     lines = ((number, line) for number, line in stripped if line[:1] not in "#%")
     header = {}

@@ -8,11 +8,15 @@ import unicodedata
 import warnings
 import zipfile
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING
 
 from jaxmargin.data import limits
 from jaxmargin.data.tables import Line
 from jaxmargin.errors import InputError
+
+if TYPE_CHECKING:
+    from openpyxl import Workbook
+    from openpyxl.worksheet.worksheet import Worksheet
 
 
 def is_workbook(data: bytes) -> bool:
@@ -73,7 +77,7 @@ def read_sheet(
 
 
 def _fill_merged(
-    rows: dict[int, tuple[Any, ...]], data: bytes, source: str, name: str
+    rows: dict[int, tuple[object, ...]], data: bytes, source: str, name: str
 ) -> list[str]:
     """Gives merged cells their one value, and returns their ranges.
 
@@ -104,7 +108,7 @@ def _fill_merged(
 @contextlib.contextmanager
 def _opened(
     data: bytes, source: str, *, values: bool, whole: bool = False
-) -> Iterator[Any]:
+) -> Iterator["Workbook"]:
     import openpyxl
 
     try:
@@ -121,7 +125,7 @@ def _opened(
         raise InputError(f"{source} is damaged, or is no workbook: {error}") from error
 
 
-def _rows(sheet: Any, source: str) -> Iterator[tuple[int, tuple[Any, ...]]]:
+def _rows(sheet: "Worksheet", source: str) -> Iterator[tuple[int, tuple[object, ...]]]:
     sheet.reset_dimensions()  # Some programs state them wrongly.
     for line, row in enumerate(sheet.iter_rows(values_only=True), 1):
         limits.check_cells(line, len(row) or 1, source)
@@ -164,7 +168,7 @@ def _bare_formulas(data: bytes, source: str, name: str) -> dict[tuple[int, int],
     return found
 
 
-def _text(value: Any) -> str:
+def _text(value: object) -> str:
     if isinstance(value, float | int):
         return repr(value).removesuffix(".0")
     text = "" if value is None else str(value).removesuffix(" 00:00:00")
