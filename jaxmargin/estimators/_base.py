@@ -17,7 +17,7 @@ from jaxmargin.data.dataset import (
     per_row,
 )
 from jaxmargin.data.frames import is_frame
-from jaxmargin.estimators._inputs import Column, Estimator, column_names
+from jaxmargin.estimators._inputs import Column, Estimator
 from jaxmargin.fitting.driver import Fitted, fit
 from jaxmargin.fitting.record import find
 from jaxmargin.fitting.remembering import terms_and_settings
@@ -151,7 +151,7 @@ class MarginClassifier(ClassifierMixin, Estimator):
           Distances in the units of `X`, (rows,), as from `Classifier.certified_radius`.
           They are NaN if the model has no certificate.
         """
-        X = self._typed(X)
+        X = self._checked(X)
         return self.classifier_.certified_radius(
             X, norm, bounds, scale, fixed=fixed, up_to=up_to
         )
@@ -178,10 +178,10 @@ class MarginClassifier(ClassifierMixin, Estimator):
           An array or a data frame like `X`. Where no such row was found, every feature
           of the row is missing.
         """
-        rows = self._typed(X)
+        rows = self._checked(X)
         found = self.classifier_.counterfactual(rows, norm, bounds, scale, fixed=fixed)
         if is_frame(X):
-            return found.set_axis(X.columns, axis=1)
+            return found
         if (used := self.classifier_.schema.positions) is not None:
             whole = np.array(densely(X, "X"), found.dtype).reshape(len(found), -1)
             whole[:, used], found = found, whole  # It has the columns left out too.
@@ -259,16 +259,6 @@ class MarginClassifier(ClassifierMixin, Estimator):
             schema=dataclasses.replace(schema, image_shape=shape),
             declares_classes=y.dtype.kind in "OSU",
         )
-
-    def _typed(self, X: Any) -> Any:
-        """`_checked`, but a frame stays one, since its types say how it can change."""
-        checked, names = self._checked(X), self.classifier_.schema.names
-        if is_frame(checked) or not is_frame(X):
-            return checked
-        by_name = sorted(column_names(X) or ()) == sorted(names or ())
-        if not names or (by_name and not hasattr(self, "feature_names_in_")):
-            return X
-        return X.set_axis(names, axis=1)  # `predict` takes these columns in order.
 
     def _checked(self, X: Any) -> Any:
         check_is_fitted(self, "classifier_")
