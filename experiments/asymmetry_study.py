@@ -65,9 +65,7 @@ def run(options: Options) -> dict[str, Any]:
     """Does the whole study, and returns what it wrote to `metrics.json`."""
     check_number("seed", options.seed, 0, 2**32 - 1)
     designs, found = _designs(options), {}
-    with run_folder(
-        options.out, "asymmetry_study", FILES, overwrite=options.overwrite
-    ) as (scratch, out):
+    with run_folder(options, "asymmetry_study", FILES) as (scratch, out):
         for name, design in designs.items():
             log(f"Measuring {' and '.join(design.members('serial'))}.")
             place = list(ASYMMETRIES).index(name)  # A pair alone gives the same result.

@@ -54,7 +54,6 @@ BENCHMARKS: dict[str, Callable[[int], Figures]] = {
     "tvq_epoch": tvq.epoch_speed,
     "tvq_predict": tvq.predict_speed,
     "tvq_full_batch": tvq.full_batch_rate,
-    "tvq_usps": tvq.usps_accuracy,
     "tvq_noisy": tvq.noisy_table,
     "tvq_mnist": tvq.mnist,
     "accurate_usps": digits.usps,
@@ -106,10 +105,7 @@ def run(options: Options) -> Figures:
     for name in options.only:
         check_choice("only", name, BENCHMARKS)
     files = ("metrics.json", "flags.txt")
-    with run_folder(
-        options.out, "bench", files, overwrite=options.overwrite
-    ) as folders:
-        scratch, out = folders
+    with run_folder(options, "bench", files) as (scratch, out):
         figures: Figures = {
             "machine": {
                 "platform": f"{platform.system()} {platform.machine()}",

@@ -38,7 +38,7 @@ from jaxmargin.experiments.common.data_flags import (
     read_split,
     with_full_paths,
 )
-from jaxmargin.experiments.common.runs import files_named_by, run_folder
+from jaxmargin.experiments.common.runs import run_folder
 from jaxmargin.experiments.reports import digits as digits_report
 from jaxmargin.experiments.reports import scores as report
 from jaxmargin.experiments.studies.digits_measures import measure
@@ -123,14 +123,7 @@ def run(options: Options) -> dict[str, Any]:
     check_count("epochs", options.epochs)
     check_number("validation_fraction", options.validation_fraction, 0.01, 0.5)
     kept = ["trials.json"]
-    with run_folder(
-        options.out,
-        "digits_study",
-        FILES,
-        overwrite=options.overwrite,
-        in_place=kept,
-        inputs=files_named_by(options),
-    ) as (scratch, out):
+    with run_folder(options, "digits_study", FILES, kept) as (scratch, out):
         raw = load_parts(
             read_split(options, "tvq", {}, validation_fraction=0, stream=False)
         )

@@ -247,9 +247,8 @@ def _explain(
     if len(labels) == len(parts):
         each = [np.where(unlabelled(y), "?", y.astype(str)) for y in labels]
         truth = np.concatenate(each)
-    with run_folder(
-        options.explain, "predict", explanations.FILES, overwrite=options.overwrite
-    ) as (scratch, out):
+    where = cli.OutputFlags(out=options.explain, overwrite=options.overwrite)
+    with run_folder(where, "predict", explanations.FILES) as (scratch, out):
         explanations.write_explanation(scratch, found, parts, blank, truth)
         if explanations.has_summary(classifier):
             classifier = explanations.with_examples(classifier, options.examples)

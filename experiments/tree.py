@@ -21,7 +21,7 @@ from jaxmargin.experiments.common.cli import flag
 from jaxmargin.experiments.common.data_flags import DATA_HELP, TrainingFlags, read_split
 from jaxmargin.experiments.common.guarantee_flags import GuaranteeFlags
 from jaxmargin.experiments.common.learner_flags import settings_of
-from jaxmargin.experiments.common.runs import files_named_by, run_folder
+from jaxmargin.experiments.common.runs import run_folder
 from jaxmargin.experiments.reports import guarantees, scores
 from jaxmargin.experiments.reports.tree import FIGURES, draw, measure, print_scores
 from jaxmargin.learners import TreeSettings
@@ -67,14 +67,7 @@ def run(options: Options) -> dict[str, Any]:
         options = dataclasses.replace(
             options, tree=path, test_fraction=0.0, validation_fraction=0.0
         )
-    with run_folder(
-        options.out,
-        "tree",
-        FILES,
-        overwrite=options.overwrite,
-        inputs=files_named_by(options),
-    ) as folders:
-        scratch, out = folders
+    with run_folder(options, "tree", FILES) as (scratch, out):
         data = read_split(options, learner, settings)
         began = time.perf_counter()
         with cli.showing_progress():

@@ -24,7 +24,7 @@ from jaxmargin.errors import InputError, check_choice, check_count, check_number
 from jaxmargin.experiments.common import cli
 from jaxmargin.experiments.common.cli import OutputFlags, flag, log
 from jaxmargin.experiments.common.data_flags import GROUP_HELP, TableFlags, read
-from jaxmargin.experiments.common.runs import files_named_by, run_folder
+from jaxmargin.experiments.common.runs import run_folder
 from jaxmargin.experiments.reports import scores as report
 from jaxmargin.experiments.reports import tree as tree_report
 from jaxmargin.experiments.reports import tree_study as tree_study_report
@@ -80,14 +80,7 @@ def run(options: Options) -> dict[str, Any]:
     check_count("seed", options.seed, 0)
     check_number("test_fraction", options.test_fraction, 0.01, 0.99)
     check_number("delta", options.delta, 1e-300, 0.5)
-    with run_folder(
-        options.out,
-        "tree_study",
-        FILES,
-        overwrite=options.overwrite,
-        inputs=files_named_by(options),
-    ) as folders:
-        scratch, out = folders
+    with run_folder(options, "tree_study", FILES) as (scratch, out):
         records = []
         for name, dataset in dict(_sets(options)).items():
             for split in tqdm(range(options.splits), name, leave=False, disable=None):

@@ -29,7 +29,7 @@ from jaxmargin import visual_search
 from jaxmargin.errors import InputError, check_choice, check_number
 from jaxmargin.experiments.common import cli
 from jaxmargin.experiments.common.cli import OutputFlags, flag
-from jaxmargin.experiments.common.runs import files_named_by, run_folder
+from jaxmargin.experiments.common.runs import run_folder
 from jaxmargin.experiments.reports import visual_search as report
 from jaxmargin.experiments.reports.scores import write_metrics
 from jaxmargin.experiments.studies.search_conditions import read_condition, read_shapes
@@ -139,13 +139,7 @@ def run(options: Options) -> dict[str, Any]:
     design = make_design(options)
     images = [str(Path(file).expanduser().absolute()) for file in options.images]
     flags = cli.flag_file(dataclasses.replace(options, images=images))
-    with run_folder(
-        options.out,
-        "visual_search",
-        FILES,
-        overwrite=options.overwrite,
-        inputs=files_named_by(options),
-    ) as (scratch, out):
+    with run_folder(options, "visual_search", FILES) as (scratch, out):
         began, key = time.perf_counter(), jax.random.key(options.seed)
         findings = visual_search.run_study(key, design, report.show_progress)
         metrics = report.metrics(findings, design)

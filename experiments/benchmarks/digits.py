@@ -1,8 +1,6 @@
 """TVQ's accurate and robust presets on USPS, MNIST and letter, beside an SVM."""
 
-import contextlib
 import functools
-import io
 import math
 import statistics
 import tempfile
@@ -13,11 +11,10 @@ from typing import Any
 import numpy as np
 
 import jaxmargin
-from jaxmargin.experiments import tvq as script
 from jaxmargin.experiments.benchmarks.measure import (
     Figures,
-    in_new_process,
     race,
+    run_tvq,
     timed,
 )
 from jaxmargin.io import Dataset, load_data
@@ -122,22 +119,15 @@ def _certified(seeds: int, radii: dict[float, float], **threat: Any) -> Figures:
 
 def _runs(folder: str, seeds: int, names: tuple[str, ...], **flags: Any) -> Figures:
     """Some metrics of the tvq script, timed from the start of its interpreter."""
-    runs = []
-    for seed in range(seeds):
-        options = script.Options(seed=seed, out=f"{folder}/{seed}", **flags)
-        seconds, metrics = timed(functools.partial(in_new_process, _run, options))
-        runs.append(metrics | {"cold_script_seconds": seconds})
+    runs = [
+        run_tvq(seed=seed, out=f"{folder}/{seed}", **flags) for seed in range(seeds)
+    ]
     figures: Figures = {}
     for name in (*names, "cold_script_seconds"):
         figures[name] = statistics.mean(run[name] for run in runs)
         if seeds > 1:
             figures[f"{name}_by_seed"] = [run[name] for run in runs]
     return figures
-
-
-def _run(options: script.Options) -> dict[str, Any]:
-    with contextlib.redirect_stdout(io.StringIO()):
-        return script.run(options)
 
 
 def _svc(

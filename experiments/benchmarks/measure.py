@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import contextlib
+import io
 import multiprocessing
 import re
 import statistics
@@ -64,6 +65,24 @@ def in_new_process(f: Callable[..., T], *args: Any) -> T:
     context = multiprocessing.get_context("spawn")
     with concurrent.futures.ProcessPoolExecutor(1, context) as pool:
         return pool.submit(f, *args).result()
+
+
+def run_tvq(**flags: Any) -> Figures:
+    """Runs the tvq script in a new process. Returns its metrics, time and memory.
+
+    `cold_script_seconds` counts from the start of the interpreter, and `run_seconds`
+    from the end of its imports.
+    """
+    seconds, metrics = timed(lambda: in_new_process(_run_tvq, flags))
+    return metrics | {"cold_script_seconds": seconds}
+
+
+def _run_tvq(flags: dict[str, Any]) -> Figures:
+    from jaxmargin.experiments import tvq
+
+    with contextlib.redirect_stdout(io.StringIO()):
+        seconds, metrics = timed(lambda: tvq.run(tvq.Options(**flags)))
+    return metrics | {"run_seconds": seconds, "peak_megabytes": peak_megabytes()}
 
 
 def peak_megabytes() -> float:

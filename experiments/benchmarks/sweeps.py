@@ -1,9 +1,7 @@
 """Sweeps beside plain loops, and the memory that sweeps and streaming take."""
 
-import contextlib
 import functools
 import importlib.util
-import io
 import statistics
 import tempfile
 from pathlib import Path
@@ -14,13 +12,13 @@ import numpy as np
 
 from jaxmargin import sweep, tangent
 from jaxmargin.data.dataset import blocks
-from jaxmargin.experiments import tvq as script
 from jaxmargin.experiments.benchmarks.measure import (
     Figures,
     compilations,
     in_new_process,
     peak_megabytes,
     race,
+    run_tvq,
     timed,
 )
 from jaxmargin.experiments.benchmarks.tvq import gtlvq
@@ -161,23 +159,11 @@ def streaming(repeats: int) -> Figures:
                 x[block] = centres[y[block]] + noise
             x.flush()
             np.save(path.with_name("y.npy"), y)
-            figures[f"{x.nbytes / 1e6:.0f} MB file"] = in_new_process(_stream, path)
+            flags = {"data": str(path), "label": str(path.with_name("y.npy"))}
+            sizes = {"models_per_class": 1, "n_tangents": 4, "epochs": 2}
+            run = run_tvq(out=str(path.with_suffix("")), **flags, **sizes)
+            figures[f"{x.nbytes / 1e6:.0f} MB file"] = {
+                name: run[name]
+                for name in ("peak_megabytes", "run_seconds", "test_error")
+            }
     return figures
-
-
-def _stream(path: Path) -> Figures:
-    options = script.Options(
-        data=str(path),
-        label=str(path.with_name("y.npy")),
-        models_per_class=1,
-        n_tangents=4,
-        epochs=2,
-        out=str(path.with_suffix("")),
-    )
-    with contextlib.redirect_stdout(io.StringIO()):
-        seconds, metrics = timed(lambda: script.run(options))
-    return {
-        "peak_megabytes": peak_megabytes(),
-        "cold_script_seconds": seconds,
-        "test_error": metrics["test_error"],
-    }

@@ -1,10 +1,8 @@
 """TVQ's accuracy, speed and memory on USPS and MNIST."""
 
 import collections
-import contextlib
 import functools
 import importlib.util
-import io
 import statistics
 import tempfile
 from pathlib import Path
@@ -16,15 +14,14 @@ import numpy as np
 
 import jaxmargin
 from jaxmargin import tangent
-from jaxmargin.experiments import tvq as script
 from jaxmargin.experiments.benchmarks.measure import (
     Figures,
     in_new_process,
     peak_megabytes,
     race,
-    timed,
+    run_tvq,
 )
-from jaxmargin.io import Prepared, load_data, prepare
+from jaxmargin.io import load_data, prepare
 from jaxmargin.tangent import tvq
 from jaxmargin.training import Batch
 
@@ -33,40 +30,6 @@ _ONE_BY_15: dict[str, Any] = {"models_per_class": 1, "n_tangents": 15}
 
 def _error(labels: Any, truth: Any) -> float:
     return float(np.mean(np.asarray(labels) != np.asarray(truth)))
-
-
-def _errors(data: Prepared, seeds: int, **settings: Any) -> Figures:
-    assert data.test is not None
-    config, hyper = tangent.configure(data.train, **settings)
-    errors, seconds = [], []
-    for seed in range(seeds):
-        fit = functools.partial(
-            tvq.fit, jax.random.key(seed), data.train, config, hyper
-        )
-        took, result = timed(fit)
-        errors.append(_error(tangent.predict(result.model, data.test.x), data.test.y))
-        seconds.append(took)
-    return {
-        "test_error": statistics.mean(errors),
-        "by_seed": errors,
-        "fit_seconds_by_seed": seconds,
-    }
-
-
-def usps_accuracy(repeats: int) -> Figures:
-    """USPS test error with one model a class, with re-weighting on and off.
-
-    Neither is tuned, which overstates the gain; `digits_study` tunes both.
-    """
-    data = prepare(load_data("usps"))
-    return {
-        f"{preset}, 1 x {k}, re-weighting {'on' if on else 'off'}": _errors(
-            data, repeats, preset=preset, models_per_class=1, n_tangents=k, replicas=on
-        )
-        for k in (15, 0)
-        for preset in ("default", "paper")
-        for on in (1.0, 0.0)
-    }
 
 
 def noisy_table(repeats: int) -> Figures:
@@ -92,32 +55,20 @@ def noisy_table(repeats: int) -> Figures:
 def mnist(repeats: int) -> Figures:
     """The whole tvq script on MNIST at 4 x 12, each seed in a new process."""
     with tempfile.TemporaryDirectory() as folder:
-        runs = [in_new_process(_mnist_run, folder, seed) for seed in range(repeats)]
+        flags = {"data": "mnist", "models_per_class": 4, "n_tangents": 12}
+        runs = [run_tvq(seed=i, out=f"{folder}/{i}", **flags) for i in range(repeats)]
         model = Path(folder, "0", "model.npz")
         peaks = {n: in_new_process(_prediction_memory, model, n) for n in (1, 10)}
-    errors, seconds, megabytes = map(list, zip(*runs, strict=True))
+    errors = [run["test_error"] for run in runs]
     return {
         "test_error": statistics.mean(errors),
         "by_seed": errors,
-        "cold_script_seconds": statistics.median(seconds),
-        "peak_megabytes": max(megabytes),
+        "cold_script_seconds": statistics.median(run["run_seconds"] for run in runs),
+        "peak_megabytes": max(run["peak_megabytes"] for run in runs),
         "predict_megabytes_besides_input": {
             f"{10_000 * copies} rows": peak for copies, peak in peaks.items()
         },
     }
-
-
-def _mnist_run(folder: str, seed: int) -> tuple[float, float, float]:
-    options = script.Options(
-        data="mnist",
-        models_per_class=4,
-        n_tangents=12,
-        seed=seed,
-        out=f"{folder}/{seed}",
-    )
-    with contextlib.redirect_stdout(io.StringIO()):
-        seconds, metrics = timed(lambda: script.run(options))
-    return metrics["test_error"], seconds, peak_megabytes()
 
 
 def _prediction_memory(model: Path, copies: int) -> float:

@@ -16,7 +16,6 @@ from jaxmargin.experiments.common.cli import flag, log
 from jaxmargin.experiments.common.interrupts import interruptible
 from jaxmargin.experiments.common.runs import (
     CHECKPOINT,
-    files_named_by,
     remove_leftovers,
     run_folder,
 )
@@ -100,11 +99,7 @@ def launch(options: Any, script: str, files: Collection[str]) -> Iterator[Job]:
         out = Path(options.out).expanduser()
         yield _job(options, mesh, out, out)
         return
-    inputs = files_named_by(options)
-    with run_folder(
-        options.out, script, files, overwrite=options.overwrite, inputs=inputs
-    ) as folders:
-        scratch, out = folders
+    with run_folder(options, script, files) as (scratch, out):
         checkpoint = out / CHECKPOINT
         inherited = checkpoint.exists()
         if inherited and not (options.resume or options.overwrite):

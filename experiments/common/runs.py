@@ -13,6 +13,7 @@ from pathlib import Path
 import filelock
 
 from jaxmargin.errors import InputError
+from jaxmargin.experiments.common.cli import OutputFlags
 from jaxmargin.experiments.common.interrupts import interruptible, uninterrupted
 from jaxmargin.experiments.common.own_inputs import data_files, refuse_to_replace
 from jaxmargin.io.checkpoints import FORMAT, FORMAT_VERSION
@@ -34,13 +35,10 @@ _NO_ROOM = errno.EFBIG, errno.ENOSPC, errno.EDQUOT
 
 @contextlib.contextmanager
 def run_folder(
-    out: str | None,
+    options: OutputFlags,
     script: str,
     files: Collection[str],
-    *,
-    overwrite: bool,
     in_place: Collection[str] = (),
-    inputs: dict[Path, str] | None = None,
 ) -> Iterator[tuple[Path, Path]]:
     """Yields a scratch folder to write into, and the folder where the files will go.
 
@@ -50,16 +48,15 @@ def run_folder(
     here and in the default folders under `runs/`.
 
     Args:
-      out: The folder; None makes a new one under `runs/`.
+      options: The script's flags. Without `out`, a new folder is made under `runs/`.
+        `overwrite` replaces any of the `files`, and removes the other results of the
+        earlier run; but never a file that these flags name as input.
       script: Names that new folder.
       files: Every name that the script may write.
-      overwrite: Whether to replace those files if they exist, and to remove the other
-        results of the run that this one replaces.
       in_place: The paths that the script writes straight into the folder. It may add
         to them as it runs.
-      inputs: The run's `files_named_by`. It never replaces or removes one.
     """
-    inputs = inputs or {}
+    out, overwrite, inputs = options.out, options.overwrite, _files_named_by(options)
     for earlier in _RUNS.glob(f"*-{'[0-9]' * 8}-{'[0-9]' * 6}*"):
         if any(earlier.glob("*unfinished-*")):
             with contextlib.suppress(InputError, OSError):  # In use, or not ours.
@@ -108,7 +105,7 @@ def run_folder(
         raise
 
 
-def files_named_by(options: object) -> dict[Path, str]:
+def _files_named_by(options: object) -> dict[Path, str]:
     """The files that a script's flags give it to read, each with its flag."""
     found: dict[Path, str] = {}
     for name in _INPUT_FLAGS:

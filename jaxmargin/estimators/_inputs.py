@@ -1,7 +1,6 @@
 """How an estimator takes `X`: by scikit-learn's checks, or by the column rules."""
 
 import dataclasses
-import inspect
 from typing import Any
 
 import numpy as np
@@ -36,13 +35,10 @@ def _flat(X: Any) -> Any:
 
 
 class Estimator(BaseEstimator):
-    """An estimator whose parameters are a learner's settings."""
+    """An estimator whose parameters are a learner's settings.
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """Unpickles, with defaults for the parameters that an old pickle lacks."""
-        parameters = inspect.signature(type(self).__init__).parameters.values()
-        defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
-        super().__setstate__(defaults | state)
+    Each is a dataclass, so a parameter that an old pickle lacks has its default.
+    """
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -13,6 +13,7 @@ import pytest
 from jaxmargin import InputError
 from jaxmargin.experiments import launcher
 from jaxmargin.experiments.common import cli, jobs
+from jaxmargin.experiments.common.cli import OutputFlags
 from jaxmargin.experiments.common.runs import run_folder
 
 
@@ -95,7 +96,10 @@ def test_results_move_all_or_none(send, tmp_path, monkeypatch):
     monkeypatch.setattr(Path, "replace", lambda *paths: (send(), replace(*paths)))
     with (
         pytest.raises(KeyboardInterrupt),
-        run_folder(str(tmp_path), "job", "ab", overwrite=False) as (scratch, _),
+        run_folder(OutputFlags(out=str(tmp_path)), "job", "ab") as (
+            scratch,
+            _,
+        ),
     ):
         for name in "ab":
             (scratch / name).touch()

@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 
 from jaxmargin import InputError
-from jaxmargin.experiments.common.runs import files_named_by, run_folder
+from jaxmargin.experiments.common.cli import OutputFlags
+from jaxmargin.experiments.common.runs import run_folder
 from jaxmargin.io import Checkpoint
 from jaxmargin.io.files import write_atomically
 
@@ -24,7 +25,10 @@ def contents(folder):
 def test_overwriting_replaces_results_and_nothing_else(tmp_path):
     for name in ("a", "b", "notes"):
         (tmp_path / name).write_text("old")
-    with run_folder(str(tmp_path), "job", FILES, overwrite=True) as (scratch, _):
+    with run_folder(OutputFlags(out=str(tmp_path), overwrite=True), "job", FILES) as (
+        scratch,
+        _,
+    ):
         (scratch / "a").write_text("new")
     assert contents(tmp_path) == {"a": "new", "notes": "old"}
 
@@ -33,7 +37,10 @@ def test_a_failed_run_loses_nothing(tmp_path):
     (tmp_path / "a").write_text("old")
     with (
         pytest.raises(KeyboardInterrupt),
-        run_folder(str(tmp_path), "job", FILES, overwrite=True) as (scratch, _),
+        run_folder(OutputFlags(out=str(tmp_path), overwrite=True), "job", FILES) as (
+            scratch,
+            _,
+        ),
     ):
         (scratch / "a").write_text("new")
         raise KeyboardInterrupt
@@ -42,11 +49,16 @@ def test_a_failed_run_loses_nothing(tmp_path):
 
 @pytest.mark.parametrize("overwrite", [False, True])
 def test_a_second_run_is_refused_and_the_first_goes_on(tmp_path, overwrite):
-    with run_folder(str(tmp_path), "job", FILES, overwrite=False) as (first, _):
+    with run_folder(OutputFlags(out=str(tmp_path)), "job", FILES) as (
+        first,
+        _,
+    ):
         for _ in range(2):
             with (
                 pytest.raises(InputError, match="another run is using"),
-                run_folder(str(tmp_path), "job", FILES, overwrite=overwrite),
+                run_folder(
+                    OutputFlags(out=str(tmp_path), overwrite=overwrite), "job", FILES
+                ),
             ):
                 pass
         (first / "a").write_text("first")
@@ -56,7 +68,10 @@ def test_a_second_run_is_refused_and_the_first_goes_on(tmp_path, overwrite):
 def test_a_file_that_appears_meanwhile_is_kept(tmp_path):
     with (
         pytest.raises(InputError, match="a appeared"),
-        run_folder(str(tmp_path), "job", FILES, overwrite=False) as (scratch, _),
+        run_folder(OutputFlags(out=str(tmp_path)), "job", FILES) as (
+            scratch,
+            _,
+        ),
     ):
         (scratch / "a").write_text("run")
         (tmp_path / "a").write_text("user")
@@ -75,8 +90,9 @@ def test_an_earlier_releases_scratch_folder_goes_too(tmp_path):
 
 HOLDER = """
 import sys
+from jaxmargin.experiments.common.cli import OutputFlags
 from jaxmargin.experiments.common.runs import run_folder
-with run_folder(sys.argv[1], "job", ["a"], overwrite=False) as (scratch, _):
+with run_folder(OutputFlags(out=sys.argv[1]), "job", ["a"]) as (scratch, _):
     (scratch / "a").write_text("rows")
     print("running", flush=True)
     sys.stdin.read()
@@ -100,7 +116,10 @@ def test_the_lock_dies_with_its_process(tmp_path, command, refused):
 
 def test_a_killed_runs_default_folder_goes_and_no_other(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    with run_folder(None, "job", FILES, overwrite=False) as (live, folder):
+    with run_folder(OutputFlags(out=None), "job", FILES) as (
+        live,
+        folder,
+    ):
         (live / "a").write_text("rows")
         # A kill leaves the files as they are now, and no one holding the lock.
         killed, resumable = (
@@ -109,7 +128,7 @@ def test_a_killed_runs_default_folder_goes_and_no_other(tmp_path, monkeypatch):
         (resumable / "checkpoint.npz").touch()
         (resumable / "unfinished-thoughts").mkdir()
         (resumable / "unfinished-thoughts/notes").touch()
-        with run_folder(None, "job", FILES, overwrite=False):
+        with run_folder(OutputFlags(out=None), "job", FILES):
             assert contents(live) == {"a": "rows"}
     assert not killed.exists()
     left = sorted(path.name for path in resumable.iterdir())
@@ -142,8 +161,7 @@ def test_a_run_never_writes_over_what_it_reads(flags, refused, tmp_path, iris):
 
 def test_an_input_that_an_earlier_run_wrote_is_not_removed(tmp_path):
     write(tmp_path, "flags.txt", "rows.csv", "other.csv")
-    options = types.SimpleNamespace(data=["iris", f"{tmp_path}/rows.csv"])
-    write(tmp_path, "flags.txt", inputs=files_named_by(options))
+    write(tmp_path, "flags.txt", data=["iris", f"{tmp_path}/rows.csv"])
     assert contents(tmp_path).keys() == {"flags.txt", "rows.csv"}
 
 
@@ -151,7 +169,7 @@ def test_sigterm_leaves_nothing(tmp_path):
     before = signal.getsignal(signal.SIGTERM)
     with (
         pytest.raises(KeyboardInterrupt),
-        run_folder(str(tmp_path / "run"), "job", FILES, overwrite=False) as (own, _),
+        run_folder(OutputFlags(out=str(tmp_path / "run")), "job", FILES) as (own, _),
     ):
         (own / "a").write_text("")
         signal.raise_signal(signal.SIGTERM)
@@ -159,8 +177,9 @@ def test_sigterm_leaves_nothing(tmp_path):
     assert signal.getsignal(signal.SIGTERM) == before
 
 
-def write(folder, *names, text="", **more):
-    with run_folder(str(folder), "job", names, overwrite=True, **more) as (scratch, _):
+def write(folder, *names, text="", data=None, **more):
+    options = types.SimpleNamespace(out=str(folder), overwrite=True, data=data)
+    with run_folder(options, "job", names, **more) as (scratch, _):
         for name in names:
             (scratch / name).write_text(text)
 
@@ -183,7 +202,10 @@ def test_overwriting_removes_only_what_the_earlier_run_wrote(tmp_path):
 def test_a_users_file_is_kept_although_the_script_could_write_its_name(tmp_path):
     write(tmp_path, "flags.txt")
     (tmp_path / "a").write_text("user")
-    with run_folder(str(tmp_path), "job", FILES, overwrite=True) as (scratch, _):
+    with run_folder(OutputFlags(out=str(tmp_path), overwrite=True), "job", FILES) as (
+        scratch,
+        _,
+    ):
         (scratch / "flags.txt").write_text("")
     assert (tmp_path / "a").read_text() == "user"
 
@@ -212,7 +234,10 @@ def test_a_file_that_is_too_large_is_named(tmp_path, atomic):
     before = resource.getrlimit(resource.RLIMIT_FSIZE)
     with (
         pytest.raises(OSError) as caught,
-        run_folder(str(tmp_path), "job", FILES, overwrite=False) as (scratch, _),
+        run_folder(OutputFlags(out=str(tmp_path)), "job", FILES) as (
+            scratch,
+            _,
+        ),
     ):
         (scratch / "a").write_text("")
         resource.setrlimit(resource.RLIMIT_FSIZE, (100, before[1]))
@@ -229,6 +254,9 @@ def test_a_file_that_is_too_large_is_named(tmp_path, atomic):
 def test_default_folders_never_clash(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for _ in range(3):
-        with run_folder(None, "job", FILES, overwrite=False) as (scratch, _):
+        with run_folder(OutputFlags(out=None), "job", FILES) as (
+            scratch,
+            _,
+        ):
             (scratch / "a").write_text("")
     assert len(list(tmp_path.glob("runs/job-*/a"))) == 3
