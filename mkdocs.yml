@@ -82,6 +82,7 @@ nav:
       - jaxmargin.prototypes: reference/prototypes.md
       - jaxmargin.qp: reference/qp.md
       - jaxmargin.trees: reference/trees.md
+      - jaxmargin.certify: reference/certify.md
       - jaxmargin.gha: reference/gha.md
       - jaxmargin.visual_search: reference/visual_search.md
       - jaxmargin.visual_search.detector: reference/detector.md

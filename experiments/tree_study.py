@@ -34,6 +34,7 @@ from jaxmargin.fitting.labels import labels_of, number_classes
 from jaxmargin.io import Dataset, Prepared, Rows, prepare
 from jaxmargin.io.loading import is_named
 from jaxmargin.learners.tree import uncentred
+from jaxmargin.predictors import twins
 from jaxmargin.predictors.foreign_trees import rescaled
 from jaxmargin.trees.oblique import SEARCHES, Refinements
 
@@ -199,7 +200,9 @@ def _measure(result: trees.Result, data: Prepared, delta: float) -> dict[str, An
     bounds["oc1_tree"] = tree_report.bounds(
         trees.Result(grown=result.grown), data, delta
     )["tree"]
-    old, new = (np.asarray(t.apply(data.train.x)) for t in (result.grown, result.tree))
+    old, new = (
+        np.asarray(twins.of(t).apply(data.train.x)) for t in (result.grown, result.tree)
+    )
 
     def least(margin: Any) -> float:
         return margin[inner].min() if inner.any() else np.nan

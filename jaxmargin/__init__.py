@@ -1,6 +1,7 @@
 """Margin-based learners as pure JAX functions."""
 
 from jaxmargin import (
+    certify,
     fitting,
     gha,
     io,
@@ -38,6 +39,7 @@ __all__ = [
     "Projector",
     "State",
     "TrainingWarning",
+    "certify",
     "container",
     "fit",
     "fitting",

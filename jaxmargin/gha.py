@@ -26,13 +26,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxmargin._base.arrays import (
-    as_float,
-    divide,
-    matmul,
-    weighted_mean,
-    where_to_compute,
-)
+from jaxmargin._base.arrays import as_float, divide, matmul, namespace, weighted_mean
 from jaxmargin._base.containers import container, stored
 from jaxmargin.errors import (
     DivergedError,
@@ -115,15 +109,6 @@ class Components:
         """
         return self.mean + matmul(as_float(y), self.vectors)
 
-    # A `Projector` uses these NumPy forms, which keep float64 and compile nothing.
-
-    def _project_on_host(self, x: np.ndarray) -> np.ndarray:
-        axes = np.asarray(self.vectors).T
-        return x @ axes - np.asarray(self.mean) @ axes
-
-    def _reconstruct_on_host(self, y: np.ndarray) -> np.ndarray:
-        return np.asarray(self.mean) + y @ np.asarray(self.vectors)
-
     def validate(self) -> None:
         """Raises unless the arrays fit together and are finite."""
         shapes = np.shape(self.eigenvalues) + np.shape(self.mean)
@@ -135,7 +120,7 @@ class Components:
 
 def ordered(model: Components) -> Components:
     """Sorts the axes by falling variance, each with its largest entry positive."""
-    xp, model = where_to_compute(model)
+    xp = namespace(model.vectors)
     order = xp.argsort(-model.eigenvalues, stable=True)
     vectors = model.vectors[order]
     flip = vectors.max(1, keepdims=True) < -vectors.min(1, keepdims=True)

@@ -10,11 +10,10 @@ from typing import Any
 import chex
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxmargin._base.arrays import as_float, divide, is_traced, matmul, where_to_compute
+from jaxmargin._base.arrays import A, as_float, divide, matmul, namespace
 from jaxmargin._base.containers import container
 
 __all__ = [
@@ -45,17 +44,18 @@ def relative_margin(positive: ArrayLike, negative: ArrayLike) -> Array:
     >>> float(relative_margin(1.0, 3.0))
     0.5
     """
-    positive, negative = as_float(positive), as_float(negative)
-    no_right, no_wrong = jnp.isinf(positive), jnp.isinf(negative)
-    z_p = jnp.where(no_right | no_wrong, no_right, positive)
-    z_n = jnp.where(no_right | no_wrong, no_wrong, negative)
-    return divide(z_n - z_p, z_n + z_p)
+    return margin_between(as_float(positive), as_float(negative))
 
 
-def relative_margin_on_host(positive: np.ndarray, negative: np.ndarray) -> np.ndarray:
-    """`relative_margin` in NumPy, which compiles nothing."""
-    with np.errstate(divide="ignore", invalid="ignore"):
-        return np.nan_to_num(2 / (1 + positive / negative) - 1)
+def margin_between(positive: A, negative: A, floor: Any = 0.0) -> A:
+    """`relative_margin` for JAX or NumPy arrays, with `floor` added to zₙ + zₚ."""
+    xp = namespace(positive)
+    no_right, no_wrong = xp.isinf(positive), xp.isinf(negative)
+    absent = no_right | no_wrong
+    z_p = xp.where(absent, no_right, positive)
+    z_n = xp.where(absent, no_wrong, negative)
+    total = xp.where(absent, 1, z_n + z_p + floor)
+    return xp.where(zero := total == 0, 0, (z_n - z_p) / xp.where(zero, 1, total))
 
 
 def split_by_class(distances: Array, labels: Array, y: Array) -> tuple[Array, Array]:
@@ -67,21 +67,17 @@ def split_by_class(distances: Array, labels: Array, y: Array) -> tuple[Array, Ar
     )
 
 
-def class_margins(distances: Any, floor: Any = 0.0) -> Any:
+def class_margins(distances: A, floor: Any = 0.0) -> A:
     """The relative margin of each class against the nearest other, in JAX or NumPy.
 
     `distances` is (..., classes), and infinite for a class without a model. `floor` is
     added to the denominator.
     """
-    xp, z = distances.__array_namespace__(), distances
+    xp, z = namespace(distances), distances
     first = xp.arange(z.shape[-1]) == z.argmin(-1)[..., None]
     second = xp.where(first, xp.inf, z).min(-1, keepdims=True)
     other = xp.where(first, second, z.min(-1, keepdims=True))
-    absent = xp.isinf(z) | xp.isinf(other)
-    own, other = (xp.where(absent, 0, each) for each in (z, other))
-    total = own + other + floor
-    margins = (other - own) / xp.where(total == 0, 1, total)
-    return xp.where(absent, xp.where(xp.isinf(z), -1, 1), margins).astype(z.dtype)
+    return margin_between(z, other, floor)
 
 
 def nearest_model_margin(
@@ -130,6 +126,18 @@ def linear_margin(w: ArrayLike, b: ArrayLike, x: ArrayLike, y: ArrayLike) -> Arr
     squared = jnp.sum(w * w)
     norm = jnp.sqrt(jnp.where(squared > 0, squared, 1))
     return jnp.tanh(y * (matmul(as_float(x), w) + b) / norm)
+
+
+def clearance(w: Array, b: Array, x: Array, gain: ArrayLike) -> Array:
+    """How far x / gain can move before w·x + b changes sign, less rounding."""
+    terms = w * x
+    size = jnp.abs(terms).sum(-1) + jnp.abs(b)
+    rounding = (w.shape[-1] + 4) * jnp.finfo(terms.dtype).eps * size
+    room = jnp.maximum(jnp.abs(terms.sum(-1) + b) - rounding, 0)
+    normal = jnp.abs(w * gain)
+    largest = normal.max(-1)  # Dividing by it keeps the squares in range.
+    length = largest * jnp.sqrt(jnp.sum((normal / largest[..., None]) ** 2, axis=-1))
+    return jnp.where(largest > 0, room / length, jnp.inf)
 
 
 def theta_loss(margins: ArrayLike, theta: ArrayLike, weight: ArrayLike = 1.0) -> Array:
@@ -190,6 +198,7 @@ class RejectionCurve:
     error: Array
 
 
+@jax.jit
 def rejection_curve(
     confidence: ArrayLike, correct: ArrayLike, weight: ArrayLike = 1.0
 ) -> RejectionCurve:
@@ -210,37 +219,33 @@ def rejection_curve(
     >>> curve.rejected.tolist(), curve.error.tolist()
     ([0.0, 0.25, 0.5, 0.75], [0.25, 0.0, 0.0, 0.0])
     """
-    return jax.device_put(_rejection_curve(confidence, correct, weight)[1])
+    return sort_rejections(jnp.asarray(confidence), jnp.asarray(correct), weight)
 
 
-def _rejection_curve(*arguments: ArrayLike) -> tuple[Any, RejectionCurve]:
-    """In NumPy unless it is traced, since XLA is slow to compile and run a sort."""
-    xp, arrays = where_to_compute(arguments)
-    confidence, correct, weight = map(xp.asarray, arrays)
+def sort_rejections(confidence: A, correct: A, weight: Any = 1.0) -> RejectionCurve:
+    """`rejection_curve` for JAX or NumPy arrays. NumPy sorts far faster than XLA."""
+    xp, dtype = namespace(confidence), jnp.result_type(confidence, jnp.float32)
     chex.assert_rank(confidence, 1)
     chex.assert_equal_shape([confidence, correct])
-    dtype = jax.dtypes.canonicalize_dtype(
-        jnp.promote_types(confidence.dtype, "float32")
-    )
-    confidence = confidence.astype(dtype)
-    order = xp.argsort(confidence, stable=True)
-    threshold = confidence[order]
+    order = xp.argsort(confidence.astype(dtype), stable=True)
+    threshold = confidence[order].astype(dtype)
     n_accepted = len(order) - xp.searchsorted(threshold, threshold, side="left")
     # Summing from the confident end keeps the smallest totals accurate.
-    weight = weight.astype(float)  # NumPy's running sum drifts in float32.
+    weight = xp.asarray(weight, float)  # NumPy's running sum drifts in float32.
     weight = xp.broadcast_to(weight, confidence.shape)[order[::-1]]
     accepted, mistaken = (
         xp.cumulative_sum(each, include_initial=True)
         for each in (weight, weight * (correct == 0)[order[::-1]])
     )
     total, kept = accepted[-1], accepted[n_accepted]
-    return xp, RejectionCurve(
+    return RejectionCurve(
         threshold=threshold,
         rejected=((total - kept) / xp.where(total == 0, 1, total)).astype(dtype),
         error=(mistaken[n_accepted] / xp.where(kept == 0, 1, kept)).astype(dtype),
     )
 
 
+@jax.jit
 def rejection_threshold(
     confidence: ArrayLike, correct: ArrayLike, error: ArrayLike, weight: ArrayLike = 1.0
 ) -> Array:
@@ -260,8 +265,11 @@ def rejection_threshold(
     >>> float(rejection_threshold(jnp.array([4.0, 2.0, 3.0, 1.0]), correct, 0.1))
     3.0
     """
-    xp, curve = _rejection_curve(confidence, correct, weight)
-    xp = jnp if is_traced(error) else xp
+    return lowest_threshold(rejection_curve(confidence, correct, weight), error)
+
+
+def lowest_threshold(curve: RejectionCurve, error: ArrayLike) -> Array:
+    """`rejection_threshold`, from a curve of JAX or NumPy arrays."""
+    xp = namespace(curve.error)
     met = (curve.error <= xp.asarray(error, curve.error.dtype)) & (curve.rejected < 1)
-    lowest = xp.where(met, curve.threshold, xp.inf).min()
-    return jax.device_put(xp.where(met[0], -xp.inf, lowest))
+    return xp.where(met[0], -xp.inf, xp.where(met, curve.threshold, xp.inf).min())

@@ -3,7 +3,7 @@
 `shard` spreads the rows of a data set over devices, and `jaxmargin.run` takes the
 result in place of a `Batch`. It draws the same batches as on one device. Each device
 works on a part of each batch, and XLA adds up the parts, so a learner's `step` needs no
-change.
+change. Putting the rows on their devices is host code.
 """
 
 import dataclasses

@@ -4,6 +4,7 @@ import ast
 import configparser
 import graphlib
 import importlib
+import re
 import sys
 from pathlib import Path
 
@@ -32,6 +33,26 @@ ROOMS = [
     ["experiments"],
 ]
 LEVELS = {name: level for level, names in enumerate(ROOMS) for name in names}
+# Beside the mathematics lies some host code, whose public names belong there. Each of
+# these files says so. In trees/, all is host code but the tree itself.
+HOST = {
+    "parallel",
+    "invariances.checks",
+    "tangent.presets",
+    "qp.pairwise",
+    "qp.solvers",
+    *(
+        f"prototypes.{n}"
+        for n in ["calibration", "medians", "presets", "ramps", "summary"]
+    ),
+    *(f"visual_search.{n}" for n in ("displays", "exact", "items")),
+}
+# Asking whether a value is traced or where it lies, leaving JAX, and compiling by hand.
+TRICKS = re.compile(
+    r"is_traced|where_to_compute|device_put|callback|on_host|on_padded|\bTracer\b"
+    r"|is_concrete|compile_time_eval|compiler_options|_base\.programs|\bprograms?\b"
+    r"|isinstance\(.*\b(ndarray|Array)\b| is (not )?j?np\b"
+)
 FILES = {
     ".".join((*prefix, *path.relative_to(ROOT).with_suffix("").parts)).removesuffix(
         ".__init__"
@@ -88,6 +109,41 @@ def test_the_mathematics_needs_only_jax_and_its_kin():
     for module, others in IMPORTS.items():
         if room(module) in ("ground", "methods"):
             assert {other.split(".")[0] for other in others} <= allowed, module
+
+
+def tricks(source):
+    """The `TRICKS` in some code, but not in its strings and comments."""
+    tree = ast.parse(source)
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Constant):
+            node.value = ""
+    return {match[0] for match in TRICKS.finditer(ast.unparse(tree))}
+
+
+def is_core(module):
+    name = module.removeprefix("jaxmargin.")
+    grows_trees = name.startswith("trees") and name != "trees.tree"
+    is_low = room(module) in ("ground", "methods") and not name.startswith("_base")
+    return is_low and not grows_trees and name not in HOST
+
+
+@pytest.mark.parametrize("module", [*filter(is_core, FILES)])
+def test_the_core_is_plain_jax(module):
+    source = FILES[module].read_text(encoding="utf-8")
+    assert not tricks(source)
+    assert "is host code" not in ast.get_docstring(ast.parse(source))
+
+
+def test_host_code_beside_the_core_says_so():
+    for name in HOST:
+        assert "is host code" in importlib.import_module(f"jaxmargin.{name}").__doc__, (
+            name
+        )
+    assert tricks(FILES["jaxmargin._base.arrays"].read_text(encoding="utf-8")) >= {
+        "Tracer",
+        "device_put",
+        "isinstance(x, np.ndarray",
+    }
 
 
 def test_the_wheel_has_every_folder():

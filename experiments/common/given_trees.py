@@ -10,6 +10,7 @@ from jaxmargin.fitting import Plan
 from jaxmargin.io import Prepared, read_dt
 from jaxmargin.learners import TreeSettings
 from jaxmargin.learners import tree as records
+from jaxmargin.predictors import twins
 from jaxmargin.predictors.foreign_trees import rescaled
 
 
@@ -37,7 +38,9 @@ def _imported(path: str, data: Prepared) -> trees.Tree:
         )
     tree = rescaled(classifier, data.scaling, data.train.x)
     seen = np.zeros(tree.counts.shape, bool)
-    seen[np.asarray(tree.apply(data.train.x)), np.asarray(data.train.y)] = True
+    seen[np.asarray(twins.of(tree).apply(data.train.x)), np.asarray(data.train.y)] = (
+        True
+    )
     if strays := np.count_nonzero(seen & (tree.counts < 1e-15)):
         log(
             f"warning: in {strays} places a class reaches a leaf that has none of it "

@@ -14,7 +14,7 @@ from jaxmargin.errors import check_number
 from jaxmargin.experiments.common.cli import log
 from jaxmargin.experiments.reports import guarantees, scores
 from jaxmargin.experiments.reports.tally import Tally, label_numbers
-from jaxmargin.predictors import robustness
+from jaxmargin.predictors import robustness, twins
 from jaxmargin.predictors.classifier import scores_for
 from jaxmargin.predictors.inference import map_blocks_of_rows, probabilities
 
@@ -64,7 +64,7 @@ class Answers:
         if self.certifies:
             wanted["inputs"] = lambda x: x
         if aside is not None and aside.remoteness is not None:
-            wanted["remoteness"] = classifier.model.remoteness
+            wanted["remoteness"] = twins.of(classifier.model).remoteness
         check_width(rows, classifier.scaling)
         if self.options.bounds is not None:
             self.threat.check(rows, self.schema)

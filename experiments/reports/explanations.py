@@ -47,7 +47,7 @@ def has_summary(predictor: Any) -> bool:
 
 def explain_parts(classifier: Classifier, parts: Sequence[Rows], schema: Schema) -> Any:
     """One explanation of several sets of rows."""
-    each = [explain_rows(classifier, rows, schema) for rows in parts]
+    each: list[Any] = [explain_rows(classifier, rows, schema) for rows in parts]
     per_row = _arrays(each[0]).keys() - {*_OF_THE_TREE}
     joined = {n: np.concatenate([getattr(e, n) for e in each]) for n in per_row}
     return dataclasses.replace(each[0], **joined)

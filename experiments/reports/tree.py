@@ -11,6 +11,7 @@ from jaxmargin.fitting import Split
 from jaxmargin.fitting.holdout import Holdout
 from jaxmargin.fitting.labels import labels_of
 from jaxmargin.io import Prepared
+from jaxmargin.predictors import twins
 from jaxmargin.trees import Bound
 
 FIGURES = ("tree.png", "regions.png", "regions_before_fat.png")
@@ -32,7 +33,7 @@ def bounds(
     They are for independent rows. Of groups, the hold-out bound counts one row each.
     """
     tree, x = result.tree, np.asarray(data.train.x)
-    wrong = np.asarray(tree.predict(x)) != np.asarray(data.train.y)
+    wrong = np.asarray(twins.of(tree).predict(x)) != np.asarray(data.train.y)
     found = dict.fromkeys(_BOUND_NAMES, Bound(reason="there are no test rows"))
 
     margins = np.asarray(tree.margin)[tree.inner].tolist()
@@ -49,7 +50,9 @@ def bounds(
             found["plane"] = trees.plane_bound(margins[0], *sizes)
 
     if data.test is not None:
-        missed = np.asarray(tree.predict(data.test.x)) != np.asarray(data.test.y)
+        missed = np.asarray(twins.of(tree).predict(data.test.x)) != np.asarray(
+            data.test.y
+        )
         if whole is not None:
             missed = missed[_one_of_each_group(whole)]
         found["holdout"] = trees.holdout_bound(int(missed.sum()), len(missed), delta)

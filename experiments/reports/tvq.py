@@ -4,6 +4,7 @@ import dataclasses
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxmargin import Batch, Fitted, margins
@@ -14,6 +15,7 @@ from jaxmargin.experiments.reports.places import row_names
 from jaxmargin.fitting import Split
 from jaxmargin.fitting.feeds import gather
 from jaxmargin.learners.tvq.judging import Judged
+from jaxmargin.predictors import twins
 from jaxmargin.predictors.explaining import explain_inputs
 from jaxmargin.predictors.explanations import Explanation
 from jaxmargin.predictors.inference import map_rows
@@ -39,7 +41,7 @@ def measure(fit: Fitted, whole: Split, options: Any) -> dict[str, Any]:
     metrics: dict[str, Any] = scores.measure(fit, whole) | {
         "models_per_class": config.models_per_class,
         "n_tangents": config.n_tangents,
-        "stored_vectors": int(fit.predictor.model.n_vectors),
+        "stored_vectors": int(jax.device_get(fit.predictor.model).n_vectors),
         "preprocessing": data.preprocessing and str(data.preprocessing),
         "theta": float(fit.state.theta),
         "learning_rate": fit.hyper.learning_rate,
@@ -86,7 +88,8 @@ def _closest_calls(
 
 def _calibration_error(fit: Fitted, test: Batch) -> float:
     """The mean gap between confidence and accuracy, in 15 bins."""
-    probabilities = on_padded(fit.predictor.model.probabilities, test.x).astype(float)
+    probabilities = on_padded(twins.of(fit.predictor.model).probabilities, test.x)
+    probabilities = probabilities.astype(float)
     sure, right = probabilities.max(1), probabilities.argmax(1) == np.asarray(test.y)
     gaps = np.bincount(np.minimum(sure * _BINS, _BINS - 1).astype(int), sure - right)
     return float(np.abs(gaps).sum() / len(sure))
@@ -120,9 +123,11 @@ def draw(folder: Path, fit: Fitted, whole: Split, first: tvq.State) -> None:
             found = Judged.of(model, rows, ..., len(data.classes))
             # The paper rejects by the gap, and a classifier by its confidence.
             sure = (
-                on_padded(model.probabilities, rows.x).max(1) if level else found.gaps()
+                on_padded(twins.of(model).probabilities, rows.x).max(1)
+                if level
+                else found.gaps()
             )
-            rejections[part] = margins.rejection_curve(sure, found.correct())
+            rejections[part] = margins.sort_rejections(sure, found.correct())
     chosen = float(np.mean(sure < level)) if level else None
     kept = None if data.validation is None else fit.progress.kept_epoch
     part = "train" if data.test is None else "test"

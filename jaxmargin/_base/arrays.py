@@ -1,4 +1,4 @@
-"""Array helpers that the whole core shares."""
+"""Array helpers. Only host code may use `is_traced` and `where_to_compute`."""
 
 import contextlib
 from collections.abc import Callable
@@ -11,6 +11,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike, DTypeLike
 
 T = TypeVar("T")
+A = TypeVar("A", Array, np.ndarray)
 
 BLOCK_ROWS = 2048
 
@@ -64,6 +65,11 @@ def where_to_compute(tree: T) -> tuple[Any, T]:
     Outside `jit`, each operation on a JAX array would compile a program of its own.
     """
     return (jnp, tree) if is_traced(tree) else (np, jax.device_get(tree))
+
+
+def namespace(x: Array | np.ndarray) -> Any:
+    """The module of an array's own functions, so that one formula serves both kinds."""
+    return x.__array_namespace__()
 
 
 def matmul(a: Array, b: Array) -> Array:

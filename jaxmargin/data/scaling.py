@@ -153,7 +153,7 @@ def fit_scaling(
 
     Unless it is `literal`, a feature that varies only by rounding is constant.
     """
-    d, (low, high) = x.shape[1], _ranges(x, weight)
+    d, (low, high) = x.shape[1], range_of(x, weight > 0)
     low, high = np.where(low <= high, limited(np.array([low, high]), limits), 0)
 
     # Moments of values mapped into [-1, 1] neither overflow nor cancel.
@@ -177,14 +177,19 @@ def fit_scaling(
     return Scaling(offset=middle + reach * mean, gain=gain, impute=impute)
 
 
-def _ranges(x: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each feature's least and greatest value in the rows that have weight."""
-    low, high = np.full(x.shape[1], np.inf), np.full(x.shape[1], -np.inf)
+def range_of(
+    x: np.ndarray, used: np.ndarray, earlier: np.ndarray | None = None
+) -> np.ndarray:
+    """Each feature's least and greatest value in the `used` rows, (2, features).
+
+    It also covers an `earlier` range. A feature with no values has NaN.
+    """
+    low, high = np.full((2, x.shape[1]), np.nan) if earlier is None else earlier
     for block in blocks(x):
-        values = copy_rows(x, block)[weight[block] > 0].astype(np.float64)
-        low = np.fmin(low, np.fmin.reduce(values, initial=np.inf))
-        high = np.fmax(high, np.fmax.reduce(values, initial=-np.inf))
-    return low, high
+        if len(values := copy_rows(x, block)[used[block]]):
+            low = np.fmin(low, np.fmin.reduce(values))
+            high = np.fmax(high, np.fmax.reduce(values))
+    return np.array([low, high])
 
 
 def is_rounding(low: np.ndarray, high: np.ndarray) -> np.ndarray:
@@ -224,7 +229,7 @@ def fit_in_one_pass(
         tiny = np.sqrt(variance) <= _SINGLE_ROUNDING * np.abs(mean) + _LEFT_OVER
         if (variance[tiny] > 0).any() and not literal:  # Only then is it read again.
             weight = np.ones(len(rows.x)) if rows.weight is None else rows.weight
-            variance[is_rounding(*_ranges(rows.x, weight))] = 0
+            variance[is_rounding(*range_of(rows.x, weight > 0))] = 0
         gain /= np.where(variance > 0, np.sqrt(variance), np.inf)
     unit = np.max(gain * np.sqrt(variance)) or np.abs(mean).max() or 1
     return Scaling(offset=mean, gain=gain, impute=has_missing), float(unit)

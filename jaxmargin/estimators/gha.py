@@ -198,7 +198,7 @@ class HebbianPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         key = jax.random.key_data(state.key)
         self._state: gha.State = jax.device_get(dataclasses.replace(state, key=key))
         with precision_of(space.dtype):
-            self.projector_ = in_user_units(gha.ordered(axes), space)
+            self.projector_ = in_user_units(gha.ordered(jax.device_get(axes)), space)
         model = self.projector_.model
         self.components_ = model.vectors
         self.explained_variance_ = model.eigenvalues * n / max(1, n - 1)

@@ -9,6 +9,7 @@ from jaxmargin.data.frames import rows_like
 from jaxmargin.estimators._base import MarginClassifier
 from jaxmargin.fitting.driver import Fitted
 from jaxmargin.fitting.labels import ClassWeight
+from jaxmargin.predictors import twins
 from jaxmargin.predictors.inference import map_rows
 
 
@@ -72,7 +73,7 @@ class MaxMarginClassifier(MarginClassifier):
         if n_classes == 2:
             w, b = planes.w[0], planes.b[0]
             return map_rows(classifier, *rows, lambda x: x @ w + b)[1]
-        scores = map_rows(classifier, *rows, planes.scores)[1]
+        scores = map_rows(classifier, *rows, twins.of(planes).scores)[1]
         return np.pad(scores, ((0, 0), (0, n_classes - scores.shape[1])))
 
     def _describe(self, fitted: Fitted) -> None:

@@ -10,6 +10,7 @@ from sklearn.utils.validation import check_consistent_length, column_or_1d
 
 from jaxmargin.data.dataset import Dataset, Rows, make_rows, per_row
 from jaxmargin.data.frames import rows_like
+from jaxmargin.data.scaling import range_of
 from jaxmargin.errors import InputError
 from jaxmargin.estimators._base import MarginClassifier
 from jaxmargin.fitting.driver import Fitted
@@ -18,9 +19,9 @@ from jaxmargin.fitting.record import find
 from jaxmargin.fitting.remembering import terms_and_settings
 from jaxmargin.learners.tvq import TVQSettings, further
 from jaxmargin.learners.tvq.further import Learned
+from jaxmargin.predictors import twins
 from jaxmargin.predictors.explanations import Explanation
 from jaxmargin.predictors.inference import map_rows
-from jaxmargin.predictors.possible import range_of
 from jaxmargin.predictors.terms import read_terms
 
 
@@ -195,7 +196,8 @@ class TVQClassifier(MarginClassifier):
           positive. With two classes it is the second one's alone, (rows,).
         """
         X, own = self._checked(X), self.classifier_
-        found = map_rows(own, *rows_like(X, own.schema), own.model.decision_function)[1]
+        margins = twins.of(own.model).decision_function
+        found = map_rows(own, *rows_like(X, own.schema), margins)[1]
         absent = len(self.classes_) - found.shape[1]
         found = np.pad(found, ((0, 0), (0, absent)), constant_values=-1)
         return found[:, 1] if found.shape[1] == 2 else found

@@ -14,7 +14,7 @@ from jaxmargin.fitting.record import Learner
 from jaxmargin.fitting.remembering import remembering
 from jaxmargin.fitting.settings import fields_of
 from jaxmargin.fitting.splits import Split, split_for
-from jaxmargin.predictors import conformal
+from jaxmargin.predictors import conformal, twins
 from jaxmargin.predictors.classifier import Classifier
 from jaxmargin.predictors.inference import map_rows, probabilities
 from jaxmargin.predictors.projector import Projector
@@ -106,7 +106,7 @@ def _scored(
     counted = split.holdout.one_of_each(numbers, rng)
     model = classifier.model
     functions = [functools.partial(probabilities, classifier)]
-    functions += [model.remoteness] if hasattr(model, "remoteness") else []
+    functions += [twins.of(model).remoteness] if hasattr(model, "remoteness") else []
     label, chances, *remote = map_rows(classifier, rows, split.schema, *functions)
     graded, level = not np.isnan(chances).any(), classifier.min_confidence
     if not graded and (target_error is not None or not remote):

@@ -10,7 +10,8 @@ from jaxmargin.errors import InputError
 from jaxmargin.fitting.prepare import Prepared
 from jaxmargin.fitting.preprocess import has_images, preprocess
 from jaxmargin.fitting.settings import setting
-from jaxmargin.invariances.invariance import Invariance, Units, make_invariance, within
+from jaxmargin.invariances.checks import make_invariance
+from jaxmargin.invariances.invariance import Invariance, Units, within
 from jaxmargin.invariances.signals import signal_invariance
 from jaxmargin.invariances.warps import image_invariance
 

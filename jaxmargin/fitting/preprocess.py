@@ -10,11 +10,12 @@ from jax import Array
 
 from jaxmargin._base.buckets import on_padded
 from jaxmargin._base.draws import shuffled
+from jaxmargin._base.programs import program
 from jaxmargin.errors import InputError
 from jaxmargin.fitting.prepare import Prepared
-from jaxmargin.invariances.images import Preprocessing, apply_each
+from jaxmargin.invariances.images import Preprocessing
 from jaxmargin.invariances.signals import SignalFeatures, n_measures
-from jaxmargin.margins import relative_margin_on_host
+from jaxmargin.margins import margin_between
 from jaxmargin.training import Batch
 
 _PROBE_ROWS = 2048
@@ -197,6 +198,12 @@ def _neighbour_error(x: np.ndarray, rows: Batch) -> float:
         z[(rows.lot[:, None] == rows.lot) & (rows.lot >= 0)] = np.inf
     same = y[:, None] == y
     right, wrong = (np.where(mask, z, np.inf).min(1) for mask in (same, ~same))
-    mu = relative_margin_on_host(right, wrong)
+    mu = margin_between(right, wrong)
     width = max(float(np.median(np.abs(mu))) / 4, 1e-6)
     return float(np.average(1 - np.tanh(mu / width), weights=weight)) / 2
+
+
+@program
+def apply_each(maps: tuple[Any, ...], x: Any) -> list[Any]:
+    """What each of some maps makes of the same rows, in one program."""
+    return [each.apply(x) for each in maps]

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from jaxmargin.data.scaling import range_of
 from jaxmargin.data.wild import find_limits
 from jaxmargin.errors import InputError
 from jaxmargin.fitting.prepare import Prepared
 from jaxmargin.fitting.record import Learner
 from jaxmargin.fitting.settings import fields_of, taken_over
 from jaxmargin.predictors.classifier import Classifier
-from jaxmargin.predictors.possible import range_of
 from jaxmargin.predictors.terms import TERMS, Terms, read_terms
 
 

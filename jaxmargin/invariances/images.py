@@ -3,9 +3,7 @@
 An image is a (height, width, channels) array of ink, in which 0 is the background.
 """
 
-import functools
 import math
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +13,6 @@ from jax.typing import ArrayLike
 
 from jaxmargin._base.arrays import as_float, divide, map_blocks, matmul
 from jaxmargin._base.containers import container, static, stored
-from jaxmargin._base.programs import program
 from jaxmargin.errors import InputError, check_choice, check_count, check_number
 
 ALIGNMENTS = ("none", "deskew", "crop")
@@ -186,7 +183,7 @@ class Preprocessing:
         matrices = (np.asarray(m, float) for m in self._matrices(self.shape))
         return math.prod(float(np.linalg.norm(m, 2)) for m in matrices)
 
-    @functools.partial(program, thrifty=False)
+    @jax.jit
     def apply(self, x: ArrayLike) -> Array:
         """Preprocesses images.
 
@@ -249,9 +246,3 @@ class Preprocessing:
             matmul(block_means(n, m, 0, n), jnp.asarray(gaussian(n, self.blur * n / m)))
             for n, m in zip(shape[:2], self.size, strict=True)
         ]
-
-
-@program
-def apply_each(maps: tuple[Any, ...], x: ArrayLike) -> list[Any]:
-    """What each of some maps makes of the same rows, in one program."""
-    return [each.apply(x) for each in maps]

@@ -5,7 +5,6 @@ A signal is a (channels, steps) array. Its row has the first channel, then the n
 
 import dataclasses
 import math
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +12,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxmargin._base.arrays import map_blocks, matmul, where_to_compute
+from jaxmargin._base.arrays import A, as_float, map_blocks, matmul, namespace
 from jaxmargin._base.containers import container, static, stored
 from jaxmargin.errors import InputError, check_count, check_number
 from jaxmargin.invariances.invariance import Invariance
@@ -119,8 +118,9 @@ class SignalFeatures:
         """The length of a mapped row."""
         return (math.prod(self.shape) + math.prod(self.weights.shape) * self.windows,)
 
-    def apply(self, x: ArrayLike) -> Any:
-        """Adds the activity to signals. It works under `jit`, and is NumPy outside.
+    @jax.jit
+    def apply(self, x: ArrayLike) -> Array:
+        """Adds the activity to signals. It works under `jit`.
 
         Args:
           x: Flattened signals whose channels have a deviation near 1, (rows, features).
@@ -128,21 +128,8 @@ class SignalFeatures:
         Returns:
           The mapped rows, (rows, *output_shape).
         """
-        xp, (gain, weights, rows) = where_to_compute((self.gain, self.weights, x))
-        rows = xp.asarray(rows)
-        dtype = jax.dtypes.canonicalize_dtype(jnp.promote_types(rows.dtype, "float32"))
-        gain, weights = (xp.asarray(a, dtype) for a in (gain, weights))
-
-        def one_block(block: Any) -> Any:
-            activity = self._activity(block.reshape(-1, self.shape[1]))
-            weighted = (
-                activity.reshape(-1, *weights.shape, self.windows) * weights[..., None]
-            )
-            return xp.hstack([gain * block, weighted.reshape(len(block), -1)])
-
-        with np.errstate(over="ignore", invalid="ignore"):  # The caller finds those.
-            rows = rows.astype(dtype)
-            return one_block(rows) if xp is np else map_blocks(one_block, rows)
+        with jax.default_matmul_precision("highest"):
+            return map_blocks(self._extend, as_float(x))
 
     def undo(self, rows: Array) -> Array:
         """Takes the signals back out of mapped rows.
@@ -153,8 +140,7 @@ class SignalFeatures:
         Returns:
           Flattened signals, (..., features).
         """
-        gain = np.asarray(self.gain) if isinstance(rows, np.ndarray) else self.gain
-        return rows[..., : math.prod(self.shape)] / gain.astype(rows.dtype)
+        return rows[..., : math.prod(self.shape)] / self.gain.astype(rows.dtype)
 
     def validate(self) -> None:
         """Raises `InputError` unless the fields describe one map."""
@@ -166,15 +152,24 @@ class SignalFeatures:
         if not (gain and fits and np.isfinite(weights).all()):
             raise InputError(f"the weights are not those of signals of {self.shape}")
 
-    def _activity(self, signals: Any) -> Any:
+    def _extend(self, rows: A) -> A:
+        """`apply` for one block, in the rows' own library and type."""
+        xp = namespace(rows)
+        gain, weights = (xp.asarray(a, rows.dtype) for a in (self.gain, self.weights))
+        activity = self._activity(rows.reshape(-1, self.shape[1]))
+        weighted = (
+            activity.reshape(-1, *weights.shape, self.windows) * weights[..., None]
+        )
+        return xp.hstack([gain * rows, weighted.reshape(len(rows), -1)])
+
+    def _activity(self, signals: A) -> A:
         """(signals, measures, windows), by smoothing at ever wider spacings."""
-        xp, steps, found = signals.__array_namespace__(), self.shape[1], []
+        xp, steps, found = namespace(signals), self.shape[1], []
         centres = (np.arange(self.windows) + 0.5)[:, None]
         offsets = (np.arange(steps) + 0.5) * self.windows / steps - centres
         # Subnormal products are slow.
         kernel = np.exp(-(offsets**2) / 2) * (np.abs(offsets) < 5)
         pool = xp.asarray(kernel.T / kernel.sum(1), signals.dtype)
-        product: Any = np.matmul if xp is np else matmul
         for scale in range(n_measures(steps) // _KINDS):
             gap = 2**scale
             first, last = (xp.repeat(signals[:, i, None], gap, axis=1) for i in (0, -1))
@@ -183,6 +178,6 @@ class SignalFeatures:
             slope, bend = (after - before) / 2, (after + before) / 2 - signals
             for change in (slope, bend):
                 up = xp.maximum(change, 0)
-                found += [product(up, pool), product(up - change, pool)]
+                found += [up @ pool, (up - change) @ pool]
             signals = signals + bend / 2
         return xp.sqrt(xp.stack(found, 1) + _QUIET)

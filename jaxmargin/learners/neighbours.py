@@ -5,6 +5,7 @@ from typing import Any
 
 from jax import Array
 
+from jaxmargin._base.arrays import where_to_compute
 from jaxmargin.fitting.invariances import invariance_setting
 from jaxmargin.fitting.record import Learner
 from jaxmargin.fitting.settings import resolve, setting
@@ -52,6 +53,8 @@ def configure(
 def fit(key: Array, train: Batch, config: Any, hyper: Any) -> neighbours.Neighbours:
     """Keeps the rows."""
     image_shape, blur, candidates = config
+    _, (y, weight) = where_to_compute((train.y, train.weight))
+    train = dataclasses.replace(train, y=y, weight=weight)
     return neighbours.fit(
         train, image_shape, blur=blur, candidates=candidates, invariance=hyper
     )

@@ -15,6 +15,7 @@ from jaxmargin.fitting.prepare import Prepared
 from jaxmargin.fitting.progress import Progress
 from jaxmargin.fitting.record import Learner, Needs, error
 from jaxmargin.fitting.settings import resolve, setting
+from jaxmargin.predictors import twins
 from jaxmargin.predictors.foreign_trees import rescaled
 from jaxmargin.training import Batch
 from jaxmargin.trees.impurities import IMPURITIES
@@ -94,7 +95,7 @@ def fit(key: Array, train: Batch, config: TreeSettings, hyper: None) -> trees.Tr
 
 def score(tree: trees.Tree, rows: Batch, *_: Any) -> dict[str, Any]:
     """Of trees with equal errors, the smaller is better."""
-    return {"error": error(tree, rows), "leaves": tree.n_leaves}
+    return {"error": error(twins.of(tree), rows), "leaves": tree.n_leaves}
 
 
 def plan(learner: Learner, data: Prepared, settings: TreeSettings, seed: int) -> Plan:

@@ -1,7 +1,6 @@
 """Counterfactuals by gradients, for a model that has no search of its own."""
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -12,10 +11,11 @@ from jax import Array
 from jaxmargin._base.arrays import precision_of
 from jaxmargin._base.buckets import on_padded
 from jaxmargin._base.programs import program
-from jaxmargin._moves import Moves, cross
-from jaxmargin._rivals import shorten
+from jaxmargin.certify.moves import Bounds, Floats, Moves, cross
+from jaxmargin.certify.search import shorten
 from jaxmargin.errors import InputError
-from jaxmargin.predictors.inference import dtype_of
+from jaxmargin.predictors import twins
+from jaxmargin.predictors.inference import Pipeline, Steps, dtype_of
 
 _STEPS = 30
 _OVERSHOOT = 1.1
@@ -23,7 +23,7 @@ _BACK = 0.8
 _JITTER = 1e-2  # An edge's direction has no gradient where the image is blank.
 
 
-def can_attack(classifier: Any) -> bool:
+def can_attack(classifier: Pipeline) -> bool:
     """Whether the model has distances or probabilities that JAX can differentiate."""
     model, dtype = classifier.model, dtype_of(classifier.model)
     if not (hasattr(model, "nearest_points") or hasattr(model, "probabilities")):
@@ -37,18 +37,8 @@ def can_attack(classifier: Any) -> bool:
     return True
 
 
-def by_gradient(classifier: Any) -> Callable[..., np.ndarray]:
-    """What stands in for a model's `counterfactual`, on rows before preprocessing."""
-    if not can_attack(classifier):
-        raise InputError(
-            f"a {type(classifier.model).__name__} gives no counterfactuals; a model "
-            "needs a method counterfactual, or probabilities that JAX can differentiate"
-        )
-    return functools.partial(_search, classifier)
-
-
 @functools.partial(program, thrifty=False)
-def _lead_and_slope(model: Any, preprocessing: Any, x: Array) -> tuple[Array, Array]:
+def _lead_and_slope(model: Any, preprocessing: Steps, x: Array) -> tuple[Array, Array]:
     """By how much each row's class leads the next, and the gradient of that."""
 
     def lead(x: Array) -> Array:
@@ -63,15 +53,23 @@ def _lead_and_slope(model: Any, preprocessing: Any, x: Array) -> tuple[Array, Ar
     return value, pull(jnp.ones_like(value))[0]
 
 
-def _search(
-    classifier: Any, x: np.ndarray, gain: np.ndarray, *, norm: float, bounds: Any
+def by_gradient(
+    classifier: Pipeline, x: Floats, gain: Floats, *, norm: float, bounds: Bounds
 ) -> np.ndarray:
-    """Steps to the boundary's tangent plane, and part of the way back once past it."""
+    """Stands in for a model's `counterfactual`, on rows before preprocessing.
+
+    It steps to the boundary's tangent plane, and part of the way back once past it.
+    """
+    if not can_attack(classifier):
+        raise InputError(
+            f"a {type(classifier.model).__name__} gives no counterfactuals; a model "
+            "needs a method counterfactual, or probabilities that JAX can differentiate"
+        )
     model, preprocessing = classifier.model, classifier.preprocessing
     dtype, moves = dtype_of(model), Moves.of(x.astype(float), gain, norm, bounds)
 
-    def labels(x: np.ndarray) -> Any:
-        return model.predict(x if preprocessing is None else preprocessing.apply(x))
+    def labels(x: np.ndarray) -> Array:
+        return twins.of(model).predict(classifier._preprocess(x))
 
     def label(points: np.ndarray) -> np.ndarray:
         return on_padded(labels, points.astype(dtype))

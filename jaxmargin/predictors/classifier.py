@@ -10,24 +10,17 @@ import numpy as np
 from jax import Array
 
 from jaxmargin._base.containers import stored
-from jaxmargin.data.dataset import (
-    Rows,
-    Schema,
-)
+from jaxmargin.data.dataset import Rows, Schema
 from jaxmargin.data.frames import is_frame, rows_like
-from jaxmargin.data.scaling import Scaling, check_width
+from jaxmargin.data.scaling import check_width
 from jaxmargin.data.values import spell_out
 from jaxmargin.errors import InputError, check_number
-from jaxmargin.predictors import robustness
+from jaxmargin.predictors import robustness, twins
 from jaxmargin.predictors.conformal import SetAside
 from jaxmargin.predictors.counterfactuals import counterfactuals
 from jaxmargin.predictors.explaining import explain_rows, place_rows, plain_schema
-from jaxmargin.predictors.explanations import (
-    Prototypes,
-    list_prototypes,
-    summary_of,
-)
-from jaxmargin.predictors.inference import map_rows, probabilities
+from jaxmargin.predictors.explanations import Prototypes, list_prototypes, summary_of
+from jaxmargin.predictors.inference import Pipeline, map_rows, probabilities
 from jaxmargin.predictors.spelling import column_names, like_frame, sum_by_column
 from jaxmargin.predictors.terms import Terms
 from jaxmargin.predictors.threats import Threat, threat_for
@@ -45,7 +38,7 @@ class Model(Protocol):
 
 @stored("Classifier")
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Classifier:
+class Classifier(Pipeline):
     """A model with its labels and scaling. A script saves one as `model.npz`.
 
     Its methods take an array, a stack of images or a data frame, in the user's units.
@@ -79,15 +72,9 @@ class Classifier:
         Without bounds, counterfactuals stay within it.
     """
 
-    model: Any
-    classes: np.ndarray
-    scaling: Scaling
-    schema: Schema
-    preprocessing: Any = None
     min_confidence: float = 0.0
     set_aside: SetAside | None = None
     terms: Terms | None = None
-    training_range: np.ndarray | None = None
 
     def __post_init__(self) -> None:
         check_number("min_confidence", self.min_confidence)
@@ -236,8 +223,8 @@ class Classifier:
           (rows,). Of rows like the training data, at most a share p get p or less.
         """
         aside = scores_for(self, "typicality", "remoteness")
-        found = map_rows(self, *rows_like(x, self.schema), self.model.remoteness)[1]
-        return aside.p_values(found)
+        remoteness = twins.of(self.model).remoteness
+        return aside.p_values(map_rows(self, *rows_like(x, self.schema), remoteness)[1])
 
     def rejected(self, x: Any) -> np.ndarray:
         """Marks the rows that the model is too unsure of.

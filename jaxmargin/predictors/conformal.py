@@ -7,13 +7,13 @@ drawn independently from one source are.
 import dataclasses
 import math
 import warnings
-from typing import Any
 
 import numpy as np
 
 from jaxmargin._base.containers import stored
+from jaxmargin.certify.moves import Floats, Ints
 from jaxmargin.errors import InputError, TrainingWarning, check_number
-from jaxmargin.margins import rejection_threshold
+from jaxmargin.margins import lowest_threshold, sort_rejections
 
 REJECT_ALL = 2.0
 _MOST_LEVELS = 40
@@ -71,17 +71,19 @@ class SetAside:
         return (1 + self.n_rows - nearer) / (1 + self.n_rows)
 
 
-def check_chance(name: str, value: Any) -> float:
+def check_chance(name: str, value: float) -> float:
     """Returns `value` as a float, if it lies strictly between 0 and 1."""
     if check_number(name, value, 0, 1) in (0, 1):
         raise InputError(f"{name} must be above 0 and below 1; got {value!r}")
     return float(value)
 
 
-def estimated_level(confidence: Any, correct: Any, target: float, weight: Any) -> float:
+def estimated_level(
+    confidence: Floats, correct: np.ndarray, target: float, weight: Floats | None
+) -> float:
     """The lowest confidence at which these rows' own error meets the target."""
-    weight = 1.0 if weight is None else weight
-    level = float(rejection_threshold(confidence, correct, target, weight))
+    curve = sort_rejections(confidence, correct, 1.0 if weight is None else weight)
+    level = float(lowest_threshold(curve, target))
     if level > 1:
         _warn(
             f"no level of confidence brings the held-out error down to {target:g}, so "
@@ -99,8 +101,9 @@ def guaranteed_level(
 ) -> float:
     """A level above which the true error is at most `target`, with that probability.
 
-    Each of some levels gets an exact binomial test, and an equal share of the chance to
-    be wrong. From the highest down, a level that passes hands its share on to the next.
+    We try several levels, the highest first. For each, an exact binomial test asks
+    whether the error on accepted rows is below the target. The risk is divided among
+    the tests, and a test that passes adds its part to the next.
     A level lies just above one row's confidence, and given that row, the rows above it
     are a fair sample of all that the level accepts. So no label helps to choose it.
     """
@@ -135,7 +138,7 @@ def _sizes_to_test(n: int, target: float, guarantee: float) -> tuple[np.ndarray,
 
 
 def _advice(
-    n: int, kept: Any, errors: Any, target: float, guarantee: float, unit: str
+    n: int, kept: Ints, errors: Ints, target: float, guarantee: float, unit: str
 ) -> str:
     """How many rows would do, if they had the same errors at each level."""
     from scipy.special import bdtr

@@ -7,39 +7,33 @@ the model searches again, as in branch and bound. Categories are also switched o
 one, and some random rows are tried. A row is returned only with its label checked.
 """
 
+import functools
 import math
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 
 from jaxmargin._base.arrays import precision_of
+from jaxmargin.certify.moves import Floats, Ints
+from jaxmargin.certify.search import counterfactual, kind_of
 from jaxmargin.data.dataset import Rows, Schema, blocks
-from jaxmargin.predictors import attacks, robustness
-from jaxmargin.predictors.inference import dtype_of, map_rows, probabilities
+from jaxmargin.invariances.images import Preprocessing
+from jaxmargin.predictors import attacks, robustness, twins
+from jaxmargin.predictors.inference import (
+    Function,
+    Pipeline,
+    dtype_of,
+    map_rows,
+    probabilities,
+)
 from jaxmargin.predictors.possible import Domain
 from jaxmargin.predictors.threats import Threat
 
 _MOST_SWITCHES = 12
 _ROUNDING = 1e-9
 # A move is rounded at these multiples of its length, until the label changes.
-_STRETCHES = (
-    1,
-    1.003,
-    1.02,
-    1.05,
-    1.1,
-    1.2,
-    1.35,
-    1.5,
-    1.75,
-    2,
-    2.5,
-    3.5,
-    5,
-    10,
-    30,
-    1e3,
-)
+_STRETCHES = [1, 1.003, 1.02, 1.05, 1.1, 1.2, 1.35, 1.5, 1.75]
+_STRETCHES += [2, 2.5, 3.5, 5, 10, 30, 1e3]
 _FAR = 1e9
 _BRANCHES = 2  # That a row follows at once.
 _DEPTH = 6
@@ -49,13 +43,13 @@ _MOST_UNDONE = 32
 _DRAWS = 256
 
 
-def has_counterfactuals(classifier: Any) -> bool:
+def has_counterfactuals(classifier: Pipeline) -> bool:
     """Whether the model has a search of its own that applies, or else gradients."""
-    return _has_own_search(classifier) or attacks.can_attack(classifier)
+    return bool(_own_search(classifier)) or attacks.can_attack(classifier)
 
 
 def counterfactuals(
-    classifier: Any, rows: Rows, schema: Schema, threat: Threat
+    classifier: Pipeline, rows: Rows, schema: Schema, threat: Threat
 ) -> np.ndarray:
     """`Classifier.counterfactual`, as features: (rows, features)."""
     own = classifier.schema, classifier.training_range
@@ -64,7 +58,7 @@ def counterfactuals(
 
 
 def attack(
-    classifier: Any,
+    classifier: Pipeline,
     rows: Rows,
     schema: Schema,
     threat: Threat,
@@ -79,7 +73,7 @@ def attack(
 
 
 def _search(
-    classifier: Any, rows: Rows, schema: Schema, domain: Domain, limit: float
+    classifier: Pipeline, rows: Rows, schema: Schema, domain: Domain, limit: float
 ) -> np.ndarray:
     found = []
     for raw, _, own in robustness.blocks_of(classifier, rows, schema, domain.threat):
@@ -90,9 +84,14 @@ def _search(
     return np.concatenate(found)
 
 
-def _has_own_search(classifier: Any) -> bool:
-    has_method = hasattr(classifier.model, "counterfactual")
-    return has_method and robustness.keeps_features(classifier)
+def _own_search(classifier: Pipeline) -> Callable[..., np.ndarray] | None:
+    """The model's `counterfactual`, or else that of `certify`, if either applies."""
+    model = classifier.model
+    if not robustness.keeps_features(classifier):
+        return None
+    if hasattr(model, "counterfactual") or kind_of(model) is None:
+        return getattr(model, "counterfactual", None)
+    return functools.partial(counterfactual, model, predict=twins.of(model).predict)
 
 
 class _Search:
@@ -107,12 +106,7 @@ class _Search:
     """
 
     def __init__(
-        self,
-        classifier: Any,
-        domain: Domain,
-        raw: np.ndarray,
-        own: np.ndarray,
-        limit: float,
+        self, classifier: Pipeline, domain: Domain, raw: Floats, own: Ints, limit: float
     ) -> None:
         self.classifier, self.domain, self.threat = classifier, domain, domain.threat
         self.raw, self.own = np.array(raw, float), own
@@ -134,10 +128,10 @@ class _Search:
             self._tidy()
         return self.best
 
-    def _labels(self, x: np.ndarray, *functions: Any) -> list[np.ndarray]:
+    def _labels(self, x: Floats, *functions: Function) -> list[np.ndarray]:
         return map_rows(self.classifier, Rows(x=x), self.classifier.schema, *functions)
 
-    def _offer(self, rows: np.ndarray, x: np.ndarray, ties: bool = False) -> np.ndarray:
+    def _offer(self, rows: Ints, x: Floats, ties: bool = False) -> np.ndarray:
         """Keeps the points that are nearer than the best, and have another label.
 
         Returns:
@@ -154,7 +148,7 @@ class _Search:
         return stays
 
     def _relax(
-        self, start: np.ndarray, low: np.ndarray, high: np.ndarray, held: np.ndarray
+        self, start: Floats, low: Floats, high: Floats, held: np.ndarray
     ) -> np.ndarray:
         """The model's own search, which moves by fractions; NaN if it finds nothing."""
         classifier, moved = self.classifier, np.full(start.shape, np.nan)
@@ -163,10 +157,10 @@ class _Search:
         if not (due := ((high > low) & (gain > 0)).any(1)).any():
             return moved
         start, low, high = start[due], low[due], high[due]
-        direct, x = _has_own_search(classifier), scaling.apply(start, dtype_of(model))
-        if direct and classifier.preprocessing is not None:
+        direct, x = _own_search(classifier), scaling.apply(start, dtype_of(model))
+        if direct and isinstance(classifier.preprocessing, Preprocessing):
             x = x - np.asarray(classifier.preprocessing.blank)
-        search = model.counterfactual if direct else attacks.by_gradient(classifier)
+        search = direct or functools.partial(attacks.by_gradient, classifier)
         with precision_of(dtype_of(model)):
             bounds = robustness.scaled_bounds(classifier, start, x, low, high)
             found = search(x, gain, norm=self.threat.norm, bounds=bounds)
@@ -178,7 +172,7 @@ class _Search:
         moved[due] = np.where(np.isnan(found).all(1, keepdims=True), np.nan, ends)
         return moved
 
-    def _branch(self, rows: np.ndarray, start: np.ndarray, held: np.ndarray) -> None:
+    def _branch(self, rows: Ints, start: Floats, held: np.ndarray) -> None:
         """Branch and bound from these points, in which `held` features stay."""
         low, high = (np.where(held, start, end[rows]) for end in (self.low, self.high))
         for depth in range(1, _DEPTH_WITHOUT_A_FIND):
@@ -197,9 +191,7 @@ class _Search:
             if not len(rows):
                 break
 
-    def _round(
-        self, due: np.ndarray, rows: np.ndarray, start: np.ndarray, moved: np.ndarray
-    ) -> None:
+    def _round(self, due: Ints, rows: Ints, start: Floats, moved: Floats) -> None:
         """Offers the possible rows along each `due` move, until one of them serves."""
         for factor in _STRETCHES:
             if not len(due):
@@ -209,13 +201,8 @@ class _Search:
             due = due[self._offer(own, x)]
 
     def _divide(
-        self,
-        rows: np.ndarray,
-        start: np.ndarray,
-        moved: np.ndarray,
-        low: np.ndarray,
-        high: np.ndarray,
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        self, rows: Ints, start: Floats, moved: Floats, low: Floats, high: Floats
+    ) -> tuple[Ints, Floats, Floats]:
         """Two boxes for each move: one stops short in a feature, and one goes past.
 
         That is the whole number, or the set, which is furthest from a possible value.
@@ -238,13 +225,13 @@ class _Search:
         )
         return np.tile(rows, 2)[some], lows, highs
 
-    def _together(self, features: np.ndarray) -> np.ndarray:
+    def _together(self, features: Ints) -> np.ndarray:
         """Marks one feature in each row, with the rest of its set if it has one."""
         sets = self.domain.switches.set_of
         units = np.where(self.is_switch, -1 - sets, np.arange(len(sets)))
         return units == units[features, None]
 
-    def _switch(self, lengths: np.ndarray) -> None:
+    def _switch(self, lengths: Floats) -> None:
         """Switches one set after another, and moves the numbers after each.
 
         Each switch is the one that changes the label, or else lowers its probability
@@ -320,7 +307,7 @@ class _Search:
         self._branch(rows, self.best[rows], discrete)
 
 
-def _shortest(rows: np.ndarray, lengths: np.ndarray, most: int) -> np.ndarray:
+def _shortest(rows: Ints, lengths: Floats, most: int) -> np.ndarray:
     """The places of each row's `most` shortest lengths."""
     order = np.lexsort((lengths, rows))
     rank = np.arange(len(rows)) - np.searchsorted(rows[order], rows[order])

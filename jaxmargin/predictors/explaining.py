@@ -1,24 +1,27 @@
 """Asking a classifier's model why rows got their labels, in the user's units."""
 
-from typing import Any
-
+import jax
 import numpy as np
 
 from jaxmargin._base.arrays import precision_of
 from jaxmargin.data.dataset import Rows, Schema
 from jaxmargin.errors import InputError, check_count
 from jaxmargin.invariances.images import Preprocessing
+from jaxmargin.predictors import twins
 from jaxmargin.predictors.explanations import (
     Contributions,
     Explanation,
+    Paths,
     summary_of,
     trace_paths,
 )
-from jaxmargin.predictors.inference import dtype_of, map_rows
+from jaxmargin.predictors.inference import Pipeline, dtype_of, map_rows
 from jaxmargin.predictors.spelling import sum_by_column
 
 
-def explain_rows(classifier: Any, rows: Rows, schema: Schema) -> Any:
+def explain_rows(
+    classifier: Pipeline, rows: Rows, schema: Schema
+) -> Explanation | Contributions | Paths:
     """`Classifier.explain`, with messages that point into the rows' own file."""
     model = classifier.model
     if hasattr(model, "nearest_points"):
@@ -28,7 +31,7 @@ def explain_rows(classifier: Any, rows: Rows, schema: Schema) -> Any:
         return _contributions(classifier, rows, schema)
     if hasattr(model, "apply") and hasattr(model, "children"):
         own = plain_schema(classifier)
-        numbers, leaves = map_rows(classifier, rows, schema, model.apply)
+        numbers, leaves = map_rows(classifier, rows, schema, twins.of(model).apply)
         labels = classifier.classes[numbers]
         return trace_paths(model, rows.x, leaves, labels, classifier.scaling, own)
     raise InputError(
@@ -38,7 +41,7 @@ def explain_rows(classifier: Any, rows: Rows, schema: Schema) -> Any:
 
 
 def place_rows(
-    classifier: Any, rows: Rows, schema: Schema, member: int = 0
+    classifier: Pipeline, rows: Rows, schema: Schema, member: int = 0
 ) -> np.ndarray:
     """`Classifier.map`, with messages that point into the rows' own file."""
     model = classifier.model
@@ -47,23 +50,23 @@ def place_rows(
         raise InputError(f"member must be from 0 to {len(axes) - 1}; got {member}")
 
     def place(x: np.ndarray) -> np.ndarray:
-        return np.asarray(model.embed(x))[:, member] @ axes[member]
+        return np.asarray(twins.of(model).embed(x))[:, member] @ axes[member]
 
     return map_rows(classifier, rows, schema, place)[1]
 
 
-def plain_schema(classifier: Any) -> Schema:
+def plain_schema(classifier: Pipeline) -> Schema:
     """The schema, if its columns are what the model sees."""
     if classifier.preprocessing is not None:
         raise InputError("this model sees preprocessed images, which have no columns")
     return classifier.schema
 
 
-def _contributions(classifier: Any, rows: Rows, schema: Schema) -> Contributions:
-    own = plain_schema(classifier)
+def _contributions(classifier: Pipeline, rows: Rows, schema: Schema) -> Contributions:
+    own, model = plain_schema(classifier), twins.of(classifier.model)
 
     def side_by_side(x: np.ndarray) -> np.ndarray:
-        pair, margin, parts = map(np.asarray, classifier.model.contributions(x))
+        pair, margin, parts = map(np.asarray, model.contributions(x))
         return np.column_stack([pair, margin, sum_by_column(parts.astype(float), own)])
 
     found = map_rows(classifier, rows, schema, side_by_side)[1]
@@ -77,11 +80,11 @@ def _contributions(classifier: Any, rows: Rows, schema: Schema) -> Contributions
     )
 
 
-def explain_inputs(classifier: Any, x: np.ndarray) -> Explanation:
+def explain_inputs(classifier: Pipeline, x: np.ndarray) -> Explanation:
     """`Classifier.explain`, for rows that are scaled and preprocessed."""
     model = classifier.model
     with precision_of(dtype_of(model)):
-        pair, numbers, nearest = map(np.asarray, model.nearest_points(x))
+        pair, numbers, nearest = map(np.asarray, twins.of(model).nearest_points(x))
     squares = np.square(x[:, None] - nearest)
     total, shares = squares.sum(-1, keepdims=True), None
     if not (classifier.schema.image_shape or classifier.schema.signal_shape):
@@ -97,10 +100,11 @@ def explain_inputs(classifier: Any, x: np.ndarray) -> Explanation:
     )
 
 
-def restore(classifier: Any, rows: np.ndarray) -> np.ndarray:
+def restore(classifier: Pipeline, rows: np.ndarray) -> np.ndarray:
     """Points of the model's space in the user's units and shape; after preprocessing,
     as the pictures that it leaves. Edge directions have no such units."""
-    preprocessing, scaling = classifier.preprocessing, classifier.scaling
+    preprocessing = jax.device_get(classifier.preprocessing)
+    scaling = classifier.scaling
     if isinstance(preprocessing, Preprocessing):
         ink = preprocessing.picture(rows)
         if preprocessing.edges:

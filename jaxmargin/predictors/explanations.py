@@ -11,7 +11,8 @@ from jaxmargin.data.scaling import Scaling
 from jaxmargin.errors import InputError, check_count
 from jaxmargin.predictors import spelling
 from jaxmargin.predictors.conditions import condition_text, unscaled_planes
-from jaxmargin.prototypes.model import Groups
+from jaxmargin.prototypes.model import Groups, Model, Summary
+from jaxmargin.trees.tree import Tree
 
 _PATH_DIGITS = 4
 _PATH_TERMS = 8
@@ -84,10 +85,8 @@ class Contributions:
         Returns:
           Such as "income = 120 (+1.31); home = rent (-0.42)".
         """
-        cells, own = (
-            spelling.describe_row(self.input[row], self.schema),
-            self.contributions[row],
-        )
+        cells = spelling.describe_row(self.input[row], self.schema)
+        own = self.contributions[row]
         order = np.argsort(-np.abs(own), kind="stable")[: check_count("most", most)]
         return "; ".join(f"{cells[j]} ({own[j]:+.2f})" for j in order)
 
@@ -211,7 +210,7 @@ class Prototypes:
 
 
 def trace_paths(
-    tree: Any,
+    tree: Tree,
     x: np.ndarray,
     leaves: np.ndarray,
     labels: np.ndarray,
@@ -262,22 +261,22 @@ def trace_paths(
     )
 
 
-def summary_of(model: Any) -> Any:
+def summary_of(model: Model) -> Summary:
     """What a prototype model knows of its training rows."""
-    if getattr(model, "summary", None) is None:
+    if (summary := getattr(model, "summary", None)) is None:
         raise InputError(
             "only a prototype model with a summary has relevances, prototypes and a "
             f"map; this {type(model).__name__} has none"
         )
-    return model.summary
+    return summary
 
 
 def list_prototypes(
-    model: Any, classes: np.ndarray, scaling: Scaling, schema: Schema
+    model: Model, classes: np.ndarray, scaling: Scaling, schema: Schema
 ) -> Prototypes:
     """A prototype model's summary, in the user's terms."""
     summary = jax.device_get(summary_of(model))
-    groups: Any = summary.groups or _without_descriptions(model)
+    groups: Any = summary.groups or _without_descriptions(model, summary)
     support = summary.support[tuple(groups.leaders.T)]
     order = np.lexsort((-support, groups.leaders[:, 1]))
     own = tuple(groups.leaders[order].T)
@@ -301,11 +300,11 @@ def list_prototypes(
     )
 
 
-def _without_descriptions(model: Any) -> Groups:
+def _without_descriptions(model: Model, summary: Summary) -> Groups:
     """A group for each prototype that has support, placed at the prototype itself."""
-    leaders = np.argwhere(np.asarray(model.summary.support) > 0)
+    leaders = np.argwhere(summary.support > 0)
     points = np.asarray(model.members.prototypes)[tuple(leaders.T)]
-    axes = np.asarray(model.summary.axes)[leaders[:, 1]]
+    axes = summary.axes[leaders[:, 1]]
     blank = np.full((len(leaders), model.n_features), np.nan)
     arrays: dict[str, Any] = {
         "leaders": leaders,

@@ -8,12 +8,12 @@ import numpy as np
 from jaxmargin import trees
 from jaxmargin.data.dataset import Schema
 from jaxmargin.data.frames import rows_like
-from jaxmargin.data.scaling import Scaling, choose_scaling
+from jaxmargin.data.scaling import Scaling, choose_scaling, range_of
 from jaxmargin.errors import InputError, check_choice
+from jaxmargin.predictors import twins
 from jaxmargin.predictors.classifier import Classifier
 from jaxmargin.predictors.conditions import unscaled_planes
 from jaxmargin.predictors.inference import map_rows
-from jaxmargin.predictors.possible import range_of
 from jaxmargin.trees.structure import Draft, make_sample
 from jaxmargin.trees.tree import LEAF
 
@@ -113,7 +113,7 @@ def fatten(
     given = getattr(tree, "classifier_", tree)
     given = given if isinstance(given, Classifier) else from_sklearn(given)
     rows, schema = rows_like(x, given.schema)
-    leaves = map_rows(given, rows, schema, tree_of(given).apply)[1]
+    leaves = map_rows(given, rows, schema, twins.of(tree_of(given)).apply)[1]
     filled = np.where(np.isnan(rows.x), given.scaling.offset, rows.x)
     used = make_sample(filled, weight=weight)
     new = choose_scaling(

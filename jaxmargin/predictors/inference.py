@@ -1,11 +1,13 @@
-"""Taking a user's rows through a `Classifier`'s scaling and model, in blocks."""
+"""Taking a user's rows through a scaling and a model, in blocks."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
 import numpy as np
+from jax.typing import ArrayLike
 
 from jaxmargin._base.arrays import precision_of
 from jaxmargin._base.buckets import row_bucket
@@ -20,13 +22,33 @@ from jaxmargin.data.dataset import (
 from jaxmargin.data.scaling import Scaling, check_width
 from jaxmargin.errors import InputError
 from jaxmargin.invariances.images import Preprocessing
-from jaxmargin.tangent.calibration import is_small_job
-from jaxmargin.tangent.models import TangentModel
+from jaxmargin.invariances.signals import SignalFeatures
+from jaxmargin.predictors import twins
+
+Steps = Preprocessing | SignalFeatures | None
+Function = Callable[[np.ndarray], ArrayLike]
 
 _LEAST_OUTPUTS = 64  # It caps the rows of a block, however few their features.
 
 
-def dtype_of(model: Any) -> np.dtype:
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Pipeline:
+    """The part of a `Classifier` that takes rows to labels. It describes the fields."""
+
+    model: Any  # Of any class. Its abilities are found by the names of its methods.
+    classes: np.ndarray
+    scaling: Scaling
+    schema: Schema
+    preprocessing: Steps = None
+    training_range: np.ndarray | None = None
+
+    def _preprocess(self, x: np.ndarray) -> np.ndarray:
+        """What the model sees of scaled rows."""
+        steps = self.preprocessing
+        return x if steps is None else twins.of(steps).apply(x)
+
+
+def dtype_of(model: object) -> np.dtype:
     """The model's own `dtype`; or else float64 if any of its arrays is, or float32."""
     if hasattr(model, "dtype"):
         return model.dtype
@@ -34,26 +56,26 @@ def dtype_of(model: Any) -> np.dtype:
     return np.dtype(np.float64 if wide else np.float32)
 
 
-def probabilities(classifier: Any, x: Any) -> np.ndarray:
+def probabilities(classifier: Pipeline, x: np.ndarray) -> np.ndarray:
     """A column for each class, for rows that are scaled and preprocessed; or NaN."""
     shape = len(x), len(classifier.classes)
     if not hasattr(classifier.model, "probabilities"):
         return np.broadcast_to(np.nan, shape)
-    found = np.asarray(classifier.model.probabilities(x))
+    found = np.asarray(twins.of(classifier.model).probabilities(x))
     return np.pad(found, ((0, 0), (0, shape[1] - found.shape[1])))
 
 
-def gives_probabilities(classifier: Any) -> bool:
+def gives_probabilities(classifier: Pipeline) -> bool:
     """Whether the model has the method, and gives more than NaN for the mean row."""
     row = Rows(x=classifier.scaling.offset[None])
     chances = functools.partial(probabilities, classifier)
     return not np.isnan(map_rows(classifier, row, classifier.schema, chances)[1]).any()
 
 
-def class_numbers(classifier: Any, x: Any) -> np.ndarray:
+def class_numbers(classifier: Pipeline, x: np.ndarray) -> np.ndarray:
     """The model's prediction for rows that are scaled and preprocessed, checked."""
     with precision_of(dtype_of(classifier.model)):
-        found = np.asarray(classifier.model.predict(x))
+        found = np.asarray(twins.of(classifier.model).predict(x))
     n_classes = len(classifier.classes)
     if found.shape != (len(x),) or found.dtype.kind not in "iub":
         fault = f"{found.dtype} of shape {found.shape} for {len(x)} rows"
@@ -68,10 +90,7 @@ def class_numbers(classifier: Any, x: Any) -> np.ndarray:
 
 
 def map_rows(
-    classifier: Any,
-    rows: Rows,
-    schema: Schema,
-    *functions: Callable[[np.ndarray], Any],
+    classifier: Pipeline, rows: Rows, schema: Schema, *functions: Function
 ) -> list[np.ndarray]:
     """The rows' class numbers, then what each function makes of the model's input."""
     parts = map_blocks_of_rows(classifier, rows, schema, *functions)
@@ -79,10 +98,7 @@ def map_rows(
 
 
 def map_blocks_of_rows(
-    classifier: Any,
-    rows: Rows,
-    schema: Schema,
-    *functions: Callable[[np.ndarray], Any],
+    classifier: Pipeline, rows: Rows, schema: Schema, *functions: Function
 ) -> Iterator[list[np.ndarray]]:
     """`map_rows`, a block at a time. More classes make the blocks shorter."""
     scaling, dtype = classifier.scaling, dtype_of(classifier.model)
@@ -94,12 +110,12 @@ def map_blocks_of_rows(
         if scaling.keeps_gaps and scaling.impute:
             finite |= np.isnan(rows.x[block])
         padding = row_bucket(*x.shape) - n
-        if not functions and _predicts_on_host(classifier, n + padding):
-            padding = 0
+        compiles = functions or isinstance(classifier.preprocessing, Preprocessing)
+        if not compiles and twins.is_small_job(classifier.model, n + padding):
+            padding = 0  # It would only cost time.
         x = np.pad(x, ((0, padding), (0, 0))) if padding else x
         with precision_of(dtype):
-            if classifier.preprocessing is not None:
-                x = classifier.preprocessing.apply(x)
+            x = classifier._preprocess(x)
             numbers = class_numbers(classifier, x)[:n]
             if not finite.all():  # A model need not notice.
                 numbers[~finite.all(1)] = -1
@@ -107,13 +123,6 @@ def map_blocks_of_rows(
                 _refuse(rows, schema, scaling, block.start + int(numbers.argmin()))
             found = [numbers, *(np.asarray(f(x))[:n] for f in functions)]
         yield found
-
-
-def _predicts_on_host(classifier: Any, n_rows: int) -> bool:
-    """Whether no program would run, so that padding would only cost time."""
-    model, steps = classifier.model, classifier.preprocessing
-    plain = type(model) is TangentModel and not isinstance(steps, Preprocessing)
-    return plain and is_small_job(model, n_rows)
 
 
 def _refuse(rows: Rows, schema: Schema, scaling: Scaling, row: int) -> None:

@@ -6,24 +6,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jaxmargin.data.dataset import Schema, blocks, copy_rows
+from jaxmargin.data.dataset import Schema
 from jaxmargin.data.domains import WHOLE, dummy_sets, has_kind
 from jaxmargin.predictors.threats import Threat
-
-
-def range_of(
-    x: np.ndarray, used: np.ndarray, earlier: np.ndarray | None = None
-) -> np.ndarray:
-    """Each feature's least and greatest value in the `used` rows, (2, features).
-
-    It also covers an `earlier` range. A feature with no values has NaN.
-    """
-    low, high = np.full((2, x.shape[1]), np.nan) if earlier is None else earlier
-    for block in blocks(x):
-        if len(values := copy_rows(x, block)[used[block]]):
-            low = np.fmin(low, np.fmin.reduce(values))
-            high = np.fmax(high, np.fmax.reduce(values))
-    return np.array([low, high])
 
 
 class Switches:

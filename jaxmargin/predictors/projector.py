@@ -8,16 +8,11 @@ import numpy as np
 
 from jaxmargin._base.arrays import precision_of
 from jaxmargin._base.containers import stored
-from jaxmargin.data.dataset import (
-    Rows,
-    Schema,
-    blocks,
-    check_values,
-    copy_rows,
-)
+from jaxmargin.data.dataset import Rows, Schema, blocks, check_values, copy_rows
 from jaxmargin.data.frames import rows_like
 from jaxmargin.data.scaling import Scaling, check_width
 from jaxmargin.errors import InputError
+from jaxmargin.predictors import twins
 from jaxmargin.predictors.inference import dtype_of
 
 
@@ -97,10 +92,9 @@ def project_blocks(
         yield x, _call(projector.model, "project", x)
 
 
-def _call(model: Any, method: str, rows: np.ndarray) -> np.ndarray:
-    """Prefers the method's NumPy form, if it has one, since that compiles nothing."""
-    if on_host := getattr(model, f"_{method}_on_host", None):
-        return on_host(rows)
+def _call(model: object, method: str, rows: np.ndarray) -> np.ndarray:
+    if (twin := twins.of(model)) is not model:  # It keeps the rows' float64.
+        return getattr(twin, method)(rows)
     if not hasattr(model, method):
         raise InputError(f"this needs {method}, and a {type(model).__name__} has none")
     with precision_of(dtype := dtype_of(model)):

@@ -5,6 +5,7 @@ a category can only be exchanged for another.
 """
 
 import dataclasses
+import functools
 import inspect
 import math
 from collections.abc import Iterator
@@ -14,9 +15,11 @@ import numpy as np
 
 from jaxmargin._base.arrays import precision_of
 from jaxmargin._base.buckets import on_padded
-from jaxmargin._rivals import Searchable
+from jaxmargin.certify.moves import Bounds, Floats, Ints
+from jaxmargin.certify.search import certified_radius, kind_of
 from jaxmargin.data.dataset import Rows, Schema
-from jaxmargin.predictors.inference import dtype_of, map_blocks_of_rows
+from jaxmargin.predictors import twins
+from jaxmargin.predictors.inference import Pipeline, dtype_of, map_blocks_of_rows
 from jaxmargin.predictors.possible import Domain
 from jaxmargin.predictors.threats import Threat
 from jaxmargin.tangent.models import TangentModel
@@ -27,8 +30,12 @@ _A_LITTLE_PAST = 1.001
 
 
 def radii(
-    classifier: Any, rows: Rows, schema: Schema, threat: Threat, up_to: float = math.inf
-) -> np.ndarray:
+    classifier: Pipeline,
+    rows: Rows,
+    schema: Schema,
+    threat: Threat,
+    up_to: float = math.inf,
+) -> Floats:
     """`Classifier.certified_radius`, with messages that point into the rows' file."""
     each = blocks_of(classifier, rows, schema, threat)
     return np.concatenate(
@@ -37,8 +44,8 @@ def radii(
 
 
 def radii_of_block(
-    classifier: Any, raw: np.ndarray, x: np.ndarray, threat: Threat, up_to: float
-) -> np.ndarray:
+    classifier: Pipeline, raw: Floats, x: Floats, threat: Threat, up_to: float
+) -> Floats:
     """`radii`, for some rows as they were given and as the model sees them."""
     found, inside = np.full(len(raw), np.nan), ~threat.outside(raw).any(1)
     threat, raw, x = threat.held_in(raw.dtype), raw[inside].astype(float), x[inside]
@@ -56,28 +63,35 @@ def radii_of_block(
     return found
 
 
-def needs_search(classifier: Any, threat: Threat) -> bool:
+def needs_search(classifier: Pipeline, threat: Threat) -> bool:
     """Whether `radii` must search, which takes far longer than to label a row."""
     return _searches(classifier, threat) or _searches(classifier, _numbers_only(threat))
 
 
-def _searches(classifier: Any, threat: Threat) -> bool:
+def _searches(classifier: Pipeline, threat: Threat) -> bool:
     gain = _through_preprocessing(classifier, classifier.scaling.gain * threat.scale)
-    if not isinstance(classifier.model, Searchable) or np.isnan(gain).any():
+    if not _is_searched(classifier.model) or np.isnan(gain).any():
         return False
     free = threat.norm == 2 and np.isinf([threat.low, threat.high]).all()
     ignores_terms = not keeps_features(classifier)
     return not ((free or ignores_terms) and _is_exact(classifier.model, gain))
 
 
-def _is_exact(model: Any, gain: np.ndarray) -> bool:
+def _is_searched(model: object) -> bool:
+    """Whether `certify` knows the model, and no subclass has a radius of its own."""
+    kinds = kind_of(model), type(model)
+    usual, own = (getattr(kind, "certified_radius", None) for kind in kinds)
+    return kinds[0] is not None and own is usual
+
+
+def _is_exact(model: object, gain: Floats) -> bool:
     """Whether the quick radius is the distance to a boundary between two classes."""
     return isinstance(model, TangentModel) and bool(np.ptp(gain) == 0)
 
 
 def blocks_of(
-    classifier: Any, rows: Rows, schema: Schema, threat: Threat
-) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    classifier: Pipeline, rows: Rows, schema: Schema, threat: Threat
+) -> Iterator[tuple[Floats, Floats, Ints]]:
     """Blocks of rows as given and as the model sees them, and their classes."""
     start = 0
     for own, x in map_blocks_of_rows(classifier, rows, schema, lambda x: x):
@@ -90,35 +104,36 @@ def _numbers_only(threat: Threat) -> Threat:
     return dataclasses.replace(threat, scale=threat.scale * ~threat.is_category)
 
 
-def keeps_features(classifier: Any) -> bool:
+def keeps_features(classifier: Pipeline) -> bool:
     """Whether the model sees each of the user's features, only shifted and scaled."""
     return classifier.preprocessing is None or classifier.preprocessing.only_shifts
 
 
-def _through_preprocessing(classifier: Any, gain: np.ndarray) -> np.ndarray:
+def _through_preprocessing(classifier: Pipeline, gain: Floats) -> Floats:
     """A gain for the model's own features that overstates no Euclidean distance."""
-    if keeps_features(classifier):
-        return gain
     preprocessing = classifier.preprocessing
+    if preprocessing is None or preprocessing.only_shifts:
+        return gain
     size = math.prod(preprocessing.output_shape)
     return np.full(size, gain.max() * preprocessing.stretch)
 
 
 def scaled_bounds(
-    classifier: Any, raw: np.ndarray, x: np.ndarray, low: np.ndarray, high: np.ndarray
-) -> tuple[np.ndarray, ...]:
+    classifier: Pipeline, raw: Floats, x: Floats, low: Floats, high: Floats
+) -> Bounds:
     """Each row's bounds in the units of `x`. They leave a missing value no room."""
     with np.errstate(invalid="ignore"):
         rooms = [(end - raw) * classifier.scaling.gain for end in (low, high)]
-    return tuple(x + np.where(np.isnan(room), 0, room) for room in rooms)
+    low, high = (x + np.where(np.isnan(room), 0, room) for room in rooms)
+    return low, high
 
 
 def _less_rounding(
-    classifier: Any, raw: np.ndarray, x: np.ndarray, threat: Threat, up_to: float
-) -> np.ndarray:
+    classifier: Pipeline, raw: Floats, x: Floats, threat: Threat, up_to: float
+) -> Floats:
     """A radius that still holds once a moved row is rounded to the user's types."""
 
-    def within(radius: np.ndarray, raw: np.ndarray) -> np.ndarray:
+    def within(radius: Floats, raw: Floats) -> Floats:
         reach = np.where(np.isfinite(radius), radius, 0)[:, None]
         errors = threat.steps(threat.rounding(np.abs(raw) + reach * threat.scale))
         # A value cannot move at all by far less than its last digit, and rounding at
@@ -137,32 +152,32 @@ def _less_rounding(
 
 
 def _certify(
-    classifier: Any, raw: np.ndarray, x: np.ndarray, threat: Threat, up_to: float
-) -> np.ndarray:
-    model = classifier.model
+    classifier: Pipeline, raw: Floats, x: Floats, threat: Threat, up_to: float
+) -> Floats:
+    model, searched = classifier.model, _is_searched(classifier.model)
     gain = _through_preprocessing(classifier, classifier.scaling.gain * threat.scale)
-    if not hasattr(model, "certified_radius") or np.isnan(gain).any():
+    radius = getattr(model, "certified_radius", None)
+    radius = functools.partial(certified_radius, model) if searched else radius
+    if radius is None or np.isnan(gain).any():
         return np.full(len(x), np.nan)
-    takes = inspect.signature(model.certified_radius).parameters
     if not gain.any():
         return np.full(len(x), up_to)
+    takes = inspect.signature(radius).parameters
+    exact = searched and not _searches(classifier, threat)
     with precision_of(dtype_of(model)):
-        exact = isinstance(model, Searchable) and not _searches(classifier, threat)
         if keeps_features(classifier) and {"norm", "bounds"} <= {*takes} and not exact:
             bounds = scaled_bounds(classifier, raw, x, threat.low, threat.high)
             more = {"up_to": up_to} if "up_to" in takes else {}
-            found = model.certified_radius(
-                x, gain, norm=threat.norm, bounds=bounds, **more
-            )
+            found = radius(x, gain, norm=threat.norm, bounds=bounds, **more)
         else:  # The Euclidean ball must hold the corners of the maximum norm's cube.
             moving = 1 if threat.norm == 2 else np.count_nonzero(threat.scale)
             found = _euclidean(model, x, gain) / math.sqrt(moving)
     return np.minimum(np.asarray(found, float), up_to)
 
 
-def _euclidean(model: Any, x: np.ndarray, gain: np.ndarray) -> np.ndarray:
+def _euclidean(model: Any, x: Floats, gain: Floats) -> Floats:
     """The two ways differ a little, so the number of rows must not pick one."""
     compiled = _is_exact(model, gain) and model.vectors.size > _NOT_WORTH_COMPILING
-    if isinstance(model, Searchable) and not compiled:
-        return model.certified_radius(x, gain, bounds=(-math.inf, math.inf))
-    return on_padded(lambda x: model.certified_radius(x, gain), x)
+    if _is_searched(model) and not compiled:
+        return certified_radius(model, x, gain)
+    return on_padded(lambda x: twins.of(model).certified_radius(x, gain), x)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from jaxmargin._base.containers import stored
-from jaxmargin._moves import check_norm
+from jaxmargin.certify.moves import check_norm
 from jaxmargin.data import times
 from jaxmargin.data.dataset import Schema
 from jaxmargin.data.readings import is_time_format

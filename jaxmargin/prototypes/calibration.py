@@ -1,4 +1,4 @@
-"""How sure the ensemble may be, judged on rows that single members did not train on."""
+"""Calibrating the ensemble on rows that its members left out. This is host code."""
 
 import dataclasses
 

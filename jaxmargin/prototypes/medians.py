@@ -1,4 +1,4 @@
-"""One made-up row that stands for several real ones. It is NumPy."""
+"""One made-up row that stands for several real ones. This is host code."""
 
 from collections.abc import Callable, Sequence
 

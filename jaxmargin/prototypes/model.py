@@ -1,8 +1,7 @@
 """The model: a few learned metrics, each with its own prototypes of every class."""
 
 import dataclasses
-import functools
-import math
+from collections.abc import Callable
 from typing import Any
 
 import chex
@@ -12,13 +11,10 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxmargin._base.arrays import as_float, map_blocks
+from jaxmargin._base.arrays import T, as_float, map_blocks
 from jaxmargin._base.containers import container, stored
-from jaxmargin._base.programs import program
-from jaxmargin._rivals import Searchable
 from jaxmargin.errors import InputError
 from jaxmargin.prototypes.encoding import Encoding
-from jaxmargin.prototypes.rivals import Curves, PrototypeRivals
 
 
 @stored("prototypes.Members")
@@ -106,7 +102,7 @@ class Summary:
 
 @stored("prototypes.Model")
 @container
-class Model(Searchable):
+class Model:
     """Prototypes behind learned metrics.
 
     Each member maps a row to a point z, which is a sum over the row's columns. Its
@@ -154,7 +150,7 @@ class Model(Searchable):
         Returns:
           Log probabilities, up to a constant for each row: (rows, classes).
         """
-        return _classify(self._bare, x)[0]
+        return classify(bare(self), x)[0]
 
     def predict(self, x: ArrayLike) -> Array:
         """Gives each row its most probable class.
@@ -165,7 +161,7 @@ class Model(Searchable):
         Returns:
           Class numbers, (rows,).
         """
-        return _classify(self._bare, x)[2]
+        return classify(bare(self), x)[2]
 
     def probabilities(self, x: ArrayLike) -> Array:
         """The softmax of the logits.
@@ -176,8 +172,9 @@ class Model(Searchable):
         Returns:
           (rows, classes).
         """
-        return _classify(self._bare, x)[1]
+        return classify(bare(self), x)[1]
 
+    @jax.jit
     def contributions(self, x: ArrayLike) -> tuple[Array, Array, Array]:
         """Splits each row's winning margin among its features.
 
@@ -193,8 +190,15 @@ class Model(Searchable):
           of their probabilities, (rows,); and what each feature adds to that, against a
           feature of average units: (rows, features).
         """
-        return _contributions(self._bare, x)
 
+        def one_block(x: Array) -> tuple[Array, Array, Array]:
+            pair, margin, parts = split_margin(self, x)
+            summed = jax.ops.segment_sum(parts, self.encoding.feature, self.n_features)
+            return pair, margin, summed.T
+
+        return _in_blocks(one_block, self, x)
+
+    @jax.jit
     def embed(self, x: ArrayLike) -> Array:
         """Maps rows to the spaces in which the prototypes lie.
 
@@ -204,8 +208,14 @@ class Model(Searchable):
         Returns:
           Each member's point z, (rows, members, dimensions).
         """
-        return _embed(self._bare, x)
+        projection = self.members.projection(self.encoding)
+        return _in_blocks(
+            lambda x: points(projection, self.encoding.apply(x)).transpose(2, 0, 1),
+            self,
+            x,
+        )
 
+    @jax.jit
     def remoteness(self, x: ArrayLike) -> Array:
         """How unlike the training data each row is.
 
@@ -217,7 +227,19 @@ class Model(Searchable):
           ramps are level past the training rows' range, so the squared distance by
           which a row lies outside that range is added.
         """
-        return _remoteness(self._bare, x)
+        units, projection = self.encoding, self.members.projection(self.encoding)
+        ramp = jnp.where(units.high > units.low, units.feature, self.n_features)
+        low = jax.ops.segment_min(units.low, ramp, self.n_features)
+        high = jax.ops.segment_max(units.high, ramp, self.n_features)
+
+        def one_block(x: Array) -> Array:
+            z = points(projection, units.apply(x))
+            near = closeness(self.members.prototypes.swapaxes(0, 1), z)
+            inside = jnp.mean(jnp.sum(z * z, axis=1) - 2 * near.max((1, 2)), axis=0)
+            outside = jnp.where(low < high, x - jnp.clip(x, low, high), 0)
+            return inside + jnp.nansum(outside**2, axis=1)
+
+        return _in_blocks(one_block, self, x)
 
     def validate(self) -> None:
         """Raises `InputError` unless the arrays fit together, and are finite."""
@@ -254,17 +276,13 @@ class Model(Searchable):
         for index, low, high in places:
             if ((np.asarray(index) < low) | (np.asarray(index) >= high)).any():
                 raise InputError("the prototype model points outside its own arrays")
-        if not all(np.isfinite(a).all() for a in jax.tree.leaves(self._bare)):
+        if not all(np.isfinite(a).all() for a in jax.tree.leaves(bare(self))):
             raise InputError("the prototype model has numbers that are not finite")
 
-    def _rivals(self) -> tuple[Any, int]:
-        cells = math.prod(self.members.prototypes.shape[:3]) + len(self.members.units)
-        return functools.partial(PrototypeRivals, Curves(self._bare)), cells
 
-    @property
-    def _bare(self) -> "Model":
-        """The summary's size varies from fit to fit, and would compile anew."""
-        return dataclasses.replace(self, summary=None)
+def bare(model: Model) -> Model:
+    """Drops the summary, whose size varies from fit to fit and would compile anew."""
+    return dataclasses.replace(model, summary=None)
 
 
 # These take `xp`, which is `jax.numpy` or `numpy`, so that `summarise` can run them on
@@ -278,19 +296,15 @@ def points(projection: Any, units: Any) -> Any:
 
 
 def closeness(prototypes: Any, z: Any) -> Any:
-    """c·z - |c|²/2 in one member: (classes, prototypes a class, rows)."""
-    flat = prototypes.reshape(-1, len(z))
-    found = flat @ z - (flat * flat).sum(1, keepdims=True) / 2
-    return found.reshape(*prototypes.shape[:2], -1)
+    """c·z - |c|²/2 as (..., classes, prototypes a class, rows), for any members."""
+    flat = prototypes.reshape(*z.shape[:-2], -1, z.shape[-2])
+    found = flat @ z - (flat * flat).sum(-1, keepdims=True) / 2
+    return found.reshape(*prototypes.shape[:-1], -1)
 
 
 def evidence(model: Model, z: Any, xp: Any) -> tuple[Any, Any]:
     """The logits, (classes, rows); and each prototype's weight within its class."""
-    prototypes = model.members.prototypes
-    if xp is np:
-        near = np.stack([*map(closeness, prototypes.swapaxes(0, 1), z)])
-    else:
-        near = jax.vmap(closeness, (1, 0))(prototypes, z)
+    near = closeness(model.members.prototypes.swapaxes(0, 1), z)
     top = near.max(2, keepdims=True)
     weights = xp.exp(near - top)
     total = weights.sum(2, keepdims=True)
@@ -301,10 +315,8 @@ def evidence(model: Model, z: Any, xp: Any) -> tuple[Any, Any]:
 
 def split_margin(model: Model, x: Any, xp: Any = jnp) -> tuple[Any, Any, Any]:
     """`Model.contributions`, but for each unit: the last result is (units, rows)."""
-    units, projection = (
-        model.encoding.apply(x, xp),
-        model.members.projection(model.encoding),
-    )
+    units = model.encoding.apply(x, xp)
+    projection = model.members.projection(model.encoding)
     logits, weights = evidence(model, points(projection, units), xp)
     classes = xp.arange(model.n_classes)[:, None]
     winner = logits.argmax(0)
@@ -318,15 +330,16 @@ def split_margin(model: Model, x: Any, xp: Any = jnp) -> tuple[Any, Any, Any]:
     return xp.stack([winner, rival], axis=1), (sign * logits).sum(0), parts
 
 
-def _in_blocks(f: Any, model: Model, x: ArrayLike) -> Any:
+def _in_blocks(f: Callable[[Array], T], model: Model, x: ArrayLike) -> T:
     x = as_float(x)
     chex.assert_shape(x, (None, model.n_features))
     with jax.default_matmul_precision("highest"):
         return map_blocks(f, x)
 
 
-@functools.partial(program, hot=True)
-def _classify(model: Model, x: ArrayLike) -> tuple[Array, Array, Array]:
+@jax.jit
+def classify(model: Model, x: ArrayLike) -> tuple[Array, Array, Array]:
+    """The logits, the probabilities and the labels, from one pass."""
     projection = model.members.projection(model.encoding)
 
     def one_block(x: Array) -> tuple[Array, Array, Array]:
@@ -334,42 +347,5 @@ def _classify(model: Model, x: ArrayLike) -> tuple[Array, Array, Array]:
         logits = evidence(model, z, jnp)[0].T
         chances = jax.nn.softmax(logits)
         return logits, chances, chances.argmax(1)
-
-    return _in_blocks(one_block, model, x)
-
-
-@program
-def _contributions(model: Model, x: ArrayLike) -> tuple[Array, Array, Array]:
-    def one_block(x: Array) -> tuple[Array, Array, Array]:
-        pair, margin, parts = split_margin(model, x)
-        summed = jax.ops.segment_sum(parts, model.encoding.feature, model.n_features)
-        return pair, margin, summed.T
-
-    return _in_blocks(one_block, model, x)
-
-
-@program
-def _embed(model: Model, x: ArrayLike) -> Array:
-    projection = model.members.projection(model.encoding)
-    return _in_blocks(
-        lambda x: points(projection, model.encoding.apply(x)).transpose(2, 0, 1),
-        model,
-        x,
-    )
-
-
-@program
-def _remoteness(model: Model, x: ArrayLike) -> Array:
-    units, projection = model.encoding, model.members.projection(model.encoding)
-    ramp = jnp.where(units.high > units.low, units.feature, model.n_features)
-    low = jax.ops.segment_min(units.low, ramp, model.n_features)
-    high = jax.ops.segment_max(units.high, ramp, model.n_features)
-
-    def one_block(x: Array) -> Array:
-        z = points(projection, units.apply(x))
-        near = jax.vmap(closeness, (1, 0))(model.members.prototypes, z)
-        inside = jnp.mean(jnp.sum(z * z, axis=1) - 2 * near.max((1, 2)), axis=0)
-        outside = jnp.where(low < high, x - jnp.clip(x, low, high), 0)
-        return inside + jnp.nansum(outside**2, axis=1)
 
     return _in_blocks(one_block, model, x)

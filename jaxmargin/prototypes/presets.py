@@ -1,4 +1,4 @@
-"""The default sizes and settings, from the data's shape and from how local it is."""
+"""Default settings, from the data's shape and locality. This is host code."""
 
 import math
 from typing import Any
@@ -8,8 +8,9 @@ import numpy as np
 
 from jaxmargin._base.draws import draw
 from jaxmargin.errors import InputError, check_count, check_number
-from jaxmargin.prototypes.encoding import Encoding, fit_encoding
+from jaxmargin.prototypes.encoding import Encoding
 from jaxmargin.prototypes.learner import Config, Hyper
+from jaxmargin.prototypes.ramps import fit_encoding
 from jaxmargin.training import Batch, class_sizes, steps_per_epoch
 
 MEMBERS = 8
@@ -137,10 +138,8 @@ def _ranks(encoding: Encoding, x: np.ndarray) -> np.ndarray:
     for j in np.unique(e.feature[e.rank != 0]):
         # These ramps lie end to end, so their sum is one piecewise-linear curve.
         own = np.flatnonzero((e.feature == j) & (e.rank != 0))
-        knots, heights = (
-            np.r_[e.low[own[0]], e.high[own]],
-            np.r_[0, e.rank[own].cumsum()],
-        )
+        knots = np.r_[e.low[own[0]], e.high[own]]
+        heights = np.r_[0, e.rank[own].cumsum()]
         found[:, j] = np.interp(x[:, j], knots, heights) - e.rank[own] @ e.mean[own]
     return np.nan_to_num(found, copy=False)
 

@@ -2,6 +2,7 @@
 
 A prototype lies where it best parts the classes, which need not be where its rows are.
 So it is described by the group of rows that it wins, and never by a single one.
+This is host code.
 """
 
 import dataclasses
@@ -91,10 +92,8 @@ def summarise(
         raise InputError(f"owners must have one entry for each of {data.n_rows} rows")
     own = jax.device_get(model)
     rows, exact, y, weight = weighted_sample(own, data)
-    x, medians = (
-        exact.astype(own.dtype),
-        Medians(exact, [*_categories(data), *dummies], rounding),
-    )
+    x = exact.astype(own.dtype)
+    medians = Medians(exact, [*_categories(data), *dummies], rounding)
     z, margins = _points_and_margins(own, x, y)
     alike = [medians.first_copies] * medians.is_fine
     alike += [] if owners is None else [np.asarray(owners)[rows]]
@@ -203,10 +202,8 @@ def _merged(groups: list[_Group], margins: np.ndarray) -> list[_Group]:
         rows, total = np.r_[other.rows, small.rows], other.support + small.support
         other.leader = max(other, small, key=lambda group: group.support).leader
         other.centre += (small.centre - other.centre) * small.support / (total or 1)
-        other.support, other.rows = (
-            total,
-            rows[np.argsort(-margins[rows], kind="stable")],
-        )
+        other.support = total
+        other.rows = rows[np.argsort(-margins[rows], kind="stable")]
     return groups
 
 

@@ -1,6 +1,7 @@
 """Max-margin hyperplanes, with a gap that anyone can check."""
 
-from jaxmargin.qp.pairwise import Planes, one_against_one
+from jaxmargin.qp.pairwise import one_against_one
+from jaxmargin.qp.planes import Planes
 from jaxmargin.qp.solution import Solution, Status, check
 from jaxmargin.qp.solvers import max_margin, projected_gradient
 

@@ -24,10 +24,8 @@ def project(v: Array, low: Array, high: Array, total: ArrayLike) -> Array:
         tau, least, most, _, count = state
         point = jnp.clip(v - tau, low, high)
         excess = point.sum() - total
-        least, most = (
-            jnp.where(excess > 0, tau, least),
-            jnp.where(excess > 0, most, tau),
-        )
+        least = jnp.where(excess > 0, tau, least)
+        most = jnp.where(excess > 0, most, tau)
         newton = tau + excess / jnp.sum((low < point) & (point < high), dtype=v.dtype)
         found = (jnp.abs(excess) <= 4 * eps * jnp.abs(point).sum()) | (newton == tau)
         guess = jnp.where(

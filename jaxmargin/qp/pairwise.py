@@ -1,6 +1,5 @@
-"""Several classes by one plane for each pair of them, and a vote."""
+"""Fitting a plane for each pair of classes. `one_against_one` is host code."""
 
-import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -12,183 +11,15 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxmargin._base.arrays import as_float, call_in_precision, map_blocks, matmul
 from jaxmargin._base.buckets import bucket, close_bucket, pad_rows
-from jaxmargin._base.containers import container, static, stored
-from jaxmargin._base.programs import program
-from jaxmargin._planes import clearance
-from jaxmargin._rivals import Searchable
 from jaxmargin.errors import InputError
-from jaxmargin.qp.rivals import VoteRivals
+from jaxmargin.qp.planes import Planes
 from jaxmargin.qp.solution import Solution, Status, check
 from jaxmargin.qp.solvers import max_margin
 from jaxmargin.training import Batch
 
 _WORK_OF_COMPILING = 2**28  # In a step's multiplications, over a whole solve.
 _WORK_OF_A_ROW = 1000  # Besides its part in the Hessian.
-
-
-@stored("Planes")
-@container
-class Planes(Searchable):
-    """One plane for each pair of classes. The most votes win, then the lowest class.
-
-    Attributes:
-      w: Unit normals, (pairs, features).
-      b: Offsets, (pairs,).
-      margin: As in `Solution`, (pairs,).
-      gap: As in `Solution`, (pairs,).
-      pairs: The class that w·x + b < 0 votes for, then the other, (pairs, 2).
-      n_classes: One more than the highest class number.
-      slope: The log odds of a plane's second class per unit of distance, (pairs,).
-    """
-
-    w: Array
-    b: Array
-    margin: Array
-    gap: Array
-    pairs: Array
-    n_classes: int = static(2)
-    slope: Array | None = None
-
-    @property
-    def n_features(self) -> int:
-        """The length of a row."""
-        return self.w.shape[1]
-
-    @property
-    def dtype(self) -> np.dtype:
-        """The type that the planes compute in."""
-        return self.w.dtype
-
-    def predict(self, x: ArrayLike) -> Array:
-        """Gives each row the class with the most votes.
-
-        Args:
-          x: Rows in the units that the planes were fitted in, (rows, features).
-
-        Returns:
-          Class numbers, (rows,). A row that is not finite gets -1.
-        """
-        return call_in_precision(self.dtype, _vote, self, x, None)[0]
-
-    def votes(self, x: ArrayLike) -> Array:
-        """Counts the planes that vote for each class.
-
-        Args:
-          x: Rows in the units that the planes were fitted in, (rows, features).
-
-        Returns:
-          The counts, (rows, classes).
-        """
-        return call_in_precision(self.dtype, _vote, self, x, None)[1]
-
-    def scores(self, x: ArrayLike) -> Array:
-        """Grades each class's votes by how far the row is from that class's planes.
-
-        The grade is under a third of a vote, so a score rounds to the votes. Where
-        votes tie, the scores of the classes that lose the tie stay below the winner's.
-
-        Args:
-          x: Rows in the units that the planes were fitted in, (rows, features).
-
-        Returns:
-          Scores whose largest entry is the predicted class, (rows, classes).
-        """
-        return call_in_precision(self.dtype, _scores, self, x)
-
-    def probabilities(self, x: ArrayLike) -> Array:
-        """Combines the odds that the planes give into a probability for each class.
-
-        A class's probability is in proportion to 1 / (1 + the sum of the odds against
-        it). Where that would favour another class than the vote does, as when the votes
-        go round in a circle, the winner's probability is raised to be the largest.
-
-        Args:
-          x: Rows in the units that the planes were fitted in, (rows, features).
-
-        Returns:
-          Probabilities, (rows, classes). All are NaN if the planes have no `slope`.
-        """
-        if self.slope is None:
-            return jnp.full((np.shape(x)[0], self.n_classes), jnp.nan)
-        return call_in_precision(self.dtype, _probabilities, self, x)
-
-    def _rivals(self) -> tuple[Any, int]:
-        return functools.partial(VoteRivals, self), 4 * self.n_classes**2
-
-    def _quick_radius(self, x: ArrayLike, gain: ArrayLike) -> Array:
-        """The distance to the nearest plane; or, for a class that wins all of its own
-        votes, to the nearest of those."""
-        return call_in_precision(self.dtype, _vote, self, x, gain)[2]
-
-    def validate(self) -> None:
-        """Raises `InputError` unless the arrays are one set of finite planes."""
-        w, b, pairs = np.asarray(self.w), np.asarray(self.b), np.asarray(self.pairs)
-        shapes = b.shape, self.margin.shape, self.gap.shape, pairs.shape[:1]
-        if w.ndim != 2 or not w.size or {*shapes} != {w.shape[:1]}:
-            raise InputError("the planes' arrays differ in length")
-        numbers = pairs.dtype.kind == "i" and ((pairs >= 0) & (pairs < self.n_classes))
-        if pairs.shape[1:] != (2,) or not np.all(numbers):
-            raise InputError("the planes' pairs are not class numbers")
-        if w.dtype.kind != "f" or not (np.isfinite(w).all() and np.isfinite(b).all()):
-            raise InputError("the planes are not finite")
-        if self.slope is not None and np.shape(self.slope) != b.shape:
-            raise InputError("the planes need one slope each")
-
-
-@program
-def _vote(planes: Planes, x: Array, gain: Array | None) -> tuple[Array, ...]:
-    def one_block(x: Array) -> tuple[Array, ...]:
-        value = matmul(x, planes.w.T) + planes.b
-        choice = jnp.where(value < 0, planes.pairs[:, 0], planes.pairs[:, 1])
-        votes = jax.vmap(functools.partial(jnp.bincount, length=planes.n_classes))(
-            choice
-        )
-        label = votes.argmax(1)
-        found = jnp.where(jnp.isfinite(value).all(1), label, -1), votes
-        if gain is None:
-            return found
-        own = (planes.pairs == label[:, None, None]).any(-1)
-        unanimous = votes.max(1) == own.sum(1)
-        room = clearance(planes.w, planes.b, x[:, None], gain)
-        return *found, jnp.where(own | ~unanimous[:, None], room, jnp.inf).min(1)
-
-    return map_blocks(one_block, as_float(x))
-
-
-@program
-def _scores(planes: Planes, x: Array) -> Array:
-    def one_block(x: Array) -> Array:
-        label, votes = _vote(planes, x, None)
-        value = matmul(x, planes.w.T) + planes.b
-        value *= 1 if planes.slope is None else planes.slope
-        lead = jnp.zeros(votes.shape, value.dtype)
-        lead = lead.at[:, planes.pairs[:, 1]].add(value)
-        lead = lead.at[:, planes.pairs[:, 0]].add(-value)
-        score = votes + lead / (3 * (1 + jnp.abs(lead)))
-        winner = label[:, None] == jnp.arange(planes.n_classes)
-        best = jnp.nextafter(score.max(1, keepdims=True), jnp.inf)
-        return jnp.where(winner, best, score)
-
-    return map_blocks(one_block, as_float(x))
-
-
-@program
-def _probabilities(planes: Planes, x: Array) -> Array:
-    def one_block(x: Array) -> Array:
-        assert planes.slope is not None
-        odds = (matmul(x, planes.w.T) + planes.b) * planes.slope
-        against = jnp.exp(jnp.clip(jnp.concatenate([odds, -odds], axis=1), -60, 60))
-        member = planes.pairs.T.reshape(-1, 1) == jnp.arange(planes.n_classes)
-        score = member.any(0) / (1 + matmul(against, member.astype(against.dtype)))
-        winner = _vote(planes, x, None)[0][:, None] == jnp.arange(planes.n_classes)
-        lead = jnp.where(winner, 0, score).max(1, keepdims=True)
-        lead *= 1 + 8 * jnp.finfo(score.dtype).eps
-        score = jnp.where(winner, jnp.maximum(score, lead), score)
-        return score / score.sum(1, keepdims=True)
-
-    return map_blocks(one_block, as_float(x))
 
 
 def _fit_slope(margins: np.ndarray, weight: np.ndarray) -> float:

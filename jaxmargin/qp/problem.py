@@ -64,10 +64,8 @@ def make_problem(x: Array, y: Array, weights: Array, C: Array | None) -> Problem
     if C is not None:
         valid &= C > 0
     used = (used & valid)[:, None]
-    low, high = (
-        x.min(0, initial=jnp.inf, where=used),
-        x.max(0, initial=-jnp.inf, where=used),
-    )
+    low = x.min(0, initial=jnp.inf, where=used)
+    high = x.max(0, initial=-jnp.inf, where=used)
     centre = jnp.where(valid, low / 2 + high / 2, 0)
     x = jnp.where(used, x - centre, 0)
     unit = jnp.ldexp(jnp.ones((), x.dtype), jnp.frexp(jnp.abs(x).max())[1] - 1)

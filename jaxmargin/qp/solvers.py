@@ -1,4 +1,4 @@
-"""The two ways in: the exact solver, and projected gradient alone."""
+"""The two QP solvers. Checking their arguments and compiling them is host code."""
 
 import functools
 import math

@@ -1,7 +1,8 @@
 """Tangent models, their distances, and the learners that fit them."""
 
+from jaxmargin.invariances.checks import make_invariance
 from jaxmargin.invariances.images import Preprocessing
-from jaxmargin.invariances.invariance import Invariance, make_invariance
+from jaxmargin.invariances.invariance import Invariance
 from jaxmargin.invariances.signals import SignalFeatures, signal_invariance
 from jaxmargin.invariances.warps import Warps, image_invariance, image_tangents
 from jaxmargin.tangent import head, hss, lvq, neighbours, td_neuron, tvq

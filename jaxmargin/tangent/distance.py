@@ -83,7 +83,7 @@ def project(model: Subspaces, x: Array) -> Projection:
         x=x,
         vectors=vectors,
         coordinates=jnp.where(first, 1, along),
-        z=jnp.maximum(z, 0),
+        z=jnp.where(z < 0, 0, z),  # On many rows, XLA's `maximum` would lose a NaN.
     )
 
 
@@ -105,19 +105,6 @@ def distances(model: Subspaces, x: ArrayLike) -> Array:
 
 
 @jax.jit
-def nearest_distances(model: Subspaces, x: Array, y: Array) -> tuple[Array, Array]:
-    """zₚ and zₙ: the distance to the nearest model of class `y`, and of any other."""
-    chex.assert_shape(y, (len(x),))
-
-    def one_block(block: tuple[Array, Array]) -> tuple[Array, Array]:
-        x, y = block
-        right, wrong = split_by_class(project(model, x).z, model.labels[:, None], y)
-        return right.min(0), wrong.min(0)
-
-    return map_blocks(one_block, (x, y))
-
-
-@jax.jit
 def margins(model: Subspaces, x: ArrayLike, y: ArrayLike) -> Array:
     """Measures how safely each row is classified.
 
@@ -133,7 +120,15 @@ def margins(model: Subspaces, x: ArrayLike, y: ArrayLike) -> Array:
       Margins in [-1, 1], (rows,). A positive one means that the row is classified
       correctly.
     """
-    return relative_margin(*nearest_distances(model, as_float(x), jnp.asarray(y)))
+
+    def one_block(block: tuple[Array, Array]) -> Array:
+        x, y = block
+        right, wrong = split_by_class(project(model, x).z, model.labels[:, None], y)
+        return relative_margin(right.min(0), wrong.min(0))
+
+    x, y = as_float(x), jnp.asarray(y)
+    chex.assert_shape(y, (len(x),))
+    return map_blocks(one_block, (x, y))
 
 
 @container

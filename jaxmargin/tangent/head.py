@@ -14,10 +14,10 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
-from jaxmargin._base.arrays import as_float, divide
+from jaxmargin._base.arrays import as_float
 from jaxmargin._base.containers import container, stored
 from jaxmargin.errors import InputError, check_count
-from jaxmargin.margins import class_margins
+from jaxmargin.margins import class_margins, relative_margin
 from jaxmargin.tangent.distance import project
 from jaxmargin.tangent.models import TangentModel
 from jaxmargin.tangent.subspaces import orthonormalize
@@ -120,8 +120,7 @@ def apply(params: Params, features: ArrayLike) -> Output:
     model = to_model(params)
     z = project(model, x.reshape(-1, d)).z.reshape(n_classes, n_each, -1).min(1)
     z = z.T.reshape(*x.shape[:-1], n_classes)
-    least = z.min(-1, keepdims=True)
-    logits = model.sharpness * divide(least - z, least + z)
+    logits = model.sharpness * relative_margin(z, z.min(-1, keepdims=True))
     return Output(logits=logits, margins=class_margins(z), distances=z)
 
 

@@ -1,7 +1,5 @@
 """A set of tangent models: labelled centroids, each with orthonormal tangents."""
 
-import functools
-import math
 from typing import Any
 
 import chex
@@ -11,20 +9,17 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxmargin._base.arrays import as_float, is_traced, where_to_compute
+from jaxmargin._base.arrays import as_float
 from jaxmargin._base.containers import container, static, stored
-from jaxmargin._base.programs import program
-from jaxmargin._rivals import Searchable
 from jaxmargin.errors import InputError, check_number
 from jaxmargin.margins import class_margins
-from jaxmargin.tangent import calibration, certificates, distance
-from jaxmargin.tangent.rivals import TangentRivals
+from jaxmargin.tangent import certificates, classes, distance
 from jaxmargin.tangent.subspaces import Subspaces, orthonormalize
 
 
 @stored("TangentModel")
 @container
-class TangentModel(Subspaces, Searchable):
+class TangentModel(Subspaces):
     """A classifier made of tangent models. A row takes the label of the nearest one.
 
     A tangent model is an affine subspace: a point, called the centroid, and k
@@ -41,8 +36,9 @@ class TangentModel(Subspaces, Searchable):
         distances differ by much less than it get more nearly equal probabilities.
       bias: A term in each class's log odds, (classes,), by which the mean probabilities
         match the classes' frequencies. It is None where they do so without.
-      n_columns: How many columns `probabilities` has under `jit`, which cannot read the
-        labels. A calibrated model fills it in for itself.
+      n_columns: How many classes `probabilities` and `decision_function` cover. `jit`
+        cannot read the labels, so a model that gets its `sharpness` there must be given
+        this. Any other calibrated model fills it in for itself.
     """
 
     vectors: Array
@@ -53,12 +49,8 @@ class TangentModel(Subspaces, Searchable):
     n_columns: int | None = static(None, derived=True)
 
     def __post_init__(self) -> None:
-        labels = self.labels
-        # JAX also builds containers around tracers, gradients and placeholders.
-        known = isinstance(labels, np.ndarray | jax.Array) and not is_traced(labels)
-        if self.sharpness is not None and known and labels.dtype.kind == "i":
-            n_classes = int(np.asarray(labels).max(initial=0)) + 1
-            object.__setattr__(self, "n_columns", max(self.n_columns or 0, n_classes))
+        if self.sharpness is not None and self.n_columns is None:
+            object.__setattr__(self, "n_columns", self.n_classes)
 
     def __setstate__(self, fields: dict[str, Any]) -> None:
         vars(self).update(fields)
@@ -73,12 +65,9 @@ class TangentModel(Subspaces, Searchable):
         Returns:
           Class numbers, (rows,). A row that is not finite gets -1.
         """
-        if is_traced(self.labels) or not self.n_classes:
-            return distance.predict(self, x)
-        xp, z = where_to_compute(calibration.class_distances(self, x, self.n_classes))
-        labels = xp.where(xp.isnan(z[:, 0]), -1, z.argmin(1))
-        return jax.device_put(labels.astype(self.labels.dtype))
+        return distance.predict(self, x)
 
+    @jax.jit
     def probabilities(self, x: ArrayLike) -> Array:
         """The probability of each class, from the distances to its nearest model.
 
@@ -89,28 +78,13 @@ class TangentModel(Subspaces, Searchable):
 
         Returns:
           Probabilities, (rows, classes). All are NaN if the model has no `sharpness`.
-
-        Raises:
-          InputError: The model got its `sharpness` under `jit`, and has no `n_columns`.
         """
-        n_classes = self.n_columns if is_traced(self.labels) else self.n_classes
         if self.sharpness is None:
-            shape = np.shape(x)[0], n_classes or len(self.labels)
-            return jax.device_put(np.full(shape, np.nan))
-        if n_classes is None:
-            raise InputError(
-                "a model that gets its sharpness under jit also needs n_columns, the "
-                "number of classes"
+            return jnp.full(
+                (len(as_float(x)), self.n_columns or len(self.labels)), jnp.nan
             )
-        z = calibration.class_distances(self, x, n_classes)
-        floor = 0.0 if self.floor is None else self.floor
-        xp, (z, sharpness, floor, bias) = where_to_compute(
-            (z, self.sharpness, floor, self.bias)
-        )
-        if bias is not None:  # A column past the last class has no model.
-            bias = xp.pad(bias, (0, n_classes))[:n_classes]
-        found = calibration.probabilities(xp.asarray(z), sharpness, floor, bias)
-        return jax.device_put(found)
+        z = classes.distances(self.vectors, self.labels, x, self.n_columns)
+        return classes.probabilities(z, self.sharpness, self.floor, self.bias)
 
     def decision_function(self, x: ArrayLike) -> Array:
         """The margin that each row has if each class is its true one.
@@ -124,17 +98,11 @@ class TangentModel(Subspaces, Searchable):
         Returns:
           Margins in [-1, 1], (rows, classes). Only the predicted class's is positive.
         """
-        n_classes = self.n_columns if is_traced(self.labels) else self.n_classes
-        if n_classes is None:
-            raise InputError(
-                "under jit, the model needs n_columns, the number of classes"
-            )
-        z = calibration.class_distances(self, x, n_classes)
-        xp, (z, floor) = where_to_compute(
-            (z, 0.0 if self.floor is None else self.floor)
-        )
-        return jax.device_put(class_margins(xp.asarray(z), floor))
+        n_classes = self.n_columns or self.n_classes
+        z = classes.distances(self.vectors, self.labels, x, n_classes)
+        return class_margins(z, 0.0 if self.floor is None else self.floor)
 
+    @jax.jit
     def remoteness(self, x: ArrayLike) -> Array:
         """How unlike the training data each row is.
 
@@ -144,20 +112,10 @@ class TangentModel(Subspaces, Searchable):
         Returns:
           The squared distance to the nearest model, (rows,).
         """
-        n_classes = len(self.labels) if is_traced(self.labels) else self.n_classes
-        _, z = where_to_compute(calibration.class_distances(self, x, n_classes))
-        return jax.device_put(z.min(1))
+        as_one_class = jnp.minimum(self.labels, 0)
+        return classes.distances(self.vectors, as_one_class, x, 1)[:, 0]
 
-    def _rivals(self) -> tuple[Any, int]:
-        return functools.partial(TangentRivals, self), math.prod(self.vectors.shape[:2])
-
-    def _quick_radius(self, x: ArrayLike, gain: ArrayLike) -> Any:
-        """Outside `jit` it is NumPy's float64, so that any gain fits."""
-        if is_traced(gain):
-            return _certify(self, x, gain)
-        largest = np.abs(gain).max()
-        radius = _certify(self, x, np.asarray(gain) / largest)
-        return (radius if is_traced(radius) else np.asarray(radius, float)) / largest
+    certified_radius = certificates.certified_radius
 
     def nearest_points(self, x: ArrayLike) -> tuple[Array, Array, Array]:
         """What explains each row's label: its nearest model, and that model's rival.
@@ -169,7 +127,7 @@ class TangentModel(Subspaces, Searchable):
           The two models' numbers, (rows, 2); their classes, (rows, 2); and the point of
           each that is nearest the row, (rows, 2, features).
         """
-        return _reconstruct(self, x)
+        return distance.reconstruct(self, x)
 
     def validate(self) -> None:
         """Raises `InputError` unless the arrays are one set of finite models."""
@@ -192,10 +150,6 @@ class TangentModel(Subspaces, Searchable):
             shape, finite = np.shape(self.bias), np.isfinite(self.bias).all()
             if len(shape) != 1 or shape[0] <= labels.max() or not finite:
                 raise InputError("the bias is not one finite number for each class")
-
-
-_reconstruct = program(distance.reconstruct)
-_certify = program(certificates.certified_radius)
 
 
 class OnSubspaces:

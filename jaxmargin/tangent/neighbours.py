@@ -8,8 +8,6 @@
 [0, 1, 2, 3]
 """
 
-import functools
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -17,14 +15,14 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxmargin._base.arrays import (
+    as_array,
     as_float,
     map_blocks,
     matmul,
+    namespace,
     weighted_mean,
-    where_to_compute,
 )
 from jaxmargin._base.containers import container, static, stored
-from jaxmargin._base.programs import program
 from jaxmargin.errors import check_count
 from jaxmargin.invariances.invariance import Invariance
 from jaxmargin.tangent.models import TangentModel
@@ -80,7 +78,7 @@ class Neighbours:
         """The type that distances are computed in."""
         return self.x.dtype
 
-    @functools.partial(program, thrifty=False)
+    @jax.jit
     def predict(self, x: ArrayLike) -> Array:
         """Gives each row the class of its nearest neighbour.
 
@@ -158,10 +156,10 @@ def fit(
     if image_shape is not None:
         image_shape = tuple(image_shape)
         check_images(image_shape, blur, data.x.shape[1], invariance)
-    xp, (y, weight) = where_to_compute((data.y, data.weight))
+    labels = namespace(data.weight).where(data.weight > 0, data.y, UNUSED)
     return Neighbours(
         x=data.x,
-        labels=jax.device_put(xp.where(weight > 0, y, UNUSED).astype(xp.int32)),
+        labels=as_array(labels, jnp.int32),
         shape=image_shape,
         blur=blur,
         candidates=check_count("candidates", candidates),

@@ -14,19 +14,14 @@ gives that distance another norm, and bounds.
 """
 
 import functools
-from collections.abc import Callable, Hashable
-from typing import Any
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxmargin._base.arrays import divide, map_blocks, matmul, scan_blocks
-from jaxmargin._base.imports import choice_or_function
-from jaxmargin._base.programs import forget_if_changed, program
-from jaxmargin.errors import InputError
 from jaxmargin.margins import relative_margin, split_by_class
 from jaxmargin.tangent.attacker import Attacker
 from jaxmargin.tangent.certificates import quadratic_bound
@@ -59,45 +54,6 @@ def gain(loss: Loss, mu: Array, theta: Array, focus: ArrayLike | None = None) ->
         return mu
     k = jnp.asarray(focus, mu.dtype) / jnp.maximum(2 * theta, 1e-6)
     return jnp.where(k > 0, divide(jnp.tanh(k * mu), k), mu)
-
-
-def checked_loss(loss: Any, theta: float) -> Loss:
-    """One of `LOSSES`, or a function that can be descended; or it raises."""
-    loss = choice_or_function("loss", loss, LOSSES)
-    if isinstance(loss, str):
-        return loss
-    if not isinstance(loss, Hashable):
-        loss = functools.partial(loss)
-    mu = np.linspace(-1, 1, 200, dtype=np.float32)
-    try:
-        found = jax.eval_shape(loss, mu, np.float32(theta))
-    except (TypeError, ValueError) as error:
-        reason = str(error).partition("\n")[0]
-        raise InputError(
-            f"loss must be a function (margins, theta) in jax.numpy: {reason}"
-        ) from error
-    if (shape := getattr(found, "shape", None)) != mu.shape:
-        raise InputError(
-            f"loss must give one number for each row, and not their sum or mean; for "
-            f"{len(mu)} margins it gave the shape {shape}"
-        )
-    forget_if_changed(loss, mu, np.float32(theta))
-    values, slopes = jax.device_get(_values_and_slopes(loss, mu, np.float32(theta)))
-    if not (finite := np.isfinite(values + slopes)).all():
-        raise InputError(
-            f"the loss or its slope is not finite at a margin of {mu[~finite][0]:.2g}; "
-            "margins run from -1 to 1"
-        )
-    if not (slopes > 0).any():
-        raise InputError(
-            "the loss never slopes down as the margin grows, so it cannot train a model"
-        )
-    return loss
-
-
-@functools.partial(program, static=(0,))
-def _values_and_slopes(loss: Loss, mu: Array, theta: Array) -> tuple[Array, Array]:
-    return gain(loss, mu, theta), jax.grad(lambda m: gain(loss, m, theta).sum())(mu)
 
 
 @functools.partial(jax.jit, static_argnames="margin")

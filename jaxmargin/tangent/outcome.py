@@ -15,12 +15,7 @@ from jaxmargin.training import Batch
 # Margins are ratios, so models that fly off together can keep a modest loss.
 FAR_FROM_DATA = 1e3
 
-_LEAST = {
-    "n_classes": 1,
-    "models_per_class": 1,
-    "n_tangents": 0,
-    "batch_size": 1,
-}
+_LEAST = {"n_classes": 1, "models_per_class": 1, "n_tangents": 0, "batch_size": 1}
 
 
 @container

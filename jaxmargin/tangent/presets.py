@@ -1,15 +1,20 @@
 """Settings for TVQ that fit a data set's shape and size. This is host code."""
 
 import dataclasses
+import functools
 import math
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
+import jax
 import numpy as np
 import optax
+from jax import Array
 
 from jaxmargin import reweighting
+from jaxmargin._base.imports import choice_or_function
+from jaxmargin._base.programs import forget_if_changed, program
 from jaxmargin.errors import (
     InputError,
     TrainingWarning,
@@ -17,9 +22,10 @@ from jaxmargin.errors import (
     check_count,
     check_number,
 )
-from jaxmargin.invariances.invariance import Invariance, Transform, make_invariance
+from jaxmargin.invariances.checks import make_invariance
+from jaxmargin.invariances.invariance import Invariance, Transform
 from jaxmargin.invariances.warps import Warps
-from jaxmargin.tangent.objectives import Loss, checked_loss
+from jaxmargin.tangent.objectives import LOSSES, Loss, gain
 from jaxmargin.tangent.starts import STARTS
 from jaxmargin.tangent.tvq import Config, Hyper
 from jaxmargin.training import Batch, class_sizes, steps_per_epoch
@@ -264,3 +270,42 @@ def _check_tangents(n_tangents: int, d: int, rows: int, scarce: str) -> None:
             TrainingWarning,
             stacklevel=3,
         )
+
+
+def checked_loss(loss: Any, theta: float) -> Loss:
+    """Returns one of `LOSSES`, or a function that can be descended; or it raises."""
+    loss = choice_or_function("loss", loss, LOSSES)
+    if isinstance(loss, str):
+        return loss
+    if not isinstance(loss, Hashable):
+        loss = functools.partial(loss)
+    mu = np.linspace(-1, 1, 200, dtype=np.float32)
+    try:
+        found = jax.eval_shape(loss, mu, np.float32(theta))
+    except (TypeError, ValueError) as error:
+        reason = str(error).partition("\n")[0]
+        raise InputError(
+            f"loss must be a function (margins, theta) in jax.numpy: {reason}"
+        ) from error
+    if (shape := getattr(found, "shape", None)) != mu.shape:
+        raise InputError(
+            f"loss must give one number for each row, and not their sum or mean; for "
+            f"{len(mu)} margins it gave the shape {shape}"
+        )
+    forget_if_changed(loss, mu, np.float32(theta))
+    values, slopes = jax.device_get(_values_and_slopes(loss, mu, np.float32(theta)))
+    if not (finite := np.isfinite(values + slopes)).all():
+        raise InputError(
+            f"the loss or its slope is not finite at a margin of {mu[~finite][0]:.2g}; "
+            "margins run from -1 to 1"
+        )
+    if not (slopes > 0).any():
+        raise InputError(
+            "the loss never slopes down as the margin grows, so it cannot train a model"
+        )
+    return loss
+
+
+@functools.partial(program, static=(0,))
+def _values_and_slopes(loss: Loss, mu: Array, theta: Array) -> tuple[Array, Array]:
+    return gain(loss, mu, theta), jax.grad(lambda m: gain(loss, m, theta).sum())(mu)

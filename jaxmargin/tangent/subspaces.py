@@ -7,7 +7,8 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxmargin._base.arrays import as_float, matmul, where_to_compute
+from jaxmargin._base.arrays import as_float, matmul
+from jaxmargin.errors import InputError
 
 UNUSED = -1
 
@@ -36,14 +37,18 @@ class Subspaces:
     @property
     def n_vectors(self) -> Array:
         """How many centroids and tangents are in use."""
-        _, (vectors, labels) = where_to_compute((self.vectors, self.labels))
-        per_model = 1 + (vectors[..., 1:, :] != 0).any(-1).sum(-1)
-        return jax.device_put((per_model * (labels != UNUSED)).sum(-1))
+        per_model = 1 + (self.tangents != 0).any(-1).sum(-1)
+        return (per_model * (self.labels != UNUSED)).sum(-1)
 
     @property
     def n_classes(self) -> int:
         """One more than the highest class number."""
-        return int(np.asarray(self.labels).max()) + 1
+        try:
+            return int(np.asarray(self.labels).max()) + 1
+        except jax.errors.TracerArrayConversionError:
+            raise InputError(
+                "under jit, the model needs n_columns, the number of classes"
+            ) from None
 
     @property
     def dtype(self) -> np.dtype:

@@ -29,11 +29,10 @@ import optax
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxmargin._base.arrays import as_float, divide, map_blocks, select, weighted_mean
+from jaxmargin._base.arrays import as_float, divide, select, weighted_mean
 from jaxmargin._base.containers import container, stored
-from jaxmargin._base.programs import program
 from jaxmargin.errors import InputError, check_choice
-from jaxmargin.tangent.distance import project
+from jaxmargin.tangent.distance import distances
 from jaxmargin.tangent.models import OnSubspaces, TangentModel
 from jaxmargin.tangent.outcome import Outcome, check_sizes, has_diverged
 from jaxmargin.tangent.starts import centre_and_radius, initial_model
@@ -70,7 +69,7 @@ class Neurons(OnSubspaces):
         Returns:
           (rows, neurons). An unused neuron gives -inf.
         """
-        far = self._scaled_distances(x)
+        far = self.steepness * distances(self.subspaces, x)
         found = -jnp.log(far) if self.bias is None else self.bias - far
         return jnp.where(self.subspaces.labels == UNUSED, -jnp.inf, found)
 
@@ -83,12 +82,13 @@ class Neurons(OnSubspaces):
         Returns:
           Outputs from 0 to 1, (rows, neurons). An unused neuron gives 0.
         """
-        far, used = self._scaled_distances(x), self.subspaces.labels != UNUSED
+        far = self.steepness * distances(self.subspaces, x)
+        used = self.subspaces.labels != UNUSED
         if self.bias is None:
             return used / (1 + far)
         return used * jax.nn.sigmoid(self.bias - far)
 
-    @functools.partial(program, thrifty=False)
+    @jax.jit
     def predict(self, x: ArrayLike) -> Array:
         """Gives each row the class of the neuron with the largest output.
 
@@ -112,10 +112,6 @@ class Neurons(OnSubspaces):
         bias = steepness if self.bias is None else np.asarray(self.bias)
         if bias.shape != steepness.shape or not np.isfinite(bias).all():
             raise InputError("each neuron needs a finite bias, or none must have one")
-
-    def _scaled_distances(self, x: Array) -> Array:
-        z = map_blocks(lambda block: project(self.subspaces, block).z.T, x)
-        return self.steepness * z
 
 
 @jax.tree_util.register_static

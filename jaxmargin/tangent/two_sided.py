@@ -7,7 +7,6 @@ seven for an image. A little stiffness keeps the minimum unique where they are
 dependent, or lie in the model.
 """
 
-import functools
 import math
 
 import jax
@@ -18,7 +17,6 @@ from jax.typing import ArrayLike
 
 from jaxmargin._base.arrays import as_float, divide, matmul
 from jaxmargin._base.containers import container, static, stored
-from jaxmargin._base.programs import program
 from jaxmargin.errors import InputError, check_number
 from jaxmargin.invariances.images import as_image, smooth
 from jaxmargin.invariances.invariance import Invariance
@@ -147,7 +145,7 @@ class TwoSidedModel(OnSubspaces):
         x = as_float(x)
         return lax.map(one_row, x, batch_size=min(len(x), _BLOCK_ROWS))
 
-    @functools.partial(program, thrifty=False)
+    @jax.jit
     def predict(self, x: ArrayLike) -> Array:
         """Gives each image the class of its nearest model.
 

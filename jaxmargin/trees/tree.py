@@ -1,8 +1,5 @@
 """A perceptron decision tree as arrays, and its jitted prediction."""
 
-import functools
-from typing import Any
-
 import chex
 import jax
 import jax.numpy as jnp
@@ -10,27 +7,17 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxmargin._base.arrays import (
-    as_float,
-    call_in_precision,
-    divide,
-    is_traced,
-    map_blocks,
-)
-from jaxmargin._base.buckets import bucket
+from jaxmargin._base.arrays import as_float, call_in_precision, divide, map_blocks
 from jaxmargin._base.containers import container, stored
-from jaxmargin._base.programs import program
-from jaxmargin._planes import clearance
-from jaxmargin._rivals import Searchable
 from jaxmargin.errors import InputError
-from jaxmargin.trees.rivals import Leaves, TreeRivals
+from jaxmargin.margins import clearance
 
 LEAF = 0  # No node has the root as a child.
 
 
 @stored("Tree")
 @container
-class Tree(Searchable):
+class Tree:
     """A binary tree with a plane at each inner node. w·x + b < 0 goes left.
 
     Nodes are in pre-order, from the root at 0. The methods compute in the tree's own
@@ -73,12 +60,12 @@ class Tree(Searchable):
 
     @property
     def inner(self) -> np.ndarray:
-        """A mask of the nodes that have a plane. This is host code."""
+        """A mask of the nodes that have a plane."""
         return np.asarray(self.children)[:, 0] != LEAF
 
     @property
     def depth(self) -> int:
-        """The most planes on any path. This is host code."""
+        """The most planes on any path."""
         children, depths = np.asarray(self.children), np.zeros(len(self.b), int)
         for node in np.flatnonzero(self.inner):
             depths[children[node]] = depths[node] + 1
@@ -123,21 +110,22 @@ class Tree(Searchable):
         """
         return self._follow(x, None).shares
 
-    def _rivals(self) -> tuple[Any, int]:
-        return functools.partial(TreeRivals, Leaves(self)), len(self.b)
+    def certified_radius(self, x: ArrayLike, gain: ArrayLike = 1.0) -> Array:
+        """How far each row is from the nearest plane on its path.
 
-    def _quick_radius(self, x: ArrayLike, gain: ArrayLike) -> Array:
-        """The distance to the nearest plane on the row's path."""
+        Args:
+          x: As for `predict`.
+          gain: What the rows were multiplied by to get their units: a number, or
+            (features,).
+
+        Returns:
+          Euclidean distances in the units before `gain`, less rounding: (rows,).
+        """
         return self._follow(x, gain).radius
 
-    def _follow(self, x: ArrayLike, gain: ArrayLike | None) -> "_Path":
-        tree = self
-        if not is_traced(self.w):
-            # Trees of about one size then share a compiled program.
-            extra = bucket(len(self.b) + 1, factor=4) - len(self.b)
-            tree = jax.tree.map(lambda a: _padded(np.asarray(a), extra), self)
+    def _follow(self, x: ArrayLike, gain: ArrayLike | None) -> "Path":
         x = np.asarray(x) if isinstance(x, list) else x
-        return call_in_precision(self.dtype, _follow, tree, x, gain)
+        return call_in_precision(self.dtype, follow, self, x, gain)
 
     def validate(self) -> None:
         """Raises `InputError` unless the arrays are one finite tree in pre-order."""
@@ -165,25 +153,24 @@ class Tree(Searchable):
             raise InputError("the tree lacks some of its nodes")
 
 
-def _padded(a: np.ndarray, extra: int) -> np.ndarray:
-    return np.concatenate([a, np.zeros((extra, *a.shape[1:]), a.dtype)])
-
-
 @container
-class _Path:
+class Path:
+    """Where rows end in a tree, and what the methods of `Tree` say of them."""
+
     leaf: Array
     label: Array
     shares: Array
     radius: Array
 
 
-@program
-def _follow(tree: Tree, x: Array, gain: Array | None) -> _Path:
+@jax.jit
+def follow(tree: Tree, x: Array, gain: Array | None) -> Path:
+    """Takes rows down a tree. Without a `gain`, it measures no radius."""
     x = as_float(x)
     chex.assert_shape(x, (None, tree.n_features))
     dtype = jnp.result_type(x, tree.w)
 
-    def one_block(x: Array) -> _Path:
+    def one_block(x: Array) -> Path:
         def down(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
             node, radius, sound = state
             w, b = tree.w[node], tree.b[node]
@@ -205,7 +192,7 @@ def _follow(tree: Tree, x: Array, gain: Array | None) -> _Path:
         )
         counts = tree.counts[leaf]
         shares = counts if tree.shares is None else tree.shares[leaf]
-        return _Path(
+        return Path(
             leaf=leaf,
             label=jnp.where(sound, counts.argmax(1), -1),
             shares=divide(shares, shares.sum(1, keepdims=True)),

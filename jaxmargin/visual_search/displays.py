@@ -2,6 +2,8 @@
 
 A display is made in two steps. `arrange` decides what each cell holds, and `render`
 pastes in the items. Angles are in degrees, clockwise from vertical.
+
+Outside `jit` this is host code, which checks the settings and pastes in NumPy.
 """
 
 import functools
@@ -178,11 +180,7 @@ def by_cell(pixels: Any, stimulus: Stimulus) -> Any:
 
 
 def draw(
-    key: Array,
-    condition: Condition,
-    stimulus: Stimulus,
-    set_sizes: SetSizes,
-    n: int,
+    key: Array, condition: Condition, stimulus: Stimulus, set_sizes: SetSizes, n: int
 ) -> Array:
     """Draws random displays of one search task, with and without its target.
 

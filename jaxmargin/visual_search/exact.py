@@ -4,6 +4,7 @@ A noise-free display is a sum of a few items, each in one cell. Its coordinates 
 their span give the same axes as its pixels, far sooner.
 """
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
@@ -77,7 +78,7 @@ def exact_pca(
         eigenvalues=jnp.asarray(values[:n_components]),
         total_variance=jnp.asarray(values.sum()),
     )
-    return ordered(model)
+    return ordered(jax.device_get(model))
 
 
 def _coordinates(x: np.ndarray, mean: np.ndarray, span: np.ndarray) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 A shape is a function `shape(x, y, stimulus)` that gives the ink, from 0 to 1, at points
 x pixels right of the item's centre and y pixels above it. Angles are in degrees,
-clockwise. Outside `jit` the points are NumPy arrays, so a shape need not be traceable.
+clockwise. Outside `jit` this is host code, so a shape need not be traceable.
 """
 
 import functools

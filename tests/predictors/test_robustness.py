@@ -3,7 +3,6 @@
 import dataclasses
 import itertools
 
-import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -19,10 +18,12 @@ from handmade import (
 )
 from scipy.optimize import linprog, minimize
 
-from jaxmargin import InputError, io
+import jaxmargin
+from jaxmargin import InputError, certify, io
 from jaxmargin.estimators import MaxMarginClassifier
 from jaxmargin.invariances.images import Preprocessing
 from jaxmargin.predictors.threats import threat_for
+from jaxmargin.qp import Planes
 
 GAIN = np.array([1, 0.03, 2, 0.5, 8, 1])
 ROWS = X[:24].astype(float) / GAIN
@@ -142,11 +143,40 @@ def test_a_check_at_one_radius_agrees_with_the_whole_search(kind):
     np.testing.assert_allclose(checked, np.minimum(radius, level), rtol=0.02)
 
 
-def test_a_models_own_method_works_under_jit():
-    model, x = tangent(), X[:8]
-    eager = model.certified_radius(x, norm=np.inf, bounds=(-4, 4))
-    traced = jax.jit(lambda m, x: m.certified_radius(x, norm=np.inf, bounds=(-4, 4)))
-    np.testing.assert_allclose(traced(model, x), eager, rtol=1e-5)
+@kinds
+def test_a_bare_model_is_searched_in_its_own_units(kind):
+    model, x, terms = MODELS[kind](), X[:6], {"norm": np.inf, "bounds": (-4, 4)}
+    radius = certify.certified_radius(model, x, **terms)
+    whole = wrap(model, offset=0, gain=np.ones(6)).certified_radius(x, **terms)
+    np.testing.assert_allclose(radius, whole, rtol=1e-3)
+    moved = certify.counterfactual(model, x, **terms)
+    assert (model.predict(moved.astype(model.dtype)) != model.predict(x)).all()
+    assert (lengths(moved, x, np.inf) >= radius).all()
+    with pytest.raises(InputError, match="no search for a Classifier"):
+        certify.certified_radius(wrap(model), x)
+
+
+def test_a_subclass_is_searched_unless_it_has_methods_of_its_own():
+    class Plain(Planes):
+        pass
+
+    class Own(Planes):
+        def certified_radius(self, x, gain):
+            return np.full(len(x), 0.25)
+
+        def counterfactual(self, x, gain, *, norm, bounds):
+            return np.full(x.shape, np.nan)
+
+    model = planes()
+    usual, plain, own = (
+        wrap(jaxmargin.container(kind)(**vars(model)) if kind else model)
+        for kind in (None, Plain, Own)
+    )
+    for method in ("certified_radius", "counterfactual"):
+        found = (getattr(each, method)(X[:4], np.inf) for each in (usual, plain))
+        np.testing.assert_array_equal(*found)
+    assert own.certified_radius(X[:4]) == pytest.approx([0.25] * 4, rel=1e-4)
+    assert np.isnan(own.counterfactual(X[:4])).all()
 
 
 def test_a_label_that_nothing_changes():

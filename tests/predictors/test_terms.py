@@ -8,7 +8,8 @@ import pytest
 from handmade import X, planes, prototype_model, tangent, tree, wrap
 
 import jaxmargin
-from jaxmargin import InputError, _rivals, io
+from jaxmargin import InputError, io
+from jaxmargin.certify import search
 from jaxmargin.estimators import LearnerClassifier, TVQClassifier
 
 ROWS = X[:60, :3].astype(float)
@@ -97,7 +98,7 @@ def test_a_rows_answers_do_not_depend_on_the_other_rows(make, terms, monkeypatch
         alone = np.concatenate([method(row[None], **terms) for row in rows[:8]])
         np.testing.assert_allclose(alone, together[:8], 1e-7, 1e-7)
         with monkeypatch.context() as patch:
-            patch.setattr(_rivals, "_TILE_CELLS", 900)  # As with very many rows.
+            patch.setattr(search, "_TILE_CELLS", 900)  # As with very many rows.
             turned = method(rows[::-1], **terms)[::-1]
         np.testing.assert_allclose(turned, together, 1e-7, 1e-7)
 

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jaxmargin import Batch, InputError, prototypes
-from jaxmargin.prototypes.encoding import fit_encoding
 from jaxmargin.prototypes.presets import measure_locality
+from jaxmargin.prototypes.ramps import fit_encoding
 
 CELLS = st.one_of(st.integers(-3, 3), st.floats(-1e6, 1e6, width=32), st.just(np.nan))
 

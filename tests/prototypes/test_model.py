@@ -9,8 +9,8 @@ import pytest
 from scipy.special import logsumexp, softmax
 
 from jaxmargin import InputError, make_batch, prototypes
-from jaxmargin.prototypes.encoding import fit_encoding
 from jaxmargin.prototypes.medians import Medians
+from jaxmargin.prototypes.ramps import fit_encoding
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(64, 5)).astype(np.float32)

@@ -7,9 +7,9 @@ import numpy as np
 from jaxmargin import Classifier, io, prototypes
 from jaxmargin.data.frames import rows_like
 from jaxmargin.predictors.inference import map_rows
-from jaxmargin.prototypes.encoding import fit_encoding
 from jaxmargin.prototypes.model import Members
-from jaxmargin.qp.pairwise import Planes
+from jaxmargin.prototypes.ramps import fit_encoding
+from jaxmargin.qp.planes import Planes
 from jaxmargin.tangent import TangentModel
 from jaxmargin.trees import Tree
 

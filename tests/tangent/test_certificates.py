@@ -94,7 +94,7 @@ def test_no_move_in_the_users_units_changes_the_label(k, gain, offset, rng):
     model, x = case(1, 2, k)
     model.vectors[:, 0] += offset
     x += offset
-    radius = model.certified_radius(x, np.array(gain))
+    radius = np.asarray(model.certified_radius(x, np.array(gain)))
     rays = rng.normal(size=(2000, 1, 2))
     moves = rays / np.linalg.norm(rays, axis=2, keepdims=True) * radius[:, None] * gain
     labels = np.asarray(model.predict(x))

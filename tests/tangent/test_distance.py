@@ -7,7 +7,6 @@ import pytest
 
 import jaxmargin
 from jaxmargin import tangent
-from jaxmargin.tangent.calibration import class_distances
 from jaxmargin.tangent.subspaces import retract
 
 
@@ -156,13 +155,8 @@ def test_retract_is_gram_schmidt_on_the_tangents_alone(rng):
     np.testing.assert_allclose(found[:, 1:], expected, atol=1e-5)
 
 
-@pytest.mark.parametrize("k", [0, 2])
-def test_a_small_job_in_numpy_agrees_with_the_compiled_one(k, rng):
-    centroids, ways = rng.normal(100, 1, (4, 6)), rng.normal(size=(4, k, 6))
-    model = tangent.make_model(centroids, ways, np.array([2, 0, -1, 2]))
-    x = rng.normal(100, 1, (9, 6)).astype("f")
+def test_a_row_that_is_not_finite_has_no_class_among_many_rows(rng):
+    x = rng.normal(size=(30_000, 6)).astype("f")
     x[3, 0], x[4, 1] = np.nan, 1e30
-    found = class_distances(model, x, 3)
-    assert isinstance(found, np.ndarray) and np.isnan(found[3:5]).all()
-    compiled = jax.jit(class_distances, static_argnums=2)(model, x, 3)
-    np.testing.assert_allclose(found, compiled, rtol=1e-4)
+    labels = tangent.predict(random_model(rng, 4, 2), x)
+    assert np.flatnonzero(np.asarray(labels) < 0).tolist() == [3, 4]

@@ -9,8 +9,10 @@ from scipy.special import expit, softmax
 from sklearn.linear_model import LogisticRegression
 
 import jaxmargin
-from jaxmargin import tangent
-from jaxmargin.tangent import calibration, objectives
+from jaxmargin import InputError, tangent
+from jaxmargin.learners.tvq import calibration
+from jaxmargin.predictors import twins
+from jaxmargin.tangent import objectives
 
 THETA, UNIT = 0.3, 2.0
 
@@ -120,11 +122,16 @@ def test_the_likeliest_class_is_the_predicted_one_even_on_a_boundary(sharpness, 
     )
     across, x = centroids[0, 0] - centroids[1, 0], rng.normal(size=(512, 9))
     x += centroids[:2, 0].mean(0) - np.outer(x @ across, across) / (across @ across)
-    found, labels = np.asarray(model.probabilities(x)), np.asarray(model.predict(x))
-    assert set(labels) == {0, 2}
-    np.testing.assert_array_equal(found.argmax(1), labels)
-    np.testing.assert_allclose(found.sum(1), 1, atol=1e-6)
-    assert not found[:, 1].any()
+    both = jax.jit(lambda x: (model.probabilities(x), model.predict(x)))
+    twin = twins.of(model)
+    for found, labels in (
+        jax.device_get(both(x)),
+        (twin.probabilities(x), twin.predict(x)),
+    ):
+        assert set(labels) == {0, 2}
+        np.testing.assert_array_equal(found.argmax(1), labels)
+        np.testing.assert_allclose(found.sum(1), 1, atol=1e-6)
+        assert not found[:, 1].any()
 
 
 def test_probabilities_and_radii_trace_with_the_model_as_an_argument(rng):
@@ -144,3 +151,7 @@ def test_probabilities_and_radii_trace_with_the_model_as_an_argument(rng):
             jax.jit(f)(model, gain), model.certified_radius(x, gain), atol=1e-4
         )
     assert np.isnan(jax.jit(lambda m: m.probabilities(x))(plain)).all()
+    with pytest.raises(InputError, match="needs n_columns"):
+        jax.jit(lambda m: dataclasses.replace(m, sharpness=1.0))(plain)
+    stale = dataclasses.replace(model, labels=np.array([0, 3, 3, -1]))
+    assert np.isnan(stale.probabilities(x[:3])).all(1).tolist() == [False, True, True]

@@ -13,6 +13,7 @@ from numpy.typing import DTypeLike
 
 from jaxmargin.data.dataset import decoded
 from jaxmargin.errors import InputError, check_choice
+from jaxmargin.invariances.images import Preprocessing
 from jaxmargin.io.files import write_atomically
 from jaxmargin.io.onnx import inputs
 from jaxmargin.io.onnx.graph import Graph, Tensor
@@ -56,7 +57,7 @@ def export_onnx(
     input_type = _input_type(classifier, dtype)
     x = inputs.read_features(graph, classifier.schema, input_type)
     x, filled = inputs.scale(x, classifier.scaling)
-    if classifier.preprocessing is not None:
+    if isinstance(classifier.preprocessing, Preprocessing):
         x = inputs.preprocess(x, classifier.preprocessing)
     model = jax.device_get(classifier.model)
     answer = WRITERS[type(model)](x, model)

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from jaxmargin._base.buckets import on_padded
-from jaxmargin.margins import relative_margin_on_host
-from jaxmargin.tangent import calibration
-from jaxmargin.tangent.calibration import Calibration
+from jaxmargin.learners.tvq import calibration
+from jaxmargin.learners.tvq.calibration import Calibration
+from jaxmargin.margins import margin_between
+from jaxmargin.predictors import twins
 from jaxmargin.tangent.models import TangentModel
 from jaxmargin.training import Batch
 
@@ -26,9 +27,7 @@ class Judged:
         cls, model: TangentModel, rows: Batch, pick: Any, n_classes: int
     ) -> "Judged":
         """The rows that an index picks. All are measured, to share one program."""
-        z = on_padded(
-            lambda x: calibration.class_distances(model, x, n_classes), rows.x
-        )
+        z = on_padded(lambda x: twins.class_distances(model, x, n_classes), rows.x)
         z, y, weight = (np.asarray(a)[pick] for a in (z, rows.y, rows.weight))
         return cls(z=z, y=y, weight=weight)
 
@@ -49,7 +48,7 @@ class Judged:
         """Each row's relative margin; -1 if its class has no model."""
         own = self.y[:, None] == np.arange(self.z.shape[1])
         z_p, z_n = (np.where(mask, self.z, np.inf).min(1) for mask in (own, ~own))
-        return relative_margin_on_host(z_p, z_n)
+        return margin_between(z_p, z_n)
 
     @property
     def error(self) -> float | None:

@@ -5,20 +5,19 @@ votes on the winner, and crossing any other that is against it, or for the winne
 one. So it is no nearer than the last of the nearest planes that make up its deficit.
 """
 
-from typing import Any
-
 import numpy as np
 
-from jaxmargin._moves import Moves, cross
-from jaxmargin._planes import Sides
+from jaxmargin.certify.moves import Floats, Ints, Moves, cross
+from jaxmargin.certify.polytopes import Sides
+from jaxmargin.qp.planes import Planes
 
 
 class VoteRivals:
     """The `Rivals` of a block of rows: every other class."""
 
-    def __init__(self, planes: Any, moves: Moves) -> None:
-        self.moves, self.sides = moves, Sides(planes.w, planes.b, moves)
-        self.pairs, classes = np.asarray(planes.pairs), np.arange(planes.n_classes)
+    def __init__(self, model: Planes, moves: Moves) -> None:
+        self.moves, self.sides = moves, Sides(model.w, model.b, moves)
+        self.pairs, classes = np.asarray(model.pairs), np.arange(model.n_classes)
         self.cells = (2 * len(classes) + 8) * len(moves.gain)
         # Each class's planes, with the side that votes for it; 0 pads.
         member = (self.pairs == classes[:, None, None]).any(2)
@@ -37,8 +36,7 @@ class VoteRivals:
         screen[(classes == winner[:, None]) | ~member.any(1)] = np.inf
         self.screen = np.where(np.isfinite(moves.x).all(1)[:, None], screen, np.nan)
 
-    def bound(self, rows: Any, rivals: Any, cap: np.ndarray) -> np.ndarray:
-        """See `Rivals`."""
+    def bound(self, rows: Ints, rivals: Ints, cap: Floats) -> Floats:
         planes, signs, gains = self._contest(rows, rivals)
         distance = self._distances(rows, planes, signs, gains, cap)
         last = self._last(rows, rivals, distance, gains)
@@ -48,8 +46,8 @@ class VoteRivals:
         needed = signs * (gains > spare[:, None]) * (gains > 0)
         return np.maximum(last, self.sides.bound(rows, planes, needed, cap))
 
-    def attack(self, rows: Any, rivals: Any, cap: np.ndarray) -> list[np.ndarray]:
-        """See `Rivals`. If the nearest planes do not serve, it wins all of its own."""
+    def attack(self, rows: Ints, rivals: Ints, cap: Floats) -> list[Floats]:
+        """If the nearest planes do not serve, it wins all of its own."""
         planes, signs, gains = self._contest(rows, rivals)
         distance = self._distances(rows, planes, signs, gains, cap)
         last = self._last(rows, rivals, distance, gains)
@@ -62,7 +60,7 @@ class VoteRivals:
             for wanted in (crossed, crossed | holds, whole)
         ]
 
-    def _contest(self, rows: Any, rivals: Any) -> tuple[np.ndarray, ...]:
+    def _contest(self, rows: Ints, rivals: Ints) -> tuple[Ints, Ints, Ints]:
         """The rival's planes and the winner's; the side of each that the rival does not
         want; and the votes that it gains on the winner by crossing to the other."""
         winner = self.winner[rows]
@@ -74,8 +72,8 @@ class VoteRivals:
         return planes, signs, against * np.c_[1 + shared, np.ones_like(again)]
 
     def _distances(
-        self, rows: Any, planes: Any, signs: Any, gains: Any, cap: np.ndarray
-    ) -> np.ndarray:
+        self, rows: Ints, planes: Ints, signs: Ints, gains: Ints, cap: Floats
+    ) -> Floats:
         """The distance to each of those planes, within the bounds."""
         distance = self.sides.distance[rows[:, None], planes]
         pair, _ = near = np.nonzero((gains > 0) & (distance < cap[:, None]))
@@ -84,7 +82,7 @@ class VoteRivals:
         distance[near] = np.maximum(distance[near], found)
         return distance
 
-    def _last(self, rows: Any, rivals: Any, distance: Any, gains: Any) -> np.ndarray:
+    def _last(self, rows: Ints, rivals: Ints, distance: Floats, gains: Ints) -> Floats:
         """The distance at which enough votes come within reach."""
         order = np.argsort(distance, axis=1)
         gained = np.take_along_axis(gains, order, axis=1).cumsum(1)

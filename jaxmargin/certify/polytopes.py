@@ -6,8 +6,9 @@ Whether that method converges decides how tight the bound is, but not whether it
 """
 
 import numpy as np
+from jax import Array
 
-from jaxmargin._moves import Moves, cross, dot
+from jaxmargin.certify.moves import Floats, Ints, Moves, cross, dot
 
 _SIZES = 6, 12, 24  # How many planes a problem may have.
 _MOST_STEPS = 40
@@ -15,9 +16,46 @@ _FAR = 1e8  # In units of the distance to the furthest plane. It stands for no b
 _CLOSE = 1e-6
 
 
+class Sides:
+    """Where a block of rows lies among some planes.
+
+    Attributes:
+      sign: -1 where w·x + b < 0, and otherwise 1: (rows, planes).
+      distance: How far each plane is, less rounding, if there were no bounds.
+    """
+
+    def __init__(self, normals: Array, offsets: Array, moves: Moves) -> None:
+        w, b = np.asarray(normals, float), np.asarray(offsets, float)
+        self.moves, self.slope, self.value = moves, w * moves.gain, moves.x @ w.T + b
+        size = np.abs(moves.x) @ np.abs(w).T + np.abs(b)
+        self.rounding = (w.shape[1] + 4) * np.finfo(normals.dtype).eps * size
+        self.sign = np.where(self.value < 0, -1, 1).astype(np.int8)
+        room, steep = np.abs(self.value) - self.rounding, moves.steepness(self.slope)
+        self.distance = np.where(steep > 0, np.maximum(room, 0) / steep, np.inf)
+
+    def facing(
+        self, rows: Ints, planes: Ints, signs: Ints, doubt: float
+    ) -> tuple[Floats, Floats]:
+        """The value and slope of sign · (w·x + b), plus `doubt` times its rounding."""
+        value = signs * self.value[rows, planes] + doubt * self.rounding[rows, planes]
+        return np.where(signs, value, -1), signs[..., None] * self.slope[planes]
+
+    def bound(self, rows: Ints, planes: Ints, signs: Ints, cap: Floats) -> Floats:
+        """A lower bound on the distance to where no sign · (w·x + b) is positive."""
+        value, slope = self.facing(rows[:, None], planes, signs, -1)
+        return enter(value, slope, self.moves[rows], cap)[0]
+
+    def reach(self, rows: Ints, planes: Ints, signs: Ints, cap: Floats) -> Floats:
+        """The shortest moves to there that survive a stretch; NaN past the cap."""
+        value, slope = self.facing(rows[:, None], planes, signs, 4)
+        value = np.where(value < 0, 0.998 * value, value) + 1e-12 * np.abs(slope).max(2)
+        length, v, _ = enter(value, slope, self.moves[rows], cap)
+        return np.where((length < cap)[:, None], v, np.nan)
+
+
 def enter(
-    value: np.ndarray, slope: np.ndarray, moves: Moves, cap: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    value: Floats, slope: Floats, moves: Moves, cap: Floats
+) -> tuple[Floats, Floats, Floats]:
     """Finds the shortest move at which no value + slope·v is positive.
 
     Args:
@@ -69,8 +107,8 @@ def enter(
 
 
 def _interior_point(
-    c: np.ndarray, a: np.ndarray, b: np.ndarray, moves: Moves, cap: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
+    c: Floats, a: Floats, b: Floats, moves: Moves, cap: Floats
+) -> tuple[Floats, Floats]:
     """Minimises |v|²/2, or a bound ε on each |vᵢ|, where c + a v ≤ 0 within the bounds.
 
     Besides the planes there are walls, side·vᵢ - grows·ε ≤ b. Each touches one feature,

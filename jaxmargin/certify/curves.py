@@ -7,12 +7,14 @@ tangent plane. For the rival it is at most the logsumexp of each prototype's own
 """
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import numpy as np
 
-from jaxmargin._moves import Moves
+from jaxmargin.certify.moves import Floats, Ints, Moves
+from jaxmargin.prototypes.model import Model, bare
+
+Map = Callable[[Floats], Floats]
 
 _ROUNDING = 64  # In float32's machine epsilons, of the size of a closeness's terms.
 _HALVINGS = 13
@@ -30,8 +32,8 @@ class Curves:
       heights: (classes, features, knots, members, prototypes a class).
     """
 
-    def __init__(self, model: Any) -> None:
-        self.model = model = jax.device_get(model)
+    def __init__(self, model: Model) -> None:
+        self.model = model = jax.device_get(bare(model))
         units = model.encoding
         self.projection = np.asarray(model.members.projection(units), float)
         self.prototypes = np.asarray(model.members.prototypes, float)
@@ -51,7 +53,7 @@ class Curves:
         heights = np.einsum("fkmd,cmpd->cfkmp", places, self.prototypes, optimize=True)
         self.heights = np.ascontiguousarray(heights, np.float32)
 
-    def at(self, heights: np.ndarray, x: np.ndarray) -> np.ndarray:
+    def at(self, heights: Floats, x: Floats) -> Floats:
         """Each pair's own `heights` at its own point, (pairs, features, ...)."""
         left = np.count_nonzero(self.knots[:, 1:-1] < x[..., None], axis=2)
         pairs, features = np.ogrid[: len(x), : x.shape[1]]
@@ -81,8 +83,7 @@ class PrototypeRivals:
         self.screen = np.where(np.isinf(lead), np.inf, -1 / (1 + lead))
         self.screen[np.arange(len(logits)), self.winner] = np.inf
 
-    def bound(self, rows: Any, rivals: Any, cap: np.ndarray) -> np.ndarray:
-        """See `Rivals`."""
+    def bound(self, rows: Ints, rivals: Ints, cap: Floats) -> Floats:
         own, curves = self.winner[rows], self.curves
         moves, to_knots = self._along_curves(rows)
         weights = _softmax(self.near[rows, own]).astype(np.float32)
@@ -100,7 +101,7 @@ class PrototypeRivals:
         for k in range(1, peaks.shape[2]):
             np.maximum(peaks[:, :, k - 1], peaks[:, :, k], out=peaks[:, :, k])
 
-        def most(side: np.ndarray) -> np.ndarray:
+        def most(side: Floats) -> Floats:
             """What each feature can add to each prototype, by moving at most so far."""
             passed = np.count_nonzero(distance <= side[:, None, None], axis=2)
             found = peaks[pairs, features, passed - 1] * (passed > 0)[..., None, None]
@@ -110,7 +111,7 @@ class PrototypeRivals:
                 )
             return np.maximum(found, 0)
 
-        def holds(gains: np.ndarray) -> np.ndarray:
+        def holds(gains: Floats) -> Floats:
             return self._logits(rivals, near + gains) < to_beat
 
         least, furthest = _span(to_knots)
@@ -123,8 +124,8 @@ class PrototypeRivals:
             side = np.fmax(side, _in_a_ball(most, holds, side, len(moves.gain)))
         return np.where(safe, cap, side)
 
-    def attack(self, rows: Any, rivals: Any, cap: np.ndarray) -> list[np.ndarray]:
-        """See `Rivals`. It weighs a class's prototypes as at the last point tried."""
+    def attack(self, rows: Ints, rivals: Ints, cap: Floats) -> list[Floats]:
+        """It weighs a class's prototypes as at the last point tried."""
         curves, both = self.curves, np.stack([rivals, self.winner[rows]])
         moves, to_knots = self._along_curves(rows)
         heights, start = curves.heights[both], self.near[rows, both]
@@ -132,7 +133,7 @@ class PrototypeRivals:
         near, lead = start.copy(), np.diff(self._logits(both, start), axis=0)[0]
         best = np.full(moves.x.shape, np.nan)
 
-        def fails(length: np.ndarray) -> np.ndarray:
+        def fails(length: Floats) -> Floats:
             weights = _softmax(near).astype(np.float32)
             flat = heights.reshape(2, len(rows), -1, weights[0, 0].size)
             curve = -np.diff(flat @ weights.reshape(2, len(rows), -1, 1), axis=0)
@@ -155,13 +156,13 @@ class PrototypeRivals:
         v[:, curves.features] = best
         return [v]
 
-    def _logits(self, classes: np.ndarray, near: np.ndarray) -> np.ndarray:
+    def _logits(self, classes: Ints, near: Floats) -> Floats:
         """Without the steepness, which changes no label."""
         model, top = self.curves.model, near.max(-1)
         evidence = top + np.log(np.exp(near - top[..., None]).sum(-1))
         return model.log_prior[classes] + model.sharpness * evidence.mean(-1)
 
-    def _along_curves(self, rows: np.ndarray) -> tuple[Moves, np.ndarray]:
+    def _along_curves(self, rows: Ints) -> tuple[Moves, Floats]:
         """The moves of the features that have curves, and those to each knot."""
         all_, own = self.moves[rows], self.curves.features
         x, gain = np.nan_to_num(all_.x[:, own]), all_.gain[own]
@@ -170,21 +171,19 @@ class PrototypeRivals:
         return moves, np.where((moves.down + moves.up > 0)[..., None], to_knots, 0)
 
 
-def _softmax(near: np.ndarray) -> np.ndarray:
+def _softmax(near: Floats) -> Floats:
     odds = np.exp(near - near.max(-1, keepdims=True))
     return odds / odds.sum(-1, keepdims=True)
 
 
-def _span(to_knots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _span(to_knots: Floats) -> tuple[Floats, Floats]:
     """A move too short to matter, and one past which every curve is level."""
     ends = np.abs(to_knots).max(2)
     furthest = np.maximum(ends.max(1), 1e-300)
     return _SHORTEST * np.where(ends > 0, ends, furthest[:, None]).min(1), furthest
 
 
-def _bisect(
-    holds: Callable[[Any], Any], low: np.ndarray, high: np.ndarray
-) -> np.ndarray:
+def _bisect(holds: Map, low: Floats, high: Floats) -> Floats:
     """The last length that was seen to hold, on a log scale; or else `low`."""
     low = np.minimum(low, high)
     for _ in range(_HALVINGS):
@@ -194,7 +193,7 @@ def _bisect(
     return low
 
 
-def _in_a_ball(most: Any, holds: Any, side: np.ndarray, d: int) -> np.ndarray:
+def _in_a_ball(most: Map, holds: Map, side: Floats, d: int) -> Floats:
     """A Euclidean bound, between the cube's `side` and the length of its diagonal.
 
     For any price μ, a move of length R adds at most μ R², plus the most that each
@@ -212,15 +211,15 @@ def _in_a_ball(most: Any, holds: Any, side: np.ndarray, d: int) -> np.ndarray:
             )
     totals = profits.sum(2)
 
-    def within(ratio: np.ndarray) -> np.ndarray:
+    def within(ratio: Floats) -> Floats:
         return holds((totals + prices * ratio[:, None, None] ** 2).min(0))
 
     return side * _bisect(within, np.ones(len(side)), np.full(len(side), rungs[-1]))
 
 
 def _climb(
-    curve: np.ndarray, to_knots: np.ndarray, moves: Moves, length: Any, lead: Any
-) -> np.ndarray:
+    curve: Floats, to_knots: Floats, moves: Moves, length: Floats, lead: Floats
+) -> Floats:
     """Moves each feature to the top of its curve, in a move of about `length`."""
     low, high = -moves.down[..., None], moves.up[..., None]
     length = length[:, None, None]

@@ -1,23 +1,26 @@
 """The shortest allowed move that brings a function of the move down to 0.
 
-Certificates and counterfactuals rest on this. It is host code in float64, since each
-row takes its own number of steps, and the features' units may differ by many powers
-of ten. Every array has one problem in each row.
+It is NumPy in float64, since each row takes its own number of steps, and the features'
+units may differ by many powers of ten. Every array has one problem in each row.
 """
 
 import dataclasses
-import math
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxmargin.errors import InputError
+
+Floats = np.ndarray
+Ints = np.ndarray
+Bounds = tuple[ArrayLike, ArrayLike]
 
 _MOST_STEPS = 40
 _CLOSE = 1e-5
 
 
-def check_norm(norm: Any) -> float:
+def check_norm(norm: float | str) -> float:
     """Returns 2.0 or infinity. It also takes them as text."""
     if str(norm).lower() not in ("2", "2.0", "inf"):
         raise InputError(f"norm must be 2 or inf; got {norm!r}")
@@ -36,49 +39,48 @@ class Moves:
       norm: What measures v: 2 or infinity.
     """
 
-    x: np.ndarray
-    gain: np.ndarray
-    down: np.ndarray
-    up: np.ndarray
+    x: Floats
+    gain: Floats
+    down: Floats
+    up: Floats
     norm: float
 
     @classmethod
-    def of(cls, x: np.ndarray, gain: np.ndarray, norm: float, bounds: Any) -> "Moves":
+    def of(cls, x: Floats, gain: Floats, norm: float, bounds: Bounds) -> "Moves":
         """The moves that keep rows between `bounds`, which are in the units of `x`."""
-        low, high = (-math.inf, math.inf) if bounds is None else bounds
-        free = (gain > 0) & np.isfinite(x)
+        (low, high), free = bounds, (gain > 0) & np.isfinite(x)
         down, up = (
             np.where(free, np.maximum(room, 0) / np.where(free, gain, 1), 0)
             for room in (x - np.asarray(low, float), np.asarray(high, float) - x)
         )
         return cls(x, gain, down, up, norm)
 
-    def __getitem__(self, rows: Any) -> "Moves":
+    def __getitem__(self, rows: Ints) -> "Moves":
         return Moves(self.x[rows], self.gain, self.down[rows], self.up[rows], self.norm)
 
-    def clip(self, v: np.ndarray) -> np.ndarray:
+    def clip(self, v: Floats) -> Floats:
         """The nearest allowed moves."""
         return np.minimum(np.maximum(v, -self.down), self.up)
 
-    def points(self, v: np.ndarray) -> np.ndarray:
+    def points(self, v: Floats) -> Floats:
         """Where these moves end."""
         return self.x + self.gain * v
 
-    def length(self, v: np.ndarray) -> np.ndarray:
+    def length(self, v: Floats) -> Floats:
         """The norm of each move."""
         return np.linalg.norm(v, self.norm, axis=-1)
 
-    def steepness(self, slope: np.ndarray) -> np.ndarray:
+    def steepness(self, slope: Floats) -> Floats:
         """The most that a move of length 1 changes slope·v, bounds apart."""
         return np.linalg.norm(slope, 2 if self.norm == 2 else 1, axis=-1)
 
 
-def dot(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+def dot(a: Floats, b: Floats) -> Floats:
     """The inner products along the last axis."""
     return np.einsum("...i,...i->...", a, b)
 
 
-def root(value: Any, rate: Any, curve: Any) -> np.ndarray:
+def root(value: Floats, rate: Floats, curve: Floats | float) -> Floats:
     """The t ≥ 0 at which value - rate t - curve t² reaches 0; inf if it never does."""
     value = np.maximum(value, 0)
     with np.errstate(divide="ignore", invalid="ignore"):
@@ -87,8 +89,8 @@ def root(value: Any, rate: Any, curve: Any) -> np.ndarray:
 
 
 def cross(
-    value: np.ndarray, slope: np.ndarray, bend: Any, moves: Moves, cap: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
+    value: Floats, slope: Floats, bend: Floats | float, moves: Moves, cap: Floats
+) -> tuple[Floats, Floats]:
     """Finds the shortest move at which value + slope·v - Σ bend v² is not positive.
 
     It comes up from below, so that no step overstates the length.
@@ -111,7 +113,9 @@ def cross(
     own = [value, size, room, bend]
     if not euclidean:
         own.append(np.where(falls, moves.down, moves.up))
-    advance: Any = _in_a_ball if euclidean else _in_a_cube
+    advance: Callable[..., tuple[Floats, Floats]] = (
+        _in_a_ball if euclidean else _in_a_cube
+    )
     t, length, live = np.zeros(len(value)), np.zeros(len(value)), np.arange(len(value))
     for _ in range(_MOST_STEPS):
         before = length[live]
@@ -127,8 +131,8 @@ def cross(
 
 
 def _in_a_ball(
-    t: np.ndarray, value: Any, size: Any, room: Any, bend: Any
-) -> tuple[np.ndarray, np.ndarray]:
+    t: Floats, value: Floats, size: Floats, room: Floats, bend: Floats
+) -> tuple[Floats, Floats]:
     """The best move of any length goes t times the slope, as far as there is room."""
     step, bend = np.minimum(t[:, None] * size, room), bend[:, 0]
     value = value - dot(size, step) - bend * dot(step, step)
@@ -142,8 +146,8 @@ def _in_a_ball(
 
 
 def _in_a_cube(
-    t: np.ndarray, value: Any, size: Any, room: Any, bend: Any, back: Any
-) -> tuple[np.ndarray, np.ndarray]:
+    t: Floats, value: Floats, size: Floats, room: Floats, bend: Floats, back: Floats
+) -> tuple[Floats, Floats]:
     """Each feature goes to one end of its range, which is at most t away."""
     side = t[:, None]
     ahead, behind = np.minimum(side, room), np.minimum(side, back)

@@ -1,11 +1,10 @@
 """The ways in which a tree can give a row another label: the other classes' leaves."""
 
-from typing import Any
-
 import numpy as np
 
-from jaxmargin._moves import Moves
-from jaxmargin._planes import Sides
+from jaxmargin.certify.moves import Floats, Ints, Moves
+from jaxmargin.certify.polytopes import Sides
+from jaxmargin.trees.tree import Tree
 
 
 class Leaves:
@@ -17,7 +16,7 @@ class Leaves:
       signs: 1 where the path goes left, -1 where it goes right, and 0 past its end.
     """
 
-    def __init__(self, tree: Any) -> None:
+    def __init__(self, tree: Tree) -> None:
         self.tree, children = tree, np.asarray(tree.children)
         parent, sign = np.zeros((2, len(children)), int)
         for side, toward in zip(children[tree.inner].T, (1, -1), strict=True):
@@ -46,12 +45,10 @@ class TreeRivals:
         screen[leaves.label == leaves.label[reached.argmax(1), None]] = np.inf
         self.screen = np.where(np.isfinite(moves.x).all(1)[:, None], screen, np.nan)
 
-    def bound(self, rows: Any, rivals: Any, cap: np.ndarray) -> np.ndarray:
-        """See `Rivals`."""
+    def bound(self, rows: Ints, rivals: Ints, cap: Floats) -> Floats:
         path = self.leaves.planes[rivals], self.leaves.signs[rivals]
         return np.maximum(self.sides.bound(rows, *path, cap), self.screen[rows, rivals])
 
-    def attack(self, rows: Any, rivals: Any, cap: np.ndarray) -> list[np.ndarray]:
-        """See `Rivals`."""
+    def attack(self, rows: Ints, rivals: Ints, cap: Floats) -> list[Floats]:
         path = self.leaves.planes[rivals], self.leaves.signs[rivals]
         return [self.sides.reach(rows, *path, cap)]

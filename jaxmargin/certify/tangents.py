@@ -1,19 +1,18 @@
 """The ways in which a row's nearest tangent model can lose to one of another class.
 
 A rival n wins only where it is nearer than every model p of the row's class. So for any
-weights on those that add up to 1, it needs h = zₙ - Σ weightₚ zₚ ≤ 0, and h is a
-quadratic in the move. Its tangent plane at any point, the *anchor*, less a bound on its
-curvature, lies below it and treats each feature alone, so `cross` can measure it.
-Moving the anchor and the weights makes that bound tight.
+weights on those that add up to 1, it needs h = zₙ - Σ weightₚ zₚ ≤ 0. That is a
+quadratic in the move. We replace it by a simpler function that is never larger: its
+tangent plane at some point, the *anchor*, less a bound on its curvature. `cross` finds
+the shortest move that brings that to 0. Better anchors and weights raise the bound.
 """
 
 import dataclasses
-from typing import Any
 
 import numpy as np
 
-from jaxmargin._moves import Moves, cross, dot, root
-from jaxmargin._polytopes import enter
+from jaxmargin.certify.moves import Floats, Ints, Moves, cross, dot, root
+from jaxmargin.certify.polytopes import enter
 from jaxmargin.tangent.subspaces import UNUSED, Subspaces
 
 _ROUNDING = 48  # In the model's machine epsilons: what its distances may be off by.
@@ -32,37 +31,57 @@ class _Quadratic:
     Its curvature lies between -Σ bend v² and Σ stiffness v².
     """
 
-    value: np.ndarray
-    half_slope: np.ndarray
-    axes: np.ndarray
-    curvatures: np.ndarray
-    bend: np.ndarray
-    stiffness: np.ndarray
+    value: Floats
+    half_slope: Floats
+    axes: Floats
+    curvatures: Floats
+    bend: Floats
+    stiffness: Floats
 
-    def __getitem__(self, rows: Any) -> "_Quadratic":
+    def __getitem__(self, rows: Ints) -> "_Quadratic":
         return _Quadratic(*(each[rows] for each in vars(self).values()))
 
-    def bent(self, v: np.ndarray) -> np.ndarray:
+    def bent(self, v: Floats) -> Floats:
         """What the curvature adds to the half slope at v."""
         along = self.curvatures[..., None] * (self.axes @ v[..., None])
         return (along.mT @ self.axes)[:, 0]
 
 
-class TangentRivals:
+class Centred:
+    """Tangent models in NumPy's float64, with the origin at their mean centroid."""
+
+    def __init__(self, model: Subspaces) -> None:
+        self.vectors = np.array(model.vectors, float)
+        self.labels = np.asarray(model.labels)
+        self.origin = self.vectors[self.labels != UNUSED, 0].mean(0)
+        self.vectors[:, 0] -= self.origin
+
+    def _products(self, x: Floats) -> Floats:
+        flat = self.vectors.reshape(-1, self.vectors.shape[2])
+        return (flat @ x.T).T.reshape(len(x), *self.vectors.shape[:2])
+
+    def project(self, x: Floats) -> tuple[Floats, Floats]:
+        """Centred rows' squared distances to all models, and places along tangents."""
+        products, offsets = self._products(x), dot(self.vectors, self.vectors[:, :1])
+        along = products[..., 1:] - offsets[:, 1:]
+        z = dot(x, x)[:, None] - 2 * products[..., 0] + offsets[:, 0]
+        z -= dot(along, along)
+        return np.where(self.labels == UNUSED, np.inf, z), along
+
+
+class TangentRivals(Centred):
     """The `Rivals` of a block of rows: every model of another class."""
 
     def __init__(self, model: Subspaces, moves: Moves) -> None:
-        self.moves, self.labels = moves, np.asarray(model.labels)
-        self.vectors, used = np.array(model.vectors, float), self.labels != UNUSED
-        self.origin = self.vectors[used, 0].mean(0)
-        self.vectors[:, 0] -= self.origin
+        super().__init__(model)
+        self.moves, used = moves, self.labels != UNUSED
         # In such a ball, the winner alone gives nearly the whole radius.
         free = np.isinf(moves.down).all(1) & np.isinf(moves.up).all(1)
         self.plain = free & (moves.norm == 2 and moves.gain.min() == 1)
         self.cells = 4 * self.vectors.shape[2] + self.vectors[0].size // 4
 
         x, rows = moves.x - self.origin, np.arange(len(moves.x))
-        self.z, self.along = self._project(x)
+        self.z, self.along = self.project(x)
         self.winner = self.z.argmin(1)
         reach = dot(self.vectors[:, 0], self.vectors[:, 0]) + dot(x, x)[:, None]
         reach += reach[rows, self.winner, None]
@@ -81,8 +100,7 @@ class TangentRivals:
         screen = np.where(rivals, root(self.lead, slope, self.bends) / longest, np.inf)
         self.screen = np.where(np.isfinite(z_p), screen, np.nan)
 
-    def bound(self, rows: Any, rivals: Any, cap: np.ndarray) -> np.ndarray:
-        """See `Rivals`."""
+    def bound(self, rows: Ints, rivals: Ints, cap: Floats) -> Floats:
         length, v = self._past_the_winner(rows, rivals, cap)
         if self.plain[rows].all():
             return length
@@ -95,50 +113,31 @@ class TangentRivals:
         if len(near):
             rows, rivals, cap = rows[near], rivals[near], cap[near]
             _, defenders, weights = self._meet(rows, rivals, v[near], cap, 0)
-            models, signs = (
-                np.c_[rivals, defenders],
-                np.c_[np.ones(len(rows)), -weights],
-            )
+            models = np.c_[rivals, defenders]
+            signs = np.c_[np.ones(len(rows)), -weights]
             mixed = self._tighten(rows, models, signs, cap)[0]
             length[near] = np.fmax(length[near], mixed)
         return length
 
-    def attack(self, rows: Any, rivals: Any, cap: np.ndarray) -> list[np.ndarray]:
-        """See `Rivals`. If all else fails, a row can go to the rival's centroid."""
+    def attack(self, rows: Ints, rivals: Ints, cap: Floats) -> list[Floats]:
+        """If all else fails, a row can go to the rival's centroid."""
         length, v = self._past_the_winner(rows, rivals, cap)
         near, moves = length < cap, self.moves[rows]
         home = self.vectors[rivals, 0] + self.origin - moves.x
         home = moves.clip(home / np.where(moves.gain > 0, moves.gain, 1))
         if near.any():
             margin = self.rounding[rows, rivals][near, None]
-            v[near] = self._meet(rows[near], rivals[near], v[near], cap[near], margin)[
-                0
-            ]
+            some = rows[near], rivals[near], v[near], cap[near]
+            v[near] = self._meet(*some, margin)[0]
         v[~near] = home[~near] = np.nan
         return [v, home]
 
-    def _products(self, x: np.ndarray) -> np.ndarray:
-        flat = self.vectors.reshape(-1, self.vectors.shape[2])
-        return (x @ flat.T).reshape(len(x), *self.vectors.shape[:2])
-
-    def _project(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Centred rows' squared distances to all models, and places along tangents."""
-        products, offsets = self._products(x), dot(self.vectors, self.vectors[:, :1])
-        along = products[..., 1:] - offsets[:, 1:]
-        z = (
-            dot(x, x)[:, None]
-            - 2 * products[..., 0]
-            + offsets[:, 0]
-            - dot(along, along)
-        )
-        return np.where(self.labels == UNUSED, np.inf, z), along
-
-    def _own_distances(self, rows: Any, moves: Moves, v: np.ndarray) -> np.ndarray:
+    def _own_distances(self, rows: Ints, moves: Moves, v: Floats) -> Floats:
         """From the ends of moves to the models of each row's class; inf to the rest."""
-        z = self._project(moves.points(v) - self.origin)[0]
+        z = self.project(moves.points(v) - self.origin)[0]
         return np.where(self.labels == self.labels[self.winner[rows], None], z, np.inf)
 
-    def _residuals(self, rows: np.ndarray, models: np.ndarray) -> np.ndarray:
+    def _residuals(self, rows: Ints, models: Ints) -> Floats:
         """The rows' residuals from one model each, by one product for each model."""
         found = self.moves.x[rows] - self.origin
         for model in np.unique(models):
@@ -146,7 +145,7 @@ class TangentRivals:
             found[own] -= vectors[0] + self.along[rows[own], model] @ vectors[1:]
         return found
 
-    def _at(self, x: np.ndarray, models: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _at(self, x: Floats, models: Ints) -> tuple[Floats, Floats]:
         """Centred points' squared distances to a few models each, and the residuals."""
         delta, tangents = x[:, None] - self.vectors[models, 0], self.vectors[models, 1:]
         along = tangents @ delta[..., None]
@@ -154,8 +153,8 @@ class TangentRivals:
         return z, delta - (along.mT @ tangents)[..., 0, :]
 
     def _past_the_winner(
-        self, rows: Any, rivals: Any, cap: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
+        self, rows: Ints, rivals: Ints, cap: Floats
+    ) -> tuple[Floats, Floats]:
         """`cross` for zₙ - zₚ. Most rivals are ruled out with the anchor at 0."""
         moves = self.moves[rows]
         slope = 2 * (self._residuals(rows, rivals) - self.residual[rows]) * moves.gain
@@ -168,7 +167,7 @@ class TangentRivals:
             length[near] = np.fmax(length[near], tight)
         return length, v
 
-    def _quadratic(self, rows: Any, models: Any, signs: Any) -> _Quadratic:
+    def _quadratic(self, rows: Ints, models: Ints, signs: Floats) -> _Quadratic:
         """Σ signs · z over some models of each row. The signs add up to 0."""
         gain, euclidean = self.moves.gain, self.moves.norm == 2
         z, r = self._at(self.moves.x[rows] - self.origin, models)
@@ -190,16 +189,15 @@ class TangentRivals:
             curvatures, turn = np.linalg.eigh((r * curvatures[:, None]) @ r.mT)
             axes = (q @ turn).mT * np.sqrt(share)
             doubt = 1e-14 * dot(r, r).sum(1, keepdims=True)
-            bend = (np.maximum(-curvatures[:, :1], 0) + doubt) * (
-                1 if euclidean else gain
-            )
+            bend = np.maximum(-curvatures[:, :1], 0) + doubt
+            bend = bend if euclidean else bend * gain
             stiffness = np.minimum(np.abs(curvatures[:, -1:]) * share, gain**2)
         own = (each[same.ravel()] for each in (axes, curvatures, bend, stiffness))
         return _Quadratic(value, half_slope, *own)
 
     def _tighten(
-        self, rows: Any, models: Any, signs: Any, cap: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
+        self, rows: Ints, models: Ints, signs: Floats, cap: Floats
+    ) -> tuple[Floats, Floats]:
         """`cross` for `_quadratic`, from the best of several anchors."""
         h, moves = self._quadratic(rows, models, signs), self.moves[rows]
         if not self.bends:
@@ -232,8 +230,8 @@ class TangentRivals:
         return length, v
 
     def _meet(
-        self, rows: Any, rivals: Any, v: np.ndarray, cap: np.ndarray, margin: Any
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        self, rows: Ints, rivals: Ints, v: Floats, cap: Floats, margin: Floats | float
+    ) -> tuple[Floats, Floats, Floats]:
         """Looks for the nearest point at which a rival beats all of a row's class.
 
         Each round puts a plane in place of the boundary with each of the nearest models
@@ -262,7 +260,7 @@ class TangentRivals:
         return v, chosen, weights
 
 
-def _without_bounds(h: _Quadratic) -> tuple[np.ndarray, np.ndarray]:
+def _without_bounds(h: _Quadratic) -> tuple[Floats, Floats]:
     """The exact Euclidean distance to h = 0, and the move, by the trust-region dual.
 
     For any 0 ≤ t < 1/bend, the squared distance is at least t f - t² gᵀ(I + t M)⁻¹ g.
@@ -290,12 +288,12 @@ def _without_bounds(h: _Quadratic) -> tuple[np.ndarray, np.ndarray]:
 def _next_anchor(
     h: _Quadratic,
     moves: Moves,
-    anchor: np.ndarray,
-    bent: np.ndarray,
-    length: np.ndarray,
-    slope: np.ndarray,
-    move: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray]:
+    anchor: Floats,
+    bent: Floats,
+    length: Floats,
+    slope: Floats,
+    move: Floats,
+) -> tuple[Floats, Floats]:
     """Gradient steps on a convex function that is below h on moves of this length."""
     low, high, middle, hold = -moves.down, moves.up, 0, h.bend
     if moves.norm == 2:
