@@ -33,6 +33,7 @@ plugins:
 nav:
   - Home: index.md
   - Using the library:
+      - A tour of the pure functions: tour.md
       - Choosing a learner: choosing.md
       - Training and writing a learner: learners.md
       - Your own invariance, loss or network: extending.md

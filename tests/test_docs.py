@@ -1,4 +1,4 @@
-"""The manual's commands and notebooks run, and it lists every public name."""
+"""The manual's examples run, and it lists every public name and stored field."""
 
 import importlib
 import re
@@ -15,6 +15,7 @@ from PIL import Image
 from sklearn.datasets import load_digits, load_iris
 
 from jaxmargin import io
+from jaxmargin._base.containers import STORED, own_fields
 from jaxmargin.experiments import launcher
 from jaxmargin.io import named
 
@@ -91,6 +92,16 @@ def test_the_commands_of_a_page_run(commands, examples, command):
         assert status == 0, f"{line}\n{err}"
 
 
+def test_the_readmes_python_trains_a_model_for_each_theta(capsys):
+    (code,) = re.findall(r"```python\n(.*?)```", PAGES[0].read_text("utf-8"), re.S)
+    exec(code, {})
+    errors = np.array(capsys.readouterr().out.strip("[]\n").split(), float)
+    x, y = load_digits(return_X_y=True)
+    means = np.stack([x[::2][y[::2] == digit].mean(0) for digit in range(10)])
+    nearest = np.linalg.norm(x[1::2, None] - means, axis=2).argmin(1)
+    assert len(set(errors)) == 3 and errors.max() < np.mean(nearest != y[1::2]) / 2
+
+
 @pytest.mark.parametrize("script", launcher.SCRIPTS)
 def test_help_has_an_example_of_the_scripts_own_flags(script, command):
     status, out, _ = command(script, "--help")
@@ -129,6 +140,17 @@ def test_the_reference_lists_just_the_public_names():
         public[module.__name__] = set(module.__all__) - inner
         due += [f"{module.__name__}.{name}" for name in inner]
     assert listed == public
+
+
+def test_the_table_of_stored_types_has_just_their_fields():
+    page = (ROOT / "docs/files.md").read_text(encoding="utf-8")
+    table = page.split("| Type | Fields |")[1].split("\n\n")[0]
+    rows = re.findall(r"^\| `([\w.]+)` \|(.*?)\|", table, re.M)
+    assert {name: set(re.findall(r"`(\w+)`", cell)) for name, cell in rows} == {
+        name: {field.name for field in own_fields(cls)}
+        for name, cls in STORED.items()
+        if cls.__module__.startswith("jaxmargin.")
+    }
 
 
 @pytest.mark.parametrize(
