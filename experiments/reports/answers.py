@@ -1,5 +1,6 @@
 """What the predict script says of each row, and of all the rows that have labels."""
 
+import dataclasses
 import functools
 import math
 from collections.abc import Callable, Iterator
@@ -11,7 +12,8 @@ from jaxmargin import Classifier, InputError
 from jaxmargin.data.dataset import Rows, Schema, copy_rows
 from jaxmargin.data.scaling import check_width
 from jaxmargin.errors import check_number
-from jaxmargin.experiments.common.cli import log
+from jaxmargin.experiments.common.cli import flag, log
+from jaxmargin.experiments.common.guarantee_flags import ThreatFlags
 from jaxmargin.experiments.reports import guarantees, scores
 from jaxmargin.experiments.reports.tally import Tally, label_numbers
 from jaxmargin.predictors import robustness, twins
@@ -19,6 +21,26 @@ from jaxmargin.predictors.classifier import scores_for
 from jaxmargin.predictors.inference import map_blocks_of_rows, probabilities
 
 Columns = dict[str, list[Any]]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class AnswerFlags(ThreatFlags):
+    """The flags that name a model, and say what it must tell of each row."""
+
+    model: str | None = flag(None, "A model.npz, or the folder of a run.")
+    probabilities: bool = flag(False, "Add a column p_CLASS for each class.")
+    min_confidence: float | None = flag(
+        None, "Reject rows below this confidence, in place of the model's own level."
+    )
+    coverage: float | None = flag(
+        None, "How often a row's set of labels must hold the true one; by default 0.9."
+    )
+    tight: bool | None = flag(
+        None,
+        "Search for each row's certified radius, which takes about 1 to 50 ms a row. "
+        "Without this or a flag such as --radius, that column is filled only where no "
+        "search is needed.",
+    )
 
 
 class Answers:
@@ -30,7 +52,9 @@ class Answers:
       options: The script's flags.
     """
 
-    def __init__(self, classifier: Classifier, schema: Schema, options: Any) -> None:
+    def __init__(
+        self, classifier: Classifier, schema: Schema, options: AnswerFlags
+    ) -> None:
         self.classifier, self.schema, self.options = classifier, schema, options
         self.tally = Tally(len(classifier.classes), len(classifier.classes) + 1)
         self.verdicts: list[tuple[Any, ...]] = []
@@ -42,8 +66,8 @@ class Answers:
         if options.coverage is not None:
             aside = scores_for(classifier, "`coverage`", "truth")
         if aside is not None and aside.truth is not None:
-            usual = options.coverage is None
-            self.least = aside.least_probability(0.9 if usual else options.coverage)
+            coverage = 0.9 if options.coverage is None else options.coverage
+            self.least = aside.least_probability(coverage)
         self.certifies, self.warned = True, False
         if robustness.needs_search(classifier, self.threat):
             if options.names_a_threat() and options.tight is False:
@@ -53,7 +77,7 @@ class Answers:
                 log("certified_radius is empty, since it takes a search; see --tight.")
 
     def of(self, rows: Rows) -> Iterator[tuple[np.ndarray, Columns]]:
-        """Yields blocks of class numbers, with their cells."""
+        """Yields the class numbers and the CSV's columns, for each block of rows."""
         classifier, aside = self.classifier, self.classifier.set_aside
         truth = np.full(len(rows.x), -1, np.int8)
         if rows.y is not None:
@@ -89,7 +113,7 @@ class Answers:
             yield numbers.astype(np.int32), self._cells(numbers, found, more)
 
     def print_scores(self, say: Callable[[str], None]) -> None:
-        """Reports on the labelled rows, unless theirs are another task's labels."""
+        """Prints the labelled rows' scores, unless the model knows no such label."""
         if not self.tally.matrix[:-1].any():
             return
         scored = self.tally.scores()
@@ -99,6 +123,7 @@ class Answers:
                 None if own[0] is None else np.concatenate(own)
                 for own in zip(*self.verdicts, strict=True)
             )
+            assert right is not None
             radius, certified = self.options.radius, None
             if radii is not None and not np.isnan(radii).all():
                 certified = radii >= radius
@@ -109,7 +134,10 @@ class Answers:
     def _certify(
         self, raw: np.ndarray, x: np.ndarray, y: np.ndarray, numbers: np.ndarray
     ) -> tuple[np.ndarray, Columns]:
-        """The radii, which stop at any --radius; and the verdicts there."""
+        """Returns a block's radii, and its columns `certified` and `attacked`.
+
+        Those columns need --radius. The search for a radius then stops at that length.
+        """
         radius, threat = self.options.radius, self.threat
         limit = math.inf if radius is None else radius
         radii = robustness.radii_of_block(self.classifier, raw, x, threat, limit)
@@ -120,13 +148,15 @@ class Answers:
         )
         own = y == numbers, radii, beaten
         self.verdicts.append(tuple(a if a is None else a[y >= 0] for a in own))
-        unasked = threat.outside(raw).any(1) | (beaten is None)
+        unasked = np.any(threat.outside(raw), axis=1) | (beaten is None)
         return radii, {
             "certified": _truths(certified, np.isnan(radii)),
             "attacked": _truths(unasked if beaten is None else beaten, unasked),
         }
 
-    def _cells(self, numbers: np.ndarray, found: Any, more: Columns) -> Columns:
+    def _cells(
+        self, numbers: np.ndarray, found: dict[str, np.ndarray], more: Columns
+    ) -> Columns:
         options, chances = self.options, found["chances"]
         classes, confidence = self.classifier.classes.tolist(), chances.max(1)
         if np.isnan(confidence).any() and (
@@ -160,6 +190,6 @@ def _truths(values: np.ndarray, unknown: np.ndarray) -> list[Any]:
     return np.where(unknown, "", values.astype(object)).tolist()
 
 
-def _numbers(values: np.ndarray) -> list[Any]:
-    """The shortest texts that read back as the same numbers; none for NaN."""
+def _numbers(values: np.ndarray) -> list[str]:
+    """Writes numbers as the shortest text that reads back the same; NaN as blank."""
     return ["" if text == "nan" else text for text in map(str, values)]

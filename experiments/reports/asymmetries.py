@@ -25,7 +25,10 @@ _VERDICTS = {1: "agrees", 0: "no asymmetry", -1: "opposes"}
 
 
 def compare(measure: str, values: np.ndarray) -> dict[str, Any]:
-    """Whether (seeds, 2) values rate the second search harder, as people do."""
+    """Judges whether a measure rates a pair's second search harder, as people do.
+
+    `values` holds the measure of both searches, (seeds, 2).
+    """
     gaps = HARDER[measure] * (values[:, 1] - values[:, 0])
     half = half_width(gaps) if len(gaps) > 1 else None
     least = LEAST_DIFFERENCE * np.abs(values).mean() if half is None else half
@@ -39,7 +42,7 @@ def compare(measure: str, values: np.ndarray) -> dict[str, Any]:
 
 
 def summarise(found: Mapping[str, Pair]) -> dict[str, Any]:
-    """For each measure, its verdict on each pair, and its ρ with all the slopes."""
+    """Gives each measure a verdict on each pair, and a rank correlation with slopes."""
     slopes = np.ravel([ASYMMETRIES[name].slopes for name in found])
     results = []
     for measure, axes in next(iter(found.values())):

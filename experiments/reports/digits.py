@@ -9,6 +9,7 @@ from scipy.stats import binomtest
 
 import jaxmargin
 from jaxmargin import margins
+from jaxmargin.experiments.reports.summaries import markdown
 from jaxmargin.experiments.studies.digits_measures import REJECTED
 from jaxmargin.experiments.studies.digits_methods import GROUPS, Method
 
@@ -35,10 +36,10 @@ def wilson_interval(error: float, n: int) -> list[float]:
 def paired_difference(
     wrong: list[list[int]], theirs: list[list[int]], n_test: int
 ) -> list[float]:
-    """How much more one method errs than another, and half its 95% interval.
+    """Returns how much more one method errs than another, and half its 95% interval.
 
-    Each has a list of wrong rows for each seed. The variance is that over the test
-    rows, plus that over the seeds.
+    `wrong` and `theirs` list, for each seed, the test rows that each method got wrong.
+    The variance is that over the test rows, plus that over the seeds.
     """
     pairs = zip(wrong, theirs, strict=True)
     rows = np.arange(n_test)
@@ -51,7 +52,7 @@ def paired_difference(
 def summarize(
     method: Method, journal: dict[str, Any], seeds: Iterable[int], n_test: int
 ) -> dict[str, Any]:
-    """A method's means over the seeds; for times, its medians."""
+    """Averages a method's figures over the seeds. Times get their median instead."""
     entry = journal[method.name]
     trials = {key: trial for key in map(str, seeds) if (trial := entry["seeds"][key])}
     summary: dict[str, Any] = {"title": method.title, "tables": list(method.groups)}
@@ -93,17 +94,13 @@ def tables(metrics: dict[str, Any]) -> str:
         rows = [_cells(m, group, metrics) for m in _in_table(metrics, group).values()]
         if rows:
             heads = list(dict.fromkeys(head for row in rows for head in row))
-            lines += ["", f"### {title}", "", _line(heads), "|---" * len(heads) + "|"]
-            lines += [_line(row.get(head, "") for head in heads) for row in rows]
+            cells = ([row.get(head, "") for head in heads] for row in rows)
+            lines += ["", f"### {title}", "", markdown(heads, cells)]
     return "\n".join(lines) + "\n"
 
 
 def _in_table(metrics: dict[str, Any], group: str) -> dict[str, Any]:
     return {name: m for name, m in metrics["methods"].items() if group in m["tables"]}
-
-
-def _line(cells: Iterable[str]) -> str:
-    return f"| {' | '.join(cells)} |"
 
 
 def _cells(m: dict[str, Any], group: str, metrics: dict[str, Any]) -> dict[str, str]:

@@ -2,13 +2,13 @@
 
 import csv
 import dataclasses
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from jaxmargin import Classifier
+from jaxmargin import Classifier, Projector
 from jaxmargin.data.dataset import Rows, Schema
 from jaxmargin.experiments.common.cli import log
 from jaxmargin.experiments.reports.places import row_names, row_numbers
@@ -40,33 +40,44 @@ _MOST_NOTES = 5
 _OF_THE_TREE = "conditions", "children", "stand_ins"
 
 
-def has_summary(predictor: Any) -> bool:
+Explained = Contributions | Explanation | Paths
+# The names of a table's columns, and a function that gives the cells of row i.
+Table = tuple[list[str], Callable[[int], list[object]]]
+
+
+def has_summary(predictor: Classifier | Projector) -> bool:
     """Whether the model has relevances, prototypes and a map."""
     return isinstance(getattr(predictor.model, "summary", None), Summary)
 
 
-def explain_parts(classifier: Classifier, parts: Sequence[Rows], schema: Schema) -> Any:
-    """One explanation of several sets of rows."""
-    each: list[Any] = [explain_rows(classifier, rows, schema) for rows in parts]
+def explain_parts(
+    classifier: Classifier, parts: Sequence[Rows], schema: Schema
+) -> Explained:
+    """Explains several sets of rows, and joins the results into one explanation."""
+    each = [explain_rows(classifier, rows, schema) for rows in parts]
     per_row = _arrays(each[0]).keys() - {*_OF_THE_TREE}
     joined = {n: np.concatenate([getattr(e, n) for e in each]) for n in per_row}
     return dataclasses.replace(each[0], **joined)
 
 
 def write_explanation(
-    folder: Path, found: Any, parts: Sequence[Rows], blank: np.ndarray, truth: Any
+    folder: Path,
+    found: Explained,
+    parts: Sequence[Rows],
+    blank: np.ndarray,
+    truth: np.ndarray | None,
 ) -> None:
-    """Writes the arrays, and a table and a figure if that kind has them.
+    """Writes an explanation's arrays, and its table and figure if it has them.
 
-    Rows that are `blank` got no answer, and have only their number in the table. The
-    figure shows the `truth`, if the rows have labels.
+    `blank` marks the rows that got no answer, which have only their number in the
+    table. `truth` holds the rows' labels, if they have any, for the figure to show.
     """
     arrays = _arrays(found)
     if schema := getattr(found, "schema", None):
         shaped = schema.image_shape or getattr(found, "input", blank).ndim > 2
         arrays |= {} if shaped else {"columns": column_names(schema)}
     np.savez(folder / "explanations.npz", **arrays)
-    if table := _TABLES[type(found)](found):
+    if table := _table(found):
         names, cells = table
         several = len(parts) > 1  # Each part then has a row 0.
         places = ((n, rows.source) for rows in parts for n in row_numbers(rows))
@@ -92,7 +103,7 @@ def write_explanation(
 
 
 def with_examples(classifier: Classifier, most: int) -> Classifier:
-    """The prototype model, with at most so many whole rows for each prototype."""
+    """Returns a prototype classifier with at most `most` example rows a prototype."""
     summary = classifier.model.summary
     summary = dataclasses.replace(
         summary, nearest=np.asarray(summary.nearest)[..., :most]
@@ -121,7 +132,7 @@ def write_model_tables(folder: Path, classifier: Classifier) -> None:
 
 
 def _prototype_lines(found: Prototypes) -> Iterator[list[Any]]:
-    """A line for each description, and then one for each of its examples."""
+    """Yields a line of prototypes.csv for each prototype, and each example of it."""
     blank = [""] * len(found.columns)
     for i, numbers in enumerate(found.row_numbers.tolist()):
         own = [i, found.members[i], found.labels[i], found.support[i]]
@@ -168,7 +179,11 @@ def _say_what_is_missing(found: Prototypes) -> None:
 
 
 def draw_model(
-    folder: Path, classifier: Classifier, rows: Rows, schema: Schema, labels: Any = None
+    folder: Path,
+    classifier: Classifier,
+    rows: Rows,
+    schema: Schema,
+    labels: np.ndarray | None = None,
 ) -> None:
     """Writes the `FIGURES`. Without `labels`, the map colours rows by prediction."""
     from jaxmargin import plots
@@ -191,41 +206,26 @@ def draw_model(
         ax.set_title(f"{ax.get_title()}, by {kind} label")
 
 
-def _arrays(found: Any) -> dict[str, Any]:
+def _arrays(found: Explained) -> dict[str, Any]:
     return {name: a for name, a in vars(found).items() if isinstance(a, np.ndarray)}
 
 
-def _contributions(found: Contributions) -> Any:
-    names = ["label", "rival", "reasons", "margin", "baseline"]
-    numbers = np.column_stack([found.margins, found.baselines, found.contributions])
-    return (
-        names + [f"adds_{name}" for name in found.columns],
-        lambda i: [*found.labels[i], found.text(i), *numbers[i].tolist()],
-    )
-
-
-def _paths(found: Paths) -> Any:
-    return ["label", "leaf", "path"], lambda i: [
-        found.labels[i],
-        found.leaves[i],
-        found.text(i),
-    ]
-
-
-def _shares(found: Explanation) -> Any:
+def _table(found: Explained) -> Table | None:
+    """Returns the content of explanations.csv. Images and signals have none."""
+    if isinstance(found, Contributions):
+        names = ["label", "rival", "reasons", "margin", "baseline"]
+        names += [f"adds_{name}" for name in found.columns]
+        numbers = np.column_stack([found.margins, found.baselines, found.contributions])
+        return names, lambda i: [*found.labels[i], found.text(i), *numbers[i].tolist()]
+    if isinstance(found, Paths):
+        names = ["label", "leaf", "path"]
+        return names, lambda i: [found.labels[i], found.leaves[i], found.text(i)]
     if (shares := found.shares) is None or found.schema is None:
         return None
     columns = column_names(found.schema)
     names = ["label", "rival", "distance", "rival_distance"]
     names += [f"{whose}share_{name}" for whose in ("", "rival_") for name in columns]
     return names, lambda i: [*found.labels[i], *found.distances[i], *shares[i].ravel()]
-
-
-_TABLES: dict[type, Any] = {
-    Contributions: _contributions,
-    Paths: _paths,
-    Explanation: _shares,
-}
 
 
 def _write_table(path: Path, names: list[str], lines: Iterable[Sequence[Any]]) -> None:

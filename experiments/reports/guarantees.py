@@ -12,6 +12,7 @@ from jaxmargin import Classifier
 from jaxmargin.data.dataset import Rows, Schema
 from jaxmargin.experiments.common.cli import log
 from jaxmargin.experiments.common.guarantee_flags import GuaranteeFlags
+from jaxmargin.experiments.reports.places import row_numbers
 from jaxmargin.fitting import Split
 from jaxmargin.fitting.feeds import gather
 from jaxmargin.predictors import counterfactuals, robustness
@@ -44,18 +45,20 @@ class Report:
 
 
 def measure(
-    classifier: Any, whole: Split, flags: GuaranteeFlags, certify: bool = False
+    classifier: Classifier, whole: Split, flags: GuaranteeFlags, certify: bool = False
 ) -> Report:
-    """Judges what the flags ask for. With `certify`, they need not name a radius."""
+    """Measures the rejections, sets of labels and radii that the flags ask for.
+
+    It uses the test rows, or without those the training rows. With `certify`, it
+    measures radii even if no flag asks for them.
+    """
     certify = certify or flags.names_a_threat()
     if not (certify or flags.sets_rows_aside()):
         return Report(metrics={})
     part = "test" if "test" in whole.parts else "train"
     rows, used = whole.parts[part]
     picked = _spread(np.flatnonzero(used), _MOST_ROWS)
-    # Reading may have left rows out, such as those without a label.
-    numbers = picked if rows.numbers is None else rows.numbers[picked]
-    rows = gather(rows, picked)
+    numbers, rows = row_numbers(rows)[picked], gather(rows, picked)
     chances = functools.partial(probabilities, classifier)
     label, found = map_rows(classifier, rows, whole.schema, chances)
     metrics = _promises(classifier, flags)
@@ -79,10 +82,14 @@ def verdicts(
     threat: Threat,
     radius: float,
     radii: np.ndarray,
-    asked: Any = True,
+    asked: np.ndarray | bool = True,
 ) -> tuple[np.ndarray, np.ndarray | None]:
-    """Which rows are certified at `radius`, and which of those `asked` about lose
-    their label within it. The second is None if the model cannot be attacked."""
+    """Returns masks of the rows that are certified, and that are beaten, at `radius`.
+
+    A row is beaten if an attack changes its label by a move no longer than `radius`.
+    Only the rows in the mask `asked` are attacked. The second result is None if the
+    model cannot be attacked.
+    """
     certified, beaten = radii >= radius, np.zeros(len(radii), bool)
     if not counterfactuals.has_counterfactuals(classifier):
         return certified, None
@@ -94,8 +101,13 @@ def verdicts(
     return certified, beaten
 
 
-def accuracies(right: Any, certified: Any, beaten: Any) -> dict[str, Any]:
-    """The shares of rows that are right and certified, and right and not beaten."""
+def accuracies(
+    right: np.ndarray, certified: np.ndarray | None, beaten: np.ndarray | None
+) -> dict[str, float | None]:
+    """Returns the certified and the attacked accuracy, or None for an unknown one.
+
+    They are the shares of rows that are right and certified, and right and not beaten.
+    """
     masks = {"certified": certified, "attacked": None if beaten is None else ~beaten}
     return {
         f"{name}_accuracy": None if mask is None else float(np.mean(right & mask))
@@ -104,7 +116,7 @@ def accuracies(right: Any, certified: Any, beaten: Any) -> dict[str, Any]:
 
 
 def _spread(items: np.ndarray, most: int) -> np.ndarray:
-    """At most so many of them, evenly spaced."""
+    """Picks at most `most` of the items, evenly spaced."""
     return items[np.linspace(0, len(items) - 1, min(most, len(items))).astype(int)]
 
 
@@ -125,7 +137,7 @@ def _kept(
     y: Any,
     right: np.ndarray,
 ) -> dict[str, Any]:
-    """How the rejections and the sets of labels fare."""
+    """Measures how well the rejections and the sets of labels keep their promises."""
     metrics: dict[str, Any] = {}
     if flags.target_error is not None:
         accepted = chances.max(1) >= classifier.min_confidence
@@ -148,7 +160,11 @@ def _robustness(
     right: np.ndarray,
     numbers: np.ndarray,
 ) -> Report:
-    """A sample of the rows gets its whole radius, and the rest a check at one."""
+    """Measures the certified and the attacked accuracy, and the median radius.
+
+    A whole radius is slow to find, so only a sample of the rows gets one. For the
+    others, the search stops at the radius that is reported on.
+    """
     threat, radius = flags.threat(schema), flags.radius
     radii, sample = np.full(len(right), -1.0), np.zeros(len(right), bool)
     sample[_spread(np.arange(len(right)), _MEASURED_IN_FULL)] = True
@@ -192,7 +208,7 @@ def _robustness(
 
 
 def accuracy_line(metrics: dict[str, Any]) -> str:
-    """The certified and the attacked accuracy, as far as they are known."""
+    """Words the certified and the attacked accuracy, leaving out an unknown one."""
     titles = {"certified_accuracy": "Certified", "attacked_accuracy": "Attacked"}
     return " ".join(
         f"{title} accuracy at radius {metrics['radius']:g}: {metrics[name]:.2%}."
@@ -226,7 +242,7 @@ def print_report(metrics: dict[str, Any]) -> None:
         print("", *lines, sep="\n")
 
 
-def draw(folder: Path, classifier: Any, report: Report) -> None:
+def draw(folder: Path, classifier: Classifier, report: Report) -> None:
     """Writes those of the `FIGURES` that apply."""
     if report.radii is None and report.drawn is None:
         return

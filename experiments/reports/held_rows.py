@@ -18,7 +18,7 @@ _NAMED_CLASSES = 5
 
 
 def measure(data: Prepared, classifier: Classifier) -> dict[str, Any]:
-    """How many training rows the model's arrays hold, and which classes are one row."""
+    """Counts the training rows that the model holds, and lists classes of one row."""
     x, y = np.asarray(data.train.x), np.asarray(data.train.y)
     directions = np.random.default_rng(0).normal(size=(x.shape[1], _SKETCH))
 
@@ -69,7 +69,7 @@ def _filled(rows: np.ndarray) -> np.ndarray:
 
 
 def _vectors(value: Any, length: int) -> Iterator[np.ndarray]:
-    """Each array of a model that could hold rows of that length, as such rows."""
+    """Yields each array in a model whose last axis has `length`, as a table of rows."""
     if isinstance(value, Groups):  # Its rows are made up, and are real only by chance.
         return
     if dataclasses.is_dataclass(value):

@@ -26,7 +26,7 @@ class Estimate(NamedTuple):
 
     @classmethod
     def of(cls, values: ArrayLike, overlap: float) -> "Estimate":
-        """From each split's value, and the ratio of test rows to training rows."""
+        """Estimates from each split's value. `overlap` is test rows / training rows."""
         values = np.asarray(values, float)
         half = summaries.half_width(values)
         return cls(

@@ -17,16 +17,12 @@ def row_numbers(rows: Rows) -> np.ndarray:
 
 
 def row_names(rows: Rows, some: np.ndarray) -> list[str]:
-    """The numbers of the rows at these positions, each with its line or its image."""
+    """Names the rows at the positions `some`, as in '7, line 9' or '7, cat.png'."""
     numbers = row_numbers(rows)[some].tolist()
     if rows.files is not None:
-        return [
-            f"{n}, {Path(f).name}"
-            for n, f in zip(numbers, rows.files[some], strict=True)
-        ]
-    if rows.lines is not None:
-        return [
-            f"{n}, line {line}"
-            for n, line in zip(numbers, rows.lines[some], strict=True)
-        ]
-    return [*map(str, numbers)]
+        places = [Path(file).name for file in rows.files[some]]
+    elif rows.lines is not None:
+        places = [f"line {line}" for line in rows.lines[some]]
+    else:
+        return [*map(str, numbers)]
+    return [f"{n}, {place}" for n, place in zip(numbers, places, strict=True)]

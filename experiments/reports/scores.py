@@ -40,7 +40,7 @@ _BESIDE_THE_ERROR = {
 
 
 def measure(fitted: Fitted, whole: Split) -> dict[str, Any]:
-    """A classifier's `score` on all the rows; or the variance that axes capture."""
+    """Scores a classifier on all the rows, or finds the variance that axes capture."""
     predictor = fitted.predictor
     if not isinstance(predictor, Classifier):
         has_shares = hasattr(predictor.model, "total_variance")
@@ -62,9 +62,10 @@ def measure(fitted: Fitted, whole: Split) -> dict[str, Any]:
 
 
 def score(data: Prepared, classifier: Classifier) -> dict[str, Any]:
-    """Each part's `Tally`, and a confusion matrix, with every row counted once.
+    """Returns the scores of the training, validation and test rows.
 
-    The matrix is of the test rows, or without them of the training rows.
+    Every row counts once, whatever its weight. The result also has a confusion matrix,
+    of the test rows or, without those, of the training rows.
     """
 
     def answers(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -86,7 +87,7 @@ def _blank_tally(data: Prepared) -> Tally:
 def _summarise(
     data: Prepared, classifier: Classifier, tallies: dict[str, Tally]
 ) -> dict[str, Any]:
-    """`score`, from each part's tally. The majority is that of the training rows."""
+    """Turns each part's tally into metrics. The majority class is the training one."""
     labels = data.classes.tolist() + data.test_only.tolist()
     majority = int(tallies["train"].matrix.sum(1).argmax())
     metrics: dict[str, Any] = {"train_error": None, "test_error": None}
@@ -98,10 +99,11 @@ def _summarise(
 
 
 def curve_name(name: str, at_kept_epoch: float | None, score: float | None) -> str:
-    """What to call a curve by epoch, given the saved model's score of the same name.
+    """Names a curve by epoch, adding "_in_training" if it is not the model's score.
 
-    Training weights its rows, may look at only a sample, and precedes calibration. A
-    curve that therefore misses the score is another figure, and gets another name.
+    The curve may differ from the saved model's `score`, since training weights its
+    rows, may look at only a sample, and comes before calibration. The longer name keeps
+    a reader from taking one figure for the other.
     """
     if score is None or at_kept_epoch is None:
         return name

@@ -52,7 +52,7 @@ def _own_scores(fitted: Fitted, final: dict[str, Any]) -> dict[str, dict[str, An
 
 
 def _plain(fields: Any) -> dict[str, Any]:
-    """Those fields of a dict or a dataclass that hold a name or one finite number."""
+    """Keeps the fields of a dict or a dataclass that hold text or one finite number."""
     if dataclasses.is_dataclass(fields):
         fields = vars(fields)
     found = {}

@@ -78,7 +78,7 @@ def bounds(
 
 
 def _one_of_each_group(whole: Split) -> np.ndarray:
-    """A mask of the test rows."""
+    """Returns a mask over the test rows that picks one row of each group."""
     (rows, tested), holdout = whole.parts["test"], whole.holdout
     if whole.dataset.test is not None or holdout is None:
         holdout = Holdout.of(rows, labels_of(rows), whole.dataset.literal)

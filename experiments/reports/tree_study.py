@@ -77,7 +77,7 @@ def _finite(value: float) -> float | None:
 
 
 def _points(splits: pd.DataFrame, column: str) -> Estimate:
-    """100 times a column's mean over each set's splits, averaged over the sets."""
+    """Estimates a column's mean in percentage points, with each set counting alike."""
     return Estimate.average(
         [
             Estimate.of(
@@ -127,7 +127,7 @@ def _entry(splits: pd.DataFrame) -> Entry:
 
 
 def _change(own: pd.DataFrame, base: pd.DataFrame) -> Entry:
-    """A search's figures less those of another, split by split."""
+    """Compares one search with another, by their differences on the same splits."""
     paired = own.merge(base, on=["data", "split"], suffixes=("", "_base"))
     for name in ("oc1_accuracy", "fat_accuracy", "gain"):
         paired[name] -= paired[f"{name}_base"]
@@ -143,7 +143,10 @@ def _change(own: pd.DataFrame, base: pd.DataFrame) -> Entry:
 
 
 def verdict(gain: Estimate) -> str:
-    """Which of its intervals, if any, show that FAT gains or loses."""
+    """Says whether FAT gains or loses, and adds "on these rows" if it may not hold.
+
+    That is where the plain interval excludes 0, and the corrected one does not.
+    """
     if abs(gain.mean) <= gain.half_width:
         return "unclear"
     only_here = abs(gain.mean) <= gain.corrected_half_width
@@ -151,7 +154,7 @@ def verdict(gain: Estimate) -> str:
 
 
 def _in_full(metrics: dict[str, Any]) -> list[Entry]:
-    """The entries of the searches that were measured in every way, with any means."""
+    """Returns the entries, and any means, of the searches that grew unpruned trees."""
     results = metrics["results"]
     whole = {entry["search"] for entry in results if entry["tree"] == "unpruned"}
     means = metrics["means"] if len(results) > len(metrics["means"]) else []
@@ -278,7 +281,7 @@ def _bounds(entry: Entry) -> list[str]:
 
 
 def draw(path: Path, metrics: dict[str, Any]) -> None:
-    """FAT's gain on raw features, with both intervals and the paper's figure."""
+    """Draws FAT's gain on raw features, with both intervals and the paper's figure."""
     table = pd.DataFrame(_in_full(metrics)).query("space == 'raw'")
     kinds = table.groupby(["tree", "search"], sort=False)
     first = next(iter(kinds))[1]

@@ -38,7 +38,7 @@ _SUMMARIES: dict[str, tuple[Callable[[np.ndarray], float], str]] = {
 
 
 def show_progress(items: Iterable[Any], name: str, count: int) -> Iterable[Any]:
-    """A bar for one of a study's loops."""
+    """Wraps one of a study's loops in a progress bar."""
     return tqdm(items, name, count, mininterval=0.1 if sys.stderr.isatty() else 10)
 
 
@@ -47,7 +47,10 @@ def _slopes(design: Design) -> np.ndarray:
 
 
 def _correlations(values: np.ndarray, design: Design) -> list[float]:
-    """Each seed's ρ of a measure with people's slopes; NaN without three slopes."""
+    """Rank-correlates a measure with people's slopes, for each seed.
+
+    The results are NaN if fewer than three slopes are known.
+    """
     slopes = _slopes(design)
     known = ~np.isnan(slopes)
     # Rounding lets conditions that differ only by rounding error tie.
@@ -58,10 +61,12 @@ def _correlations(values: np.ndarray, design: Design) -> list[float]:
 
 
 def surface(findings: Findings, design: Design) -> dict[str, np.ndarray]:
-    """By axis, each seed's ρ of the slopes with the deviations within and between.
+    """Tests the paper's search surface on each principal axis that the study tries.
 
-    On the paper's search surface, the first is positive and the second negative. The
-    arrays are (seeds, 2). An axis on which they cannot be measured is left out.
+    For each seed, it rank-correlates people's slopes with the deviation within groups,
+    and with that between groups. The paper expects the first to be positive and the
+    second negative. The arrays are (seeds, 2). An axis on which they cannot be measured
+    is left out.
     """
     found = {
         axis: np.transpose(
@@ -76,7 +81,10 @@ def surface(findings: Findings, design: Design) -> dict[str, np.ndarray]:
 
 
 def metrics(findings: Findings, design: Design) -> dict[str, Any]:
-    """Arrays become lists by seed, then condition. NaN and infinity become null."""
+    """Returns the entries of `metrics.json`.
+
+    Arrays become lists by seed, then by condition. NaN and infinity become null.
+    """
     found = {
         "conditions": list(design.conditions),
         "slopes": [design.slopes.get(name) for name in design.conditions],

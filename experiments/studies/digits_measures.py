@@ -15,7 +15,7 @@ _NEAR_THETA = 0.05
 
 
 def measure(trained: Trained, data: Prepared) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Figures to average over the seeds, and curves to draw."""
+    """Measures a trained method. Returns figures to average, and curves to draw."""
     assert data.test is not None
     figures: dict[str, Any] = {}
     curves: dict[str, Any] = {}

@@ -41,11 +41,11 @@ _BARE_TVQ = dataclasses.replace(
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Trained:
-    """A model, its state, its own preprocessing, and its past selves by iteration."""
+    """A trained model, with any preprocessing of its own and its earlier snapshots."""
 
     model: Any
     state: Any = None
-    preprocessing: Any = None
+    preprocessing: tangent.Preprocessing | tangent.SignalFeatures | None = None
     snapshots: dict[int, tangent.TangentModel] = dataclasses.field(default_factory=dict)
 
     def predict(self, x: Any) -> Any:
@@ -53,7 +53,10 @@ class Trained:
         return self.model.predict(self._input(x))
 
     def gap(self, x: Any) -> Any:
-        """The winner's lead over the next class, by which the paper rejects rows."""
+        """Returns each row's lead of the best class over the next, if that is known.
+
+        The paper rejects the rows whose lead is least.
+        """
         model, x = self.model, self._input(x)
         if isinstance(model, tangent.neighbours.Neighbours):
             if model.shape is not None:  # It measures only a few candidates.
@@ -75,6 +78,9 @@ class Trained:
         return x if self.preprocessing is None else self.preprocessing.apply(x)
 
 
+Fit = Callable[..., Trained]
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Method:
     """One row of the study's tables.
@@ -92,7 +98,7 @@ class Method:
     name: str
     title: str
     groups: tuple[str, ...] = ("methods",)
-    fit: Callable[..., Trained]
+    fit: Fit
     grid: Mapping[str, Sequence[Any]] = dataclasses.field(default_factory=dict)
     raw: bool = False
     against: str | None = None
@@ -239,8 +245,11 @@ def _tvqs(
     )
 
 
-def _losses(paper: Any, adam: Any, size: str) -> Iterator[Method]:
-    """Each is tuned over six settings. Without re-weighting, θ plays no part."""
+def _losses(paper: Fit, adam: Fit, size: str) -> Iterator[Method]:
+    """Yields the methods that compare re-weighting with other ways to train.
+
+    Each is tuned over six settings. Without re-weighting, θ plays no part.
+    """
     usual = {"theta": (0.1, 0.2, 0.3), "rate": (0.3, 1)}
     narrow = usual | {"theta": (0.05, 0.1, 0.2)}
     off = {"reweighting": "off"}
@@ -277,7 +286,7 @@ def _fit(learner: str | Learner, data: Prepared, seed: int, **settings: Any) -> 
 
 
 def _svm(data: Prepared, seed: int, gamma: float = 1, **settings: Any) -> Trained:
-    """`gamma` is a multiple of scikit-learn's own choice."""
+    """Trains the SVMs. `gamma` is a multiple of scikit-learn's own choice."""
     x = np.asarray(data.train.x)
     if len(x) > _MOST_SVM_ROWS:
         raise InputError(

@@ -1,4 +1,4 @@
-"""Search tasks as the flags of `visual_search` spell them."""
+"""Reads search tasks from the flags of `visual_search`."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -18,7 +18,7 @@ _CONDITION = rf"([^\W_][\w-]*):({_ITEMS}):({_ITEMS})(?::({_NUMBER}))?"
 
 
 def read_shapes(files: Sequence[str]) -> dict[str, Any]:
-    """The built-in shapes, and each image file under its name without the suffix."""
+    """Returns the built-in shapes, and each image file under the stem of its name."""
     shapes: dict[str, Any] = dict(SHAPES)
     for file in files:
         path = Path(file).expanduser()
@@ -43,7 +43,10 @@ def read_shapes(files: Sequence[str]) -> dict[str, Any]:
 def read_condition(
     text: str, shapes: Mapping[str, Any]
 ) -> tuple[str, Condition, float | None]:
-    """The name, task and any slope in a letter or NAME:TARGET:DISTRACTORS[:SLOPE]."""
+    """Parses a condition into its name, its task, and people's slope if that is given.
+
+    The text is one of the paper's letters, or NAME:TARGET:DISTRACTORS[:SLOPE].
+    """
     if text in CONDITIONS:
         return text, CONDITIONS[text], SLOPES[text]
     if not (match := re.fullmatch(_CONDITION, text)):
@@ -59,7 +62,7 @@ def read_condition(
 
 
 def _items(text: str, shapes: Mapping[str, Any]) -> list[Item]:
-    """An angle alone is of the shape that was named last, or else of a bar."""
+    """Parses items. A bare angle is of the shape named last, or else of a bar."""
     items, shape = [], "bar"
     for angle in text.split("/"):
         if not re.fullmatch(_NUMBER, angle):

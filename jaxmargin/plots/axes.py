@@ -1,4 +1,4 @@
-"""Where figures are drawn."""
+"""Making axes, fitting the user's text into them, and saving figures."""
 
 import contextlib
 import unicodedata
@@ -9,13 +9,14 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
+from matplotlib.legend import Legend
 from matplotlib.textpath import text_to_path
 
 from jaxmargin.plots.fonts import families, readable, use_fonts
 
 
 def given_or_new(ax: Axes | None, size: tuple[float, float] | None = None) -> Axes:
-    """The caller's axes, or new ones that a notebook will show."""
+    """Returns the caller's axes, or new ones that a notebook will show."""
     if ax is not None:
         return ax
     from matplotlib import pyplot
@@ -24,9 +25,10 @@ def given_or_new(ax: Axes | None, size: tuple[float, float] | None = None) -> Ax
 
 
 def shorten(text: str, most: int = 40) -> str:
-    """A user's text on one line of at most so many letters' width, and drawable.
+    """Fits a user's text on one line that is at most `most` letters wide.
 
-    It loses its middle, since names that begin alike often differ at the end.
+    Long text loses its middle, since names that begin alike often differ at the end. A
+    word that no font can draw becomes a tag.
     """
     text = readable(" ".join(text.split()))
     widths = [1 + (unicodedata.east_asian_width(c) in "WF") for c in text]
@@ -37,8 +39,14 @@ def shorten(text: str, most: int = 40) -> str:
     return f"{text[:start]}…{text[len(text) - end :]}"
 
 
+def as_written(legend: Legend) -> None:
+    """Keeps a legend from reading dollar signs in the user's text as mathematics."""
+    for text in legend.get_texts():
+        text.set_parse_math(False)
+
+
 def size_of(text: str, points: float) -> tuple[float, float]:
-    """The width and height, in points, of `readable` lines in a font of that size."""
+    """Measures the width and height of `readable` text, in points, at a font size."""
     font, lines = FontProperties(family=families(text), size=points), text.split("\n")
     measure = text_to_path.get_text_width_height_descent
     return max(measure(line, font, False)[0] for line in lines), 1.3 * points * len(
@@ -56,7 +64,7 @@ def saved_axes(path: Path, size: tuple[float, float] = (6.4, 4.4)) -> Iterator[A
 
 @contextlib.contextmanager
 def saved_panels(path: Path, count: int) -> Iterator[list[Axes]]:
-    """`saved_axes` for several, three to a row."""
+    """Yields `count` axes, three to a row, which are then written to one file."""
     rows, columns = -(-count // 3), min(count, 3)
     figure = Figure(figsize=(1.5 + 4 * columns, 3.8 * rows), layout="constrained")
     yield [figure.add_subplot(rows, columns, 1 + i) for i in range(count)]

@@ -8,7 +8,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from numpy.typing import ArrayLike
 
 from jaxmargin.data.dataset import Schema
-from jaxmargin.plots.axes import given_or_new, shorten
+from jaxmargin.plots.axes import as_written, given_or_new, shorten
 from jaxmargin.plots.fonts import with_fonts
 from jaxmargin.plots.tiles import mosaic, signed, signs
 
@@ -90,7 +90,7 @@ def plot_spectra(
 
 
 def plot_captured(shares: Sequence[float], ax: Axes | None = None) -> Axes:
-    """The share of the variance that the axes captured during each epoch."""
+    """Draws the share of the variance that the axes captured during each epoch."""
     ax = given_or_new(ax)
     ax.plot(1 + np.arange(len(shares)), shares, marker="." if len(shares) < 40 else "")
     ax.set(xlabel="Epoch", ylabel="Variance captured during the epoch")
@@ -107,9 +107,10 @@ def plot_coordinates(
     ax: Axes | None = None,
     numbers: ArrayLike | None = None,
 ) -> Axes:
-    """Rows on the first two axes, coloured if they have up to 10 different labels.
+    """Draws rows as dots, by their coordinates `y` on the first two principal axes.
 
-    With only one axis, the rows' `numbers` go upwards; by default their positions.
+    The dots are coloured by label if there are at most 10 labels. With only one axis, a
+    dot's height is its row's number in `numbers`, or by default its position.
     """
     ax = given_or_new(ax)
     y = np.asarray(y)
@@ -125,7 +126,5 @@ def plot_coordinates(
         ax.scatter(y[own, 0], second[own], size, alpha=0.7, lw=0, label=f" {name}")
     ax.set(xlabel="Axis 1", ylabel="Axis 2" if y.shape[1] > 1 else "Row")
     if len(classes) > 1:
-        legend = ax.legend(loc="upper left", bbox_to_anchor=(1, 1), markerscale=2)
-        for text in legend.get_texts():
-            text.set_parse_math(False)
+        as_written(ax.legend(loc="upper left", bbox_to_anchor=(1, 1), markerscale=2))
     return ax

@@ -8,7 +8,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from numpy.typing import ArrayLike
 
 from jaxmargin.margins import RejectionCurve
-from jaxmargin.plots.axes import given_or_new
+from jaxmargin.plots.axes import as_written, given_or_new
 from jaxmargin.plots.fonts import with_fonts
 
 
@@ -131,7 +131,10 @@ def _nearly_largest(radii: np.ndarray) -> float:
 def plot_sizes(
     methods: Mapping[str, tuple[float, float, Sequence[float]]], ax: Axes | None = None
 ) -> Axes:
-    """Each named method's (stored vectors, error, interval of that error)."""
+    """Draws each method's test error against the size of its model.
+
+    `methods` maps a name to (stored vectors, error, the interval of that error).
+    """
     ax = given_or_new(ax)
     for i, (name, (vectors, error, (low, high))) in enumerate(methods.items()):
         bars = [[max(error - low, 0)], [high - error]]
@@ -149,6 +152,5 @@ def finish(ax: Axes, xlabel: str, ylabel: str) -> Axes:
     ax.set_ylim(bottom=0)
     ax.yaxis.set_major_formatter(PercentFormatter(1))
     ax.grid(alpha=0.3)
-    for text in ax.legend().get_texts():
-        text.set_parse_math(False)
+    as_written(ax.legend())
     return ax

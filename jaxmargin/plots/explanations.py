@@ -2,14 +2,14 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from numpy.typing import ArrayLike
 
 from jaxmargin.data.dataset import Schema
 from jaxmargin.errors import InputError
-from jaxmargin.plots.axes import given_or_new, shorten
+from jaxmargin.plots.axes import as_written, given_or_new, shorten
 from jaxmargin.plots.fonts import with_fonts
 from jaxmargin.plots.tiles import caption, ink, mosaic, traces
 from jaxmargin.predictors.explanations import Contributions, Explanation
@@ -28,7 +28,7 @@ def plot_explanation(
     numbers: Sequence[int | str] | None = None,
     ax: Axes | None = None,
     *,
-    truth: Any = None,
+    truth: ArrayLike | None = None,
 ) -> Axes:
     """Draws why rows got their labels and not their rivals'.
 
@@ -58,7 +58,8 @@ def plot_explanation(
     signals = explanation.schema is not None and explanation.schema.signal_shape
     if rows is None:
         rows = closest_calls(explanation)
-    if truth is not None and len(truth := np.asarray(truth)) != len(explanation.input):
+    truth = None if truth is None else np.asarray(truth)
+    if truth is not None and len(truth) != len(explanation.input):
         raise InputError(
             f"truth has {len(truth)} labels, for {len(explanation.input)} rows"
         )
@@ -81,14 +82,17 @@ def plot_explanation(
 def closest_calls(
     explanation: Explanation | Contributions, among: np.ndarray | None = None
 ) -> list[int]:
-    """The positions of the rows to show by default, out of those in a mask."""
+    """Returns the positions of the most doubtful rows, as many as a figure shows.
+
+    `among` is a mask of the rows that may be picked.
+    """
     order, schema = np.argsort(_doubts(explanation)), explanation.schema
     most = _MOST_TRACES if schema and schema.signal_shape else _MOST_ROWS
     return (order if among is None else order[among[order]])[:most].tolist()
 
 
 def _doubts(explanation: Explanation | Contributions) -> np.ndarray:
-    """Numbers that are lowest for the closest calls."""
+    """Scores each row, so that the most doubtful gets the lowest score."""
     if isinstance(explanation, Contributions):
         return explanation.margins
     winner, rival = explanation.distances.T
@@ -159,8 +163,7 @@ def _shares(
     ax.xaxis.set_major_formatter(lambda share, _: f"{100 * share:g}%")
     ax.set_xlabel(f"Share of the squared distance from {title} to the model")
     ax.set_title("Where the winning model and its rival miss the row")
-    for text in ax.legend(title="Label (distance)").get_texts():
-        text.set_parse_math(False)
+    as_written(ax.legend(title="Label (distance)"))
 
 
 def _cells(
@@ -175,7 +178,7 @@ def _cells(
 def _weightiest(
     texts: list[str], values: np.ndarray, sizes: np.ndarray
 ) -> tuple[list[str], np.ndarray]:
-    """The largest entries in order, and then the sum of any others."""
+    """Keeps the entries of largest size, in order, and sums the rest into one."""
     order = np.argsort(-sizes, kind="stable")
     if len(order) <= _MOST_BARS + 1:
         return [texts[j] for j in order], values[order]

@@ -22,7 +22,7 @@ _NOT_FOR_TEXT = "Last Resort", "LastResort", ".LastResort", "cm", "STIXSize", "S
 
 
 def readable(text: str) -> str:
-    """The text, with a tag such as [732B] for each word that no font can draw."""
+    """Replaces each word that no font can draw by a tag such as [732B]."""
     if text.isascii():
         return text
     runs = itertools.groupby(text, lambda character: _family(character) is None)
@@ -30,7 +30,7 @@ def readable(text: str) -> str:
 
 
 def families(text: str) -> list[str]:
-    """The usual font families, and then any others that the text needs."""
+    """Lists the default font families, and then any others that the text needs."""
     needed = filter(None, map(_family, text))
     return list(dict.fromkeys([*rcParams["font.family"], *needed]))
 
@@ -49,7 +49,7 @@ def use_fonts(artist: Artist) -> None:
 
 
 def with_fonts(plot: Callable[P, Axes]) -> Callable[P, Axes]:
-    """Marks a function that draws the user's text on the axes that it returns."""
+    """Decorates a plot, so that the text on its axes gets the fonts that it needs."""
 
     @functools.wraps(plot)
     def plot_with_fonts(*args: P.args, **kwargs: P.kwargs) -> Axes:
@@ -62,7 +62,7 @@ def with_fonts(plot: Callable[P, Axes]) -> Callable[P, Axes]:
 
 @functools.cache
 def _tag(word: str) -> str:
-    """It is the same in every figure, and the user is told of it once."""
+    """Makes a word's tag, which is the same in every figure, and warns of it once."""
     code = (
         ord(word) if len(word) == 1 else zlib.crc32(word.encode(errors="replace")) >> 12
     )
@@ -74,7 +74,7 @@ def _tag(word: str) -> str:
 
 
 def _family(character: str) -> str | None:
-    """A font family that has the character; "" if the usual ones do."""
+    """Finds a font family that has the character, or "" if a default one has it."""
     return "" if character.isascii() else _search(character, *rcParams["font.family"])
 
 
@@ -101,7 +101,7 @@ def _installed() -> Iterator[str]:
 
 @functools.cache
 def _add_new_fonts() -> None:
-    """matplotlib lists the fonts only once, and misses any installed since."""
+    """Adds the fonts that were installed after matplotlib cached its list."""
     known = {font.fname for font in font_manager.fontManager.ttflist}
     for path in sorted(set(font_manager.findSystemFonts()) - known):
         with contextlib.suppress(OSError, RuntimeError, ValueError):  # A bitmap font.

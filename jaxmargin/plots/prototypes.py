@@ -1,16 +1,18 @@
-"""A prototype model's columns, prototypes and map."""
+"""Figures of a prototype model: its columns' relevance, its prototypes, and a map."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
+from matplotlib.typing import ColorType
+from numpy.typing import ArrayLike
 
 from jaxmargin.data.readings import is_time_format
 from jaxmargin.errors import InputError
-from jaxmargin.plots.axes import given_or_new, shorten
+from jaxmargin.plots.axes import as_written, given_or_new, shorten
 from jaxmargin.plots.fonts import with_fonts
 from jaxmargin.predictors.classifier import Classifier
 from jaxmargin.predictors.explanations import Prototypes
@@ -26,9 +28,15 @@ _MOST_DOTS = 4000
 _MOST_IN_LEGEND = 26
 
 
+class Estimator(Protocol):
+    """A fitted estimator, such as a `PrototypeClassifier`."""
+
+    classifier_: Classifier
+
+
 @with_fonts
 def plot_relevance(
-    relevance: Mapping[str, float] | Any, ax: Axes | None = None
+    relevance: Mapping[str, float] | Classifier | Estimator, ax: Axes | None = None
 ) -> Axes:
     """Draws the 20 most relevant columns as bars.
 
@@ -56,7 +64,9 @@ def plot_relevance(
 
 
 @with_fonts
-def plot_prototypes(classifier: Any, member: int = 0, ax: Axes | None = None) -> Axes:
+def plot_prototypes(
+    classifier: Classifier | Estimator, member: int = 0, ax: Axes | None = None
+) -> Axes:
     """Lists each class's main prototypes by what is typical of their rows.
 
     It shows up to 14 prototypes, in the 6 most relevant columns. The bars are their
@@ -64,7 +74,7 @@ def plot_prototypes(classifier: Any, member: int = 0, ax: Axes | None = None) ->
 
     Args:
       classifier: A `PrototypeClassifier`, or a `Classifier` with a prototype model.
-      member: Whose prototypes to show.
+      member: The member of the ensemble whose prototypes to show.
       ax: Where to draw; by default a new figure.
 
     Returns:
@@ -141,9 +151,9 @@ def _cells(found: Prototypes, number: int) -> list[str]:
 
 @with_fonts
 def plot_map(
-    classifier: Any,
+    classifier: Classifier | Estimator,
     places: np.ndarray,
-    labels: Any,
+    labels: ArrayLike,
     member: int = 0,
     ax: Axes | None = None,
 ) -> Axes:
@@ -156,7 +166,7 @@ def plot_map(
       classifier: A `PrototypeClassifier`, or a `Classifier` with a prototype model.
       places: From `classifier.map(x, member)`, (rows, 2).
       labels: The rows' true or predicted labels, (rows,).
-      member: Whose space that is.
+      member: The member of the ensemble that gave the `places`.
       ax: Where to draw; by default a new figure.
 
     Returns:
@@ -193,14 +203,13 @@ def plot_map(
         ncols=1 + len(named) // 15,
         title=f"{len(named)} of {len(colours)} classes" * (len(named) < len(colours)),
     )
-    for text in legend.get_texts():
-        text.set_parse_math(False)
+    as_written(legend)
     ax.set(xlabel="First axis of the learned space", ylabel="Second axis")
     ax.set_title("Rows (dots) and the prototypes' groups (stars)")
     return ax
 
 
-def _classifier(model: Any) -> Classifier:
+def _classifier(model: Classifier | Estimator) -> Classifier:
     found = getattr(model, "classifier_", model)
     if not isinstance(found, Classifier):
         kind = type(model).__name__
@@ -209,7 +218,7 @@ def _classifier(model: Any) -> Classifier:
 
 
 def _number_stars(ax: Axes, places: np.ndarray, numbers: np.ndarray) -> None:
-    """Writes each number that would not run into an earlier one."""
+    """Numbers the prototypes' stars, skipping any number that would overlap."""
     room = [0.07, 0.04] * np.ptp([ax.get_xlim(), ax.get_ylim()], axis=1)
     box = {"boxstyle": "round,pad=0.1", "color": "white", "alpha": 0.8}
     written: list[int] = []
@@ -227,7 +236,10 @@ def _number_stars(ax: Axes, places: np.ndarray, numbers: np.ndarray) -> None:
 
 
 def _main_prototypes(found: Prototypes, member: int) -> np.ndarray:
-    """Each class's best supported prototype, then each one's second, and so on."""
+    """Picks the prototypes to show, and returns their numbers, sorted by class.
+
+    It takes each class's best supported prototype, then each one's second, and so on.
+    """
     own = np.flatnonzero(found.members == member)
     if not len(own):
         raise InputError(
@@ -241,7 +253,7 @@ def _main_prototypes(found: Prototypes, member: int) -> np.ndarray:
     return own[picked[np.argsort(classes[picked], kind="stable")]]
 
 
-def _colours(classifier: Classifier) -> dict[Any, Any]:
+def _colours(classifier: Classifier) -> dict[object, ColorType]:
     labels = classifier.classes.tolist()
     palette = (
         colormaps["tab10"]

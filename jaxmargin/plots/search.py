@@ -33,7 +33,7 @@ def plot_display(image: ArrayLike, ax: Axes | None = None) -> Axes:
 
 
 def plot_learning(trial: Trial, names: Sequence[str], ax: Axes | None = None) -> Axes:
-    """Accuracy on fresh displays by epoch: the mean and range over seeds.
+    """Draws accuracy on fresh displays by epoch, as the mean and range over seeds.
 
     A condition that the detector did not train on is dashed.
     """
@@ -52,9 +52,10 @@ def plot_learning(trial: Trial, names: Sequence[str], ax: Axes | None = None) ->
 
 
 def plot_groups(y: ArrayLike, shown: Sequence[int], ax: Any = None) -> Axes:
-    """Absent and present displays, (2, displays, axes), on three axes counted from 1.
+    """Draws displays without and with a target as points in three dimensions.
 
-    `ax` must have a 3-D projection.
+    `y` holds their coordinates, (2, displays, axes), and `shown` numbers three of those
+    axes from 1. `ax` must have a 3-D projection.
     """
     if ax is None:
         from matplotlib import pyplot
@@ -80,9 +81,10 @@ def plot_surface(
     slopes: Mapping[str, float],
     ax: Axes | None = None,
 ) -> Axes:
-    """The search surface from above: people's slopes over the model's deviations.
+    """Draws each condition at the model's two deviations, coloured by people's slope.
 
-    The colours between the conditions are interpolated. A NaN slope is left grey.
+    This is the paper's search surface, seen from above. The colours between the
+    conditions are interpolated. A NaN slope is left grey.
     """
     ax = given_or_new(ax)
     x, y, z = np.asarray(between), np.asarray(within), np.array(list(slopes.values()))
@@ -120,7 +122,10 @@ def plot_surface(
 def plot_map(
     values: ArrayLike, angles: ArrayLike, label: str, ax: Axes | None = None
 ) -> Axes:
-    """A measure of ease over (target angles, distractor angles). Dark is hard."""
+    """Draws how easy a search is, for each angle of the target and the distractors.
+
+    `values` is (target angles, distractor angles). Dark is hard.
+    """
     ax = given_or_new(ax)
     mesh = ax.pcolormesh(angles, angles, np.asarray(values).T, cmap="magma", vmin=0)
     ax.figure.colorbar(mesh, ax=ax, label=label)

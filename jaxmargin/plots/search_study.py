@@ -27,7 +27,7 @@ AXES = {
 
 
 def display_schema(design: Design) -> Schema:
-    """The pixels of the design's displays."""
+    """Returns the schema of a display that is read as one row of pixels."""
     high, wide = design.stimulus.shape
     return Schema(n_features=high * wide, image_shape=(high, wide))
 
@@ -51,7 +51,10 @@ def _middle(design: Design) -> int:
 
 
 def sample_displays(designs: Mapping[str, Design]) -> Figure:
-    """Two displays of each named condition of its design, at the middle set size."""
+    """Draws each condition without and with its target, at the middle set size.
+
+    `designs` maps the name of each condition to the design that has it.
+    """
     tallest = max(np.divide(*design.stimulus.shape) for design in designs.values())
     figure, grid = _panels(
         2, len(designs), (1.9, 0.3 + 1.65 * np.clip(tallest, 0.4, 3))
@@ -73,7 +76,7 @@ def _displays(findings: Findings, design: Design) -> Figure:
 
 
 def fitted_on(axes: str, design: Design) -> str:
-    """The conditions that a trial's axes come from, in words."""
+    """Says in words which conditions a trial's principal axes were fitted on."""
     special = {OWN: "the condition itself", EVERY_AXIS: "all, with every axis"}
     return special.get(axes) or ", ".join(design.members(axes))
 

@@ -116,7 +116,7 @@ def _text(value: Any) -> str:
 
 
 def _places(results: Results, name: str, ax: Axes, side: str) -> np.ndarray:
-    """Where each setting lies along one side of the axes, which this labels."""
+    """Labels the x or y `side` of the axes, and returns each setting's place on it."""
     levels = _levels(results, name)
     values = [setting.get(name) for setting in results.settings]
     ax.set(**{f"{side}label": name})

@@ -23,9 +23,10 @@ def is_colour(shape: tuple[int, ...]) -> bool:
 
 
 def ink(images: np.ndarray, leading: int) -> np.ndarray:
-    """RGBA tiles on one scale, of images that have so many `leading` axes.
+    """Turns images into RGBA tiles that share one scale of brightness.
 
-    Colour images keep their colours. Any others are dark where their values are high.
+    The first `leading` axes of the array count the images. Colour images keep their
+    colours. Any others are dark where their values are high.
     """
     low, high = np.quantile(images, [0.005, 0.995])
     if is_colour(images.shape[leading:]):
@@ -36,7 +37,7 @@ def ink(images: np.ndarray, leading: int) -> np.ndarray:
 
 
 def signed(row: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    """An RGBA tile of a change to an image, in the colours that `signs` names."""
+    """Turns a change to an image into an RGBA tile, whose colours show its sign."""
     image = row.reshape(*shape[:2], -1)
     image = image if is_colour(shape) else image.mean(-1)
     levels = 0.5 + image / (2 * np.abs(image).max() or 1)
@@ -46,7 +47,7 @@ def signed(row: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
 
 
 def signs(shape: tuple[int, ...]) -> str:
-    """How to read `signed` tiles."""
+    """Returns the words that tell a reader what a `signed` tile's colours mean."""
     return "grey is 0" if is_colour(shape) else "red +, blue -"
 
 
@@ -55,7 +56,10 @@ def _opaque(rgb: np.ndarray) -> np.ndarray:
 
 
 def mosaic(ax: Axes, tiles: list[list[np.ndarray]], *, turn: bool) -> None:
-    """Draws RGBA tiles at whole coordinates: a list a row, or turned, a column."""
+    """Draws RGBA tiles in a grid. Each list is a row, or with `turn` a column.
+
+    Tiles are centred on whole coordinates, so ticks can label them.
+    """
     height, width, _ = tiles[0][0].shape
     grid = np.zeros((len(tiles), max(map(len, tiles)), height + 2, width + 2, 4))
     for i, row in enumerate(tiles):

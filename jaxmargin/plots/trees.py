@@ -8,9 +8,10 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.patches import Polygon
+from numpy.typing import ArrayLike
 
 from jaxmargin.errors import InputError
-from jaxmargin.plots.axes import given_or_new, shorten, size_of
+from jaxmargin.plots.axes import as_written, given_or_new, shorten, size_of
 from jaxmargin.plots.fonts import readable, with_fonts
 from jaxmargin.predictors.classifier import Classifier
 from jaxmargin.predictors.foreign_trees import tree_of
@@ -23,17 +24,17 @@ _LINE, _LONGEST = 32, 80  # In letters: of a line in a box, and of a name.
 _AXES_SHARE = 0.77  # Of a figure's width and height, before its layout is worked out.
 
 
-def _colour(label: int) -> Any:
+def _colour(label: int) -> tuple[float, float, float, float]:
     return colormaps["tab20"]((2 * label + label // 10) % 20)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Diagram:
-    """Where the boxes of a tree's top go, so that none overlap. Lengths are in points.
+    """A layout of a tree's top levels as boxes that do not overlap, in points.
 
     Attributes:
       texts: What each box says, by its node.
-      places: Its middle, from the top left corner.
+      places: The middle of each box, from the top left corner.
       opened: The nodes whose children are shown.
       size: The width and the height of it all.
     """
@@ -45,12 +46,12 @@ class Diagram:
 
     @property
     def inches(self) -> tuple[float, float]:
-        """A figure whose axes have room for the text at its full size."""
+        """The size of a figure in which the text needs no shrinking."""
         return max(5, self.size[0] / 72 / _AXES_SHARE), self.size[1] / 72 / _AXES_SHARE
 
     @classmethod
     def of(cls, classifier: Classifier, depth: int = 3) -> Self:
-        """Gives each subtree a strip as wide as its widest level needs."""
+        """Lays out the top `depth` levels, giving each subtree a strip of its own."""
         tree = tree_of(classifier)
         draft, said = Draft.of(tree), node_texts(_briefly(classifier), 3, "\n", 4)
         n_leaves, depths = draft.sum_up(1 * ~draft.inner), {0: 0}
@@ -85,7 +86,7 @@ class Diagram:
 
 
 def _briefly(classifier: Classifier) -> Classifier:
-    """The classifier, with its labels, names and categories cut to a few lines."""
+    """Returns the classifier with long labels, names and categories shortened."""
     schema = classifier.schema
     cut: dict[str, Any] = {
         field: tuple(text and shorten(text, _LONGEST) for text in listed)
@@ -155,7 +156,7 @@ def _clipped(corners: np.ndarray, w: np.ndarray, b: float) -> np.ndarray:
 
 @with_fonts
 def plot_regions(
-    classifier: Classifier, x: Any, y: Any, ax: Axes | None = None
+    classifier: Classifier, x: ArrayLike, y: ArrayLike, ax: Axes | None = None
 ) -> Axes:
     """Draws how a tree of two features divides the plane, with rows on top.
 
@@ -208,8 +209,7 @@ def plot_regions(
     ]
     if len(dots) <= 12:
         labels = [shorten(str(label)) for label in classifier.classes]
-        for text in ax.legend(dots, labels, fontsize=8).get_texts():
-            text.set_parse_math(False)
+        as_written(ax.legend(dots, labels, fontsize=8))
     names = [shorten(name, 60) for name in classifier.schema.feature_names]
     ax.set(xlim=(left, right), ylim=(bottom, top))
     ax.set_xlabel(names[0], parse_math=False)
