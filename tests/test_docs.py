@@ -6,6 +6,7 @@ import shlex
 import shutil
 from pathlib import Path
 
+import jupyter_client
 import nbclient
 import nbformat
 import numpy as np
@@ -41,7 +42,6 @@ def examples(command, monkeypatch, mylab):
     )
     for name in ("digits", "usps", "mnist", "nist3", "cancer"):
         monkeypatch.setitem(named.NAMED, name, lambda: digits)
-    # Other tests draw these figures.
     for name, array in {"x": x, "y": y, "frames": x}.items():
         np.save(name, array)
     for i, (row, label) in enumerate(zip(x[:60], y, strict=False)):
@@ -82,6 +82,7 @@ BRIEFLY = {
 
 
 @pytest.mark.parametrize("commands", BLOCKS)
+@pytest.mark.usefixtures("no_figures")  # Each script's own tests draw them.
 def test_the_commands_of_a_page_run(commands, examples, command):
     for line in commands:
         script, *flags = shlex.split(line)
@@ -111,16 +112,35 @@ def test_help_has_an_example_of_the_scripts_own_flags(script, command):
     assert set(used) <= set(re.findall(r"^  --(?:\[no\])?(\w+)", flags, re.M))
 
 
+@pytest.fixture(scope="module")
+def kernel(tmp_path_factory):
+    """The notebooks share one, since it takes seconds to import the libraries."""
+    folder = str(tmp_path_factory.mktemp("kernel"))
+    manager = jupyter_client.KernelManager(
+        client_class="jupyter_client.asynchronous.AsyncKernelClient"
+    )
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("JAXMARGIN_DATA", raising=False)
+        patch.delenv("MPLBACKEND")
+        for variable in ("IPYTHONDIR", "JUPYTER_RUNTIME_DIR"):
+            patch.setenv(variable, folder)
+        manager.start_kernel(cwd=folder)
+    yield manager
+    manager.shutdown_kernel(now=True)
+
+
 @pytest.mark.parametrize(
     "path", sorted(ROOT.glob("docs/notebooks/*.ipynb")), ids=lambda path: path.stem
 )
-def test_a_notebook_runs_offline(path, tmp_path, monkeypatch):
-    monkeypatch.delenv("JAXMARGIN_DATA", raising=False)
-    monkeypatch.delenv("MPLBACKEND")
-    for variable in ("IPYTHONDIR", "JUPYTER_RUNTIME_DIR"):
-        monkeypatch.setenv(variable, str(tmp_path))
+def test_a_notebook_runs_offline(path, kernel):
     notebook = nbformat.read(path, 4)
-    nbclient.execute(notebook, cwd=tmp_path, timeout=600)
+    # It must not lean on a name that an earlier notebook defined.
+    notebook.cells.insert(0, nbformat.v4.new_code_cell("%reset -f"))
+    client = nbclient.NotebookClient(notebook, kernel, timeout=600)
+    try:
+        client.execute()
+    finally:
+        client.kc.stop_channels()
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
     assert any("image/png" in output.get("data", ()) for output in outputs)
     assert not [output for output in outputs if output.get("name") == "stderr"]

@@ -25,8 +25,13 @@ from jaxmargin.learners import LEARNERS
 
 X, Y = load_iris(return_X_y=True)
 RANDOM = "its random batches or folds differ between a weight of 2 and two copies"
-CLASSIFIERS = [TVQClassifier(epochs=100), MarginTreeClassifier(), MaxMarginClassifier()]
-CLASSIFIERS += [PrototypeClassifier(members=1, epochs=30)]
+CLASSIFIERS = [
+    # Trials are most of a fit's work, and short ones still compare and calibrate.
+    TVQClassifier(epochs=100, trial_epochs=3),
+    MarginTreeClassifier(),
+    MaxMarginClassifier(),
+    PrototypeClassifier(members=1, epochs=30),
+]
 each = pytest.mark.parametrize("model", CLASSIFIERS, ids=lambda m: type(m).__name__)
 
 
@@ -97,10 +102,10 @@ def test_a_frame_with_categories_gaps_and_weights(model, rng):
 
 @each
 def test_a_pipeline_in_a_grid_search(model):
-    pipeline = make_pipeline(HebbianPCA(epochs=20), clone(model))
+    pipeline = make_pipeline(HebbianPCA(3), clone(model))
     search = GridSearchCV(
         pipeline,
-        {"hebbianpca__n_components": [1, 3]},
+        {"hebbianpca__epochs": [20, 30]},  # A size would compile every program again.
         cv=2,
         error_score="raise",
         refit=False,
