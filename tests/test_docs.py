@@ -104,12 +104,15 @@ def test_the_readmes_python_trains_a_model_for_each_theta(capsys):
 
 
 @pytest.mark.parametrize("script", launcher.SCRIPTS)
-def test_help_has_an_example_of_the_scripts_own_flags(script, command):
+def test_help_has_an_example_of_the_scripts_own_flags(script, command, mylab):
     status, out, _ = command(script, "--help")
-    examples, flags = out.split("Flags:")
-    used = re.findall(r"--(\w+)", examples.split("Examples:")[1])
-    assert status == 0 and used and "logtostderr" not in flags
-    assert set(used) <= set(re.findall(r"^  --(?:\[no\])?(\w+)", flags, re.M))
+    examples, flags = out.split("Examples:")[1].split("Flags:")
+    assert status == 0 and "--" in examples and "logtostderr" not in flags
+    for line in examples.splitlines():
+        # A learner's settings are flags only once it is named.
+        out = command(script, *re.findall(r"--learner=\S+", line), "--help")[1]
+        flags = re.findall(r"^  --(?:\[no\])?(\w+)", out.split("Flags:")[1], re.M)
+        assert set(re.findall(r"--(\w+)", line)) <= set(flags), line
 
 
 @pytest.fixture(scope="module")

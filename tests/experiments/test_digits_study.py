@@ -45,7 +45,7 @@ def test_a_study_is_interrupted_and_goes_on(command, refused, monkeypatch, rng):
     rows = x.reshape(len(x), -1)
     score = KNeighborsClassifier(1).fit(rows[:300], Y[:300]).score(rows[300:], Y[300:])
     assert found["nn"]["by_seed"] == pytest.approx([1 - score] * 2)
-    assert f"| Euclidean 1-NN | {100 * (1 - score):.2f} |" in out
+    assert f"| Euclidean 1-NN | {100 * (1 - score):.2f} |" in " ".join(out.split())
     errors = {
         str(t["setting"]): t["validation_error"] for t in found["svm_rbf"]["tuning"]
     }
