@@ -45,7 +45,7 @@ from jaxmargin.experiments.common.own_inputs import data_files, refuse_to_replac
 from jaxmargin.experiments.common.runs import run_folder
 from jaxmargin.experiments.reports import explanations
 from jaxmargin.experiments.reports import scores as report
-from jaxmargin.experiments.reports.answers import Answers, Columns
+from jaxmargin.experiments.reports.answers import AnswerFlags, Answers, Columns
 from jaxmargin.fitting import invariances
 from jaxmargin.io.files import write_atomically
 from jaxmargin.predictors.projector import project_blocks
@@ -55,10 +55,9 @@ _OF_A_CLASSIFIER += vars(ThreatFlags())
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Options(ThreatFlags, TableFlags):
+class Options(AnswerFlags, TableFlags):
     """The script's flags."""
 
-    model: str | None = flag(None, "A model.npz, or the folder of a run.")
     learner: str | None = flag(
         None, "For a model of your own: its MODULE:OBJECT, as the train script took it."
     )
@@ -68,19 +67,6 @@ class Options(ThreatFlags, TableFlags):
     )
     out: str | None = flag(None, "The CSV file to write; by default, standard output.")
     keep: Sequence[str] = flag((), "Columns, such as IDs, to copy to the output.")
-    probabilities: bool = flag(False, "Add a column p_CLASS for each class.")
-    min_confidence: float | None = flag(
-        None, "Reject rows below this confidence, in place of the model's own level."
-    )
-    coverage: float | None = flag(
-        None, "How often a row's set of labels must hold the true one; by default 0.9."
-    )
-    tight: bool | None = flag(
-        None,
-        "Search for each row's certified radius, which takes about 1 to 50 ms a row. "
-        "Without this or a flag such as --radius, that column is filled only where no "
-        "search is needed.",
-    )
     explain: str | None = flag(
         None,
         "A folder in which to say why each row got its label, as a CSV, arrays and "
