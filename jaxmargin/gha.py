@@ -15,7 +15,6 @@ a rate of its own and keeps W orthonormal, so it needs no tuning.
 
 import dataclasses
 import enum
-import functools
 import math
 import warnings
 
@@ -277,7 +276,7 @@ def configure(
     return config, Hyper(learning_rate=check_number("learning_rate", learning_rate))
 
 
-@functools.partial(jax.jit, static_argnames="config")
+@jax.jit
 def init(key: Array, data: Batch, config: Config, hyper: Hyper) -> State:
     """Starts training from random orthonormal axes.
 
@@ -303,7 +302,7 @@ def init(key: Array, data: Batch, config: Config, hyper: Hyper) -> State:
     return State(model=model, weight=zero, rows=zero, key=key, step=jnp.int32(0))
 
 
-@functools.partial(jax.jit, static_argnames="config")
+@jax.jit
 def step(
     state: State, batch: Batch, config: Config, hyper: Hyper
 ) -> tuple[State, Info]:
@@ -395,7 +394,7 @@ def measure(state: State, data: Batch) -> Sums:
     return jax.lax.scan(add, jax.tree.map(jnp.zeros_like, zeros), blocks)[0]
 
 
-@functools.partial(jax.jit, static_argnames="config")
+@jax.jit
 def finish(state: State, sums: Sums, config: Config, hyper: Hyper) -> Result:
     """Orders the axes by the variances that `measure` found, and judges them.
 
@@ -420,7 +419,7 @@ def finish(state: State, sums: Sums, config: Config, hyper: Hyper) -> Result:
     return Result(model=ordered(model), state=state, residual=residual, status=status)
 
 
-@functools.partial(jax.jit, static_argnames="config")
+@jax.jit
 def fit(key: Array, data: Batch, config: Config, hyper: Hyper) -> Result:
     """Finds principal axes from a fresh start. It works under `jit` and `vmap`.
 

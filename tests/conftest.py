@@ -1,8 +1,10 @@
 """Fixtures, and settings that keep the tests off the network and the user's cache."""
 
 import contextlib
+import ctypes
 import gc
 import importlib
+import mmap
 import os
 import re
 import sys
@@ -48,11 +50,17 @@ def _isolated(tmp_path_factory):
         yield
 
 
-@pytest.fixture(autouse=True, scope="module")
+@pytest.fixture(autouse=True)
 def _room_for_programs():
-    """The library bounds its own programs, and not those that the tests compile."""
-    if programs.memory_maps() > 40_000:
+    """Tests share their programs, of some 6 MB each, until those take too much room."""
+    statm = Path("/proc/self/statm")
+    pages = int(statm.read_text().split()[1]) if statm.exists() else 0
+    if pages * mmap.PAGESIZE > 2.2e9 or len(programs._KEPT) > 400:
+        programs._KEPT.clear()
         jax.clear_caches()
+        gc.collect()
+        if statm.exists():  # glibc would keep what has been freed.
+            getattr(ctypes.CDLL(None), "malloc_trim", int)(0)
 
 
 @pytest.fixture(scope="session")

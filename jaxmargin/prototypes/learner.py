@@ -1,7 +1,6 @@
 """Training: `init` and `step`, with the ensemble's members under one `vmap`."""
 
 import dataclasses
-import functools
 from typing import Any
 
 import chex
@@ -108,7 +107,7 @@ class Info:
     loss: Array
 
 
-@functools.partial(jax.jit, static_argnames="config")
+@jax.jit
 def init(key: Array, data: Batch, config: Config, hyper: Hyper) -> State:
     """Starts each member with a random map of the ranks, and prototypes among the rows.
 

@@ -117,7 +117,7 @@ class Info:
     loss: Array
 
 
-@functools.partial(jax.jit, static_argnames="config")
+@jax.jit
 def init(key: Array, data: Batch, config: Config, hyper: Hyper) -> State:
     """Takes the mean and principal axes of each class, or of each of its clusters.
 
@@ -153,7 +153,7 @@ def init(key: Array, data: Batch, config: Config, hyper: Hyper) -> State:
     )
 
 
-@functools.partial(jax.jit, static_argnames="config")
+@jax.jit
 def step(
     state: State, batch: Batch, config: Config, hyper: Hyper
 ) -> tuple[State, Info]:
@@ -190,7 +190,7 @@ def step(
     return State(model=model, key=key, step=state.step + 1), Info(loss=loss)
 
 
-@functools.partial(jax.jit, static_argnames="config")
+@jax.jit
 def fit(key: Array, data: Batch, config: Config, hyper: Hyper) -> Outcome:
     """Fits the subspace models from a fresh start. It works under `jit` and `vmap`.
 

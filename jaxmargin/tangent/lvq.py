@@ -17,7 +17,6 @@ True
 """
 
 import dataclasses
-import functools
 
 import chex
 import jax
@@ -101,7 +100,7 @@ class Info:
     in_window: Array
 
 
-@functools.partial(jax.jit, static_argnames="config")
+@jax.jit
 def init(key: Array, data: Batch, config: Config, hyper: Hyper) -> State:
     """Starts the codebook at the k-means centres of each class.
 
@@ -130,7 +129,7 @@ def init(key: Array, data: Batch, config: Config, hyper: Hyper) -> State:
     )
 
 
-@functools.partial(jax.jit, static_argnames="config")
+@jax.jit
 def step(
     state: State, batch: Batch, config: Config, hyper: Hyper
 ) -> tuple[State, Info]:
@@ -170,7 +169,7 @@ def step(
     )
 
 
-@functools.partial(jax.jit, static_argnames="config")
+@jax.jit
 def fit(key: Array, data: Batch, config: Config, hyper: Hyper) -> Outcome:
     """Trains LVQ 2.1 from a fresh start. It works under `jit` and `vmap`.
 

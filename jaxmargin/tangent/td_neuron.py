@@ -19,7 +19,6 @@ True
 """
 
 import dataclasses
-import functools
 
 import chex
 import jax
@@ -192,7 +191,7 @@ def check_length(config: Config) -> None:
         )
 
 
-@functools.partial(jax.jit, static_argnames="config")
+@jax.jit
 def init(key: Array, data: Batch, config: Config, hyper: Hyper) -> State:
     """Puts each neuron at its class's mean, with no tangents yet.
 
@@ -207,8 +206,7 @@ def init(key: Array, data: Batch, config: Config, hyper: Hyper) -> State:
       The state before any step.
 
     Raises:
-      InputError: A count is out of range, there are not more features than tangents, or
-        there are too few steps to give one to the centroid and to each tangent.
+      InputError: A count is out of range, or there are no more features than tangents.
     """
     chex.assert_shape(data.x, (config.n_rows, None))
     check_sizes(config, data.x.shape[1])
@@ -237,7 +235,7 @@ def init(key: Array, data: Batch, config: Config, hyper: Hyper) -> State:
     )
 
 
-@functools.partial(jax.jit, static_argnames="config")
+@jax.jit
 def step(
     state: State, batch: Batch, config: Config, hyper: Hyper
 ) -> tuple[State, Info]:
@@ -288,7 +286,7 @@ def step(
     ), info
 
 
-@functools.partial(jax.jit, static_argnames="config")
+@jax.jit
 def fit(key: Array, data: Batch, config: Config, hyper: Hyper) -> Outcome:
     """Trains TD-Neurons from a fresh start. It works under `jit` and `vmap`.
 
@@ -304,7 +302,8 @@ def fit(key: Array, data: Batch, config: Config, hyper: Hyper) -> Outcome:
       in `diverged`.
 
     Raises:
-      InputError: `config` does not suit the data; see `init`.
+      InputError: `config` does not suit the data, or has too few steps to give one to
+        the centroid and to each tangent.
     """
     check_length(config)
     state = init(key, data, config, hyper)

@@ -7,7 +7,6 @@ on the wrong side stops learning.
 """
 
 import dataclasses
-import functools
 import itertools
 from collections.abc import Callable
 from typing import Any
@@ -199,7 +198,7 @@ class Result:
     diverged: Array
 
 
-@functools.partial(jax.jit, static_argnames="config")
+@jax.jit
 def init(key: Array, data: Batch, config: Config, hyper: Hyper) -> State:
     """Measures each input's mean and deviation, and draws small random weights.
 
@@ -250,7 +249,7 @@ def evaluate(model: Detector, rows: Batch) -> Info:
     )
 
 
-@functools.partial(jax.jit, static_argnames="config")
+@jax.jit
 def step(
     state: State, batch: Batch, config: Config, hyper: Hyper
 ) -> tuple[State, Info]:
@@ -281,7 +280,7 @@ def step(
     return state, info
 
 
-@functools.partial(jax.jit, static_argnames="config")
+@jax.jit
 def fit(key: Array, data: Batch, config: Config, hyper: Hyper) -> Result:
     """Trains a detector from a fresh start. It works under `jit` and `vmap`.
 

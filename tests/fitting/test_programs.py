@@ -16,6 +16,7 @@ from jaxmargin import estimators
 from jaxmargin._base import programs
 from jaxmargin._base.buckets import row_bucket
 from jaxmargin.experiments.benchmarks.measure import compilations
+from jaxmargin.fitting.programs import with_counts
 from jaxmargin.learners import LEARNERS
 from jaxmargin.tangent import tvq
 
@@ -25,6 +26,8 @@ X = np.random.default_rng(0).normal(size=(408, 23)) + Y[:, None] / 2
 ROWS = jm.io.prepare(
     jm.io.Dataset(train=jm.io.Rows(x=X, y=Y), schema=jm.io.Schema(n_features=23))
 )
+
+FIXED = {"tvq": {"max_replicas": 2}}
 
 
 @pytest.fixture(autouse=True)
@@ -116,6 +119,16 @@ def test_a_step_gets_exact_rows_and_plain_numbers_unless_it_is_padded():
     assert set(seen) == {(408, 408, 2)}
     with pytest.raises(TypeError, match="set padded=False"):
         jm.fit(copy, ROWS, epochs=2, batch_size=500)
+
+
+@pytest.mark.parametrize("name", [n for n, each in LEARNERS.items() if each.step])
+def test_a_users_function_may_pass_a_traced_config_to_the_librarys(name):
+    own, plan = LEARNERS[name], jm.fitting.plan(name, ROWS, **FIXED.get(name, {}))
+    first = with_counts(plan.config, ("epochs",))
+    key, rest = jax.random.key(0), (with_counts(plan.config), plan.hyper)
+    state = jax.eval_shape(own.init, key, ROWS.train, first, plan.hyper)
+    later = jax.eval_shape(own.step, state, ROWS.train, *rest)[0]
+    assert own.padded and jax.tree.structure(later) == jax.tree.structure(state)
 
 
 def test_a_copy_of_a_learner_gets_all_that_the_original_gets():

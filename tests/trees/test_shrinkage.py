@@ -51,8 +51,7 @@ def test_the_default_lowers_the_log_loss_and_changes_no_label(rng, tmp_path):
         jaxmargin.save(tmp_path / "model.npz", estimator.classifier_)
         loaded = jaxmargin.load(tmp_path / "model.npz")
         assert (loaded.predict_proba(new) == estimator.predict_proba(new)).all()
-        with np.load(tmp_path / "model.npz") as file:
-            assert ("shares" in str(file["header"])) == (estimator is shrunk)
+        assert (loaded.model.shares is not None) == (estimator is shrunk)
     with pytest.raises(InputError, match="shares"):
         dataclasses.replace(loaded.model, shares=-loaded.model.shares).validate()
     with pytest.raises(InputError, match="shrinkage"):

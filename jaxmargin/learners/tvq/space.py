@@ -59,9 +59,9 @@ class Space:
         radius, attacker = _threat(self.data, settings, self.basis)
         more = {"radius": radius, "in_model_space": self.invariance}
         plan = default_plan(learner, self.rows, settings, seed, **more)
-        warps, strength = self.warps, settings.warps
-        if warps is not None and strength is not None:
-            warps = dataclasses.replace(warps, strength=strength) if strength else None
+        warps = self.warps
+        if warps is not None and settings.warps is not None:
+            warps = dataclasses.replace(warps, strength=settings.warps)
         hyper = dataclasses.replace(plan.hyper, warps=warps, attacker=attacker)
         return dataclasses.replace(plan, hyper=hyper)
 
@@ -106,7 +106,8 @@ def space_for(
     wide = images and preset in _IMAGE_WARPS and data.train.x.shape[1] > _COMPONENTS
     basis = principal_basis(data, _COMPONENTS, rng) if wide and rng else None
     warps = None
-    if strength:
+    # Runs in one room share a program, so they all have warps, if only of strength 0.
+    if strength or (invariance is not None and settings.max_models is not None):
         shape = () if invariance else data.image_shape or ()
         warps = Warps(
             strength=strength, basis=basis, shape=shape, invariance=invariance

@@ -93,10 +93,6 @@ class Trials:
         if epochs and epochs != config.epochs:
             replicas = hyper.replicas * config.epochs / epochs
             hyper = dataclasses.replace(hyper, replicas=replicas)
-        if hyper.warps is None and self.space.warps is not None:
-            # Warps of no strength let it share the program of the other candidates.
-            still = dataclasses.replace(self.space.warps, strength=0.0)
-            hyper = dataclasses.replace(hyper, warps=still)
         config = dataclasses.replace(config, epochs=epochs)
         data = _without(plan.data, fold)
         return dataclasses.replace(plan, data=data, config=config, hyper=hyper)
