@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from jaxmargin import InputError
-from jaxmargin.io import load_data, named
+from jaxmargin.io import downloads, load_data
 
 CONTENT = gzip.compress(b"6.0000" + b" -0.5" * 256 + b"\n7.0000" + b" 1" * 256 + b"\n")
 
@@ -36,7 +36,7 @@ def cache(tmp_path, monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     for name in ("train", "test"):
         checksum = hashlib.sha256(CONTENT).hexdigest()
-        monkeypatch.setitem(named.CHECKSUMS, f"usps/zip.{name}.gz", checksum)
+        monkeypatch.setitem(downloads.CHECKSUMS, f"usps/zip.{name}.gz", checksum)
     return tmp_path / "usps"
 
 
@@ -49,7 +49,7 @@ def serve(cache, monkeypatch):
 
         def serve(reply):
             url = f"http://127.0.0.1:{server.server_port}/{reply}/"
-            monkeypatch.setitem(named.HOMES, "usps", url)
+            monkeypatch.setitem(downloads.HOMES, "usps", url)
             return server.requests
 
         yield serve
@@ -83,7 +83,7 @@ def test_offline_the_error_says_what_to_put_where(cache, monkeypatch):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         home = f"http://127.0.0.1:{closed.getsockname()[1]}/"
-        monkeypatch.setitem(named.HOMES, "usps", home)
+        monkeypatch.setitem(downloads.HOMES, "usps", home)
         with pytest.raises(InputError, match="cannot be reached") as caught:
             load_data("usps")
     assert f"{home}zip.train.gz and put it at {cache / 'zip.train.gz'}" in str(
