@@ -184,7 +184,7 @@ class _Columns:
     def kind(self, place: int) -> str | None:
         """Whether a column of `values` holds whole numbers or truth values."""
         j = self.positions[place]
-        if letter := self.table.stored_type(j):
+        if letter := self.table.stored.get(j):
             return domains.kind_of_type(letter)
         mark = "." if self.table.has_points(j) else self.decimal or "."
         return domains.kind_of_text(self.table.head(j), self.values[:, place], mark)

@@ -1,7 +1,6 @@
 """pandas data frames, which go through the same column rules as files."""
 
 import dataclasses
-import functools
 import math
 import unicodedata
 import warnings
@@ -36,12 +35,10 @@ class FrameTable(Table):
     """A data frame. Its types declare which columns are numbers or categories."""
 
     frame: "DataFrame"
-    is_file: bool = False
 
     def head(self, column: int) -> list[str]:
         """See `Table`."""
-        cells = self._cells(column, SAMPLE_ROWS)
-        return [cells.words[code] for code in cells.codes.tolist()]
+        return self._cells(column, SAMPLE_ROWS).spelt_out().tolist()
 
     def numbers(
         self, columns: Sequence[int], decimal: str
@@ -57,21 +54,9 @@ class FrameTable(Table):
         """See `Table`."""
         return {j: self._cells(j) for j in columns}
 
-    def stored_type(self, column: int) -> str | None:
-        """See `Table`."""
-        if self.declared.get(column) == NUMBERS:
-            return self._types[column]
-        return "f" if column in self.typed else None
-
-    @functools.cached_property
-    def _types(self) -> list[str]:
-        return [dtype.kind for dtype in self.frame.dtypes]
-
     def _cells(self, j: int, rows: int | None = None) -> Cells:
-        column, place = (
-            self.frame.iloc[:rows, j],
-            f"{self.source}, {self.describe([j])}",
-        )
+        column = self.frame.iloc[:rows, j]
+        place = f"{self.source}, {self.describe([j])}"
         is_id = self.names and identifiers.names_an_identifier(self.names[j])
 
         def text(value: object) -> str:
@@ -119,10 +104,10 @@ def frame_table(frame: "DataFrame", source: str, is_file: bool = False) -> Frame
     """Wraps a frame for the column rules."""
     if frame.empty:
         raise InputError(f"{source} has no rows, or no columns")
-    declared, typed = {}, set()
+    declared, stored, typed = {}, {}, set()
     for j, dtype in enumerate(frame.dtypes):
         if dtype.kind in "biuf":
-            declared[j] = NUMBERS
+            declared[j], stored[j] = NUMBERS, dtype.kind
         elif dtype.name == "category":
             declared[j] = CATEGORIES
         elif dtype.name == "object" and any(map(_is_float, frame.iloc[:, j].tolist())):
@@ -133,6 +118,7 @@ def frame_table(frame: "DataFrame", source: str, is_file: bool = False) -> Frame
         names=tuple(map(_text, frame.columns.tolist())),
         declared=declared,
         typed=typed,
+        stored=stored | dict.fromkeys(typed, "f"),
         frame=frame,
         is_file=is_file,
     )

@@ -82,6 +82,7 @@ class Table(abc.ABC):
       declared: What the file or the frame says that some columns hold. In a column of
         CATEGORIES, only '' is a missing value.
       typed: The columns in which some cells were stored as floats, and not as text.
+      stored: The `dtype.kind` of each column that was stored as numbers.
       label: The column that it declares to be the label.
       weight: The same for sample weights.
       aside: The columns that it declares not to be features.
@@ -94,13 +95,13 @@ class Table(abc.ABC):
     names: tuple[str, ...] | None
     declared: Mapping[int, str] = dataclasses.field(default_factory=dict)
     typed: Collection[int] = ()
+    stored: Mapping[int, str] = dataclasses.field(default_factory=dict)
     label: int | None = None
     weight: int | None = None
     aside: Collection[int] = ()
     notes: Callable[[], list[str]] = list
     blanks: Collection[int] = ()
-
-    is_file = True
+    is_file: bool = True
 
     @abc.abstractmethod
     def head(self, column: int) -> list[str]:
@@ -119,10 +120,6 @@ class Table(abc.ABC):
     @abc.abstractmethod
     def texts(self, columns: Collection[int]) -> dict[int, Cells]:
         """Whole columns as text, without the spaces around it."""
-
-    def stored_type(self, column: int) -> str | None:
-        """The `dtype.kind` of a column that was stored as numbers, and not as text."""
-        return None
 
     def has_points(self, column: int) -> bool:
         """Whether a column's decimal mark is a point, whatever the others have."""
@@ -172,8 +169,7 @@ class RowTable(Table):
             values.frombytes(block.tobytes())
         if not lines:
             raise InputError(f"{self.source} has a header but no rows")
-        found = np.frombuffer(values) if columns else np.zeros(0)
-        return found.reshape(len(lines), len(columns)), np.array(lines), other
+        return np.frombuffer(values).reshape(len(lines), -1), np.array(lines), other
 
     def texts(self, columns: Collection[int]) -> dict[int, Cells]:
         """See `Table`."""
