@@ -20,7 +20,7 @@ def read_table(
     table: Table, options: TableOptions, like: Schema | None = None
 ) -> Dataset:
     """Reads a table to train on, or else one with the features that `like` has."""
-    remarks = Remarks()
+    remarks = Remarks(table.is_file)
     roles = choose_columns(table, options, like, remarks.notes)
     features, label, names = roles.features, roles.label, table.names
     own_formats = (like and like.columns().formats) or ()
@@ -57,25 +57,15 @@ def read_table(
         formats=used_formats if any(used_formats) else None,
         decimal="," if read.decimal == "," else None,
     )
-    own_kinds = (
-        {}
-        if like
-        else {
-            j: read.kind(place)
-            for j, place in zip(used, places, strict=True)
-            if j not in categories
-        }
-    )
     x = read.values[:, places] if gone else read.values[:, : len(features)]
     chosen = {place: categories[j] for place, j in enumerate(used) if j in categories}
     x, schema, surprises = one_hot(x, chosen, columns, table, like)
     if like is None:
-        schema = domains.described(
-            schema, x, [*map(own_kinds.get, schema.positions or ())]
-        )
-    if chosen and like is None:
-        described = table.describe([used[place] for place in chosen])
-        remarks.notes.append(f"read {described} as categories")
+        own = {used[i]: read.kind(at) for i, at in enumerate(places) if i not in chosen}
+        schema = domains.described(schema, x, [*map(own.get, schema.positions or ())])
+        if chosen:
+            described = table.describe([used[place] for place in chosen])
+            remarks.notes.append(f"read {described} as categories")
     kept = {
         (names and names[j]) or f"column_{j}": read.texts[j].cells.spelt_out()
         for j in roles.kept
@@ -157,14 +147,7 @@ class _Columns:
 
     def _texts(self, positions: Collection[int]) -> dict[int, Column]:
         return {
-            j: Column(
-                table=self.table,
-                position=j,
-                cells=cells,
-                lines=self.lines,
-                options=self.options,
-                remarks=self.remarks,
-            )
+            j: Column(self.table, j, cells, self.lines, self.options, self.remarks)
             for j, cells in self.table.texts(positions).items()
         }
 
@@ -201,7 +184,7 @@ class _Columns:
         """Returns each row's time, without repeating the notes on its column."""
         if self.roles.time is None:
             return None
-        column = dataclasses.replace(self.texts[self.roles.time], remarks=Remarks())
+        column = dataclasses.replace(self.texts[self.roles.time], remarks=Remarks(True))
         if (found := column.numbers(self.decimal, None, must=False)) is None:
             raise InputError(
                 f"`time`: {column.name} of {self.table.source} holds words, and not "
@@ -209,16 +192,11 @@ class _Columns:
             )
         return found[0]
 
-    def _tell(self, note: str) -> None:
-        """Adds a note. For a frame it is a warning, since estimators show no notes."""
-        remarks = self.remarks
-        (remarks.notes if self.table.is_file else remarks.warnings).append(note)
-
     def _note_left_out(self, j: int, reason: str) -> None:
         keep = "name it in `categorical` or `numeric`"
         keep = keep if self.table.is_file else "make it Categorical, or X an array"
         name = self.table.describe([j])
-        self._tell(f"left out {name}, which {reason}; to keep it, {keep}")
+        self.remarks.tell(f"left out {name}, which {reason}; to keep it, {keep}")
 
     def note_identifiers(self) -> None:
         """Says which columns are identifiers, and what that means for the splits."""
@@ -229,7 +207,7 @@ class _Columns:
         name, is_file = self.table.describe([owner]), self.table.is_file
         if owner == self.group:
             off = f"`group={NO_GROUPS}`" if is_file else f"groups='{NO_GROUPS}'"
-            self._tell(
+            self.remarks.tell(
                 f"rows that share a value in {name} are held out together; {off} stops "
                 "that"
             )
@@ -244,8 +222,8 @@ class _Columns:
         self, categories: Mapping[int, Cells], formats: Mapping[int, str | None]
     ) -> set[int]:
         """The training columns that hold free text, row numbers or no values."""
-        counters = []
-        table, warnings, texts, empty = self.table, self.remarks.warnings, [], []
+        table, notes, warnings = self.table, self.remarks.notes, self.remarks.warnings
+        counters, texts, empty = [], [], []
         for place, j in enumerate(self.roles.features):
             column, name = self.values[:, place], table.names and table.names[j]
             if j in categories:
@@ -271,21 +249,17 @@ class _Columns:
             f"{table.describe([j])} looks like an ID or free text, and is left out"
             for j in texts
         ]
-        gone, asked = (
-            {*texts, *empty, *counters},
-            self.options.group or self.options.time,
-        )
+        gone = {*texts, *empty, *counters}
+        asked = self.options.group or self.options.time
         for j in sorted({*self.roles.features} - gone - self.roles.numeric):
             named = table.names and identifiers.names_an_identifier(table.names[j])
             if named and not (asked or j in self.roles.categorical):
-                self.remarks.notes.append(
+                notes.append(
                     f"kept {table.describe([j])} as a feature; if new rows will have "
                     "other values in it, name it in `group`"
                 )
         if empty:
-            self.remarks.notes.append(
-                f"left out {table.describe(empty)}, with no values"
-            )
+            notes.append(f"left out {table.describe(empty)}, with no values")
         return gone
 
 

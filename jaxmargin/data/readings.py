@@ -34,15 +34,20 @@ def is_time_format(form: str | None) -> bool:
     return form == DURATION or form in _DATES.values()
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
+@dataclasses.dataclass(frozen=True)
 class Remarks:
-    """What the reading of a table has to tell the user."""
+    """What the reading of a table, from a file or a frame, has to tell the user."""
 
+    is_file: bool
     notes: list[str] = dataclasses.field(default_factory=list)
     warnings: list[str] = dataclasses.field(default_factory=list)
 
+    def tell(self, note: str) -> None:
+        """Adds a note. For a frame it is a warning, since estimators show no notes."""
+        (self.notes if self.is_file else self.warnings).append(note)
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
+
+@dataclasses.dataclass(frozen=True)
 class Column:
     """A column that does not hold just plain numbers.
 
@@ -216,12 +221,10 @@ class Column:
         if word is None or self._given_gaps is not None:
             return
         told = f"took '{word}' in {self.name} as missing ({self._row(word)})"
-        if self.table.is_file:
-            advice = "list only the true marks in `missing`"
-            self.remarks.notes.append(f"{told}; to keep it, {advice}")
-        else:
+        advice = "list only the true marks in `missing`"
+        if not self.table.is_file:
             advice = "make the column a pandas Categorical"
-            self.remarks.warnings.append(f"{told}; to keep it, {advice}")
+        self.remarks.tell(f"{told}; to keep it, {advice}")
 
     def _not_a_number(self, word: str, form: str | None, must: bool) -> InputError:
         noun = f"number in '{form}'" if form else "number"
