@@ -59,12 +59,12 @@ def find_copies(
     again = np.ones(len(rows), bool)  # Whether an earlier row has its values and label.
     again[np.unique(original[rows] * len(x) + y[rows], return_index=True)[1]] = False
 
-    def are_many(repeats: np.ndarray, least: int) -> bool:
+    def are_many(repeats: np.ndarray) -> bool:
         shares = np.bincount(y[repeats], minlength=y.max() + 1) / np.bincount(y).clip(1)
-        return len(repeats) >= least and bool(shares.max() >= _LEAST_SHARE)
+        return len(repeats) >= _LEAST_MEASURED_REPEATS and shares.max() >= _LEAST_SHARE
 
     repeats = rows[again]
-    if not are_many(repeats, _LEAST_MEASURED_REPEATS):
+    if not are_many(repeats):
         return None
     distinct = np.sort(first)[:: -(-len(first) // _PROBES)]
     ordered = np.sort(gather_rows(x, distinct).astype(float), axis=0)
@@ -77,7 +77,7 @@ def find_copies(
     else:
         copied = _are_measured(x, ordered)
         copied[np.isin(original, original[y != y[original]])] = False
-    if not are_many(repeats[copied[repeats]], _LEAST_MEASURED_REPEATS):
+    if not are_many(repeats[copied[repeats]]):
         return None
     return np.where(copied, original, np.arange(len(x)))
 

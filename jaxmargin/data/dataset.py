@@ -88,7 +88,7 @@ class Schema:
     @property
     def feature_names(self) -> tuple[str, ...]:
         """What rules and figures call each feature, such as "colour=red" or "x[2]"."""
-        names = self.names or tuple(map(str, self._owners()))
+        names = self.names or tuple(map(str, self.groups))
         names = tuple(f"x[{name}]" if name.isdecimal() else name for name in names)
         pairs = zip(names, self.levels or [None] * len(names), strict=True)
         return tuple(name if c is None else f"{name}={c}" for name, c in pairs)
@@ -106,13 +106,13 @@ class Schema:
         """The schema of the table's own columns, before categories became features."""
         if not self.levels:
             return self
-        first = np.unique(self._owners(), return_index=True)[1].tolist()
+        first = np.unique(self.groups, return_index=True)[1].tolist()
         return dataclasses.replace(self.take(first), levels=None)
 
     def categories(self) -> dict[int, list[str]]:
         """The categories of each of those columns that has any, by its number."""
         found: dict[int, list[str]] = {}
-        for owner, level in zip(self._owners(), self.levels or (), strict=False):
+        for owner, level in zip(self.groups, self.levels or (), strict=False):
             if level is not None:
                 found.setdefault(owner, []).append(level)
         return found
@@ -120,14 +120,10 @@ class Schema:
     @property
     def groups(self) -> tuple[int, ...]:
         """The number of each feature's column, as `columns` counts them."""
-        return tuple(self._owners())
-
-    def _owners(self) -> Sequence[int]:
         if not (self.levels and self.positions):
-            return range(self.n_features)
-        return np.cumsum(
-            np.diff(self.positions, prepend=self.positions[0]) != 0
-        ).tolist()
+            return tuple(range(self.n_features))
+        is_new = np.diff(self.positions, prepend=self.positions[0]) != 0
+        return tuple(np.cumsum(is_new).tolist())
 
     def column(self, feature: int) -> str:
         """How a message refers to a feature."""
@@ -248,11 +244,7 @@ def per_row(values: Any, name: str, source: str) -> Any:
 
     It raises if one is masked, or is one of pandas' missing values.
     """
-    if (
-        getattr(values, "ndim", 0) == 2
-        and hasattr(values, "iloc")
-        and values.shape[1] == 1
-    ):
+    if hasattr(values, "iloc") and values.shape[1:] == (1,):
         values = values.iloc[:, 0]
     objects = str(getattr(values, "dtype", "")) == "object" and values.ndim == 1
     if hasattr(values, "isna") and values.ndim == 1:
@@ -287,10 +279,8 @@ def make_rows(
             f"{source}: features must have the shape (rows, features) or (rows, "
             f"height, width), with none of them 0; got {x.shape}"
         )
-    y, weight = (
-        one_for_each(y, "labels", x, source),
-        one_for_each(weight, "weights", x, source),
-    )
+    y = one_for_each(y, "labels", x, source)
+    weight = one_for_each(weight, "weights", x, source)
     if y is not None and y.dtype.kind in "SO":
         y = _from_objects(decoded(y, f"{source}, labels"))
     if y is not None and y.dtype.kind not in "biufU" and not isinstance(y[0], str):

@@ -241,7 +241,7 @@ class _Columns:
             elif identifiers.counts_rows(column, name or ""):
                 counters.append(j)
                 self._note_left_out(j, "only counts the rows")
-            elif not (j or table.names) and identifiers.may_be_identifier(column):
+            elif not (j or table.names) and identifiers.are_distinct_whole(column, 0.9):
                 warnings.append(
                     "column 0 looks like an ID; if it is one, name it in `group`"
                 )

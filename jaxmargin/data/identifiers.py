@@ -100,7 +100,7 @@ def counts_rows(values: np.ndarray, name: str) -> bool:
     1001. It also does if it has a name such as n or line, and most of the numbers from
     0 once each, as row numbers have once rows are shuffled or dropped.
     """
-    if not _are_distinct_whole(values, 1) or _TIME.search(words := _in_words(name)):
+    if not are_distinct_whole(values, 1) or _TIME.search(words := _in_words(name)):
         return False
     first, named = float(values.min()), bool(_COUNTER.fullmatch(words))
     from_zero = 0 <= first <= _LATEST_START
@@ -111,12 +111,9 @@ def counts_rows(values: np.ndarray, name: str) -> bool:
     return (from_zero or is_round or named) and bool((steps == 1).mean() > 0.9)
 
 
-def may_be_identifier(values: np.ndarray) -> bool:
-    """Whether whole numbers are nearly all different, as in a first column of IDs."""
-    return _are_distinct_whole(values, 0.9)
+def are_distinct_whole(values: np.ndarray, share: float) -> bool:
+    """Whether the values are whole numbers, of which that share are different."""
 
-
-def _are_distinct_whole(values: np.ndarray, share: float) -> bool:
     def are_so(some: np.ndarray) -> bool:
         whole = np.isfinite(some).all() and are_whole(some)
         return bool(whole and len(np.unique(some)) >= share * len(some))
