@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from openpyxl import Workbook
     from openpyxl.worksheet.worksheet import Worksheet
 
+Row = dict[int, object]  # The cells that have a value, by their column from 0.
+
 
 def is_workbook(data: bytes) -> bool:
     """Whether content is a zip archive with a workbook in it."""
@@ -39,45 +41,40 @@ def read_sheet(
         names = visible if sheet is None else [sheet]
         name, rows = max(
             ((name, dict(_rows(book[name], source))) for name in names),
-            key=lambda found: sum(len(r) - r.count(None) for r in found[1].values()),
+            key=lambda found: sum(map(len, found[1].values())),
             default=("", {}),
         )
     if not rows:
         raise InputError(f"{source} has no values")
     merged = _fill_merged(rows, data, source, name)
-    width = max(map(len, rows.values()))
+    width = 1 + max(map(max, rows.values()))
     limits.check_cells(len(rows), width, source)
-    if any(len(row) < width or None in row for row in rows.values()):
+    if any(len(row) < width for row in rows.values()):
         for (line, j), text in _bare_formulas(data, source, name).items():
-            row = [*rows.get(line, ()), *[None] * (j + 1)]
+            rows.setdefault(line, {})[j] = text
             width = max(width, j + 1)
-            rows[line] = (*row[:j], text, *row[j + 1 : width])
-    left = min(
-        next(j for j, v in enumerate(row) if v is not None) for row in rows.values()
-    )
-    lines = [
-        (line, [*map(_text, row[left:]), *[""] * (width - len(row))])
-        for line, row in sorted(rows.items())
-    ]
+    columns = range(min(map(min, rows.values())), width)
     # A row with no values is still a row, if it lies between others.
-    blank = [""] * (width - left)
-    lines += [(n, blank) for n in range(min(rows), max(rows)) if n not in rows]
+    blank = [""] * len(columns)
+    lines = [
+        (n, [*map(_text, map(rows[n].get, columns))] if n in rows else blank)
+        for n in range(min(rows), max(rows) + 1)
+    ]
     typed = {
-        j - left
+        j - columns.start
         for row in rows.values()
-        for j, value in enumerate(row)
+        for j, value in row.items()
         if isinstance(value, float)
     }
     notes = [f"read the sheet '{name}'; `sheet` picks another"]
     notes *= sheet is None and len(visible) > 1
-    notes += [f"repeated the value of the merged cells {', '.join(merged[:5])}"] * bool(
-        merged
-    )
-    return sorted(lines), typed, notes
+    if merged:
+        notes.append(f"repeated the value of the merged cells {', '.join(merged[:5])}")
+    return lines, typed, notes
 
 
 def _fill_merged(
-    rows: dict[int, tuple[object, ...]], data: bytes, source: str, name: str
+    rows: dict[int, Row], data: bytes, source: str, name: str
 ) -> list[str]:
     """Gives merged cells their one value, and returns their ranges.
 
@@ -94,14 +91,12 @@ def _fill_merged(
     filled = []
     for own in ranges:
         left, top, right, bottom = own.bounds
-        value = (*rows.get(top, ())[left - 1 : left], None)[0]
+        value = rows.get(top, {}).get(left - 1)
         right = left if isinstance(value, str) else right
         if value is not None and (left, top) != (right, bottom):
             filled.append(own.coord)
             for line in filter(rows.__contains__, range(top, bottom + 1)):
-                row = [*rows[line], *[None] * (right - len(rows[line]))]
-                row[left - 1 : right] = [value] * (right - left + 1)
-                rows[line] = tuple(row)
+                rows[line] |= dict.fromkeys(range(left - 1, right), value)
     return filled
 
 
@@ -125,13 +120,12 @@ def _opened(
         raise InputError(f"{source} is damaged, or is no workbook: {error}") from error
 
 
-def _rows(sheet: "Worksheet", source: str) -> Iterator[tuple[int, tuple[object, ...]]]:
+def _rows(sheet: "Worksheet", source: str) -> Iterator[tuple[int, Row]]:
     sheet.reset_dimensions()  # Some programs state them wrongly.
     for line, row in enumerate(sheet.iter_rows(values_only=True), 1):
         limits.check_cells(line, len(row) or 1, source)
         if row.count(None) < len(row):
-            end = max(j for j, value in enumerate(row) if value is not None)
-            yield line, tuple(row[: end + 1])
+            yield line, {j: value for j, value in enumerate(row) if value is not None}
 
 
 def _bare_formulas(data: bytes, source: str, name: str) -> dict[tuple[int, int], str]:
@@ -155,8 +149,8 @@ def _bare_formulas(data: bytes, source: str, name: str) -> dict[tuple[int, int],
         found = {
             (line, j): str(value)
             for line, row in _rows(book[name], source)
-            for j, value in enumerate(row)
-            if value is not None and (line, j) in empty
+            for j, value in row.items()
+            if (line, j) in empty
         }
     counts = collections.Counter((j, text) for (_, j), text in found.items())
     for (line, j), text in found.items():
