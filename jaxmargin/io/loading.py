@@ -13,13 +13,7 @@ from jaxmargin.data.columns import Finder
 from jaxmargin.data.dataset import Dataset, Rows, Schema, unlabelled, whole_if_all
 from jaxmargin.data.features import read_table
 from jaxmargin.data.groups import NO_GROUPS, refuse_gaps, with_groups
-from jaxmargin.data.tables import (
-    Line,
-    RowTable,
-    Table,
-    TableOptions,
-    list_lines,
-)
+from jaxmargin.data.tables import Line, RowTable, TableOptions, list_lines
 from jaxmargin.data.values import to_labels
 from jaxmargin.errors import InputError, check_choice
 from jaxmargin.io.files import read_bytes
@@ -303,7 +297,8 @@ def _read_content(
     if is_parquet(data):
         return read_table(read_parquet(data, source), options, like)
     if is_workbook(data) or path.suffix.lower() == ".xlsx":
-        table, notes = _workbook_table(data, source, options, like)
+        lines, typed, notes = read_sheet(data, source, options.sheet)
+        table = dataclasses.replace(_layout(lines, source, options, like), typed=typed)
         return _noted(read_table(table, options, like), notes)
     text, notes = decode(data, source, options.encoding)
     del data
@@ -342,14 +337,6 @@ def _layout(
     blanks = keeps_blanks(options, like)
     declared = orange.with_three_lines(cells, source, blanks) if asked else None
     return declared or orange.with_prefixes(find_layout(cells, source, options, like))
-
-
-def _workbook_table(
-    data: bytes, source: str, options: TableOptions, like: Schema | None
-) -> tuple[Table, list[str]]:
-    cells, typed, notes = read_sheet(data, source, options.sheet)
-    table = _layout(cells, source, options, like)
-    return dataclasses.replace(table, typed=typed), notes
 
 
 def _noted(dataset: Dataset, notes: list[str]) -> Dataset:

@@ -89,13 +89,22 @@ class Body:
             )
         return True
 
-    def notes(self) -> list[str]:
-        """What has been passed over."""
-        return [
-            f"passed over {list_lines(lines)}, {why}"
-            for why, lines in self.skipped.items()
-            if lines
-        ]
+    def table(self, names: list[str] | None, guesses: Iterable[str] = ()) -> RowTable:
+        """These rows as a table, whose notes add what has been passed over."""
+
+        def notes() -> list[str]:
+            skipped = self.skipped.items()
+            told = (f"passed over {list_lines(at)}, {why}" for why, at in skipped if at)
+            return [*guesses, *told]
+
+        return RowTable(
+            source=self.source,
+            width=self.width,
+            names=None if names is None else tuple(names[: self.width]),
+            rows=self,
+            blanks=self.skipped["with no values"],
+            notes=notes,
+        )
 
 
 def keeps_blanks(options: TableOptions, like: Schema | None) -> bool:
@@ -142,14 +151,7 @@ def find_layout(
     body.skipped["as units"].update(n for n, _ in sample[start + 1 : end])
     guesses = [f"took line {line} as the header; if it is data, give `header=False`"]
     guesses *= bool(header and options.header is None and top.is_guess(start))
-    return RowTable(
-        source=source,
-        width=width,
-        names=tuple(names[:width]) if header else None,
-        rows=body,
-        blanks=body.skipped["with no values"],
-        notes=lambda: guesses + body.notes(),
-    )
+    return body.table(names if header else None, guesses)
 
 
 def _width(rows: list[list[str]], like: Schema | None) -> int:

@@ -38,15 +38,7 @@ def with_three_lines(
                 )
                 titles = (top[k][0] for k in filled if k < above)
                 body.skipped["as a title"].update(titles)
-                table = RowTable(
-                    source=source,
-                    width=len(names),
-                    names=tuple(names),
-                    rows=body,
-                    blanks=body.skipped["with no values"],
-                    notes=body.notes,
-                )
-                return _declare(table, *found)
+                return _declare(body.table(names), *found)
         if all(names) and len(names) == len(top[below][1]) > 1:  # That was no title.
             break
     return None
