@@ -247,10 +247,11 @@ def _read(
         )
     suffix = path.suffix.lower()
     group = None if like or options.group == NO_GROUPS else options.group
+    for_arrays = dataclasses.replace(options, group=group)
     if suffix == ".npz":
-        return read_npz(path, options.weight, group, options.time)
+        return read_npz(path, for_arrays)
     if suffix == ".npy":
-        return read_npy(path, options.label, like, group, options.time)
+        return read_npy(path, for_arrays, like)
     if suffix in (".xls", ".ods", ".numbers"):
         raise InputError(
             f"{path}: {suffix} files cannot be read; save it as xlsx or CSV"

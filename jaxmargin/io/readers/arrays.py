@@ -27,6 +27,7 @@ from jaxmargin.data.dataset import (
     whole_if_all,
 )
 from jaxmargin.data.groups import with_groups
+from jaxmargin.data.tables import TableOptions
 from jaxmargin.errors import InputError
 
 MAPPED_BYTES = 2**20  # A smaller .npz is read whole.
@@ -148,20 +149,14 @@ def _data_offset(file: IO[bytes], entry: zipfile.ZipInfo) -> int:
     return entry.header_offset + 30 + sum(struct.unpack("<2H", file.read(4)))
 
 
-def read_npy(
-    path: Path,
-    label: str | None = None,
-    like: Schema | None = None,
-    group: str | None = None,
-    time: str | None = None,
-) -> Dataset:
+def read_npy(path: Path, options: TableOptions, like: Schema | None) -> Dataset:
     """Maps an array of rows into memory.
 
     `label` is another .npy, or the position of the first or the last column. With the
     schema of training data that had a label column, this file may have one too.
     `group` and `time` are other .npy files.
     """
-    x, y, position = _map(path), None, None
+    x, y, position, label = _map(path), None, None, options.label
     if like is not None:
         has_label = x.shape[1:] == (like.n_features + 1,)
         position = like.label_position if has_label else None
@@ -179,10 +174,10 @@ def read_npy(
         y = np.concatenate([copy_rows(x[:, position], block) for block in blocks(x)])
         y = whole_if_all(y)
         x = x[:, :-1] if position else x[:, 1:]
-    groups, times = _beside(group, "groups"), _beside(time, "times")
+    groups, times = _beside(options.group, "groups"), _beside(options.time, "times")
     rows = with_groups(make_rows(x, y, source=str(path)), groups, times)
     schema = dataclasses.replace(array_schema(x.shape), label_position=position)
-    return Dataset(train=rows, schema=schema, grouped_by=group)
+    return Dataset(train=rows, schema=schema, grouped_by=options.group)
 
 
 def _beside(name: str | None, what: str) -> np.ndarray | None:
@@ -197,12 +192,7 @@ def _map(path: Path) -> np.ndarray:
         return np.lib.format.open_memmap(path, mode="r")
 
 
-def read_npz(
-    path: Path,
-    weight: str | None = None,
-    group: str | None = None,
-    time: str | None = None,
-) -> Dataset:
+def read_npz(path: Path, options: TableOptions) -> Dataset:
     """Reads `x` and `y`, or `x_train`, `y_train`, `x_test` and `y_test`, in any case.
 
     `weight`, `group` and `time` name arrays with a value for each training row. A
@@ -232,12 +222,13 @@ def read_npz(
         x, y = arrays[f"x{suffix}"], arrays.get(f"y{suffix}")
         return make_rows(x, y, weights, source=f"{path} (x{suffix})")
 
-    train = part(suffixes[0], named(weight, "weights"))
+    train = part(suffixes[0], named(options.weight, "weights"))
+    groups, times = named(options.group, "groups"), named(options.time, "times")
     return Dataset(
-        train=with_groups(train, named(group, "groups"), named(time, "times")),
+        train=with_groups(train, groups, times),
         test=part(suffixes[1], None) if suffixes[1:] else None,
         schema=array_schema(arrays[f"x{suffixes[0]}"].shape),
-        grouped_by=group,
+        grouped_by=options.group,
     )
 
 
