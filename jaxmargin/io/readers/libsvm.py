@@ -40,25 +40,16 @@ def read_libsvm(text: str, source: str, like: Schema | None) -> Dataset:
     """Reads dense rows. Indices count from 1, unless the training file has a 0."""
     numbers, lines = zip(*_lines(text), strict=True)
     labelled = ":" not in lines[0].split()[0]
-    words = [next(_LABEL.finditer(line))[0] for line in lines] if labelled else []
+    words = [next(_LABEL.finditer(line))[0] if labelled else "" for line in lines]
     # scikit-learn takes only numbers as labels, and says so of several in a row.
-    named = not all(
+    named = labelled and not all(
         _NUMBER.fullmatch(word) or "," in word or ":" in word for word in set(words)
     )
+    if named or not labelled:
+        lines = tuple(f"0 {s[len(w) :]}" for s, w in zip(lines, words, strict=True))
+    sparse, y = _parse(lines, numbers, source)
     if named:
-        lines = tuple(
-            line[len(word) :] for line, word in zip(lines, words, strict=True)
-        )
-    sparse, y = _parse(
-        [line if labelled and not named else f"0 {line}" for line in lines],
-        numbers,
-        source,
-    )
-    y = (
-        to_labels([word.strip("'\"") for word in words], gaps=["?"])
-        if named
-        else whole_if_all(y)
-    )
+        y = to_labels([word.strip("'\"") for word in words], gaps=["?"])
     first, end = int(0 not in sparse.indices), sparse.shape[1]
     warnings = []
     if like is not None:
@@ -77,7 +68,7 @@ def read_libsvm(text: str, source: str, like: Schema | None) -> Dataset:
     sparse.resize(len(y), end)
     rows = Rows(
         x=sparse[:, first:].toarray(),
-        y=y if labelled else None,
+        y=whole_if_all(y) if labelled else None,
         source=source,
         lines=np.array(numbers),
     )
@@ -85,7 +76,7 @@ def read_libsvm(text: str, source: str, like: Schema | None) -> Dataset:
     return Dataset(train=rows, schema=schema, warnings=tuple(warnings))
 
 
-def _parse(lines: list[str], numbers: tuple[int, ...], source: str) -> tuple:
+def _parse(lines: tuple[str, ...], numbers: tuple[int, ...], source: str) -> tuple:
     from sklearn.datasets import load_svmlight_file
 
     try:
