@@ -1,6 +1,7 @@
 """Arithmetic that is recorded as an ONNX graph. Only `serialize` imports onnx."""
 
 import dataclasses
+import functools
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -23,24 +24,15 @@ class Tensor:
     graph: "Graph"
     name: str
 
-    def __add__(self, other: Operand) -> "Tensor":
-        return self.op("Add", other)
-
-    def __sub__(self, other: Operand) -> "Tensor":
-        return self.op("Sub", other)
-
-    def __mul__(self, other: Operand) -> "Tensor":
-        return self.op("Mul", other)
-
-    def __truediv__(self, other: Operand) -> "Tensor":
-        return self.op("Div", other)
-
-    def __matmul__(self, other: Operand) -> "Tensor":
-        return self.op("MatMul", other)
-
     def op(self, kind: str, *others: Operand, **attributes: object) -> "Tensor":
         """`Graph.op`, with this tensor as the first input."""
         return self.graph.op(kind, self, *others, **attributes)
+
+    __add__ = functools.partialmethod(op, "Add")
+    __sub__ = functools.partialmethod(op, "Sub")
+    __mul__ = functools.partialmethod(op, "Mul")
+    __truediv__ = functools.partialmethod(op, "Div")
+    __matmul__ = functools.partialmethod(op, "MatMul")
 
     def where(self, if_true: Operand, if_false: Operand) -> "Tensor":
         """Chooses by this mask."""
