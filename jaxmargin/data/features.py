@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxmargin.data import domains, identifiers, kinds
 from jaxmargin.data.categories import as_categories, one_hot
-from jaxmargin.data.columns import Roles, choose_columns
+from jaxmargin.data.columns import choose_columns
 from jaxmargin.data.dataset import Dataset, Rows, Schema
 from jaxmargin.data.groups import NO_GROUPS
 from jaxmargin.data.readings import Column, Remarks, is_time_format
@@ -20,14 +20,9 @@ def read_table(
     table: Table, options: TableOptions, like: Schema | None = None
 ) -> Dataset:
     """Reads a table to train on, or else one with the features that `like` has."""
-    remarks = Remarks(table.is_file)
-    roles = choose_columns(table, options, like, remarks.notes)
+    read = _Columns(table, options, like)
+    roles, remarks, wanted = read.roles, read.remarks, read.wanted
     features, label, names = roles.features, roles.label, table.names
-    own_formats = (like and like.columns().formats) or ()
-    wanted = dict(zip(features, own_formats, strict=False))
-    read = _Columns(
-        table, options, roles, wanted, like.decimal if like else None, remarks
-    )
 
     levels = like.categories() if like else {}
     categories: dict[int, Cells] = {}
@@ -102,21 +97,20 @@ class _Columns:
     Attributes:
       positions: The columns of `values`, which are the features and then any weight.
       other: Those whose values have yet to be read from their text.
+      wanted: The formats that they had in training, if these are rows for a model.
       decimal: The decimal mark, if the table shows one.
       group: The column of the rows' groups: the one named, or else an identifier.
     """
 
     def __init__(
-        self,
-        table: Table,
-        options: TableOptions,
-        roles: Roles,
-        formats: Mapping[int, str | None],
-        trained_mark: str | None,
-        remarks: Remarks,
+        self, table: Table, options: TableOptions, like: Schema | None
     ) -> None:
         self.table, self.options = table, options
-        self.roles, self.remarks = roles, remarks
+        self.remarks = Remarks(table.is_file)
+        self.roles = roles = choose_columns(table, options, like, self.remarks.notes)
+        formats = (like and like.columns().formats) or ()
+        self.wanted = dict(zip(roles.features, formats, strict=False))
+        trained_mark = like.decimal if like else None
         self.positions = [j for j in (*roles.features, roles.weight) if j is not None]
         free = [
             j
@@ -127,7 +121,7 @@ class _Columns:
         self.values, self.lines, other = table.numbers(
             self.positions, self.decimal or "."
         )
-        timed = (j for j, form in formats.items() if is_time_format(form))
+        timed = (j for j, form in self.wanted.items() if is_time_format(form))
         self.other = {*other, *timed} - roles.categorical
         guessed = options.group is None and options.time is None
         self.group = roles.owner if guessed else roles.group
@@ -137,7 +131,7 @@ class _Columns:
         if self.decimal is None:
             self._settle_mark(free, trained_mark)
         if self.decimal == "," and not (options.decimal or trained_mark):
-            remarks.notes.append(
+            self.remarks.notes.append(
                 "took the comma for the decimal mark, and any point to group digits"
             )
         marks = (to_number(w, self.decimal or ".") for w in options.missing or ())
