@@ -194,8 +194,7 @@ def _without_unlabelled(dataset: Dataset) -> Dataset:
     warnings = list(dataset.warnings)
 
     def labelled(rows: Rows) -> Rows:
-        gone = np.zeros(0, bool) if rows.y is None else unlabelled(rows.y)
-        if rows.y is None or not gone.any() or gone.all():
+        if rows.y is None or not (gone := unlabelled(rows.y)).any() or gone.all():
             return rows
         where = f"such as {rows.place(int(gone.argmax()))}"
         if rows.lines is not None:

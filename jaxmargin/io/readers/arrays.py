@@ -200,11 +200,9 @@ def read_npz(path: Path, options: TableOptions) -> Dataset:
     """
     large = path.stat().st_size >= MAPPED_BYTES
     stored = read_archive(path, mapped=("x", "x_train", "x_test") * large)
-    if {"format", "shape", "data"} <= stored.keys() and "x" not in map(
-        str.lower, stored
-    ):
-        stored["x"] = _dense(path, stored)
     arrays = {name.lower(): array for name, array in stored.items()}
+    if {"format", "shape", "data"} <= stored.keys() and "x" not in arrays:
+        arrays["x"] = stored["x"] = _dense(path, stored)
     held = f"it holds {', '.join(stored) or 'no arrays'}"
     suffixes = [s for s in ("", "_train", "_test") if f"x{s}" in arrays]
     if not suffixes or suffixes[:2] == ["", "_train"]:

@@ -158,11 +158,10 @@ def _width(rows: list[list[str]], like: Schema | None) -> int:
     """The columns in use, in the lines that are as long as most rows of data."""
     rows = [row for row in rows if not row[0].lstrip().startswith("# ")] or rows
     data = [row for row in rows if any(is_value(cell.strip()) for cell in row)]
-    data = rows if 10 * len(data) < len(rows) else data
+    may_be_title = like is None and len(data) == 1 and len(rows) > 2
+    data = rows if may_be_title or 10 * len(data) < len(rows) else data
     # The last rows come first, so that a tie is not settled by a title.
     usual = collections.Counter(map(len, data[::-1])).most_common(1)[0][0]
-    if like is None and len(data) == 1 and len(rows) > 2:  # That row may be the title.
-        usual = collections.Counter(map(len, rows[::-1])).most_common(1)[0][0]
     width = max(filled_width(row) for row in rows if len(row) == usual)
     if like is not None:  # The last of the model's columns may be empty in these rows.
         known = like.columns().n_features, like.n_columns, (like.n_columns or 1) - 1
