@@ -156,10 +156,6 @@ class Fit(NamedTuple):
         values = _products(planes, rows)
         return cls(planes, values, np.zeros_like(values))
 
-    def only(self, labelling: int) -> "Fit":
-        """One of the planes."""
-        return Fit(*(field[labelling, None] for field in self))
-
 
 def _products(planes: np.ndarray, rows: Rows) -> np.ndarray:
     if isinstance(rows, Sparse):

@@ -54,7 +54,7 @@ def _best_grouping(
         if (groups == fitted).all():
             break
     best = information_gain(np.maximum(totals - right, 0).T, right.T).argmin()
-    return groups[best], fit.only(best)
+    return groups[best], hinge.Fit(*(field[best, None] for field in fit))
 
 
 def margin_split(

@@ -129,16 +129,13 @@ def _held_out(
     if round(fraction * len(sample)) < _LEAST_HELD_OUT:
         return np.zeros(len(sample), bool)
     strata = sample.y if stratify else np.zeros_like(sample.y)
-    group = np.arange(len(sample))
+    group, eligible = np.arange(len(sample)), np.ones(len(sample), bool)
     if sample.groups is not None:
         strata, group = of_groups(strata, sample.groups)
-    held, eligible = np.zeros(len(strata), bool), np.ones(len(strata), bool)
-    if sample.groups is not None:
-        eligible[group[sample.groups < 0]] = False
+        eligible = ~np.isin(np.arange(len(strata)), group[sample.groups < 0])
     order = stratified_order(strata, rng, eligible)
-    n_held = min(max(1, round(fraction * len(order))), len(order), len(held) - 1)
-    held[evenly_spaced(order, n_held)] = True
-    return held[group]
+    n_held = min(max(1, round(fraction * len(order))), len(order), len(strata) - 1)
+    return np.isin(group, evenly_spaced(order, n_held))
 
 
 def oblique_split(

@@ -8,6 +8,7 @@ import heapq
 import numpy as np
 
 from jaxmargin.trees.structure import Draft, Sample
+from jaxmargin.trees.tree import LEAF
 
 
 def _saved(draft: Draft, errors: np.ndarray) -> np.ndarray:
@@ -42,7 +43,8 @@ def worth(draft: Draft, counts: np.ndarray) -> np.ndarray:
 
 def prune_at(draft: Draft, sample: Sample, price: float) -> Draft:
     """The smallest best subtree at this price."""
-    return draft.cut(worth(draft, draft.count(sample)) <= price)
+    cut = worth(draft, draft.count(sample))[:, None] <= price
+    return Draft(draft.w, draft.b, np.where(cut, LEAF, draft.children)).renumbered()
 
 
 def held_out_errors(

@@ -265,12 +265,6 @@ class Draft:
         w, b = self.w[order] * inner[:, None], self.b[order] * inner
         return Draft(w + 0.0, b + 0.0, number[self.children[order]])
 
-    def cut(self, nodes: np.ndarray) -> "Draft":
-        """The tree with leaves in place of the masked nodes."""
-        return Draft(
-            self.w, self.b, np.where(nodes[:, None], LEAF, self.children)
-        ).renumbered()
-
     def without_dead_ends(self, reached: np.ndarray) -> "Draft":
         """The tree without the planes that send every row one way."""
         stand_in = np.arange(len(self.b))
