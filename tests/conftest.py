@@ -20,7 +20,7 @@ from sklearn.datasets import load_iris
 
 from jaxmargin._base import programs
 from jaxmargin.experiments import launcher
-from jaxmargin.io import Checkpoint, load_data, named
+from jaxmargin.io import Checkpoint, downloads, load_data
 
 # The tests compile hundreds of small programs, and run each briefly.
 jax.config.update("jax_disable_most_optimizations", True)
@@ -46,7 +46,7 @@ def _isolated(tmp_path_factory):
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("MPLBACKEND", "agg")
         # A URL without a scheme is refused before any connection is made.
-        patch.setattr(named, "HOMES", dict.fromkeys(named.HOMES, "nowhere/"))
+        patch.setattr(downloads, "HOMES", dict.fromkeys(downloads.HOMES, "nowhere/"))
         yield
 
 

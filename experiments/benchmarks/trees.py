@@ -17,7 +17,7 @@ from jaxmargin.experiments.benchmarks.measure import (
     timed,
 )
 from jaxmargin.experiments.reports.overlap import Estimate
-from jaxmargin.io import load_data, named
+from jaxmargin.io import load_data
 from jaxmargin.io.readers import uci
 from jaxmargin.trees.presets import PRESETS
 
@@ -38,7 +38,7 @@ def pooled(name: str) -> tuple[np.ndarray, np.ndarray]:
     if name == "ls10":
         x = np.random.default_rng(0).random((2000, 10))
         return x, x[:, :5].sum(1) < x[:, 5:].sum(1)
-    data = uci.housing(named.fetch_uci, 21.01) if name == "housing" else load_data(name)
+    data = uci.housing(21.01) if name == "housing" else load_data(name)
     parts: list[Any] = [rows for rows in (data.train, data.test) if rows is not None]
     x, y = np.concatenate([p.x for p in parts]), np.concatenate([p.y for p in parts])
     complete = ~np.isnan(x).any(1)
