@@ -168,9 +168,7 @@ def main(
             if {"--help", "-h", "--helpfull", "--helpshort"} & set(argv):
                 print(_help(doc, values))
                 return 0
-            # An old run's flags.txt lists flags that have gone, at their defaults.
-            gone = {f"--{n}={v}" for n, v in DROPPED_INPUTS.items() if n not in values}
-            argv = [argument for argument in argv if argument not in gone]
+            argv = [each for each in argv if not _has_gone(each, values)]
             if extra := values(["jaxmargin", *argv])[1:]:
                 raise flags.Error(
                     f"'{extra[0]}' is not a flag; flags look like --name=value"
@@ -203,6 +201,16 @@ def main(
             traceback.print_exc()
         return _fail(f"this process cannot go on with the others: {error}", 1)
     return 0
+
+
+def _has_gone(argument: str, values: flags.FlagValues) -> bool:
+    """Whether to pass over a flag of an old flags.txt. Only its default can be."""
+    for name in DROPPED_INPUTS.keys() - {*values}:
+        if argument == f"--{name}={DROPPED_INPUTS[name]}":
+            return True
+        if argument.partition("=")[0] in (f"--{name}", f"--no{name}"):
+            raise InputError(f"--{name} has gone; the changelog says what replaces it")
+    return False
 
 
 def _show_warning(

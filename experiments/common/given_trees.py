@@ -21,7 +21,7 @@ def reading(path: str) -> Learner:
         learner: Learner, data: Prepared, settings: TreeSettings, seed: int
     ) -> Plan:
         growing = records.plan(learner, data, settings, seed)
-        return dataclasses.replace(growing, start=_imported(path, data))
+        return growing.starting_from(_imported(path, data))
 
     def needs(settings: TreeSettings) -> Needs:
         return dataclasses.replace(records.needs(settings), limit_wild=False)

@@ -11,6 +11,7 @@ from jaxmargin.fitting.labels import ClassWeight
 from jaxmargin.fitting.record import Learner, find, needs_of
 from jaxmargin.fitting.remembering import terms_and_settings
 from jaxmargin.fitting.settings import fields_of
+from jaxmargin.io.migrations import DROPPED_INPUTS, with_todays_names
 from jaxmargin.predictors.inference import gives_probabilities
 from jaxmargin.predictors.terms import TERMS
 
@@ -73,6 +74,11 @@ class LearnerClassifier(MarginClassifier):
         self.guarantee = guarantee
         self.calibration_fraction = calibration_fraction
         self.__dict__.update(settings)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if state.keys() & DROPPED_INPUTS and (own := self._declared(state["learner"])):
+            state = with_todays_names(state, own)
+        super().__setstate__(state)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The parameters, with the learner's settings among them.

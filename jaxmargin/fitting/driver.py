@@ -204,7 +204,8 @@ def plan(
     choices = _changed(given, found.settings)
     if checkpoint is not None:
         checkpoint.settle(choices)
-    return dataclasses.replace(found, choices=choices, mesh=mesh, promise=promise)
+    whole = dataclasses.replace(found, choices=choices, mesh=mesh, promise=promise)
+    return whole.starting_from(found.start)
 
 
 def _split(
@@ -234,7 +235,7 @@ def _for_the_whole_file(sampled: Plan) -> Plan:
     """A plan that was made from a file's sample, as one that streams the file."""
     whole = dataclasses.replace(sampled, streams=True)
     start, config = streamed(begin(sampled.learner.init, sampled), whole)
-    return dataclasses.replace(whole, start=start, config=config)
+    return dataclasses.replace(whole, config=config).starting_from(start)
 
 
 def _changed(given: Any, settled: Any) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Collection, Mapping
-from typing import Any
+from typing import Any, Self
 
 import jax
 from jax import Array
@@ -33,7 +33,8 @@ class Plan:
       seed: Seeds `init`, and so the shuffles.
       config: The settings that fix the compiled program.
       hyper: The settings that are traced.
-      start: The first state, if planning has already made it.
+      start: The first state, if `starting_from` gave one. `dataclasses.replace` drops
+        it, since it may not suit the changed plan.
       notes: Anything else that the learner's `plan` leaves for its `deliver`.
       choices: Those of `settings` that planning changed, by name.
       mesh: The devices that share each batch.
@@ -48,7 +49,7 @@ class Plan:
     seed: int
     config: Any
     hyper: Any
-    start: Any = None
+    start: Any = dataclasses.field(default=None, init=False)
     notes: Any = None
     choices: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     mesh: Mesh | None = None
@@ -60,6 +61,19 @@ class Plan:
         lines = [f"Plan for {self.learner} on {rows}, with seed {self.seed}"]
         lines += [f"  {n}: {getattr(self, n)}" for n in ("choices", "config", "hyper")]
         return "\n".join(lines)
+
+    def starting_from(self, state: Any) -> Self:
+        """Gives a copy of the plan its first state, so that `init` need not be called.
+
+        Args:
+          state: As from `begin`; or None.
+
+        Returns:
+          The copy.
+        """
+        copy = dataclasses.replace(self)
+        object.__setattr__(copy, "start", state)
+        return copy
 
     @property
     def epochs(self) -> int:

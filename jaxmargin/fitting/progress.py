@@ -74,7 +74,7 @@ class Progress:
           state: From `fitting.epoch`.
           info: Likewise.
           scores: The state's scores by part, as from `Plan.scores`. Those on the
-            validation rows pick the best epoch.
+            validation rows, if there are any, are needed to pick the best epoch.
 
         Returns:
           The progress after that epoch.
@@ -83,7 +83,13 @@ class Progress:
           DivergedError: The info and the model are no longer finite.
         """
         if self.epoch >= self.epochs:
-            raise InputError(f"this run's {self.epochs} epochs are all done")
+            advice = "; fitting.resume makes a run's first Progress" * (not self.epochs)
+            raise InputError(f"this run's {self.epochs} epochs are all done{advice}")
+        if self.best is not None and "validation" not in (scores or {}):
+            raise InputError(
+                "validation rows pick this run's best epoch, so `after` needs their "
+                "scores; give it plan.scores(state)"
+            )
         means = {
             jax.tree_util.keystr(path, simple=True, separator="."): mean
             for path, mean in jax.tree.leaves_with_path(info)
@@ -172,7 +178,8 @@ class Training(Plan):
           What `start` takes.
         """
         fields = {f.name: getattr(plan, f.name) for f in dataclasses.fields(Plan)}
-        return cls(**fields, checkpoint=checkpoint)
+        start = fields.pop("start")
+        return cls(**fields, checkpoint=checkpoint).starting_from(start)
 
     def save(self, progress: Progress) -> None:
         """Hands the progress to the checkpoint, if there is one.

@@ -142,9 +142,6 @@ class Learner:
     # scikit-learn copies and pickles an estimator's parameters. A copy of a jitted
     # function would compile anew, and the library's own records are known by name.
 
-    def __setstate__(self, fields: dict[str, Any]) -> None:
-        vars(self).update(fields, settings=fields.get("settings") or NoSettings)
-
     def __deepcopy__(self, memo: Any) -> Self:
         return self
 

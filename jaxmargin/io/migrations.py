@@ -9,6 +9,7 @@ did not record what its trials had chosen.
 import dataclasses
 import math
 import re
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -120,9 +121,10 @@ def _renamed(inputs: Inputs, now: Inputs) -> Inputs:
     return found
 
 
-def with_todays_names(parameters: Inputs) -> Inputs:
-    """The same for the attributes of a pickled estimator."""
-    found = _renamed({f"--{name}": value for name, value in parameters.items()}, {})
+def with_todays_names(parameters: Inputs, own: Collection[str] = ()) -> Inputs:
+    """The same for a pickled estimator's attributes, but for its learner's `own`."""
+    flags = {f"--{name}": value for name, value in parameters.items()}
+    found = _renamed(flags, {f"--{name}": None for name in own})
     return {name.removeprefix("--"): value for name, value in found.items()}
 
 

@@ -163,6 +163,8 @@ def test_a_loop_over_init_and_step_ends_where_fit_does():
     split = fitting.split_for("tvq", IRIS, validation_fraction=0.3)
     plan = fitting.plan("tvq", split, epochs=12, seed=2)
     progress = fitting.resume(fitting.begin(tvq.init, plan), plan)
+    with pytest.raises(InputError, match="needs their scores"):
+        progress.after(*fitting.epoch(tvq.step, progress.state, plan))
     while progress.epoch < plan.config.epochs:
         state, info = fitting.epoch(tvq.step, progress.state, plan)
         progress = progress.after(state, info, plan.scores(state))
@@ -173,9 +175,13 @@ def test_a_loop_over_init_and_step_ends_where_fit_does():
         progress.after(state, info)
 
 
-def test_begin_calls_the_init_that_it_is_given_though_the_plan_has_a_start():
-    plan = dataclasses.replace(fitting.plan(COUNTER, IRIS), start=np.float32(4))
+def test_a_plans_start_serves_no_other_init_and_no_changed_plan():
+    plan = fitting.plan(COUNTER, IRIS).starting_from(np.float32(4))
     assert fitting.begin(COUNTER.init, plan) == 4
+    changed = dataclasses.replace(
+        plan, hyper=dataclasses.replace(plan.hyper, start=6.0)
+    )
+    assert fitting.begin(COUNTER.init, changed).opt_state == 6
 
     def init(*arguments):
         return dataclasses.replace(COUNTER.init(*arguments), opt_state=9)

@@ -96,8 +96,7 @@ def test_a_winner_that_gives_up_margins_has_not_diverged():
         plan = fitting.plan("tvq", table(*noisy(0)), calibrate=False, **settings)
         state = fitting.begin(LEARNERS["tvq"].init, plan)
         first = dataclasses.replace(state.first, loss=0 * state.first.loss)
-        start = dataclasses.replace(state, first=first)
-        plan = dataclasses.replace(plan, start=start)
+        plan = plan.starting_from(dataclasses.replace(state, first=first))
         return fitting.deliver(fitting.train(plan), plan)
 
     fitted = with_a_perfect_start()
@@ -109,8 +108,8 @@ def test_a_winner_that_gives_up_margins_has_not_diverged():
 @pytest.mark.parametrize(
     ("given", "cause"),
     [
-        ({"models_per_class": 3, "max_models": 2}, "more than `max_models`"),
-        ({"max_tangents": 10}, "max_tangents"),
+        ({"models_per_class": 2000, "max_models": 2}, "models of a class"),
+        ({"max_tangents": 10}, "tangents of a model"),
         ({"focus": 2, "loss": "theta"}, "changes the margin loss"),
         ({"focus": -1}, "focus"),
         ({"trial_epochs": -1}, "trial_epochs"),

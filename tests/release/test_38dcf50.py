@@ -249,7 +249,33 @@ def test_a_flag_that_has_gone_is_passed_over_only_at_its_default(command, refuse
     )
     quick = "tvq", "--data=iris", "--nofigures"
     assert command(*quick, "--flagfile=flags.txt")[0] == 0
-    assert "full_search" in refused(*quick, "--full_search=True")
+    assert "--full_search has gone" in refused(*quick, "--full_search=True")
+
+
+def as_pickled(name, **fields):
+    """A copy of a record, with fields that a pickle of that release names."""
+    own = vars(jaxmargin.learners.LEARNERS[name]).copy()
+    own = {n: v for n, v in own.items() if n not in ("plan", "deliver", "padded")}
+    found = {n: pickle.loads(f"c{path}\n.".encode()) for n, path in fields.items()}
+    (record := object.__new__(jaxmargin.Learner)).__setstate__(own | found)
+    return record
+
+
+def test_a_pickled_copy_of_a_record_trains_as_the_record_does():
+    module = "jaxmargin.learners.tvq"
+    names = {n: f"{module}\n{n}" for n in ("init", "finish", "configure")}
+    copy = as_pickled("tvq", recipe=f"{module}_recipe\nrecipe", **names)
+    ends = (LearnerClassifier(each, **QUICK).fit(X, Y) for each in (copy, "tvq"))
+    np.testing.assert_allclose(*(end.predict_proba(X) for end in ends), atol=1e-3)
+    hss = as_pickled("hss", recipe="jaxmargin.learners._shared\ntwo_sided_recipe")
+    assert hss.plan is jaxmargin.learners.LEARNERS["hss"].plan
+    with pytest.raises(jaxmargin.InputError, match="pickled with a recipe"):
+        LearnerClassifier(as_pickled("lvq", recipe="json\nloads")).fit(X, Y)
+
+
+def test_a_pickled_wrapper_loses_the_settings_that_have_gone():
+    old = LearnerClassifier("tvq", epochs=3, full_search=True)
+    assert pickle.loads(pickle.dumps(old))._settings == {"epochs": 3}
 
 
 def test_a_pickled_rule_becomes_its_preset():

@@ -307,7 +307,8 @@ def _train(
         state = dataclasses.replace(state, model=model)
         pace = np.where(kept, _PACE * np.sqrt(news[: len(kept)]), 1)
     hyper = dataclasses.replace(hyper, pace=pace.repeat(q).astype(rows.x.dtype))
-    return train(dataclasses.replace(plan, hyper=hyper, start=state)).state, plan.data
+    plan = dataclasses.replace(plan, hyper=hyper).starting_from(state)
+    return train(plan).state, plan.data
 
 
 def _unsized(settings: TVQSettings) -> TVQSettings:

@@ -44,9 +44,11 @@ def plan(learner: Learner, data: Prepared, settings: TVQSettings, seed: int) -> 
         rivals, length = candidates.of_each_size(usual), _TO_RANK_SIZES
     elif _leaves_the_loss_open(settings):
         # Plain re-weighting, unless its first models show that the classes overlap.
-        plain = dataclasses.replace(settings, max_replicas=math.inf, focus=0.0)
-        usual = trials.plan(candidates.in_its_own_room(trials.plan(plain)))
-        usual = dataclasses.replace(usual, start=begin(learner.init, usual))
+        sized = candidates.in_its_own_room(trials.plan(settings))
+        plain = trials.plan(
+            dataclasses.replace(sized, max_replicas=math.inf, focus=0.0)
+        )
+        usual = plain.starting_from(begin(learner.init, plain))
         mixed = candidates.overlap(usual.start, usual.data.train)
         rivals = candidates.for_overlap(usual, settings) if mixed else []
         length = _TO_RANK_OTHERS

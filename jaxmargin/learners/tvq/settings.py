@@ -142,16 +142,18 @@ class TVQSettings:
     )
     max_models: int | None = setting(
         None,
-        "Makes room for so many models a class, of which models_per_class are used. "
-        "Sizes that have the same room share one compiled program.",
+        "Makes room for at least so many models a class, of which models_per_class are "
+        "used; a class with too few rows uses fewer. Sizes that have the same room "
+        "share one compiled program.",
     )
     max_tangents: int | None = setting(
-        None, "Makes room for so many tangents, of which n_tangents are used."
+        None, "Likewise for tangents, of which n_tangents are used."
     )
     trial_epochs: int | None = setting(
         None,
         "The length of each extra run that compares settings or calibrates. By default "
-        "it is a quarter of the final run to compare, and a tenth to calibrate.",
+        "it is a quarter of the final run to compare, and a tenth to calibrate. If "
+        "it is given, the final run leaves no rows out, however many there are.",
         planned=True,
     )
     norm: float = setting(2.0, NORM_HELP, planned=True, shared=True)
@@ -206,8 +208,8 @@ def configure(
         return config, hyper
     q, most_q = _within_room(given, config, "models_per_class", "max_models", 1)
     k, most_k = _within_room(given, config, "n_tangents", "max_tangents", 0)
-    check_number("max_models", most_q, 1, train.n_rows)
-    check_number("max_tangents", most_k, 0, train.x.shape[1] - 1)
+    check_number("the models of a class", most_q, 1, train.n_rows)
+    check_number("the tangents of a model", most_k, 0, train.x.shape[1] - 1)
     return (
         dataclasses.replace(config, models_per_class=most_q, n_tangents=most_k),
         dataclasses.replace(hyper, models_in_use=q, tangents_in_use=k),
@@ -224,9 +226,7 @@ def _within_room(
     )
     if used is None:
         used = getattr(usual, size) if most is None else min(getattr(usual, size), most)
-    if most is not None and used > most:
-        raise InputError(f"`{size}` is {used}, which is more than `{room}`, {most}")
-    return used, used if most is None else most
+    return used, max(used, most or 0)
 
 
 def size_of(config: tvq.Config, hyper: tvq.Hyper) -> tuple[int, int]:

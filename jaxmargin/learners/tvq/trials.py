@@ -112,7 +112,7 @@ class Trials:
             if own not in starts:
                 starts.clear()
                 starts[own] = begin(self.learner.init, plan)
-            progress = train(dataclasses.replace(plan, start=starts[own]))
+            progress = train(plan.starting_from(starts[own]))
             return self.judged(progress.kept.model, fold)
 
         return race(rivals, self.folds, judge)
