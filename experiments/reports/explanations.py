@@ -56,7 +56,9 @@ def explain_parts(
     """Explains several sets of rows, and joins the results into one explanation."""
     each = [explain_rows(classifier, rows, schema) for rows in parts]
     per_row = _arrays(each[0]).keys() - {*_OF_THE_TREE}
-    joined = {n: np.concatenate([getattr(e, n) for e in each]) for n in per_row}
+    joined: dict[str, Any] = {
+        name: np.concatenate([getattr(e, name) for e in each]) for name in per_row
+    }
     return dataclasses.replace(each[0], **joined)
 
 
