@@ -74,7 +74,7 @@ def draw(folder: Path, projector: Projector, rows: Rows, captured: list[float]) 
         plots.plot_components(projector.model.vectors, projector.schema, ax)
     with saved_axes(folder / "projections.png") as ax:
         labels = None if rows.y is None else rows.y[shown]
-        plots.plot_coordinates(points, labels, ax, row_numbers(rows)[shown])
+        plots.plot_coordinates(points, labels, row_numbers(rows)[shown], ax)
 
 
 def print_scores(metrics: dict[str, Any]) -> None:

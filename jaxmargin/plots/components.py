@@ -89,37 +89,27 @@ def plot_spectra(
     return ax
 
 
-def plot_captured(shares: Sequence[float], ax: Axes | None = None) -> Axes:
+def plot_captured(shares: Sequence[float], ax: Axes) -> None:
     """Draws the share of the variance that the axes captured during each epoch."""
-    ax = given_or_new(ax)
     ax.plot(1 + np.arange(len(shares)), shares, marker="." if len(shares) < 40 else "")
     ax.set(xlabel="Epoch", ylabel="Variance captured during the epoch")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     ax.yaxis.set_major_formatter(PercentFormatter(1))
     ax.grid(alpha=0.3)
-    return ax
 
 
-@with_fonts
 def plot_coordinates(
-    y: ArrayLike,
-    labels: ArrayLike | None = None,
-    ax: Axes | None = None,
-    numbers: ArrayLike | None = None,
-) -> Axes:
+    y: np.ndarray, labels: np.ndarray | None, numbers: np.ndarray, ax: Axes
+) -> None:
     """Draws rows as dots, by their coordinates `y` on the first two principal axes.
 
     The dots are coloured by label if there are at most 10 labels. With only one axis, a
-    dot's height is its row's number in `numbers`, or by default its position.
+    dot's height is its row's number in `numbers`.
     """
-    ax = given_or_new(ax)
-    y = np.asarray(y)
-    numbers = np.arange(len(y)) if numbers is None else np.asarray(numbers)
     second = y[:, 1] if y.shape[1] > 1 else numbers
-    names = np.zeros(len(y)) if labels is None else np.asarray(labels)
-    if len(np.unique(names)) > _MOST_CLASSES:
-        names = np.zeros(len(y))
-    classes, codes = np.unique(names, return_inverse=True)
+    if labels is None or len(np.unique(labels)) > _MOST_CLASSES:
+        labels = np.zeros(len(y))
+    classes, codes = np.unique(labels, return_inverse=True)
     size = 14 if len(y) < 1000 else 4
     for i, name in enumerate(classes):
         own = codes == i
@@ -127,4 +117,3 @@ def plot_coordinates(
     ax.set(xlabel="Axis 1", ylabel="Axis 2" if y.shape[1] > 1 else "Row")
     if len(classes) > 1:
         as_written(ax.legend(loc="upper left", bbox_to_anchor=(1, 1), markerscale=2))
-    return ax

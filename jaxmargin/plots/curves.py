@@ -129,13 +129,12 @@ def _nearly_largest(radii: np.ndarray) -> float:
 
 
 def plot_sizes(
-    methods: Mapping[str, tuple[float, float, Sequence[float]]], ax: Axes | None = None
-) -> Axes:
+    methods: Mapping[str, tuple[float, float, Sequence[float]]], ax: Axes
+) -> None:
     """Draws each method's test error against the size of its model.
 
     `methods` maps a name to (stored vectors, error, the interval of that error).
     """
-    ax = given_or_new(ax)
     for i, (name, (vectors, error, (low, high))) in enumerate(methods.items()):
         bars = [[max(error - low, 0)], [high - error]]
         marker = "osD^"[i // 5 % 4]
@@ -143,7 +142,6 @@ def plot_sizes(
     ax.set_xscale("log")
     finish(ax, "Stored vectors", "Test error")
     ax.legend(loc="center left", bbox_to_anchor=(1, 0.5), fontsize="small")
-    return ax
 
 
 def finish(ax: Axes, xlabel: str, ylabel: str) -> Axes:

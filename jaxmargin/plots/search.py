@@ -32,12 +32,11 @@ def plot_display(image: ArrayLike, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def plot_learning(trial: Trial, names: Sequence[str], ax: Axes | None = None) -> Axes:
+def plot_learning(trial: Trial, names: Sequence[str], ax: Axes) -> None:
     """Draws accuracy on fresh displays by epoch, as the mean and range over seeds.
 
     A condition that the detector did not train on is dashed.
     """
-    ax = given_or_new(ax)
     for i, name in enumerate(names):
         curves, style = trial.curve[:, i], "--" if np.isnan(trial.train[0, i]) else "-"
         ax.plot(trial.epochs, curves.mean(0), style, color=f"C{i}", label=name)
@@ -48,20 +47,15 @@ def plot_learning(trial: Trial, names: Sequence[str], ax: Axes | None = None) ->
     ax.set_ylim(0.3, 1.02)
     ax.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     ax.grid(alpha=0.3)
-    return ax
 
 
-def plot_groups(y: ArrayLike, shown: Sequence[int], ax: Any = None) -> Axes:
+def plot_groups(y: np.ndarray, shown: Sequence[int], ax: Any) -> Axes:
     """Draws displays without and with a target as points in three dimensions.
 
     `y` holds their coordinates, (2, displays, axes), and `shown` numbers three of those
     axes from 1. `ax` must have a 3-D projection.
     """
-    if ax is None:
-        from matplotlib import pyplot
-
-        ax = pyplot.figure().add_subplot(projection="3d")
-    absent, present = np.asarray(y)[..., np.array(shown) - 1]
+    absent, present = y[..., np.array(shown) - 1]
     ax.scatter(*absent.T, s=14, facecolors="none", edgecolors="C0", label="no target")
     ax.scatter(*present.T, s=18, marker="+", color="C3", label="target")
     ax.set(
@@ -76,18 +70,14 @@ def plot_groups(y: ArrayLike, shown: Sequence[int], ax: Any = None) -> Axes:
 
 
 def plot_surface(
-    within: ArrayLike,
-    between: ArrayLike,
-    slopes: Mapping[str, float],
-    ax: Axes | None = None,
+    within: np.ndarray, between: np.ndarray, slopes: Mapping[str, float], ax: Axes
 ) -> Axes:
     """Draws each condition at the model's two deviations, coloured by people's slope.
 
     This is the paper's search surface, seen from above. The colours between the
     conditions are interpolated. A NaN slope is left grey.
     """
-    ax = given_or_new(ax)
-    x, y, z = np.asarray(between), np.asarray(within), np.array(list(slopes.values()))
+    x, y, z = between, within, np.array(list(slopes.values()))
     known = np.isfinite(x + y + z)
     star: Any = {"s": 150, "marker": "*", "edgecolors": "black", "zorder": 3}
     ax.scatter(x[~known], y[~known], c="lightgrey", **star)
@@ -119,15 +109,12 @@ def plot_surface(
     return ax
 
 
-def plot_map(
-    values: ArrayLike, angles: ArrayLike, label: str, ax: Axes | None = None
-) -> Axes:
+def plot_map(values: np.ndarray, angles: np.ndarray, label: str, ax: Axes) -> Axes:
     """Draws how easy a search is, for each angle of the target and the distractors.
 
     `values` is (target angles, distractor angles). Dark is hard.
     """
-    ax = given_or_new(ax)
-    mesh = ax.pcolormesh(angles, angles, np.asarray(values).T, cmap="magma", vmin=0)
+    mesh = ax.pcolormesh(angles, angles, values.T, cmap="magma", vmin=0)
     ax.figure.colorbar(mesh, ax=ax, label=label)
     ticks = range(-90, 91, 30)
     ax.set(xticks=ticks, yticks=ticks, aspect="equal")
