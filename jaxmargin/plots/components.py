@@ -8,9 +8,9 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from numpy.typing import ArrayLike
 
 from jaxmargin.data.dataset import Schema
-from jaxmargin.plots.axes import as_written, given_or_new, shorten
+from jaxmargin.plots.axes import as_written, given_or_new
 from jaxmargin.plots.fonts import with_fonts
-from jaxmargin.plots.tiles import mosaic, signed, signs
+from jaxmargin.plots.tiles import heat_map, mosaic, signed, signs
 
 _MOST_AXES = 32
 _MOST_CLASSES = 10
@@ -34,19 +34,8 @@ def plot_components(vectors: ArrayLike, schema: Schema, ax: Axes | None = None) 
     ax = given_or_new(ax)
     rows = np.asarray(vectors)[:_MOST_AXES]
     if schema.image_shape is None:
-        image = ax.imshow(rows, cmap="RdBu_r", aspect="auto", interpolation="nearest")
-        image.set_clim(-np.abs(rows).max(), np.abs(rows).max())
-        ax.figure.colorbar(image, ax=ax, label="Weight")
-        names = schema.feature_names
-        shown = range(len(names))[:: 1 + (len(names) - 1) // 40]
-        ax.set_xticks(
-            shown,
-            [shorten(str(names[j]), 30) for j in shown],
-            rotation=90,
-            parse_math=False,
-        )
-        ax.set_yticks(range(len(rows)), [str(i + 1) for i in range(len(rows))])
-        ax.set(xlabel="Feature", ylabel="Axis", title="Principal axes")
+        heat_map(ax, rows, [str(i + 1) for i in range(len(rows))], schema, "Weight")
+        ax.set(ylabel="Axis", title="Principal axes")
         return ax
     tiles = [signed(row, schema.image_shape) for row in rows]
     width = min(len(tiles), 4 if len(tiles) <= 12 else 8)

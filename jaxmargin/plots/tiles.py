@@ -1,4 +1,4 @@
-"""Grids of small pictures: images as tiles, and signals as curves."""
+"""Grids of small pictures: images as tiles, signals as curves, tables as cells."""
 
 import functools
 import textwrap
@@ -9,6 +9,7 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 
+from jaxmargin.data.dataset import Schema
 from jaxmargin.plots.axes import shorten, size_of
 from jaxmargin.plots.fonts import readable
 
@@ -114,6 +115,25 @@ def traces(
     if legend:
         ax.legend(loc="upper left", bbox_to_anchor=(1, 1), fontsize="small")
     _bare(ax)
+
+
+def heat_map(
+    ax: Axes, values: np.ndarray, rows: Sequence[str], schema: Schema, unit: str
+) -> None:
+    """Draws a table's vectors as rows of coloured cells, and names up to 40 columns."""
+    if not len(values):
+        ax.set_axis_off()
+        return
+    image = ax.imshow(values, cmap="RdBu_r", aspect="auto", interpolation="nearest")
+    reach = np.abs(values).max() or 1
+    image.set_clim(-reach, reach)
+    ax.figure.colorbar(image, ax=ax, label=unit)
+    ax.set_yticks(range(len(rows)), rows, parse_math=False)
+    names = schema.feature_names
+    ticks = range(0, len(names), -(-len(names) // 40))
+    labels = [shorten(names[j], 30) for j in ticks]
+    ax.set_xticks(ticks, labels, rotation=90, parse_math=False)
+    ax.set_xlabel("Feature")
 
 
 def caption(ax: Axes, texts: Sequence[str]) -> None:

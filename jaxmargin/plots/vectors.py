@@ -1,13 +1,11 @@
 """A classifier's centroids and tangents: as images, as curves, or as a heat map."""
 
-from collections.abc import Sequence
-
 import numpy as np
 from matplotlib.axes import Axes
 
 from jaxmargin.plots.axes import given_or_new, shorten
 from jaxmargin.plots.fonts import with_fonts
-from jaxmargin.plots.tiles import caption, ink, mosaic, signed, signs, traces
+from jaxmargin.plots.tiles import caption, heat_map, ink, mosaic, signed, signs, traces
 from jaxmargin.predictors.classifier import Classifier
 from jaxmargin.predictors.explaining import restore
 
@@ -40,10 +38,9 @@ def plot_centroids(classifier: Classifier, ax: Axes | None = None) -> Axes:
     elif classifier.schema.image_shape is None:
         each = max(1, _MOST_ROWS // len(groups))
         shown = [(name, m) for name, models in groups.items() for m in models[:each]]
-        values = centroids[[m for _, m in shown]]
-        _heat_map(
-            ax, values, [shorten(name) for name, _ in shown], classifier, "Scaled value"
-        )
+        values, names = centroids[[m for _, m in shown]], [shorten(n) for n, _ in shown]
+        heat_map(ax, values, names, classifier.schema, "Scaled value")
+        ax.set_ylabel("Class")
     else:
         images = ink(restore(classifier, centroids), 1)
         mosaic(ax, [list(images[models]) for models in groups.values()], turn=True)
@@ -80,7 +77,8 @@ def plot_tangents(classifier: Classifier, ax: Axes | None = None) -> Axes:
             for j in range(tangents.shape[1])
         ]
         values = tangents.reshape(-1, vectors.shape[-1])
-        _heat_map(ax, values, names, classifier, "Component")
+        heat_map(ax, values, names, classifier.schema, "Component")
+        ax.set_ylabel("Class")
     else:
         vectors = vectors[:, : 1 + _MOST_COLUMNS]
         centroids = ink(restore(classifier, vectors[:, 0]), 1)
@@ -128,21 +126,3 @@ def _moved_signals(
         traces(ax, rows, names, ["Centroid", "+ tangent", "- tangent"])
     else:
         ax.set_axis_off()
-
-
-def _heat_map(
-    ax: Axes, values: np.ndarray, rows: Sequence[str], classifier: Classifier, unit: str
-) -> None:
-    if not len(values):
-        ax.set_axis_off()
-        return
-    reach = np.abs(values).max() or 1
-    image = ax.imshow(values, cmap="RdBu_r", vmin=-reach, vmax=reach, aspect="auto")
-    ax.figure.colorbar(image, ax=ax, label=unit)
-    ax.set_yticks(range(len(rows)), rows, parse_math=False)
-    schema = classifier.schema
-    names = schema.feature_names
-    ticks = range(0, len(names), -(-len(names) // 40))
-    labels = [shorten(str(names[j]), 30) for j in ticks]
-    ax.set_xticks(ticks, labels, rotation=90, parse_math=False)
-    ax.set(xlabel="Feature", ylabel="Class")
