@@ -12,7 +12,7 @@ from tqdm import tqdm
 from jaxmargin.experiments.reports.summaries import markdown, with_interval
 from jaxmargin.plots.search_study import AXES, fitted_on
 from jaxmargin.visual_search import Design, Findings
-from jaxmargin.visual_search.measures import rank_correlation
+from jaxmargin.visual_search.study import correlation, slopes_of
 from jaxmargin.visual_search.trials import EACH
 
 # Each measure's label and format.
@@ -42,24 +42,6 @@ def show_progress(items: Iterable[Any], name: str, count: int) -> Iterable[Any]:
     return tqdm(items, name, count, mininterval=0.1 if sys.stderr.isatty() else 10)
 
 
-def _slopes(design: Design) -> np.ndarray:
-    return np.array([design.slopes.get(name, np.nan) for name in design.conditions])
-
-
-def _correlations(values: np.ndarray, design: Design) -> list[float]:
-    """Rank-correlates a measure with people's slopes, for each seed.
-
-    The results are NaN if fewer than three slopes are known.
-    """
-    slopes = _slopes(design)
-    known = ~np.isnan(slopes)
-    # Rounding lets conditions that differ only by rounding error tie.
-    return [
-        rank_correlation(row, slopes[known]) if known.sum() >= 3 else np.nan
-        for row in values[:, known].round(5)
-    ]
-
-
 def surface(findings: Findings, design: Design) -> dict[str, np.ndarray]:
     """Tests the paper's search surface on each principal axis that the study tries.
 
@@ -68,16 +50,13 @@ def surface(findings: Findings, design: Design) -> dict[str, np.ndarray]:
     second negative. The arrays are (seeds, 2). An axis on which they cannot be measured
     is left out.
     """
-    found = {
-        axis: np.transpose(
-            [
-                _correlations(findings.measures[f"{part}_{axis}"], design)
-                for part in ("within", "between")
-            ]
-        )
-        for axis in AXES
-    }
-    return {axis: rho for axis, rho in found.items() if not np.isnan(rho).all()}
+    found = {}
+    for axis in AXES:
+        both = (findings.measures[f"{part}_{axis}"] for part in ("within", "between"))
+        rho = np.transpose([[correlation(seed, design) for seed in v] for v in both])
+        if not np.isnan(rho).all():
+            found[axis] = rho
+    return found
 
 
 def metrics(findings: Findings, design: Design) -> dict[str, Any]:
@@ -155,13 +134,13 @@ def _accuracies(findings: Findings, design: Design) -> Iterator[list[str]]:
 
 
 def _measures(findings: Findings, design: Design) -> Iterator[list[str]]:
-    slopes = (with_interval(slope, "g") for slope in _slopes(design))
+    slopes = (with_interval(slope, "g") for slope in slopes_of(design))
     yield ["People's slope, ms an item", *slopes, "", ""]
     for measure, (label, form) in _MEASURES.items():
         values = findings.measures[measure][
             : 1 if measure in _SAME_IN_EVERY_SEED else None
         ]
-        rho = with_interval(_correlations(values, design), "+.2f")
+        rho = with_interval([correlation(seed, design) for seed in values], "+.2f")
         count = findings.separations[measure]
         verdict = "-" if count is None else f"{count} of {design.seeds}"
         yield [label, *(with_interval(own, form) for own in values.T), rho, verdict]

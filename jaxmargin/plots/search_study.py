@@ -16,7 +16,7 @@ from jaxmargin.plots.components import plot_components, plot_spectra
 from jaxmargin.visual_search import displays, measures
 from jaxmargin.visual_search.design import Design
 from jaxmargin.visual_search.encoding import EVERY_AXIS, OWN
-from jaxmargin.visual_search.study import PAPER_AXIS, POOLED, Findings
+from jaxmargin.visual_search.study import PAPER_AXIS, POOLED, Findings, slopes_of
 from jaxmargin.visual_search.trials import EACH
 
 AXES = {
@@ -122,12 +122,7 @@ def _spectra(findings: Findings, design: Design) -> Figure:
         plot_spectra(curves, ax, log=False)
         ax.set_title(textwrap.fill(f"{name}: {len(spectra[POOLED])} axes in all", 26))
         ax.label_outer()
-    top = max(
-        v.max(initial=1e-9)
-        for s in findings.spectra.values()
-        for n, v in s.items()
-        if n != POOLED
-    )
+    top = max(1e-9, *(ax.dataLim.ymax for ax in row))
     row[0].set_ylim(0, 1.05 * top)
     return figure
 
@@ -155,7 +150,7 @@ def _surface(findings: Findings, design: Design) -> Figure:
     if design.n_components < PAPER_AXIS:
         del titles["axis_5"]
     figure, [row] = _panels(1, len(titles), (4.8, 3.9))
-    slopes = {name: design.slopes.get(name, np.nan) for name in design.conditions}
+    slopes = dict(zip(design.conditions, slopes_of(design), strict=True))
     for ax, (axis, title) in zip(row, titles.items(), strict=True):
         within, between = (
             findings.measures[f"{part}_{axis}"].mean(0)

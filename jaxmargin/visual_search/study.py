@@ -111,7 +111,7 @@ def run_study(
     return Findings(
         trials=by_name,
         measures=found,
-        correlations=_correlations(found, design),
+        correlations={n: correlation(np.median(found[n], 0), design) for n in HARDER},
         separations={name: _separations(name, found, design) for name in HARDER},
         spectra=spectra[0],
         spectra_by_seed=spectra,
@@ -177,14 +177,21 @@ def _measure(encoding: Encoding, design: Design, pool: str) -> dict[str, np.ndar
     return jax.tree.map(lambda *each: np.array(each, float), *rows)
 
 
-def _correlations(found: dict[str, np.ndarray], design: Design) -> dict[str, float]:
-    slopes = np.array([design.slopes.get(name, np.nan) for name in design.conditions])
-    known = ~np.isnan(slopes)
-    if known.sum() < 3:
-        return dict.fromkeys(HARDER, np.nan)
+def slopes_of(design: Design) -> np.ndarray:
+    """People's slope in each condition, or NaN where it is not known."""
+    return np.array([design.slopes.get(name, np.nan) for name in design.conditions])
+
+
+def correlation(values: np.ndarray, design: Design) -> float:
+    """Rank-correlates a value for each condition with people's slopes.
+
+    The result is NaN if fewer than three slopes are known.
+    """
+    slopes = slopes_of(design)
+    if (known := ~np.isnan(slopes)).sum() < 3:
+        return np.nan
     # Rounding lets conditions that differ only by rounding error tie.
-    medians = {name: np.median(found[name], 0)[known].round(5) for name in HARDER}
-    return {n: measures.rank_correlation(m, slopes[known]) for n, m in medians.items()}
+    return measures.rank_correlation(values[known].round(5), slopes[known])
 
 
 def _separations(name: str, found: dict[str, np.ndarray], design: Design) -> int | None:
