@@ -22,6 +22,7 @@ import jax
 import numpy as np
 
 import jaxmargin
+from jaxmargin import sweep
 from jaxmargin._base.draws import deal, stratified_order
 from jaxmargin.errors import (
     DivergedError,
@@ -252,7 +253,7 @@ def _fit(
 
 def _tune(method: Method, data: Prepared, options: Options) -> dict[str, Any]:
     """A new journal entry, with the setting that has the least validation error."""
-    settings = method.settings()
+    settings = sweep.grid(**method.grid)
     entry: dict[str, Any] = {"setting": settings[0], "tuning": [], "seeds": {}}
     if len(settings) == 1:
         return entry

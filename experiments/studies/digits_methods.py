@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -102,11 +101,6 @@ class Method:
     grid: Mapping[str, Sequence[Any]] = dataclasses.field(default_factory=dict)
     raw: bool = False
     against: str | None = None
-
-    def settings(self) -> list[dict[str, Any]]:
-        """Every combination in the grid."""
-        combinations = itertools.product(*self.grid.values())
-        return [dict(zip(self.grid, values, strict=True)) for values in combinations]
 
 
 def methods(data: Prepared, thetas: Sequence[float], iterations: int) -> list[Method]:
