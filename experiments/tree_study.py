@@ -191,10 +191,7 @@ def _searches(options: Options) -> Iterator[tuple[str, str | None, Refinements]]
 
 
 def _measure(result: trees.Result, data: Prepared, delta: float) -> dict[str, Any]:
-    assert result.fat is not None
-    before, after = (
-        report.score(data, data.classifier(t)) for t in (result.grown, result.tree)
-    )
+    assert result.fat is not None and data.test is not None
     inner = result.tree.inner
     bounds = tree_report.bounds(result, data, delta)
     bounds["oc1_tree"] = tree_report.bounds(
@@ -208,11 +205,11 @@ def _measure(result: trees.Result, data: Prepared, delta: float) -> dict[str, An
         return margin[inner].min() if inner.any() else np.nan
 
     return {
-        "train_rows": after["train_rows"],
-        "test_rows": after["test_rows"],
-        "train_accuracy": 1 - after["train_error"],
-        "oc1_accuracy": 1 - before["test_error"],
-        "fat_accuracy": 1 - after["test_error"],
+        "train_rows": data.train.n_rows,
+        "test_rows": data.test.n_rows,
+        "train_accuracy": 1 - tree_report.misses(result.tree, data.train).mean(),
+        "oc1_accuracy": 1 - tree_report.misses(result.grown, data.test).mean(),
+        "fat_accuracy": 1 - tree_report.misses(result.tree, data.test).mean(),
         "nodes": int(inner.sum()),
         "rows_moved": int((old != new).sum()),
         "oc1_margin": least(result.fat.old_margin),

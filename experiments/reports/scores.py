@@ -3,7 +3,7 @@
 import functools
 import json
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,6 @@ from jaxmargin.experiments.common.data_flags import with_full_paths
 from jaxmargin.experiments.reports import held_rows
 from jaxmargin.experiments.reports.tally import Tally
 from jaxmargin.fitting import Split
-from jaxmargin.io import Prepared
 from jaxmargin.predictors.inference import (
     class_numbers,
     dtype_of,
@@ -40,62 +39,53 @@ _BESIDE_THE_ERROR = {
 
 
 def measure(fitted: Fitted, whole: Split) -> dict[str, Any]:
-    """Scores a classifier on all the rows, or finds the variance that axes capture."""
+    """Scores a classifier on all the rows, or finds the variance that axes capture.
+
+    Every row counts once, whatever its weight, and the majority class is the training
+    one. The confusion matrix is of the test rows or, without those, the training rows.
+    """
     predictor = fitted.predictor
     if not isinstance(predictor, Classifier):
         has_shares = hasattr(predictor.model, "total_variance")
         return (
             {"captured_variance": float(predictor.shares.sum())} if has_shares else {}
         )
-    if not whole.streamed and whole.limits is None:  # The batches are the real rows.
-        return score(fitted.data, predictor)
-    tallies = {name: _blank_tally(fitted.data) for name in whole.parts}
-    chances = functools.partial(probabilities, predictor)
-    for name, (rows, mask) in whole.parts.items():
-        assert rows.y is not None
-        for block in blocks(rows.x, len(predictor.classes)):
-            if mask[block].any():
-                some = Rows(x=copy_rows(rows.x, block)[mask[block]], source=rows.source)
-                answers = map_rows(predictor, some, predictor.schema, chances)
-                tallies[name].add(rows.y[block][mask[block]], *answers)
-    return _summarise(fitted.data, predictor, tallies)
-
-
-def score(data: Prepared, classifier: Classifier) -> dict[str, Any]:
-    """Returns the scores of the training, validation and test rows.
-
-    Every row counts once, whatever its weight. The result also has a confusion matrix,
-    of the test rows or, without those, of the training rows.
-    """
-
-    def answers(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return class_numbers(classifier, x), probabilities(classifier, x)
-
-    tallies = {name: _blank_tally(data) for name in data.parts}
-    for name, rows in data.parts.items():
-        x, y = np.asarray(rows.x), np.asarray(rows.y)
-        for block in blocks(x, len(data.classes)):
-            with precision_of(dtype_of(classifier.model)):
-                tallies[name].add(y[block], *on_padded(answers, x[block]))
-    return _summarise(data, classifier, tallies)
-
-
-def _blank_tally(data: Prepared) -> Tally:
-    return Tally(len(data.classes), len(data.classes) + len(data.test_only))
-
-
-def _summarise(
-    data: Prepared, classifier: Classifier, tallies: dict[str, Tally]
-) -> dict[str, Any]:
-    """Turns each part's tally into metrics. The majority class is the training one."""
+    data = fitted.data
     labels = data.classes.tolist() + data.test_only.tolist()
+    tallies = {part: Tally(len(data.classes), len(labels)) for part in whole.parts}
+    for part, tally in tallies.items():
+        for block in _answers(fitted, whole, part):
+            tally.add(*block)
     majority = int(tallies["train"].matrix.sum(1).argmax())
     metrics: dict[str, Any] = {"train_error": None, "test_error": None}
     for part, tally in tallies.items():
         metrics |= {f"{part}_{n}": value for n, value in tally.scores(majority).items()}
     shown = tallies.get("test", tallies["train"]).matrix
     metrics |= {"classes": labels, "confusion_matrix": shown.tolist()}
-    return metrics | held_rows.measure(data, classifier)
+    return metrics | held_rows.measure(data, predictor)
+
+
+def _answers(fitted: Fitted, whole: Split, part: str) -> Iterator[list[np.ndarray]]:
+    """Yields a part's true classes, predicted classes and probabilities, in blocks."""
+    classifier = fitted.predictor
+    chances = functools.partial(probabilities, classifier)
+    if whole.streamed or whole.limits is not None:  # The batches are not the real rows.
+        rows, mask = whole.parts[part]
+        assert rows.y is not None
+        for block in blocks(rows.x, len(classifier.classes)):
+            if mask[block].any():
+                some = Rows(x=copy_rows(rows.x, block)[mask[block]], source=rows.source)
+                found = map_rows(classifier, some, classifier.schema, chances)
+                yield [rows.y[block][mask[block]], *found]
+        return
+    batch = fitted.data.parts[part]
+    x, y = np.asarray(batch.x), np.asarray(batch.y)
+    for block in blocks(x, len(classifier.classes)):
+        with precision_of(dtype_of(classifier.model)):
+            found = on_padded(
+                lambda x: (class_numbers(classifier, x), chances(x)), x[block]
+            )
+        yield [y[block], *found]
 
 
 def curve_name(name: str, at_kept_epoch: float | None, score: float | None) -> str:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxmargin import Fitted, trees
+from jaxmargin import Batch, Fitted, trees
 from jaxmargin.experiments.reports import scores
 from jaxmargin.fitting import Split
 from jaxmargin.fitting.holdout import Holdout
@@ -25,6 +25,11 @@ _BOUND_NAMES = {
 }
 
 
+def misses(tree: trees.Tree, rows: Batch) -> np.ndarray:
+    """Returns a mask of the rows that the tree labels wrongly."""
+    return np.asarray(twins.of(tree).predict(rows.x)) != np.asarray(rows.y)
+
+
 def bounds(
     result: trees.Result, data: Prepared, delta: float, whole: Split | None = None
 ) -> dict[str, Bound]:
@@ -33,7 +38,7 @@ def bounds(
     They are for independent rows. Of groups, the hold-out bound counts one row each.
     """
     tree, x = result.tree, np.asarray(data.train.x)
-    wrong = np.asarray(twins.of(tree).predict(x)) != np.asarray(data.train.y)
+    wrong = misses(tree, data.train)
     found = dict.fromkeys(_BOUND_NAMES, Bound(reason="there are no test rows"))
 
     margins = np.asarray(tree.margin)[tree.inner].tolist()
@@ -50,9 +55,7 @@ def bounds(
             found["plane"] = trees.plane_bound(margins[0], *sizes)
 
     if data.test is not None:
-        missed = np.asarray(twins.of(tree).predict(data.test.x)) != np.asarray(
-            data.test.y
-        )
+        missed = misses(tree, data.test)
         if whole is not None:
             missed = missed[_one_of_each_group(whole)]
         found["holdout"] = trees.holdout_bound(int(missed.sum()), len(missed), delta)
@@ -117,8 +120,8 @@ def measure(fitted: Fitted, whole: Split, delta: float) -> dict[str, Any]:
     data, result = fitted.data, fitted.details["result"]
     metrics = scores.measure(fitted, whole)
     if result.fat is not None:
-        before = scores.score(data, data.classifier(result.grown))
-        metrics["test_error_before_fat"] = before["test_error"]
+        before = data.test and misses(result.grown, data.test).mean()
+        metrics["test_error_before_fat"] = before
     return metrics | describe(result, data, delta, whole)
 
 
