@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxmargin.experiments.reports.scores import as_json
 from jaxmargin.experiments.reports.summaries import half_width, markdown, with_interval
 from jaxmargin.visual_search.asymmetries import ASYMMETRIES, HARDER, LEAST_DIFFERENCE
 from jaxmargin.visual_search.measures import rank_correlation
@@ -34,7 +35,7 @@ def compare(measure: str, values: np.ndarray) -> dict[str, Any]:
     least = LEAST_DIFFERENCE * np.abs(values).mean() if half is None else half
     gap = float(gaps.mean())
     return {
-        "values": values.tolist(),
+        "values": values,
         "harder_by": gap,
         "half_width": half,
         "verdict": _VERDICTS[int(gap > least) - int(gap < -least)],
@@ -55,10 +56,10 @@ def summarise(found: Mapping[str, Pair]) -> dict[str, Any]:
                 "measure": measure,
                 "axes": axes,
                 "pairs": {name: compare(measure, v) for name, v in by_pair.items()},
-                "rank_correlation": None if np.isnan(rho) else rho,
+                "rank_correlation": rho,
             }
         )
-    return {"pairs": list(found), "slopes": slopes.tolist(), "results": results}
+    return as_json({"pairs": list(found), "slopes": slopes, "results": results})
 
 
 def tables(metrics: dict[str, Any]) -> str:

@@ -171,6 +171,12 @@ def as_text(text: str) -> str:
     return f"'{text}" if formula else text
 
 
+def as_json(metrics: dict[str, Any]) -> dict[str, Any]:
+    """Turns NumPy's arrays and numbers into Python's, and NaN or infinity into None."""
+    text = json.dumps(metrics, default=lambda array: array.tolist())
+    return json.loads(text, parse_constant=lambda _: None)
+
+
 def write_metrics(folder: Path, metrics: dict[str, Any]) -> None:
     """Writes `metrics.json`."""
     text = json.dumps(metrics, indent=1, ensure_ascii=False)

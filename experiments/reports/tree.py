@@ -88,41 +88,22 @@ def _one_of_each_group(whole: Split) -> np.ndarray:
     return holdout.one_of_each(np.flatnonzero(tested), np.random.default_rng(0))
 
 
-def describe(
-    result: trees.Result, data: Prepared, delta: float, whole: Split | None = None
-) -> dict[str, Any]:
-    """The tree's entries in `metrics.json`. What is not finite becomes null."""
-    tree = result.tree
-
-    def at_planes(values: Any) -> list[float | None]:
-        listed = np.asarray(values)[tree.inner].tolist()
-        return [value if np.isfinite(value) else None for value in listed]
-
-    metrics = {
-        "leaves": tree.n_leaves,
-        "depth": tree.depth,
-        "margins": at_planes(tree.margin),
-    }
-    if result.fat is not None:
-        metrics["margins_before_fat"] = at_planes(result.fat.old_margin)
-        metrics["gaps"] = at_planes(result.fat.gap)
-    return metrics | {
-        "delta": delta,
-        "bounds": {
-            name: {"value": bound.value, "status": bound.status, "reason": bound.reason}
-            for name, bound in bounds(result, data, delta, whole).items()
-        },
-    }
-
-
 def measure(fitted: Fitted, whole: Split, delta: float) -> dict[str, Any]:
-    """The scores, and what `describe` finds."""
+    """Returns the entries of `metrics.json`. What is not finite becomes null."""
     data, result = fitted.data, fitted.details["result"]
-    metrics = scores.measure(fitted, whole)
+    tree, inner = result.tree, result.tree.inner
+    found = {"leaves": tree.n_leaves, "depth": tree.depth, "delta": delta}
+    found["margins"] = np.asarray(tree.margin)[inner]
     if result.fat is not None:
         before = data.test and misses(result.grown, data.test).mean()
-        metrics["test_error_before_fat"] = before
-    return metrics | describe(result, data, delta, whole)
+        found["test_error_before_fat"] = before
+        found["margins_before_fat"] = np.asarray(result.fat.old_margin)[inner]
+        found["gaps"] = np.asarray(result.fat.gap)[inner]
+    found["bounds"] = {
+        name: {"value": bound.value, "status": bound.status, "reason": bound.reason}
+        for name, bound in bounds(result, data, delta, whole).items()
+    }
+    return scores.measure(fitted, whole) | scores.as_json(found)
 
 
 def print_scores(metrics: dict[str, Any], rules: str) -> None:

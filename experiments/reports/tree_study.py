@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from jaxmargin.experiments.reports.overlap import Estimate
+from jaxmargin.experiments.reports.scores import as_json
 from jaxmargin.experiments.reports.summaries import markdown
 from jaxmargin.plots.axes import saved_axes
 
@@ -48,16 +49,14 @@ def summarise(table: pd.DataFrame) -> dict[str, Any]:
     table = table.assign(gain=table["fat_accuracy"] - table["oc1_accuracy"])
     usual = table[(table["tree"] == "pruned") & (table["space"] == "raw")]
     bounded = table.dropna(subset=["tree_bound", "oc1_tree_bound"])
-    return {
-        "splits": int(table["split"].nunique()),
-        "nodes_solved": int(table["nodes"].sum()),
-        "largest_gap": _finite(table["gap"].max()),
-        "rows_moved": int(table["rows_moved"].sum()),
+    found = {
+        "splits": table["split"].nunique(),
+        "nodes_solved": table["nodes"].sum(),
+        "largest_gap": table["gap"].max(),
+        "rows_moved": table["rows_moved"].sum(),
         "trees_bounded": len(bounded),
-        "least_tree_bound": _finite(bounded["tree_bound"].min()),
-        "bounds_lowered": int(
-            (bounded["tree_bound"] < bounded["oc1_tree_bound"]).sum()
-        ),
+        "least_tree_bound": bounded["tree_bound"].min(),
+        "bounds_lowered": (bounded["tree_bound"] < bounded["oc1_tree_bound"]).sum(),
         "results": [
             _entry(own) for _, own in table.groupby(["data", *_KIND], sort=False)
         ],
@@ -70,10 +69,7 @@ def summarise(table: pd.DataFrame) -> dict[str, Any]:
             for (_, base), own in usual.groupby(["search", "base"], sort=False)
         ],
     }
-
-
-def _finite(value: float) -> float | None:
-    return float(value) if math.isfinite(value) else None
+    return as_json(found)
 
 
 def _points(splits: pd.DataFrame, column: str) -> Estimate:
@@ -94,8 +90,8 @@ def _gain(splits: pd.DataFrame) -> Entry:
         "gain": gain.mean,
         "gain_half_width": gain.half_width,
         "gain_corrected_half_width": gain.corrected_half_width,
-        "wins": int((splits["gain"] > 0).sum()),
-        "losses": int((splits["gain"] < 0).sum()),
+        "wins": (splits["gain"] > 0).sum(),
+        "losses": (splits["gain"] < 0).sum(),
     }
 
 
@@ -106,23 +102,18 @@ def _estimate(entry: Entry) -> Estimate:
 
 
 def _entry(splits: pd.DataFrame) -> Entry:
-    entry = {name: splits[name].iloc[0] for name in ("data", *_KIND)}
-    for name in ("train_rows", "test_rows"):
-        entry[name] = int(splits[name].iloc[0])
+    entry = dict(splits[["data", *_KIND, "train_rows", "test_rows"]].iloc[0])
     for name in ("train_accuracy", "oc1_accuracy", "fat_accuracy", "nodes"):
-        entry[name] = float(splits[name].mean())
-    entry["oc1_accuracy_range"] = (
-        splits["oc1_accuracy"].quantile([0.025, 0.975]).tolist()
-    )
+        entry[name] = splits[name].mean()
+    entry["oc1_accuracy_range"] = splits["oc1_accuracy"].quantile([0.025, 0.975])
     for name in ("oc1_margin", "fat_margin", *(f"{b}_bound" for b in _BOUNDS)):
         known = splits[name].dropna()
-        entry[name] = float(known.median()) if len(known) else None
-        entry[f"{name}_splits"] = len(known)
+        entry |= {name: known.median(), f"{name}_splits": len(known)}
     if paper := PAPER.get(entry["data"]):
         entry["paper_gain"] = paper.fat - paper.oc1
         # The paper rounds each accuracy to two decimals.
         reached = 100 * splits["gain"] >= entry["paper_gain"] - 0.01
-        entry["splits_with_paper_gain"] = int(reached.sum())
+        entry["splits_with_paper_gain"] = reached.sum()
     return entry | _gain(splits)
 
 

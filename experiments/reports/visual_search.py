@@ -1,7 +1,6 @@
 """The metrics and tables of `visual_search`."""
 
 import collections
-import json
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
+from jaxmargin.experiments.reports.scores import as_json
 from jaxmargin.experiments.reports.summaries import markdown, with_interval
 from jaxmargin.plots.search_study import AXES, fitted_on
 from jaxmargin.visual_search import Design, Findings
@@ -85,8 +85,7 @@ def metrics(findings: Findings, design: Design) -> dict[str, Any]:
         "spectra": findings.spectra,
         "maps": {"angles": findings.angles, **findings.maps},
     }
-    text = json.dumps(found, default=lambda array: array.tolist())
-    return json.loads(text, parse_constant=lambda _: None)
+    return as_json(found)
 
 
 def tables(findings: Findings, design: Design) -> str:
