@@ -9,7 +9,7 @@ from scipy.stats import binomtest
 
 import jaxmargin
 from jaxmargin import margins
-from jaxmargin.experiments.reports.summaries import markdown
+from jaxmargin.experiments.reports.summaries import markdown_of
 from jaxmargin.experiments.studies.digits_measures import REJECTED
 from jaxmargin.experiments.studies.digits_methods import GROUPS, Method
 
@@ -93,9 +93,7 @@ def tables(metrics: dict[str, Any]) -> str:
     for group, title in GROUPS.items():
         rows = [_cells(m, group, metrics) for m in _in_table(metrics, group).values()]
         if rows:
-            heads = list(dict.fromkeys(head for row in rows for head in row))
-            cells = ([row.get(head, "") for head in heads] for row in rows)
-            lines += ["", f"### {title}", "", markdown(heads, cells)]
+            lines += ["", f"### {title}", "", markdown_of(rows)]
     return "\n".join(lines) + "\n"
 
 

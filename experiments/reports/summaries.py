@@ -1,7 +1,7 @@
 """What the studies' reports share: intervals over repeats, and Markdown tables."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -31,3 +31,10 @@ def markdown(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     table.insert(1, ["-" * width for width in widths])
     return "\n".join(f"| {' | '.join(map(str.ljust, row, widths))} |" for row in table)
+
+
+def markdown_of(rows: Iterable[Mapping[str, str]]) -> str:
+    """A `markdown` table of cells by their headings. A missing cell is left empty."""
+    rows = list(rows)
+    header = list(dict.fromkeys(heading for row in rows for heading in row))
+    return markdown(header, ([row.get(h, "") for h in header] for row in rows))

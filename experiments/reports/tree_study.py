@@ -11,7 +11,7 @@ import pandas as pd
 
 from jaxmargin.experiments.reports.overlap import Estimate
 from jaxmargin.experiments.reports.scores import as_json
-from jaxmargin.experiments.reports.summaries import markdown
+from jaxmargin.experiments.reports.summaries import markdown, markdown_of
 from jaxmargin.plots.axes import saved_axes
 
 
@@ -95,12 +95,6 @@ def _gain(splits: pd.DataFrame) -> Entry:
     }
 
 
-def _estimate(entry: Entry) -> Estimate:
-    return Estimate(
-        entry["gain"], entry["gain_half_width"], entry["gain_corrected_half_width"]
-    )
-
-
 def _entry(splits: pd.DataFrame) -> Entry:
     entry = dict(splits[["data", *_KIND, "train_rows", "test_rows"]].iloc[0])
     for name in ("train_accuracy", "oc1_accuracy", "fat_accuracy", "nodes"):
@@ -160,83 +154,67 @@ def tables(metrics: dict[str, Any]) -> str:
     parts = [
         f"Pruned OC1 trees: means of {n} splits (and the paper's one split). The range "
         "holds OC1's accuracy in the middle 95% of the splits.",
-        markdown(
-            [
-                "Set",
-                "Search",
-                "Rows",
-                "Train %",
-                "OC1 %",
-                "Range",
-                "FAT raw %",
-                "FAT std. %",
-                "Nodes",
-            ],
-            map(_accuracies, pruned[::2], pruned[1::2]),
-        ),
+        markdown_of(map(_accuracies, pruned[::2], pruned[1::2])),
     ]
     for search in dict.fromkeys(entry["search"] for entry in entries):
         parts += [
             f"FAT's paired gain on trees from the {search} search, in points, ± its "
             "95% interval over splits of these rows [and one corrected for overlap]. "
             "`Reaches paper` is the share of splits that reach the paper's gain.",
-            markdown(
-                ["Set", "Tree", "Space", "Gain", "Won/lost", "Reaches paper", "FAT"],
-                (_gains(entry, n) for entry in entries if entry["search"] == search),
-            ),
+            markdown_of(_gains(e, n) for e in entries if e["search"] == search),
         ]
     if metrics["changes"]:
         parts += _changes(metrics["changes"])
-    return "\n\n".join(
-        [
-            *parts,
-            "Medians on raw features: the thinnest margin, and bounds on the error "
-            "(splits where one applies). A bound of 1 or more is vacuous.",
-            markdown(
-                [
-                    *["Set", "Search", "Tree", "OC1 margin", "FAT margin"],
-                    *map(str.title, _BOUNDS),
-                ],
-                (_bounds(entry) for entry in sets if entry["space"] == "raw"),
-            ),
-            f"The largest duality gap in {metrics['nodes_solved']} nodes is "
-            f"{math.inf if gap is None else gap:.1g}. FAT moved "
-            f"{metrics['rows_moved']} training rows to another leaf. It lowered the "
-            "paper's tree bound in "
-            f"{metrics['bounds_lowered']} of the {metrics['trees_bounded']} cases in "
-            "which that applies.",
-        ]
-    )
+    parts += [
+        "Medians on raw features: the thinnest margin, and bounds on the error "
+        "(splits where one applies). A bound of 1 or more is vacuous.",
+        markdown(  # Two columns are headed "Tree": its kind, and its bound.
+            ["Set", "Search", "Tree", "OC1 margin", "FAT margin"]
+            + [name.title() for name in _BOUNDS],
+            (_bounds(entry) for entry in sets if entry["space"] == "raw"),
+        ),
+        f"The largest duality gap in {metrics['nodes_solved']} nodes is "
+        f"{math.inf if gap is None else gap:.1g}. FAT moved {metrics['rows_moved']} "
+        "training rows to another leaf. It lowered the paper's tree bound in "
+        f"{metrics['bounds_lowered']} of the {metrics['trees_bounded']} cases in "
+        "which that applies.",
+    ]
+    return "\n\n".join(parts)
 
 
-def _accuracies(raw: Entry, standardised: Entry) -> list[str]:
+def _accuracies(raw: Entry, standardised: Entry) -> dict[str, str]:
     paper = PAPER.get(raw["data"])
 
     def beside(value: float, name: str) -> str:
         return f"{value:.1f}" + (f" ({getattr(paper, name):g})" if paper else "")
 
-    return [
-        raw["data"],
-        raw["search"],
-        f"{raw['train_rows']} + {raw['test_rows']}",
-        beside(100 * raw["train_accuracy"], "train"),
-        beside(100 * raw["oc1_accuracy"], "oc1"),
-        " to ".join(f"{100 * end:.1f}" for end in raw["oc1_accuracy_range"]),
-        beside(100 * raw["fat_accuracy"], "fat"),
-        f"{100 * standardised['fat_accuracy']:.1f}",
-        beside(raw["nodes"], "nodes"),
-    ]
+    return {
+        "Set": raw["data"],
+        "Search": raw["search"],
+        "Rows": f"{raw['train_rows']} + {raw['test_rows']}",
+        "Train %": beside(100 * raw["train_accuracy"], "train"),
+        "OC1 %": beside(100 * raw["oc1_accuracy"], "oc1"),
+        "Range": " to ".join(f"{100 * end:.1f}" for end in raw["oc1_accuracy_range"]),
+        "FAT raw %": beside(100 * raw["fat_accuracy"], "fat"),
+        "FAT std. %": f"{100 * standardised['fat_accuracy']:.1f}",
+        "Nodes": beside(raw["nodes"], "nodes"),
+    }
 
 
-def _gains(entry: Entry, n: int) -> list[str]:
+def _gains(entry: Entry, n: int) -> dict[str, str]:
     reached = entry.get("splits_with_paper_gain")
-    return [
-        *(entry[name] for name in ("data", "tree", "space")),
-        str(_estimate(entry)),
-        f"{entry['wins']}/{entry['losses']}",
-        "-" if reached is None else f"{reached / n:.0%}",
-        verdict(_estimate(entry)),
-    ]
+    gain = Estimate(
+        entry["gain"], entry["gain_half_width"], entry["gain_corrected_half_width"]
+    )
+    return {
+        "Set": entry["data"],
+        "Tree": entry["tree"],
+        "Space": entry["space"],
+        "Gain": str(gain),
+        "Won/lost": f"{entry['wins']}/{entry['losses']}",
+        "Reaches paper": "-" if reached is None else f"{reached / n:.0%}",
+        "FAT": verdict(gain),
+    }
 
 
 def _changes(changes: list[Entry]) -> list[str]:

@@ -102,6 +102,7 @@ def test_the_study_reports_the_statistics_of_its_own_splits(command, wedge):
     assert status == 0
     assert "90 + 60" in out
     assert "(98.33)" in out
+    assert "| Tree | OC1 margin | FAT margin | Plane | Tree |" in " ".join(out.split())
     splits, found = pd.read_csv("a/splits.csv"), metrics("a")
     assert len(splits) == 3 * len(found["results"]) == 3 * 2 * (4 + 4 + 9)
     assert found["largest_gap"] <= 1e-6
