@@ -39,7 +39,6 @@ from jaxmargin.errors import InputError, check_choice, check_count
 from jaxmargin.experiments.common import cli
 from jaxmargin.experiments.common.cli import flag, log
 from jaxmargin.experiments.common.data_flags import DATA_HELP, TableFlags, read
-from jaxmargin.experiments.common.guarantee_flags import ThreatFlags
 from jaxmargin.experiments.common.learner_flags import find_here, look_here
 from jaxmargin.experiments.common.own_inputs import data_files, refuse_to_replace
 from jaxmargin.experiments.common.runs import run_folder
@@ -49,9 +48,6 @@ from jaxmargin.experiments.reports.answers import AnswerFlags, Answers, Columns
 from jaxmargin.fitting import invariances
 from jaxmargin.io.files import write_atomically
 from jaxmargin.predictors.projector import project_blocks
-
-_OF_A_CLASSIFIER = ["explain", "probabilities", "min_confidence", "coverage", "tight"]
-_OF_A_CLASSIFIER += vars(ThreatFlags())
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -213,9 +209,8 @@ def _project(
     projector: Any, schema: Schema, options: Options, rows: Rows
 ) -> Iterator[tuple[np.ndarray, Columns]]:
     """Yields blocks of coordinates, with their cells."""
-    usual = Options()
-    for name in _OF_A_CLASSIFIER:
-        if getattr(options, name) != getattr(usual, name):
+    for name, usual in ({"explain": None} | vars(AnswerFlags())).items():
+        if name != "model" and getattr(options, name) != usual:
             raise InputError(f"--{name} needs a classifier")
     for _, y in project_blocks(projector, rows, schema):
         yield np.array(y), {f"component_{i}": a.tolist() for i, a in enumerate(y.T, 1)}

@@ -18,7 +18,7 @@ from jaxmargin.experiments.reports import guarantees, scores
 from jaxmargin.experiments.reports.tally import Tally, label_numbers
 from jaxmargin.predictors import robustness, twins
 from jaxmargin.predictors.classifier import scores_for
-from jaxmargin.predictors.inference import map_blocks_of_rows, probabilities
+from jaxmargin.predictors.inference import Function, map_blocks_of_rows, probabilities
 
 Columns = dict[str, list[Any]]
 
@@ -82,35 +82,29 @@ class Answers:
         truth = np.full(len(rows.x), -1, np.int8)
         if rows.y is not None:
             truth = label_numbers(rows.y, classifier.classes)
-        wanted: dict[str, Callable[[np.ndarray], Any]] = {
-            "chances": functools.partial(probabilities, classifier)
-        }
-        if self.certifies:
-            wanted["inputs"] = lambda x: x
+        wanted: list[Function] = [
+            functools.partial(probabilities, classifier),
+            np.asarray,
+        ]
         if aside is not None and aside.remoteness is not None:
-            wanted["remoteness"] = twins.of(classifier.model).remoteness
+            wanted.append(twins.of(classifier.model).remoteness)
         check_width(rows, classifier.scaling)
         if self.options.bounds is not None:
             self.threat.check(rows, self.schema)
         elif not self.warned and (strays := self.threat.strays(rows, self.schema)):
             log(f"warning: {strays}")
             self.warned = True
-        start = 0
-        for numbers, *values in map_blocks_of_rows(
-            classifier, rows, self.schema, *wanted.values()
-        ):
-            found = dict(zip(wanted, values, strict=True))
+        start, blocks = 0, map_blocks_of_rows(classifier, rows, self.schema, *wanted)
+        for numbers, chances, x, *remoteness in blocks:
             block = slice(start, start := start + len(numbers))
-            y, chances = truth[block], found["chances"]
+            y, radii = truth[block], np.full(len(numbers), np.nan)
             more: Columns = {}
             self.tally.add(y[y >= 0], numbers[y >= 0], chances[y >= 0])
-            found["radii"] = np.full(len(y), np.nan)
             if self.certifies:
-                raw, x = copy_rows(rows.x, block), found["inputs"]
-                found["radii"], more = self._certify(raw, x, y, numbers)
-            if aside is not None and "remoteness" in found:
-                more["typicality"] = _numbers(aside.p_values(found["remoteness"]))
-            yield numbers.astype(np.int32), self._cells(numbers, found, more)
+                radii, more = self._certify(copy_rows(rows.x, block), x, y, numbers)
+            if aside is not None and remoteness:
+                more["typicality"] = _numbers(aside.p_values(*remoteness))
+            yield numbers.astype(np.int32), self._cells(numbers, chances, radii, more)
 
     def print_scores(self, say: Callable[[str], None]) -> None:
         """Prints the labelled rows' scores, unless the model knows no such label."""
@@ -155,9 +149,9 @@ class Answers:
         }
 
     def _cells(
-        self, numbers: np.ndarray, found: dict[str, np.ndarray], more: Columns
+        self, numbers: np.ndarray, chances: np.ndarray, radii: np.ndarray, more: Columns
     ) -> Columns:
-        options, chances = self.options, found["chances"]
+        options = self.options
         classes, confidence = self.classifier.classes.tolist(), chances.max(1)
         if np.isnan(confidence).any() and (
             options.probabilities or options.min_confidence is not None
@@ -170,7 +164,7 @@ class Answers:
         columns = {
             "label": labels[numbers].tolist(),
             "confidence": _numbers(confidence),
-            "certified_radius": _numbers(found["radii"]),
+            "certified_radius": _numbers(radii),
             "rejected": ["" if p != p else p < self.level for p in confidence.tolist()],
         }
         if self.least is not None:
