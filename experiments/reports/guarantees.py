@@ -33,13 +33,11 @@ class Report:
 
     Attributes:
       metrics: The entries of `metrics.json`.
-      part: Which rows were judged: "test", or without those "train".
       radii: Some rows' certified radii, or -1 where the label is wrong.
       drawn: The arguments of `plots.plot_counterfactuals`.
     """
 
     metrics: dict[str, Any]
-    part: str = "test"
     radii: np.ndarray | None = None
     drawn: dict[str, Any] | None = None
 
@@ -61,18 +59,14 @@ def measure(
     numbers, rows = row_numbers(rows)[picked], gather(rows, picked)
     chances = functools.partial(probabilities, classifier)
     label, found = map_rows(classifier, rows, whole.schema, chances)
-    metrics = _promises(classifier, flags)
+    right, metrics = label == rows.y, _promises(classifier, flags)
     if part == "test" and not np.isnan(found).any():
-        metrics |= _kept(
-            classifier, flags, found.astype(float), rows.y, label == rows.y
-        )
+        metrics |= _kept(classifier, flags, found.astype(float), rows.y, right)
     if not certify:
         return Report(metrics=metrics)
-    report = _robustness(
-        classifier, rows, whole.schema, flags, label == rows.y, numbers
-    )
+    report = _robustness(classifier, rows, whole.schema, flags, right, numbers)
     metrics |= report.metrics | {"judged_part": part}
-    return dataclasses.replace(report, metrics=metrics, part=part)
+    return dataclasses.replace(report, metrics=metrics)
 
 
 def verdicts(
@@ -251,7 +245,7 @@ def draw(folder: Path, classifier: Classifier, report: Report) -> None:
 
     if report.radii is not None:
         with saved_axes(folder / "certified.png") as ax:
-            radii = {report.part: report.radii}
+            radii = {report.metrics["judged_part"]: report.radii}
             plots.plot_certified(radii, report.metrics["radius"], ax)
     if report.drawn is not None and np.isfinite(report.drawn["distances"]).any():
         with saved_axes(folder / "counterfactuals.png", (10, 5)) as ax:

@@ -37,7 +37,7 @@ _measure = program(objectives.measure, static=(2,))
 
 def measure(fit: Fitted, whole: Split, options: Any) -> dict[str, Any]:
     """The entries of `metrics.json`."""
-    config, data = fit.config, fit.data
+    config, data, kept = fit.config, fit.data, fit.progress.kept_epoch
     metrics: dict[str, Any] = scores.measure(fit, whole) | {
         "models_per_class": config.models_per_class,
         "n_tangents": config.n_tangents,
@@ -47,13 +47,12 @@ def measure(fit: Fitted, whole: Split, options: Any) -> dict[str, Any]:
         "learning_rate": fit.hyper.learning_rate,
         "batch_size": config.batch_size,
         "epochs": config.epochs,
-        "kept_epoch": fit.progress.kept_epoch,
+        "kept_epoch": kept,
         "streamed": whole.streamed,
         **fit.details,
     }
     if options.calibrate and data.test is not None:
         metrics["test_calibration_error"] = _calibration_error(fit, data.test)
-    kept = fit.progress.kept_epoch
     curves = {
         scores.curve_name(part, curve[kept], metrics[f"{part}_error"]): curve
         for part, curve in _errors(fit).items()
@@ -145,14 +144,7 @@ def draw(folder: Path, fit: Fitted, whole: Split, first: tvq.State) -> None:
         with saved_axes(folder / "tangents.png", (9, 6)) as ax:
             plots.plot_tangents(classifier, ax)
     with saved_axes(folder / "explanations.png", (9, 4.4)) as ax:
-        plots.plot_explanation(
-            explanation,
-            None,
-            data.schema.feature_names,
-            names,
-            ax,
-            truth=truth,
-        )
+        plots.plot_explanation(explanation, numbers=names, ax=ax, truth=truth)
         source = Path(whole.parts[part][0].source).name
         title = f"The closest calls among the {part} rows; numbered as in {source}"
         ax.set_title(title, parse_math=False)
