@@ -1,13 +1,12 @@
 """The metrics and tables of `visual_search`."""
 
 import collections
-import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
-from tqdm import tqdm
 
+from jaxmargin.experiments.common.cli import progress_bar
 from jaxmargin.experiments.reports.scores import as_json
 from jaxmargin.experiments.reports.summaries import markdown, with_interval
 from jaxmargin.plots.search_study import AXES, fitted_on
@@ -39,7 +38,7 @@ _SUMMARIES: dict[str, tuple[Callable[[np.ndarray], float], str]] = {
 
 def show_progress(items: Iterable[Any], name: str, count: int) -> Iterable[Any]:
     """Wraps one of a study's loops in a progress bar."""
-    return tqdm(items, name, count, mininterval=0.1 if sys.stderr.isatty() else 10)
+    return progress_bar(count, "it", iterable=items, desc=name)
 
 
 def surface(findings: Findings, design: Design) -> dict[str, np.ndarray]:
