@@ -236,8 +236,8 @@ def _identity(data: Prepared, options: Options) -> str:
     return digest.hexdigest()
 
 
-def _error(labels: Any, rows: Batch) -> float:
-    return float(np.mean(np.asarray(labels) != np.asarray(rows.y)))
+def _error(trained: Trained, rows: Batch) -> float:
+    return float(np.mean(np.asarray(trained.predict(rows.x)) != np.asarray(rows.y)))
 
 
 def _fit(
@@ -276,7 +276,7 @@ def _tune(method: Method, data: Prepared, options: Options) -> dict[str, Any]:
         except DivergedError:
             log(f"{method.title}, {setting}: diverged")
             continue
-        error = _error(trained.predict(validation.x), validation)
+        error = _error(trained, validation)
         entry.setdefault("cold_fit_seconds", seconds)
         entry["tuning"].append({"setting": setting, "validation_error": error})
         log(f"{method.title}, {setting}: validation error {error:.2%}")
@@ -303,17 +303,10 @@ def _trial(
         return
     model = trained.model
     predict_seconds, labels = timed(functools.partial(trained.predict, data.test.x))
-    trial: dict[str, Any] = {
-        "test_error": _error(labels, data.test),
-        "stored_vectors": int(model.n_vectors),
-        "fit_seconds": fit_seconds,
-        "predict_seconds": predict_seconds,
-        "wrong_rows": np.flatnonzero(np.asarray(labels) != data.test.y).tolist(),
-    }
-    figures, curves = measure(trained, data)
-    trial |= figures
+    trial, curves = measure(trained, data, np.asarray(labels != data.test.y))
+    trial |= {"fit_seconds": fit_seconds, "predict_seconds": predict_seconds}
     if {*method.groups} - {"methods", "rejection"}:
-        trial["train_error"] = _error(trained.predict(data.train.x), data.train)
+        trial["train_error"] = _error(trained, data.train)
     if models is not None:
         entry["curves"] = curves
         if not isinstance(model, SupportVectors):

@@ -14,14 +14,19 @@ _POINTS = 1000  # Of a distribution, kept for a figure.
 _NEAR_THETA = 0.05
 
 
-def measure(trained: Trained, data: Prepared) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Measures a trained method. Returns figures to average, and curves to draw."""
+def measure(
+    trained: Trained, data: Prepared, wrong: np.ndarray
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Returns figures to average, and curves to draw. `wrong` masks the test rows."""
     assert data.test is not None
-    figures: dict[str, Any] = {}
+    figures: dict[str, Any] = {
+        "test_error": float(wrong.mean()),
+        "wrong_rows": np.flatnonzero(wrong).tolist(),
+        "stored_vectors": int(trained.model.n_vectors),
+    }
     curves: dict[str, Any] = {}
     if (gap := trained.gap(data.test.x)) is not None:
-        right = trained.predict(data.test.x) == data.test.y
-        curve = margins.rejection_curve(gap, right)
+        curve = margins.rejection_curve(gap, ~wrong)
         curves["rejection"] = {name: _thin(a) for name, a in vars(curve).items()}
         places = np.searchsorted(curve.rejected, REJECTED, "right") - 1
         figures["error_after_rejection"] = np.asarray(curve.error)[places].tolist()
