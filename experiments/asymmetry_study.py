@@ -20,7 +20,7 @@ from jaxmargin.experiments.common import cli
 from jaxmargin.experiments.common.cli import OutputFlags, flag, log
 from jaxmargin.experiments.common.runs import run_folder
 from jaxmargin.experiments.reports import asymmetries as report
-from jaxmargin.experiments.reports.scores import write_metrics
+from jaxmargin.experiments.reports.scores import print_files, write_results
 from jaxmargin.experiments.reports.visual_search import show_progress
 from jaxmargin.plots.axes import save_figure
 from jaxmargin.plots.search_study import sample_displays
@@ -73,12 +73,11 @@ def run(options: Options) -> dict[str, Any]:
             found[name] = measure_pair(key, design, show_progress)
         metrics = report.summarise(found)
         text = report.tables(metrics)
-        write_metrics(scratch, metrics)
-        (scratch / "tables.md").write_text(text + "\n", encoding="utf-8")
-        (scratch / "flags.txt").write_text(cli.flag_file(options), encoding="utf-8")
+        write_results(scratch, options, metrics, text)
         searches = {n: d for d in designs.values() for n in d.members("serial")}
         save_figure(sample_displays(searches), scratch / "displays.png")
-    print(f"{text}\n\nResults: {', '.join(FILES)} in {out}")
+    print(text)
+    print_files(out, FILES)
     return metrics
 
 

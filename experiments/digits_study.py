@@ -161,17 +161,11 @@ def run(options: Options) -> dict[str, Any]:
             },
         }
         tables = digits_report.tables(metrics)
-        report.write_metrics(scratch, metrics)
-        (scratch / "tables.md").write_text(tables, encoding="utf-8")
-        flags = cli.flag_file(with_full_paths(options))
-        (scratch / "flags.txt").write_text(flags, encoding="utf-8")
+        report.write_results(scratch, with_full_paths(options), metrics, tables)
         if options.figures:
             digits_report.draw(scratch, metrics, journal.methods, out / "models")
-    drawn = [name for name in digits_report.FIGURES if (out / name).exists()]
     print(tables)
-    print(f"Tables:  {out / 'tables.md'}\nMetrics: {out / 'metrics.json'}")
-    if drawn:
-        print(f"Figures: {', '.join(drawn)} in {out}")
+    report.print_files(out, FILES)
     return metrics
 
 

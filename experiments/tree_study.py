@@ -94,11 +94,10 @@ def run(options: Options) -> dict[str, Any]:
         text = tree_study_report.tables(metrics)
         table["data"] = table["data"].map(report.as_text)
         table.to_csv(scratch / "splits.csv", index=False)
-        report.write_metrics(scratch, metrics)
-        (scratch / "tables.md").write_text(text + "\n", encoding="utf-8")
-        (scratch / "flags.txt").write_text(cli.flag_file(options), encoding="utf-8")
+        report.write_results(scratch, options, metrics, text)
         tree_study_report.draw(scratch / "gains.png", metrics)
-    print(f"{text}\n\nResults: {', '.join(FILES)} in {out}")
+    print(text)
+    report.print_files(out, FILES)
     return metrics
 
 

@@ -31,7 +31,7 @@ from jaxmargin.experiments.common import cli
 from jaxmargin.experiments.common.cli import OutputFlags, flag
 from jaxmargin.experiments.common.runs import run_folder
 from jaxmargin.experiments.reports import visual_search as report
-from jaxmargin.experiments.reports.scores import write_metrics
+from jaxmargin.experiments.reports.scores import print_files, write_results
 from jaxmargin.experiments.studies.search_conditions import read_condition, read_shapes
 from jaxmargin.gha import PRESETS
 from jaxmargin.io import Scaling
@@ -138,7 +138,7 @@ def run(options: Options) -> dict[str, Any]:
     check_number("seed", options.seed, 0, 2**32 - 1)
     design = make_design(options)
     images = [str(Path(file).expanduser().absolute()) for file in options.images]
-    flags = cli.flag_file(dataclasses.replace(options, images=images))
+    options = dataclasses.replace(options, images=images)
     with run_folder(options, "visual_search", FILES) as (scratch, out):
         began, key = time.perf_counter(), jax.random.key(options.seed)
         findings = visual_search.run_study(key, design, report.show_progress)
@@ -153,13 +153,10 @@ def run(options: Options) -> dict[str, Any]:
             schema=schema,
         )
         jaxmargin.save(scratch / "model.npz", classifier)
-        write_metrics(scratch, metrics)
-        (scratch / "tables.md").write_text(text + "\n", encoding="utf-8")
-        (scratch / "flags.txt").write_text(flags, encoding="utf-8")
+        write_results(scratch, options, metrics, text)
         save_figures(scratch, findings, design)
-    print(f"{text}\n\nTables:  {out / 'tables.md'}")
-    print(f"Model:   {out / 'model.npz'}\nMetrics: {out / 'metrics.json'}")
-    print(f"Figures: {', '.join(n for n in PAGES if (out / n).exists())} in {out}")
+    print(text)
+    print_files(out, FILES)
     return metrics
 
 

@@ -94,7 +94,7 @@ def tables(metrics: dict[str, Any]) -> str:
         rows = [_cells(m, group, metrics) for m in _in_table(metrics, group).values()]
         if rows:
             lines += ["", f"### {title}", "", markdown_of(rows)]
-    return "\n".join(lines) + "\n"
+    return "\n".join(lines)
 
 
 def _in_table(metrics: dict[str, Any], group: str) -> dict[str, Any]:

@@ -89,11 +89,3 @@ def print_scores(metrics: dict[str, Any]) -> None:
         print(f"{i + 1:4}{value:13.6g}{shares[i]:10.2%}{sum(shares[: i + 1]):12.2%}")
     if (test := metrics["test_captured_variance"]) is not None:
         print(f"\nThe axes capture {test:.2%} of the test rows' variance.")
-
-
-def print_files(out: Path) -> None:
-    """Says where a run's files are."""
-    print(f"\nModel:       {out / 'model.npz'}\nProjections: {out / TABLES[0]}")
-    print(f"Metrics:     {out / 'metrics.json'}")
-    if (out / FIGURES[0]).exists():
-        print(f"Figures:     {', '.join(FIGURES)} in {out}")

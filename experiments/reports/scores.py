@@ -29,6 +29,7 @@ from jaxmargin.predictors.inference import (
 FILES = ("metrics.json", "model.npz", "flags.txt")
 
 _MOST_PRINTED_CLASSES = 30
+_CHIEF_FILES = {"Model:": "model.npz", "Metrics:": "metrics.json"}
 _PARTS = {"train": "training", "validation": "validation", "test": "test"}
 _BESIDE_THE_ERROR = {
     "majority_error": ("majority-class error", "6.2%"),
@@ -177,10 +178,15 @@ def as_json(metrics: dict[str, Any]) -> dict[str, Any]:
     return json.loads(text, parse_constant=lambda _: None)
 
 
-def write_metrics(folder: Path, metrics: dict[str, Any]) -> None:
-    """Writes `metrics.json`."""
+def write_results(
+    folder: Path, options: Any, metrics: dict[str, Any], tables: str | None = None
+) -> None:
+    """Writes `metrics.json`, `flags.txt`, and any Markdown tables as `tables.md`."""
     text = json.dumps(metrics, indent=1, ensure_ascii=False)
     (folder / "metrics.json").write_text(text + "\n", encoding="utf-8")
+    (folder / "flags.txt").write_text(cli.flag_file(options), encoding="utf-8")
+    if tables is not None:
+        (folder / "tables.md").write_text(tables + "\n", encoding="utf-8")
 
 
 def write_run(
@@ -188,13 +194,19 @@ def write_run(
 ) -> None:
     """Writes the `FILES` that every training script has."""
     save(folder / "model.npz", predictor)
-    write_metrics(folder, metrics)
-    flags = cli.flag_file(with_full_paths(options))
-    (folder / "flags.txt").write_text(flags, encoding="utf-8")
+    write_results(folder, with_full_paths(options), metrics)
 
 
-def print_files(out: Path, others: Iterable[str], title: str = "Figures") -> None:
-    """Says where a run's model and metrics are, and those `others` that it wrote."""
-    print(f"\nModel:   {out / 'model.npz'}\nMetrics: {out / 'metrics.json'}")
-    if written := [name for name in others if (out / name).exists()]:
-        print(f"{title + ':':<9}{', '.join(written)} in {out}")
+def print_files(out: Path, files: Iterable[str]) -> None:
+    """Says where a run's results are: those of its script's `files` that it wrote."""
+    written = [name for name in files if name != "flags.txt" and (out / name).exists()]
+    print()
+    for title, name in _CHIEF_FILES.items():
+        if name in written:
+            print(f"{title:<9}{out / name}")
+            written.remove(name)
+    figures = [name for name in written if name.endswith(".png")]
+    others = [name for name in written if name not in figures]
+    for title, names in (("Figures:", figures), ("Also:", others)):
+        if names:
+            print(f"{title:<9}{', '.join(names)} in {out}")
