@@ -120,8 +120,7 @@ def run(options: Options) -> Figures:
             print(f"\n{name}: {summary}", flush=True)
             figures[name] = BENCHMARKS[name](repeats)
             _show(figures[name], "  ")
-        report.write_metrics(scratch, figures)
-        (scratch / "flags.txt").write_text(cli.flag_file(options), encoding="utf-8")
+        report.write_results(scratch, options, figures)
     print(f"\nMetrics: {out / 'metrics.json'}")
     return figures
 

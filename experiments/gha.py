@@ -27,7 +27,6 @@ from jaxmargin.experiments.reports.gha import (
     TABLES,
     draw,
     measure,
-    print_files,
     print_scores,
 )
 from jaxmargin.fitting import Split
@@ -83,7 +82,7 @@ def run(options: Options) -> dict[str, Any]:
         rows, captured = data.dataset.train, metrics["captured_by_epoch"]
         if options.figures:
             draw(job.scratch, fitted.predictor, rows, captured)
-    print_files(job.out)
+    scores.print_files(job.out, FILES)
     return metrics
 
 

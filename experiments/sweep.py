@@ -144,8 +144,7 @@ def run(options: SweepFlags) -> dict[str, Any]:
         if options.figures:
             draw(scratch, results)
 
-    scores.print_files(out, FIGURES)
-    print(f"Lanes:   {out / 'sweep.csv'}")
+    scores.print_files(out, FILES)
     print(f"Repeat:  jaxmargin {script} --flagfile={out / 'best_flags.txt'}")
     return metrics
 

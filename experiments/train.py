@@ -103,9 +103,7 @@ def run(options: Options) -> dict[str, Any]:
         if options.figures:
             draw(job.scratch, fitted, data)
             guarantees.draw(job.scratch, fitted.predictor, report)
-    scores.print_files(job.out, (*FIGURES, *guarantees.FIGURES))
-    if "relevance" in metrics:
-        print(f"Tables:  {', '.join(TABLES)} in {job.out}")
+    scores.print_files(job.out, FILES)
     return metrics
 
 

@@ -88,7 +88,7 @@ def run(options: Options) -> dict[str, Any]:
         if options.figures:
             draw(scratch, fitted.details["result"], fitted.data)
             guarantees.draw(scratch, classifier, report)
-    scores.print_files(out, (*EXPORTS, *FIGURES, *guarantees.FIGURES), "Also")
+    scores.print_files(out, FILES)
     return metrics
 
 

@@ -86,7 +86,7 @@ def run(options: Options) -> dict[str, Any]:
         if options.figures:
             draw(job.scratch, fitted, data, first)
             guarantees.draw(job.scratch, fitted.predictor, report)
-    scores.print_files(job.out, (*FIGURES, *guarantees.FIGURES))
+    scores.print_files(job.out, FILES)
     return metrics
 
 
