@@ -161,3 +161,8 @@ class Design:
         """All that a cell can hold in any condition, (tiles, height, width)."""
         conditions = self.conditions.values()
         return np.concatenate([displays.tiles(c, self.stimulus) for c in conditions])
+
+    @property
+    def stacked(self) -> Condition:
+        """The conditions along a leading axis, if all are of bars."""
+        return displays.stack(list(self.conditions.values()))
