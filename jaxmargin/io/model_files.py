@@ -16,12 +16,8 @@ from jaxmargin.io.readers.arrays import read_versioned
 FORMAT_VERSION = 1
 
 
-class _UnknownTypeError(Exception):
-    """A file names a class that nothing has marked as `stored`."""
-
-
-class _UnknownFunctionError(Exception):
-    """The same for a function."""
+class _UnknownNameError(Exception):
+    """A file names a class or a function that nothing has marked as `stored`."""
 
 
 def save(path: str | os.PathLike[str], model: Any) -> None:
@@ -70,17 +66,8 @@ def load(path: str | os.PathLike[str]) -> Any:
         model = _decode(header["model"], arrays)
         if stored_name(model) is None:
             raise TypeError("it holds no model")
-    except _UnknownTypeError as error:
-        raise InputError(
-            f"{path} holds a '{error}', a type that is not known here; import the "
-            "module that defines it, as `learner='MODULE:OBJECT'` does, or "
-            "upgrade jaxmargin"
-        ) from None
-    except _UnknownFunctionError as error:
-        raise InputError(
-            f"{path} calls the function '{error}', which is not known here; import the "
-            "module that defines it, as `invariance='MODULE:OBJECT'` does"
-        ) from None
+    except _UnknownNameError as error:
+        raise InputError(f"{path} {error}") from None
     except KeyError as error:
         raise InputError(f"{path} is damaged: {error} is missing") from error
     except (AttributeError, IndexError, TypeError, ValueError, RecursionError) as error:
@@ -98,8 +85,8 @@ def _encode(value: Any, key: str, arrays: dict[str, Any], validate: bool = True)
         return _encode(item, f"{key}.{name}", arrays, validate)
 
     if name := stored_name(value):
-        if validate:
-            _validate(value)
+        if validate and hasattr(value, "validate"):
+            value.validate()
         fields = {
             f.name: inner(f.name, getattr(value, f.name)) for f in own_fields(value)
         }
@@ -142,12 +129,21 @@ def _decode(node: Any, arrays: dict[str, np.ndarray]) -> Any:
         return {name: _decode(item, arrays) for name, item in node["dict"].items()}
     if "function" in node:
         if node["function"] not in FUNCTIONS:
-            raise _UnknownFunctionError(node["function"])
+            raise _UnknownNameError(
+                f"calls the function '{node['function']}', which is not known here; "
+                "import the module that defines it, as `invariance='MODULE:OBJECT'` "
+                "does"
+            )
         return FUNCTIONS[node["function"]]
     if node["type"] not in STORED:
-        raise _UnknownTypeError(node["type"])
+        raise _UnknownNameError(
+            f"holds a '{node['type']}', a type that is not known here; import the "
+            "module that defines it, as `learner='MODULE:OBJECT'` does, or "
+            "upgrade jaxmargin"
+        )
     value = STORED[node["type"]](**_decode({"dict": node["fields"]}, arrays))
-    _validate(value)
+    if hasattr(value, "validate"):  # Host classes check themselves as they are built.
+        value.validate()
     return jax.tree.map(_to_device, value)
 
 
@@ -157,9 +153,3 @@ def _to_device(leaf: Any) -> Any:
         return leaf
     keeps_type = jax.dtypes.canonicalize_dtype(leaf.dtype) == leaf.dtype
     return jax.device_put(leaf) if keeps_type else leaf
-
-
-def _validate(value: Any) -> None:
-    """Checks a core model; host classes check themselves when they are built."""
-    if hasattr(value, "validate"):
-        value.validate()
