@@ -18,8 +18,13 @@ from jaxmargin.errors import InputError, check_number
 from jaxmargin.predictors import robustness, twins
 from jaxmargin.predictors.conformal import SetAside
 from jaxmargin.predictors.counterfactuals import counterfactuals
-from jaxmargin.predictors.explaining import explain_rows, place_rows, plain_schema
-from jaxmargin.predictors.explanations import Prototypes, list_prototypes, summary_of
+from jaxmargin.predictors.explaining import explain_rows, place_rows
+from jaxmargin.predictors.explanations import (
+    Prototypes,
+    list_prototypes,
+    plain_schema,
+    summary_of,
+)
 from jaxmargin.predictors.inference import Pipeline, map_rows, probabilities
 from jaxmargin.predictors.spelling import column_names, like_frame, sum_by_column
 from jaxmargin.predictors.terms import Terms
@@ -270,9 +275,7 @@ class Classifier(Pipeline):
         Returns:
           Each prototype's label, support and nearest training rows.
         """
-        return list_prototypes(
-            self.model, self.classes, self.scaling, plain_schema(self)
-        )
+        return list_prototypes(self)
 
     def map(self, x: Any, member: int = 0) -> np.ndarray:
         """Places rows on a plane. It raises unless this is a prototype model.

@@ -12,6 +12,7 @@ from jaxmargin.predictors.explanations import (
     Contributions,
     Explanation,
     Paths,
+    plain_schema,
     summary_of,
     trace_paths,
 )
@@ -30,10 +31,8 @@ def explain_rows(
     if hasattr(model, "contributions"):
         return _contributions(classifier, rows, schema)
     if hasattr(model, "apply") and hasattr(model, "children"):
-        own = plain_schema(classifier)
         numbers, leaves = map_rows(classifier, rows, schema, twins.of(model).apply)
-        labels = classifier.classes[numbers]
-        return trace_paths(model, rows.x, leaves, labels, classifier.scaling, own)
+        return trace_paths(classifier, rows.x, numbers, leaves)
     raise InputError(
         "only prototype models, trees and tangent models, or others with contributions "
         f"or nearest_points, explain a prediction; this is a {type(model).__name__}"
@@ -53,13 +52,6 @@ def place_rows(
         return np.asarray(twins.of(model).embed(x))[:, member] @ axes[member]
 
     return map_rows(classifier, rows, schema, place)[1]
-
-
-def plain_schema(classifier: Pipeline) -> Schema:
-    """The schema, if its columns are what the model sees."""
-    if classifier.preprocessing is not None:
-        raise InputError("this model sees preprocessed images, which have no columns")
-    return classifier.schema
 
 
 def _contributions(classifier: Pipeline, rows: Rows, schema: Schema) -> Contributions:

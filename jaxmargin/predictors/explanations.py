@@ -7,12 +7,11 @@ import jax
 import numpy as np
 
 from jaxmargin.data.dataset import Schema
-from jaxmargin.data.scaling import Scaling
 from jaxmargin.errors import InputError, check_count
 from jaxmargin.predictors import spelling
 from jaxmargin.predictors.conditions import condition_text, unscaled_planes
+from jaxmargin.predictors.inference import Pipeline
 from jaxmargin.prototypes.model import Groups, Model, Summary
-from jaxmargin.trees.tree import Tree
 
 _PATH_DIGITS = 4
 _PATH_TERMS = 8
@@ -209,17 +208,20 @@ class Prototypes:
         return spelling.spell_row(self.rows[prototype, example or 0], self.schema)
 
 
+def plain_schema(classifier: Pipeline) -> Schema:
+    """The schema, if its columns are what the model sees."""
+    if classifier.preprocessing is not None:
+        raise InputError("this model sees preprocessed images, which have no columns")
+    return classifier.schema
+
+
 def trace_paths(
-    tree: Tree,
-    x: np.ndarray,
-    leaves: np.ndarray,
-    labels: np.ndarray,
-    scaling: Scaling,
-    schema: Schema,
+    classifier: Pipeline, x: np.ndarray, numbers: np.ndarray, leaves: np.ndarray
 ) -> Paths:
     """The paths of rows that end at these leaves. Children come after their parents."""
+    tree, schema = classifier.model, plain_schema(classifier)
     children = np.asarray(tree.children)
-    w, b = unscaled_planes(np.asarray(tree.w), np.asarray(tree.b), scaling)
+    w, b = unscaled_planes(np.asarray(tree.w), np.asarray(tree.b), classifier.scaling)
     conditions, read = [""] * len(children), np.zeros(w.shape, bool)
     parent, depth = np.zeros((2, len(children)), int)
     for node in np.flatnonzero(children[:, 0] > 0):
@@ -227,14 +229,7 @@ def trace_paths(
             parent[child], depth[child] = node, depth[node] + 1
             read[child] = read[node] | (w[node] != 0)
             conditions[child] = condition_text(
-                w[node],
-                b[node],
-                scaling,
-                schema,
-                _PATH_DIGITS,
-                " ",
-                _PATH_TERMS,
-                left=left,
+                classifier, w[node], b[node], _PATH_DIGITS, " ", _PATH_TERMS, left=left
             )
     nodes = np.full((len(leaves), depth.max()), -1, np.int32)
     went_left, rows, at = np.zeros(nodes.shape, bool), np.arange(len(leaves)), leaves
@@ -243,9 +238,9 @@ def trace_paths(
         nodes[rows, depth[at] - 1] = parent[at]
         went_left[rows, depth[at] - 1] = children[parent[at], 0] == at
         at = parent[at]
-    means = spelling.spell_row(scaling.offset, schema, 6)
+    means = spelling.spell_row(classifier.scaling.offset, schema, 6)
     return Paths(
-        labels=labels,
+        labels=classifier.classes[numbers],
         leaves=leaves,
         nodes=nodes,
         went_left=went_left,
@@ -271,11 +266,10 @@ def summary_of(model: Model) -> Summary:
     return summary
 
 
-def list_prototypes(
-    model: Model, classes: np.ndarray, scaling: Scaling, schema: Schema
-) -> Prototypes:
+def list_prototypes(classifier: Pipeline) -> Prototypes:
     """A prototype model's summary, in the user's terms."""
-    summary = jax.device_get(summary_of(model))
+    model, scaling = classifier.model, classifier.scaling
+    schema, summary = plain_schema(classifier), jax.device_get(summary_of(model))
     groups: Any = summary.groups or _without_descriptions(model, summary)
     support = summary.support[tuple(groups.leaders.T)]
     order = np.lexsort((-support, groups.leaders[:, 1]))
@@ -287,7 +281,7 @@ def list_prototypes(
     widths = groups.spreads / np.where(scaling.gain > 0, scaling.gain, np.inf)
     return Prototypes(
         members=own[1],
-        labels=classes[own[0]],
+        labels=classifier.classes[own[0]],
         support=support[order],
         typical=spelling.undo_tidily(groups.typical[order], scaling),
         spreads=np.where(groups.is_category, groups.spreads, widths)[order][:, firsts],

@@ -21,22 +21,19 @@ def node_texts(
     `condition_text` describes the arguments.
     """
     tree, draft = tree_of(classifier), in_user_units(classifier)
-    scaling, schema = classifier.scaling, classifier.schema
+    inner, weights = draft.inner, np.asarray(tree.counts)
     if digits is not None:
         digits = check_count("digits", digits)
 
-    def condition(w: np.ndarray, b: float) -> str:
-        return condition_text(w, b, scaling, schema, digits, joint, most_terms)
-
-    def verdict(counts: np.ndarray) -> str:
+    def text(node: int) -> str:
+        if inner[node]:
+            plane = draft.w[node], draft.b[node]
+            return condition_text(classifier, *plane, digits, joint, most_terms)
+        counts = weights[node]
         label = classifier.classes[counts.argmax()]
         return f"{label} ({counts.max():.6g} of {counts.sum():.6g})"
 
-    counts = np.asarray(tree.counts)
-    return [
-        condition(draft.w[node], draft.b[node]) if inner else verdict(counts[node])
-        for node, inner in enumerate(draft.inner)
-    ]
+    return [text(node) for node in range(len(draft.b))]
 
 
 def to_rules(classifier: Classifier, digits: int | None = 4) -> str:
