@@ -6,7 +6,7 @@ The nearest move that really changes the label is a counterfactual.
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any, Protocol
 
@@ -34,7 +34,7 @@ _TILE_CELLS = 2**19
 # A move is tried at these multiples of its length. The first clears any rounding.
 _STRETCHES = 1.001, 1.01, 1.03, 1.1, 1.25, 1.6, 2.5, 5.0
 _HALVINGS = 10
-_PROBES = 200
+_PROBES = np.geomspace(0.03, 1e3, 200)
 
 
 class Rivals(Protocol):
@@ -195,7 +195,8 @@ def _nearest_flips(rivals: Rivals, label: Labeller) -> Floats:
         lengths = np.full(len(rows), np.inf)
         for proposed in rivals.attack(rows, theirs, cap):
             proposed[np.isfinite(lengths)] = np.nan
-            v = _stretch(moves[rows], proposed, own[rows], label, cap)
+            tries = (factor * proposed for factor in _STRETCHES)
+            v = _first_flips(moves[rows], tries, own[rows], label, cap)
             lengths = np.fmin(lengths, length := moves.length(v))
             np.fmin.at(least, rows, length)
             best[rows[length == least[rows]]] = v[length == least[rows]]
@@ -203,53 +204,45 @@ def _nearest_flips(rivals: Rivals, label: Labeller) -> Floats:
 
     _best_first(rivals, measure, math.inf)
     if len(missed := np.flatnonzero(np.isinf(least))):
-        best[missed] = _probe(moves[missed], own[missed], label)
+        # The last resort is ever longer random moves. Every row tries the same ones, so
+        # that its result does not depend on the others.
+        rng, some = np.random.default_rng(0), moves[missed]
+        ways = (size * rng.normal(size=len(moves.gain)) for size in _PROBES)
+        tries = (np.broadcast_to(way, some.x.shape) for way in ways)
+        best[missed] = _first_flips(some, tries, own[missed], label, least[missed])
     return moves.points(shorten(moves, best, own, label))
 
 
-def _probe(moves: Moves, own: Ints, label: Labeller) -> Floats:
-    """The last resort: the first of some ever longer random moves that flips a row.
-
-    Every row tries the same moves, so that its result does not depend on the others.
-    """
-    found, rows = np.full(moves.x.shape, np.nan), np.arange(len(own))
-    rng = np.random.default_rng(0)
-    for size in np.geomspace(0.03, 1e3, _PROBES):
-        tried = moves[rows].clip(size * rng.normal(size=len(moves.gain)))
-        flips = _flips(moves[rows], tried, own[rows], label)
-        found[rows[flips]], rows = tried[flips], rows[~flips]
-    return found
-
-
-def _flips(moves: Moves, v: Floats, own: Ints, label: Labeller) -> np.ndarray:
+def flips(moves: Moves, v: Floats, own: Ints, label: Labeller) -> np.ndarray:
+    """Whether each move gives its row a label other than its `own`."""
     found = label(moves.points(v)) if len(v) else own
     return (found != own) & (found >= 0)
 
 
-def _stretch(
-    moves: Moves, v: Floats, own: Ints, label: Labeller, cap: Floats
+def _first_flips(
+    moves: Moves, tries: Iterable[Floats], own: Ints, label: Labeller, cap: Floats
 ) -> Floats:
-    """Lengthens each move until its row loses its `own` label; NaN if it never does."""
-    found, rows = np.full(v.shape, np.nan), np.arange(len(v))
-    for factor in _STRETCHES:
-        tried = moves[rows].clip(factor * v[rows])
+    """Each row's first try that flips it, before one reaches its `cap`; or else NaN."""
+    found, rows = np.full(moves.x.shape, np.nan), np.arange(len(own))
+    for v in tries:
+        tried = moves[rows].clip(v[rows])
         short = moves.length(tried) < cap[rows]
         rows, tried = rows[short], tried[short]
-        flips = _flips(moves[rows], tried, own[rows], label)
-        found[rows[flips]], rows = tried[flips], rows[~flips]
+        flipped = flips(moves[rows], tried, own[rows], label)
+        found[rows[flipped]], rows = tried[flipped], rows[~flipped]
     return found
 
 
 def shorten(moves: Moves, v: Floats, own: Ints, label: Labeller) -> Floats:
     """Cuts moves that change the label back to just past where they first do."""
     v, rows = v.copy(), np.flatnonzero(np.isfinite(v).all(1))
-    rows = rows[_flips(moves[rows], 0.99 * v[rows], own[rows], label)]
+    rows = rows[flips(moves[rows], 0.99 * v[rows], own[rows], label)]
     low, high, some = np.zeros((len(rows), 1)), np.ones((len(rows), 1)), moves[rows]
     for _ in range(_HALVINGS):
         middle = (low + high) / 2
-        flips = _flips(some, middle * v[rows], own[rows], label)[:, None]
-        low, high = np.where(flips, low, middle), np.where(flips, middle, high)
+        flipped = flips(some, middle * v[rows], own[rows], label)[:, None]
+        low, high = np.where(flipped, low, middle), np.where(flipped, middle, high)
     cut = _STRETCHES[0] * high * v[rows]
-    flips = _flips(some, cut, own[rows], label) & (high[:, 0] < 1)
-    v[rows[flips]] = cut[flips]
+    flipped = flips(some, cut, own[rows], label) & (high[:, 0] < 1)
+    v[rows[flipped]] = cut[flipped]
     return v

@@ -12,7 +12,7 @@ from jaxmargin._base.arrays import precision_of
 from jaxmargin._base.buckets import on_padded
 from jaxmargin._base.programs import program
 from jaxmargin.certify.moves import Bounds, Floats, Moves, cross
-from jaxmargin.certify.search import shorten
+from jaxmargin.certify.search import flips, shorten
 from jaxmargin.errors import InputError
 from jaxmargin.predictors import twins
 from jaxmargin.predictors.inference import Pipeline, Steps, dtype_of
@@ -85,8 +85,7 @@ def by_gradient(
         value = np.nan_to_num(value.astype(float)) + 1e-6
         step = cross(value, np.nan_to_num(slope) * gain, 0, here, no_cap)[1]
         v = moves.clip(v + _OVERSHOOT * step)
-        found = label(moves.points(v))
-        flipped = (found != own) & (found >= 0)
+        flipped = flips(moves, v, own, label)
         nearer = flipped & ~(moves.length(best) <= moves.length(v))
         best[nearer] = v[nearer]
         v[flipped] *= _BACK
