@@ -26,7 +26,7 @@ from jaxmargin.invariances.signals import SignalFeatures
 from jaxmargin.margins import class_margins
 from jaxmargin.prototypes import model as prototypes
 from jaxmargin.qp import planes
-from jaxmargin.tangent import certificates, classes, distance
+from jaxmargin.tangent import certificates, classes
 from jaxmargin.tangent.models import TangentModel
 from jaxmargin.tangent.neighbours import Neighbours
 from jaxmargin.tangent.subspaces import UNUSED
@@ -130,7 +130,7 @@ _TWINS: dict[type, dict[str, Callable[..., Any]]] = {
         "probabilities": _chances,
         "decision_function": _margins,
         "remoteness": lambda model, x: class_distances(model, x).min(1),
-        "nearest_points": program(distance.reconstruct),
+        "nearest_points": program(TangentModel.nearest_points),
         "certified_radius": _radius,
     },
     Tree: {

@@ -43,6 +43,10 @@ def residual(x: Array, vectors: Array) -> Array:
     return delta - matmul(matmul(tangents, delta), tangents)
 
 
+# A point's residuals from several models, (models, features).
+residuals = jax.vmap(residual, (None, 0))
+
+
 @container
 class Projection:
     """A block of rows projected on every model.
@@ -197,17 +201,3 @@ def predict(model: Subspaces, x: ArrayLike) -> Array:
     [0, 1, -1]
     """
     return classify(model, x).label
-
-
-@jax.jit
-def reconstruct(model: Subspaces, x: ArrayLike) -> tuple[Array, Array, Array]:
-    """`TangentModel.nearest_points`."""
-    x = as_float(x)
-    found = classify(model, x)
-    pair = jnp.stack([found.winner, found.rival], axis=1)
-
-    def one_row(row: tuple[Array, Array]) -> Array:
-        x, pair = row
-        return x - jax.vmap(residual, (None, 0))(x, model.vectors[pair])
-
-    return pair, model.labels[pair], map_blocks(jax.vmap(one_row), (x, pair))

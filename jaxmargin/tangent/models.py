@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxmargin._base.arrays import as_float
+from jaxmargin._base.arrays import as_float, map_blocks
 from jaxmargin._base.containers import container, static, stored
 from jaxmargin.errors import InputError, check_number
 from jaxmargin.margins import class_margins
@@ -117,6 +117,7 @@ class TangentModel(Subspaces):
 
     certified_radius = certificates.certified_radius
 
+    @jax.jit
     def nearest_points(self, x: ArrayLike) -> tuple[Array, Array, Array]:
         """What explains each row's label: its nearest model, and that model's rival.
 
@@ -127,7 +128,15 @@ class TangentModel(Subspaces):
           The two models' numbers, (rows, 2); their classes, (rows, 2); and the point of
           each that is nearest the row, (rows, 2, features).
         """
-        return distance.reconstruct(self, x)
+
+        def one_row(row: tuple[Array, Array]) -> Array:
+            x, pair = row
+            return x - distance.residuals(x, self.vectors[pair])
+
+        x = as_float(x)
+        found = distance.classify(self, x)
+        pair = jnp.stack([found.winner, found.rival], axis=1)
+        return pair, self.labels[pair], map_blocks(jax.vmap(one_row), (x, pair))
 
     def validate(self) -> None:
         """Raises `InputError` unless the arrays are one set of finite models."""

@@ -25,7 +25,7 @@ from jaxmargin._base.arrays import divide, map_blocks, matmul, scan_blocks
 from jaxmargin.margins import relative_margin, split_by_class
 from jaxmargin.tangent.attacker import Attacker
 from jaxmargin.tangent.certificates import quadratic_bound
-from jaxmargin.tangent.distance import project, residual
+from jaxmargin.tangent.distance import project, residuals
 from jaxmargin.tangent.gradients import gain_gradient
 from jaxmargin.tangent.models import TangentModel
 from jaxmargin.tangent.subspaces import is_centroid
@@ -73,7 +73,7 @@ def measure(
         z_p, z_n = right.min(0), wrong.min(0)
         mu = relative_margin(z_p, z_n)
         if margin == "radius":
-            r = jax.vmap(_residuals)(block.x, model.vectors[pair])
+            r = jax.vmap(residuals)(block.x, model.vectors[pair])
             each = jax.vmap(_from_residuals, (0, 0, None, None, None))
             by_radius = each(r, block.x, margin, unit, attacker)
             mu = jnp.where(jnp.isinf(z_p + z_n), mu, by_radius)
@@ -97,6 +97,11 @@ def gradient(
     if margin == "relative" and loss != "theta":
         return gain_gradient(model, batch, slope)
 
+    def one_row(x: Array, vectors: Array, weight: Array) -> Array:
+        r = residuals(x, vectors)
+        pull = -weight * jax.grad(_from_residuals)(r, x, margin, unit, attacker)
+        return jax.vmap(_to_vectors, (None, 0, 0, 0, None))(x, vectors, r, pull, margin)
+
     # Most rows are past θ and have no gradient, so the others are visited in tiles.
     def add_block(total: Array, block: Batch, fresh: Array) -> tuple[Array, Array]:
         mu, _, pair = measure(model, block, margin, unit, attacker)
@@ -109,18 +114,12 @@ def gradient(
             # Past the last active row, the first is visited again with no weight.
             rows = active[jnp.where(place < count, place, 0)]
             share = jnp.where(place < count, weight[rows], 0)
-            each = jax.vmap(_row_gradient, (0, 0, 0, None, None, None))
-            vectors = model.vectors[pair[rows]]
-            terms = each(block.x[rows], vectors, share, margin, unit, attacker)
+            terms = jax.vmap(one_row)(block.x[rows], model.vectors[pair[rows]], share)
             return total.at[pair[rows]].add(terms.astype(total.dtype))
 
         return lax.fori_loop(0, -(-count // _TILE_ROWS), add_tile, total), mu
 
     return scan_blocks(add_block, jnp.zeros_like(model.vectors), batch)
-
-
-def _residuals(x: Array, vectors: Array) -> Array:
-    return jax.vmap(residual, (None, 0))(x, vectors)
 
 
 def _from_residuals(
@@ -140,30 +139,15 @@ def _from_residuals(
     return jnp.tanh(quadratic_bound(z_n - z_p, slope, _TYPICAL_CURVATURE * length))
 
 
-def _row_gradient(
-    x: Array,
-    vectors: Array,
-    weight: Array,
-    margin: str,
-    unit: Array,
-    attacker: Attacker | None,
-) -> Array:
-    """weight · ∂μ/∂vectors for a row's two models, projected off their subspaces.
+def _to_vectors(x: Array, vectors: Array, r: Array, c: Array, margin: str) -> Array:
+    """∂μ/∂vectors for one row and one model, projected off the model's subspace.
 
-    With c = ∂μ/∂r and c⊥ its part off the subspace, ∂μ/∂C = -c⊥, and
-    ∂μ/∂Tⱼ = -αⱼ c⊥ - (Tⱼ·c) r.
+    With c = -∂μ/∂r, and c⊥ its part off the subspace, ∂μ/∂C = c⊥, and
+    ∂μ/∂Tⱼ = αⱼ c⊥ + (Tⱼ·c) r.
     """
-    r = _residuals(x, vectors)
-    pull = -weight * jax.grad(_from_residuals)(r, x, margin, unit, attacker)
-
-    def one_model(vectors: Array, r: Array, c: Array) -> Array:
-        first = is_centroid(vectors)[:, 0]
-        coordinates = jnp.where(first, 1, matmul(vectors, x - vectors[0]))
-        if margin == "relative":  # Here c lies along r, which is off the subspace.
-            return jnp.outer(coordinates, c)
-        inside = jnp.where(first, 0, matmul(vectors, c))
-        return jnp.outer(coordinates, c - matmul(inside, vectors)) + jnp.outer(
-            inside, r
-        )
-
-    return jax.vmap(one_model)(vectors, r, pull)
+    first = is_centroid(vectors)[:, 0]
+    coordinates = jnp.where(first, 1, matmul(vectors, x - vectors[0]))
+    if margin == "relative":  # Here c lies along r, which is off the subspace.
+        return jnp.outer(coordinates, c)
+    inside = jnp.where(first, 0, matmul(vectors, c))
+    return jnp.outer(coordinates, c - matmul(inside, vectors)) + jnp.outer(inside, r)
