@@ -87,12 +87,8 @@ def init(
         check_count("n_classes", n_classes, 2),
         check_count("models_per_class", models_per_class),
     )
-    k = (
-        min(15, d // 8)
-        if n_tangents is None
-        else check_count("n_tangents", n_tangents, 0)
-    )
-    if k >= d:
+    k = min(15, d // 8) if n_tangents is None else n_tangents
+    if check_count("n_tangents", k, 0) >= d:
         raise InputError(
             f"n_tangents is {k}, but there are {d} features: the limit is {d - 1}"
         )

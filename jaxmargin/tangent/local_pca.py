@@ -67,8 +67,6 @@ def local_pca(
         def term(block: Array, w: Array) -> Array:
             return matmul(w * matmul(axes, (block - mean).T), block - mean)
 
-        if invariance is None:
-            return total(term, axes)
         return total(term, axes) + matmul(matmul(axes, spread.T), spread)
 
     def iterate(_: Array, pair: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -84,11 +82,7 @@ def local_pca(
 
 
 def cluster(
-    key: Array,
-    x: Array,
-    weight: Array,
-    n_clusters: int,
-    in_use: ArrayLike | None = None,
+    key: Array, x: Array, weight: Array, n_clusters: int, in_use: ArrayLike
 ) -> Array:
     """Each row's cluster, from k-means++ on a sample drawn in proportion to weight.
 
@@ -109,9 +103,8 @@ def cluster(
 
     def assign(points: Array, centres: Array) -> Array:
         half_norms = jnp.sum(centres * centres, axis=1, keepdims=True) / 2
-        if in_use is not None:
-            idle = jnp.arange(n_clusters)[:, None] >= in_use
-            half_norms = jnp.where(idle, jnp.inf, half_norms)
+        idle = jnp.arange(n_clusters)[:, None] >= in_use
+        half_norms = jnp.where(idle, jnp.inf, half_norms)
         return jnp.argmin(half_norms - matmul(centres, points.T), axis=0)
 
     def lloyd(_: Array, centres: Array) -> Array:

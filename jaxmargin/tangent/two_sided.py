@@ -31,10 +31,7 @@ _BLOCK_ROWS = 64
 
 
 def plane_of(
-    row: Array,
-    shape: tuple[int, ...],
-    blur: float,
-    invariance: Invariance | None = None,
+    row: Array, shape: tuple[int, ...], blur: float, invariance: Invariance | None
 ) -> Array:
     """A row, smoothed if it has an image's shape, and then its tangents at length 1."""
     point = smooth(as_image(row, shape), blur).ravel() if shape else row

@@ -42,7 +42,7 @@ def test_clusters_find_blobs_and_ignore_rows_of_no_weight(rng):
     blob = np.repeat(np.arange(4), 30)
     x = np.array([[0, 0], [9, 0], [0, 9], [900, 900]])[blob] + rng.normal(size=(120, 2))
     data = jaxmargin.make_batch(x, weight=blob < 3)
-    groups = np.asarray(cluster(KEY, data.x, data.weight, 3))[:90].reshape(3, 30)
+    groups = np.asarray(cluster(KEY, data.x, data.weight, 3, 3))[:90].reshape(3, 30)
     assert (groups == groups[:, :1]).all()
     assert sorted(groups[:, 0]) == [0, 1, 2]
 
