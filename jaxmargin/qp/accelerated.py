@@ -3,10 +3,11 @@
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.numpy.linalg import norm
 from jax.typing import ArrayLike
 
 from jaxmargin._base.arrays import divide, matmul
-from jaxmargin.qp.problem import Iterate, Problem, gap, norm, resolution
+from jaxmargin.qp.problem import Iterate, Problem, gap, resolution
 
 STEPS_BETWEEN_CHECKS = 25
 

@@ -9,11 +9,12 @@ import dataclasses
 
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.numpy.linalg import norm
 from jax.typing import ArrayLike
 
 from jaxmargin._base.arrays import divide, matmul, select
 from jaxmargin._base.containers import container
-from jaxmargin.qp.problem import Iterate, Problem, norm, resolution
+from jaxmargin.qp.problem import Iterate, Problem, resolution
 
 
 @container
@@ -54,7 +55,7 @@ def _segment(problem: Problem, support: _Support) -> tuple[Array, Array, Array]:
     edges = sign[:, None] * (x[others] - x[jnp.where(sign > 0, plus, minus)])
 
     q, r = jnp.linalg.qr(edges.T)
-    lengths = jnp.sqrt(jnp.sum(edges * edges, axis=1))
+    lengths = norm(edges, axis=1)
     noise = resolution(problem) + jnp.finfo(x.dtype).eps ** 0.75 * lengths
     real = jnp.abs(r.diagonal()) > noise
     q, r = q * real, jnp.where(real & real[:, None], r, jnp.eye(len(r), dtype=r.dtype))

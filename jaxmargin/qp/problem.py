@@ -10,6 +10,7 @@ Soft margin: maximise Σ αᵢ - ½ |Σ βᵢ xᵢ|², where 0 ≤ αᵢ ≤ C s
 
 import jax.numpy as jnp
 from jax import Array
+from jax.numpy.linalg import norm
 
 from jaxmargin._base.arrays import divide, matmul
 from jaxmargin._base.containers import container
@@ -77,11 +78,6 @@ def make_problem(x: Array, y: Array, weights: Array, C: Array | None) -> Problem
         unit=unit,
         valid=valid,
     )
-
-
-def norm(v: Array) -> Array:
-    """The Euclidean length."""
-    return jnp.sqrt(jnp.sum(v * v))
 
 
 def resolution(problem: Problem) -> float:

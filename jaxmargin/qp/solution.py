@@ -10,7 +10,7 @@ from jax.typing import ArrayLike
 from jaxmargin._base.arrays import matmul
 from jaxmargin._base.containers import container
 from jaxmargin.errors import InputError, TrainingWarning
-from jaxmargin.qp.problem import Iterate, Problem, gap, norm, resolution, street
+from jaxmargin.qp.problem import Iterate, Problem, gap, resolution, street
 
 
 class Status(enum.IntEnum):
@@ -66,7 +66,7 @@ class Solution:
 
 def conclude(problem: Problem, found: Iterate, tolerance: ArrayLike) -> Solution:
     """Measures an iterate's margin and gap, and goes back to the given units."""
-    length = norm(found.w)
+    length = jnp.linalg.norm(found.w)
     first_axis = (jnp.arange(len(found.w)) == 0).astype(length.dtype)
     w = jnp.where(problem.valid & (length > 0), found.w / length, first_axis)
     relative = gap(problem, found.beta, found.w, found.b)
