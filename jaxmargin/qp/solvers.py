@@ -67,7 +67,7 @@ def max_margin(
     >>> float(-plane.b), float(plane.margin), plane.support.tolist()
     (2.0, 1.0, [False, True, True, False])
     """
-    return _call(_exact, x, y, weights, C, tolerance, max_steps)
+    return _solve(_exact, *_checked(x, y, weights, C), tolerance, max_steps)
 
 
 def projected_gradient(
@@ -102,7 +102,7 @@ def projected_gradient(
     Warns:
       TrainingWarning: `x` is float64, but JAX is set to cut it to float32.
     """
-    return _call(descend, x, y, weights, C, tolerance, max_steps)
+    return _solve(descend, *_checked(x, y, weights, C), tolerance, max_steps)
 
 
 def _exact(problem: Problem, max_steps: ArrayLike, tolerance: ArrayLike) -> Iterate:
@@ -112,15 +112,8 @@ def _exact(problem: Problem, max_steps: ArrayLike, tolerance: ArrayLike) -> Iter
     return finish(problem, start, max_steps)
 
 
-def _call(
-    method: Method,
-    x: Any,
-    y: Any,
-    weights: Any,
-    C: ArrayLike,
-    tolerance: float | None,
-    max_steps: int,
-) -> Solution:
+def _checked(x: Any, y: Any, weights: Any, C: ArrayLike) -> tuple[Any, ...]:
+    """The kind of margin, if C is a plain number, and then the arguments for `jit`."""
     x, y, weights = (
         np.asarray(a) if isinstance(a, list | tuple) else a for a in (x, y, weights)
     )
@@ -139,7 +132,7 @@ def _call(
         if not float(C) > 0:
             raise InputError(f"C must be positive, or inf for a hard margin; got {C}")
         C, kind = float(C), "hard" if math.isinf(C) else "soft"
-    return _solve(method, kind, x, y, weights, C, tolerance, max_steps)
+    return kind, x, y, weights, C
 
 
 @functools.partial(program, static=(0, 1), hot=True)
