@@ -45,15 +45,11 @@ def fit_encoding(
             found = _ramps(values[~missing], y[~missing], ends[j], n_ramps)
             units += [(j, a, b, False, mean, rank) for a, b, mean, rank in found]
     units += [(0, 0, 0, False, 0, 0)] * (close_bucket(len(units) or 1) - len(units))
+    names = "feature", "low", "high", "marks_gap", "mean", "rank"
     kinds: Any = np.int32, x.dtype, x.dtype, bool, x.dtype, x.dtype
-    feature, low, high, marks_gap, mean, rank = (
-        np.array(field, kind)
-        for field, kind in zip(zip(*units, strict=True), kinds, strict=True)
-    )
-    fields: dict[str, Any] = {"low": low, "high": high, "mean": mean, "rank": rank}
-    fields |= {"feature": feature, "column": groups[feature].astype(np.int32)}
-    fields["marks_gap"] = marks_gap
-    return Encoding(**fields)
+    arrays = map(np.array, zip(*units, strict=True), kinds)
+    fields: dict[str, Any] = dict(zip(names, arrays, strict=True))
+    return Encoding(**fields, column=groups[fields["feature"]].astype(np.int32))
 
 
 def _ramps(
