@@ -213,7 +213,9 @@ def assemble(part: Callable[[int], Any], mesh: Mesh) -> Any:
     `part` is called only for this process's devices.
     """
     if mesh.size == 1:
-        return jax.device_put(part(0), _unless_default(mesh.devices.item()))
+        # An array that is pinned to a device, even the default, compiles `jit` anew.
+        only = mesh.devices.item()
+        return jax.device_put(part(0), None if only == jax.local_devices()[0] else only)
     parts = [
         jax.device_put(part(number), device)
         for number, device in enumerate(mesh.devices.flat)
@@ -261,8 +263,3 @@ def collect(tree: Any) -> Any:
 def _replicate(arrays: list[Array], mesh: Mesh) -> list[Array]:
     raw = [jax.random.key_data(a) if is_key(a) else a for a in arrays]
     return lax.with_sharding_constraint(raw, NamedSharding(mesh, P()))
-
-
-def _unless_default(device: Any) -> Any:
-    """An array that is pinned to a device, even the default, compiles `jit` anew."""
-    return None if device == jax.local_devices()[0] else device
