@@ -140,11 +140,8 @@ def _text(value: Any) -> str:
     return f"{value:.4g}" if isinstance(value, float) else str(value)
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    """Runs the script from flags."""
-    # Cold times must include compilation, so nothing is read from the cache.
-    return cli.main(run, Options, __doc__, argv, cache_compilations=False)
-
+# Cold times must include compilation, so nothing is read from the cache.
+main = cli.main_for(run, Options, __doc__, cache_compilations=False)
 
 if __name__ == "__main__":
     sys.exit(main())

@@ -10,7 +10,6 @@ Examples:
 
 import dataclasses
 import sys
-from collections.abc import Sequence
 from pathlib import Path
 
 import jaxmargin
@@ -57,10 +56,7 @@ def run(options: Options) -> Path:
     return out
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    """Runs the script from flags."""
-    return cli.main(run, Options, __doc__, argv)
-
+main = cli.main_for(run, Options, __doc__)
 
 if __name__ == "__main__":
     sys.exit(main())

@@ -12,7 +12,6 @@ Examples:
 import dataclasses
 import sys
 import time
-from collections.abc import Sequence
 from typing import Any
 
 from jaxmargin import Fitted, fitting, gha
@@ -86,10 +85,7 @@ def run(options: Options) -> dict[str, Any]:
     return metrics
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    """Runs the script from flags."""
-    return cli.main(run, Options, __doc__, argv)
-
+main = cli.main_for(run, Options, __doc__)
 
 if __name__ == "__main__":
     sys.exit(main())

@@ -14,7 +14,6 @@ Examples:
 import dataclasses
 import sys
 import time
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -172,10 +171,7 @@ def _repeat(
     return "train", flags | {"learner": options.learner} | best
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    """Runs the script from flags."""
-    return cli.main(run, Options, __doc__, argv, options_for=options_for)
-
+main = cli.main_for(run, Options, __doc__, options_for=options_for)
 
 if __name__ == "__main__":
     sys.exit(main())

@@ -15,7 +15,6 @@ Examples:
 import dataclasses
 import sys
 import time
-from collections.abc import Sequence
 from typing import Any
 
 import jaxmargin
@@ -107,10 +106,7 @@ def run(options: Options) -> dict[str, Any]:
     return metrics
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    """Runs the script from flags."""
-    return cli.main(run, Options, __doc__, argv, options_for=options_for)
-
+main = cli.main_for(run, Options, __doc__, options_for=options_for)
 
 if __name__ == "__main__":
     sys.exit(main())

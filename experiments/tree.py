@@ -10,7 +10,6 @@ Examples:
 import dataclasses
 import sys
 import time
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -92,10 +91,7 @@ def run(options: Options) -> dict[str, Any]:
     return metrics
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    """Runs the script from flags."""
-    return cli.main(run, Options, __doc__, argv)
-
+main = cli.main_for(run, Options, __doc__)
 
 if __name__ == "__main__":
     sys.exit(main())

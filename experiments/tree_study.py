@@ -220,10 +220,7 @@ def _measure(result: trees.Result, data: Prepared, delta: float) -> dict[str, An
     }
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    """Runs the script from flags."""
-    return cli.main(run, Options, __doc__, argv)
-
+main = cli.main_for(run, Options, __doc__)
 
 if __name__ == "__main__":
     sys.exit(main())

@@ -160,10 +160,7 @@ def run(options: Options) -> dict[str, Any]:
     return metrics
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    """Runs the script from flags."""
-    return cli.main(run, Options, __doc__, argv)
-
+main = cli.main_for(run, Options, __doc__)
 
 if __name__ == "__main__":
     sys.exit(main())

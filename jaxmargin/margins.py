@@ -198,7 +198,6 @@ class RejectionCurve:
     error: Array
 
 
-@jax.jit
 def rejection_curve(
     confidence: ArrayLike, correct: ArrayLike, weight: ArrayLike = 1.0
 ) -> RejectionCurve:
@@ -219,7 +218,7 @@ def rejection_curve(
     >>> curve.rejected.tolist(), curve.error.tolist()
     ([0.0, 0.25, 0.5, 0.75], [0.25, 0.0, 0.0, 0.0])
     """
-    return sort_rejections(jnp.asarray(confidence), jnp.asarray(correct), weight)
+    return jax.jit(sort_rejections)(*map(jnp.asarray, (confidence, correct, weight)))
 
 
 def sort_rejections(confidence: A, correct: A, weight: Any = 1.0) -> RejectionCurve:
@@ -245,7 +244,6 @@ def sort_rejections(confidence: A, correct: A, weight: Any = 1.0) -> RejectionCu
     )
 
 
-@jax.jit
 def rejection_threshold(
     confidence: ArrayLike, correct: ArrayLike, error: ArrayLike, weight: ArrayLike = 1.0
 ) -> Array:
@@ -265,7 +263,9 @@ def rejection_threshold(
     >>> float(rejection_threshold(jnp.array([4.0, 2.0, 3.0, 1.0]), correct, 0.1))
     3.0
     """
-    return lowest_threshold(rejection_curve(confidence, correct, weight), error)
+    return jax.jit(lowest_threshold)(
+        rejection_curve(confidence, correct, weight), error
+    )
 
 
 def lowest_threshold(curve: RejectionCurve, error: ArrayLike) -> Array:

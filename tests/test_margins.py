@@ -1,6 +1,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -94,3 +95,8 @@ def test_a_rejection_curve_sums_narrow_weights_exactly(dtype):
     np.testing.assert_allclose(found, [0.1, 0.5], 1e-6)
     met = np.arange(10.0), np.arange(10) >= 7, np.float32(0.7), weight[:10]
     assert margins.rejection_threshold(*met) == -np.inf
+
+
+def test_rejection_takes_the_columns_of_a_frame():
+    sure, right = pd.Series([4.0, 2.0, 3.0, 1.0]), pd.Series([True, False, True, True])
+    assert margins.rejection_threshold(sure, right, 0.1) == 3

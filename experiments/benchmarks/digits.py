@@ -14,7 +14,7 @@ import jaxmargin
 from jaxmargin.experiments.benchmarks.measure import (
     Figures,
     race,
-    run_tvq,
+    run_script,
     timed,
 )
 from jaxmargin.io import Dataset, load_data
@@ -120,7 +120,8 @@ def _certified(seeds: int, radii: dict[float, float], **threat: Any) -> Figures:
 def _runs(folder: str, seeds: int, names: tuple[str, ...], **flags: Any) -> Figures:
     """Some metrics of the tvq script, timed from the start of its interpreter."""
     runs = [
-        run_tvq(seed=seed, out=f"{folder}/{seed}", **flags) for seed in range(seeds)
+        run_script("tvq", seed=seed, out=f"{folder}/{seed}", **flags)
+        for seed in range(seeds)
     ]
     figures: Figures = {}
     for name in (*names, "cold_script_seconds"):

@@ -1,8 +1,6 @@
 """GHA's accuracy, speed and memory, against exact PCA and scikit-learn's methods."""
 
-import contextlib
 import functools
-import io
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -14,12 +12,10 @@ import numpy as np
 import jaxmargin
 from jaxmargin import gha, visual_search
 from jaxmargin.data.dataset import blocks
-from jaxmargin.experiments import gha as script
 from jaxmargin.experiments.benchmarks.measure import (
     Figures,
-    in_new_process,
-    peak_megabytes,
     race,
+    run_script,
     timed,
 )
 from jaxmargin.io import load_data
@@ -158,12 +154,7 @@ def memory(repeats: int) -> Figures:
             for block in blocks(x):
                 x[block] = scales * rng.standard_normal(x[block].shape, np.float32)
             x.flush()
-            figures[f"{x.nbytes / 1e6:.0f} MB file"] = in_new_process(_stream, path)
+            run = run_script("gha", data=str(path), epochs=2, out=f"{folder}/{n}")
+            kept = "peak_megabytes", "run_seconds"
+            figures[f"{x.nbytes / 1e6:.0f} MB file"] = {key: run[key] for key in kept}
     return figures
-
-
-def _stream(path: Path) -> Figures:
-    options = script.Options(data=str(path), epochs=2, out=str(path.with_suffix("")))
-    with contextlib.redirect_stdout(io.StringIO()):
-        seconds, _ = timed(lambda: script.run(options))
-    return {"peak_megabytes": peak_megabytes(), "cold_script_seconds": seconds}

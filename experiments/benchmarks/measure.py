@@ -2,8 +2,10 @@
 
 import concurrent.futures
 import contextlib
+import importlib
 import io
 import multiprocessing
+import os
 import re
 import statistics
 import sys
@@ -13,6 +15,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import jax
+
+from jaxmargin.errors import InputError
 
 T = TypeVar("T")
 
@@ -67,22 +71,32 @@ def in_new_process(f: Callable[..., T], *args: Any) -> T:
         return pool.submit(f, *args).result()
 
 
-def run_tvq(**flags: Any) -> Figures:
-    """Runs the tvq script in a new process. Returns its metrics, time and memory.
+def run_script(name: str, **flags: Any) -> Figures:
+    """Runs a script in a new process. Returns its metrics, time and memory.
 
     `cold_script_seconds` counts from the start of the interpreter, and `run_seconds`
     from the end of its imports.
     """
-    seconds, metrics = timed(lambda: in_new_process(_run_tvq, flags))
+    seconds, metrics = timed(lambda: in_new_process(_run_script, name, flags))
     return metrics | {"cold_script_seconds": seconds}
 
 
-def _run_tvq(flags: dict[str, Any]) -> Figures:
-    from jaxmargin.experiments import tvq
-
+def _run_script(name: str, flags: dict[str, Any]) -> Figures:
+    script = importlib.import_module(f"jaxmargin.experiments.{name}")
     with contextlib.redirect_stdout(io.StringIO()):
-        seconds, metrics = timed(lambda: tvq.run(tvq.Options(**flags)))
+        seconds, metrics = timed(lambda: script.run(script.Options(**flags)))
     return metrics | {"run_seconds": seconds, "peak_megabytes": peak_megabytes()}
+
+
+def data_paths(folder: str, *patterns: str) -> list[Path]:
+    """The files of a benchmark, in a folder of the data folder."""
+    home = Path(os.environ.get("JAXMARGIN_DATA", ""), folder).expanduser()
+    if not (paths := sorted(path for each in patterns for path in home.glob(each))):
+        raise InputError(
+            f"this needs files named {' or '.join(patterns)} in {home}; set "
+            f"JAXMARGIN_DATA to the folder that holds {folder}/"
+        )
+    return paths
 
 
 def peak_megabytes() -> float:

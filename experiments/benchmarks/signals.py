@@ -3,15 +3,13 @@
 import functools
 import importlib.util
 import itertools
-import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from jaxmargin.errors import InputError
-from jaxmargin.experiments.benchmarks.measure import Figures, race, timed
+from jaxmargin.experiments.benchmarks.measure import Figures, data_paths, race, timed
 from jaxmargin.io import load_data
 
 _USUAL_WINDOW = 0.1
@@ -107,12 +105,7 @@ def _one_set(path: Path, repeats: int) -> Figures:
 
 def accuracy_and_speed(repeats: int) -> Figures:
     """Each NAME_TRAIN.ts and NAME_TEST.ts in the data folder's signals/."""
-    folder = Path(os.environ.get("JAXMARGIN_DATA", ""), "signals").expanduser()
-    if not (paths := sorted(folder.glob("*_TRAIN.ts"))):
-        raise InputError(
-            f"this needs pairs of NAME_TRAIN.ts and NAME_TEST.ts in {folder}; set "
-            "JAXMARGIN_DATA to the folder that holds signals/"
-        )
+    paths = data_paths("signals", "*_TRAIN.ts")
     sets = {p.name.removesuffix("_TRAIN.ts"): _one_set(p, repeats) for p in paths}
     first, *_ = each = list(sets.values())
     mean = {

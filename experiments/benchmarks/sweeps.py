@@ -18,7 +18,7 @@ from jaxmargin.experiments.benchmarks.measure import (
     in_new_process,
     peak_megabytes,
     race,
-    run_tvq,
+    run_script,
     timed,
 )
 from jaxmargin.experiments.benchmarks.tvq import gtlvq
@@ -161,7 +161,7 @@ def streaming(repeats: int) -> Figures:
             np.save(path.with_name("y.npy"), y)
             flags = {"data": str(path), "label": str(path.with_name("y.npy"))}
             sizes = {"models_per_class": 1, "n_tangents": 4, "epochs": 2}
-            run = run_tvq(out=str(path.with_suffix("")), **flags, **sizes)
+            run = run_script("tvq", out=str(path.with_suffix("")), **flags, **sizes)
             figures[f"{x.nbytes / 1e6:.0f} MB file"] = {
                 name: run[name]
                 for name in ("peak_megabytes", "run_seconds", "test_error")

@@ -1,6 +1,5 @@
 """Accuracy and speed on tables, beside a random forest and gradient boosting."""
 
-import os
 import warnings
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -8,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from jaxmargin.errors import InputError, TrainingWarning
+from jaxmargin.errors import TrainingWarning
 from jaxmargin.experiments.benchmarks.measure import (
     Figures,
+    data_paths,
     in_new_process,
     peak_megabytes,
     timed,
@@ -39,14 +39,8 @@ def _makers(*names: str) -> Makers:
 
 
 def table_paths() -> dict[str, Path]:
-    """The files in the data folder's tables/, by name."""
-    folder = Path(os.environ.get("JAXMARGIN_DATA", ""), "tables").expanduser()
-    paths = sorted([*folder.glob("*.csv"), *folder.glob("*.csv.gz")])
-    if not paths:
-        raise InputError(
-            f"this needs CSV files whose last column is the label in {folder}; set "
-            "JAXMARGIN_DATA to the folder that holds tables/"
-        )
+    """The files in tables/, by name. The last column of each is its label."""
+    paths = data_paths("tables", "*.csv", "*.csv.gz")
     return {path.name.partition(".")[0]: path for path in paths}
 
 

@@ -19,7 +19,7 @@ from jaxmargin.experiments.benchmarks.measure import (
     in_new_process,
     peak_megabytes,
     race,
-    run_tvq,
+    run_script,
 )
 from jaxmargin.io import load_data, prepare
 from jaxmargin.tangent import tvq
@@ -56,7 +56,10 @@ def mnist(repeats: int) -> Figures:
     """The whole tvq script on MNIST at 4 x 12, each seed in a new process."""
     with tempfile.TemporaryDirectory() as folder:
         flags = {"data": "mnist", "models_per_class": 4, "n_tangents": 12}
-        runs = [run_tvq(seed=i, out=f"{folder}/{i}", **flags) for i in range(repeats)]
+        runs = [
+            run_script("tvq", seed=i, out=f"{folder}/{i}", **flags)
+            for i in range(repeats)
+        ]
         model = Path(folder, "0", "model.npz")
         peaks = {n: in_new_process(_prediction_memory, model, n) for n in (1, 10)}
     errors = [run["test_error"] for run in runs]

@@ -140,11 +140,16 @@ def showing_progress() -> Iterator[None]:
         bar.n = bar.total
 
 
+def main_for(*script: Any, **more: Any) -> Callable[..., int]:
+    """A script's `main(argv)`: `main`, with its other arguments filled in."""
+    return functools.partial(main, *script, **more)
+
+
 def main(
     run: Callable[[T], object],
     options_type: type[T],
     doc: str | None,
-    argv: Sequence[str] | None,
+    argv: Sequence[str] | None = None,
     *,
     cache_compilations: bool = True,
     options_for: Callable[[Any], type[T]] | None = None,

@@ -23,6 +23,7 @@ from jaxmargin.fitting.record import find
 from jaxmargin.fitting.remembering import terms_and_settings
 from jaxmargin.fitting.splits import split_for
 from jaxmargin.predictors.classifier import Classifier
+from jaxmargin.predictors.explanations import Contributions, Explanation, Paths
 
 # These parameters describe the rows. The others, but for the seed, are the learner's.
 _OF_THE_SPLIT = "class_weight", "scaling", "validation_fraction", "calibration_fraction"
@@ -263,3 +264,21 @@ class MarginClassifier(ClassifierMixin, Estimator):
     def _checked(self, X: Any) -> Any:
         check_is_fitted(self, "classifier_")
         return self._new_rows(X, self.classifier_.schema)
+
+
+class ExplainingClassifier(MarginClassifier):
+    """One whose model can say why a row got its label."""
+
+    def explain(self, X: Any) -> Contributions | Explanation | Paths:
+        """Shows why rows got their labels.
+
+        Args:
+          X: As for `predict`.
+
+        Returns:
+          For prototypes, what each column adds for a row's class against its rival. For
+          a tree, each row's path. For TVQ, each row beside its reconstructions by the
+          winning model and its rival.
+        """
+        X = self._checked(X)
+        return self.classifier_.explain(X)

@@ -6,15 +6,14 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from jaxmargin.estimators._base import MarginClassifier
+from jaxmargin.estimators._base import ExplainingClassifier
 from jaxmargin.fitting.driver import Fitted
 from jaxmargin.fitting.labels import ClassWeight
-from jaxmargin.predictors.explanations import Contributions
 from jaxmargin.prototypes.presets import MEMBERS
 
 
 @dataclasses.dataclass(eq=False, repr=False)
-class PrototypeClassifier(MarginClassifier):
+class PrototypeClassifier(ExplainingClassifier):
     """A small ensemble of prototype models for tables, which explains itself.
 
     It takes categories, dates and missing values as they are: that a value is missing
@@ -75,18 +74,6 @@ class PrototypeClassifier(MarginClassifier):
     target_error: float | None = None
     guarantee: float | None = None
     calibration_fraction: float = 0.0
-
-    def explain(self, X: Any) -> Contributions:
-        """Shows why rows got their labels.
-
-        Args:
-          X: As for `predict`.
-
-        Returns:
-          What each column adds for each row's winning class against its rival.
-        """
-        X = self._checked(X)
-        return self.classifier_.explain(X)
 
     def map(self, X: Any, member: int = 0) -> np.ndarray:
         """Places rows on the plane in which `prototypes_.places` lie.

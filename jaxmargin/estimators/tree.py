@@ -1,20 +1,18 @@
 """A perceptron decision tree as a scikit-learn classifier."""
 
 import dataclasses
-from typing import Any
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from jaxmargin.estimators._base import MarginClassifier
+from jaxmargin.estimators._base import ExplainingClassifier
 from jaxmargin.fitting.driver import Fitted
 from jaxmargin.fitting.labels import ClassWeight
-from jaxmargin.predictors.explanations import Paths
 from jaxmargin.predictors.rules import to_rules
 
 
 @dataclasses.dataclass(eq=False, repr=False)
-class MarginTreeClassifier(MarginClassifier):
+class MarginTreeClassifier(ExplainingClassifier):
     """A decision tree with a plane at each node.
 
     Args:
@@ -101,18 +99,6 @@ class MarginTreeClassifier(MarginClassifier):
         """
         check_is_fitted(self, "classifier_")
         return to_rules(self.classifier_, digits)
-
-    def explain(self, X: Any) -> Paths:
-        """Shows why rows got their labels.
-
-        Args:
-          X: As for `predict`.
-
-        Returns:
-          Each row's path through the tree, with the conditions that it met.
-        """
-        X = self._checked(X)
-        return self.classifier_.explain(X)
 
     def _describe(self, fitted: Fitted) -> None:
         tree = fitted.predictor.model

@@ -12,7 +12,7 @@ from jaxmargin.data.dataset import Dataset, Rows, make_rows, per_row
 from jaxmargin.data.frames import rows_like
 from jaxmargin.data.scaling import range_of
 from jaxmargin.errors import InputError
-from jaxmargin.estimators._base import MarginClassifier
+from jaxmargin.estimators._base import ExplainingClassifier
 from jaxmargin.fitting.driver import Fitted
 from jaxmargin.fitting.labels import ClassWeight, labels_of, sample_weights
 from jaxmargin.fitting.record import find
@@ -20,13 +20,12 @@ from jaxmargin.fitting.remembering import terms_and_settings
 from jaxmargin.learners.tvq import TVQSettings, further
 from jaxmargin.learners.tvq.further import Learned
 from jaxmargin.predictors import twins
-from jaxmargin.predictors.explanations import Explanation
 from jaxmargin.predictors.inference import map_rows
 from jaxmargin.predictors.terms import read_terms
 
 
 @dataclasses.dataclass(eq=False, repr=False)
-class TVQClassifier(MarginClassifier):
+class TVQClassifier(ExplainingClassifier):
     """Classifies by the nearest tangent model. Settings left as None fit the data.
 
     Args:
@@ -201,18 +200,6 @@ class TVQClassifier(MarginClassifier):
         absent = len(self.classes_) - found.shape[1]
         found = np.pad(found, ((0, 0), (0, absent)), constant_values=-1)
         return found[:, 1] if found.shape[1] == 2 else found
-
-    def explain(self, X: Any) -> Explanation:
-        """Shows why rows got their labels.
-
-        Args:
-          X: As for `predict`.
-
-        Returns:
-          Each row beside its reconstructions by the winning model and its rival.
-        """
-        X = self._checked(X)
-        return self.classifier_.explain(X)
 
     def _takes_stacks(self) -> bool:
         return self.invariance is not None

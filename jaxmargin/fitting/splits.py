@@ -143,7 +143,7 @@ def split_for(
     """
     needs = needs_of(find(learner), settings or {})
     check_choice("scaling", scaling, SCALINGS)
-    request = {
+    request: dict[str, Any] = {
         "test_fraction": test_fraction,
         "validation_fraction": validation_fraction,
         "class_weight": class_weight,
@@ -168,16 +168,9 @@ def split_for(
         worth_it = not needs.labelled or (large and mapping_of(x) is not None)
         stream = needs.stream is not None and worth_it
     if needs.labelled:
-        found = split(
-            dataset,
-            test_fraction=test_fraction,
-            validation_fraction=validation_fraction,
-            class_weight=class_weight,
-            scaling=scaling,
-            seed=seed,
-            needs=dataclasses.replace(needs, dtype=dtype),
-            calibration_fraction=calibration_fraction,
-        )
+        chosen = {n: v for n, v in request.items() if n not in ("stream", "impute")}
+        chosen["scaling"] = scaling
+        found = split(dataset, needs=dataclasses.replace(needs, dtype=dtype), **chosen)
     elif class_weight is not None or validation_fraction or calibration_fraction:
         given = "validation_fraction" if validation_fraction else "class_weight"
         given = "a guarantee" if calibration_fraction else given

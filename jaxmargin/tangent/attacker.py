@@ -42,8 +42,8 @@ class Attacker:
         """The allowed move of one row that lowers slope·move most.
 
         Returns:
-          The move in the space of `x`, over `reach`; and its squared length before the
-          basis. Neither has a gradient, which at a best move is the true one.
+          The move in the space of `x`, over `reach`; and its squared length there.
+          Neither has a gradient, which at a best move is the true one.
         """
         x, slope = lax.stop_gradient((x, slope))
         if self.basis is not None:

@@ -1,5 +1,6 @@
 """A set of tangent models: labelled centroids, each with orthonormal tangents."""
 
+import contextlib
 from typing import Any
 
 import chex
@@ -49,8 +50,13 @@ class TangentModel(Subspaces):
     n_columns: int | None = static(None, derived=True)
 
     def __post_init__(self) -> None:
-        if self.sharpness is not None and self.n_columns is None:
-            object.__setattr__(self, "n_columns", self.n_classes)
+        if self.sharpness is None:
+            return
+        # JAX also builds a model around tracers, gradients and placeholders.
+        unreadable = () if self.n_columns is None else (TypeError, ValueError)
+        with contextlib.suppress(*unreadable):
+            n_columns = max(self.n_columns or 0, self.n_classes)
+            object.__setattr__(self, "n_columns", n_columns)
 
     def __setstate__(self, fields: dict[str, Any]) -> None:
         vars(self).update(fields)
@@ -65,9 +71,8 @@ class TangentModel(Subspaces):
         Returns:
           Class numbers, (rows,). A row that is not finite gets -1.
         """
-        return distance.predict(self, x)
+        return distance.predict(self, as_float(x))
 
-    @jax.jit
     def probabilities(self, x: ArrayLike) -> Array:
         """The probability of each class, from the distances to its nearest model.
 
@@ -83,8 +88,8 @@ class TangentModel(Subspaces):
             return jnp.full(
                 (len(as_float(x)), self.n_columns or len(self.labels)), jnp.nan
             )
-        z = classes.distances(self.vectors, self.labels, x, self.n_columns)
-        return classes.probabilities(z, self.sharpness, self.floor, self.bias)
+        z = classes.distances(self.vectors, self.labels, as_float(x), self.n_columns)
+        return jax.jit(classes.probabilities)(z, self.sharpness, self.floor, self.bias)
 
     def decision_function(self, x: ArrayLike) -> Array:
         """The margin that each row has if each class is its true one.
@@ -99,10 +104,9 @@ class TangentModel(Subspaces):
           Margins in [-1, 1], (rows, classes). Only the predicted class's is positive.
         """
         n_classes = self.n_columns or self.n_classes
-        z = classes.distances(self.vectors, self.labels, x, n_classes)
+        z = classes.distances(self.vectors, self.labels, as_float(x), n_classes)
         return class_margins(z, 0.0 if self.floor is None else self.floor)
 
-    @jax.jit
     def remoteness(self, x: ArrayLike) -> Array:
         """How unlike the training data each row is.
 
@@ -113,7 +117,7 @@ class TangentModel(Subspaces):
           The squared distance to the nearest model, (rows,).
         """
         as_one_class = jnp.minimum(self.labels, 0)
-        return classes.distances(self.vectors, as_one_class, x, 1)[:, 0]
+        return classes.distances(self.vectors, as_one_class, as_float(x), 1)[:, 0]
 
     certified_radius = certificates.certified_radius
 

@@ -219,32 +219,6 @@ def configure(
     return config, hyper
 
 
-def sizes_to_try(
-    data: Batch, config: Config, models_per_class: int | None, n_tangents: int | None
-) -> list[Config]:
-    """A few sizes around `config`'s, the smallest first. A size that is given stays."""
-    sizes = class_sizes(data)
-    typical, usual = int(np.median(sizes[sizes > 0])), config.n_tangents
-    most_tangents = min(data.x.shape[1] // 2, typical // 8)
-    found = set()
-    for k, rows_a_vector in (
-        (0, typical),
-        (usual, typical),
-        (usual, 20),
-        (usual, 6),
-        (usual // 2, 6),
-        (max(usual, min(3 * usual // 2, most_tangents)), 6),
-        (max(usual, min(2 * usual, most_tangents)), 10),
-    ):
-        k = k if n_tangents is None else usual
-        q = int(np.clip(typical // (rows_a_vector * (1 + k)), 1, 32))
-        found.add((q if models_per_class is None else config.models_per_class, k))
-    return [
-        dataclasses.replace(config, models_per_class=q, n_tangents=k)
-        for q, k in sorted(found, key=lambda size: (size[0] * (1 + size[1]), size))
-    ]
-
-
 def _theta_for(radius: float, data: Batch) -> float:
     """The radius margin that certifies `radius` on new rows."""
     x, share = np.asarray(data.x), np.asarray(data.weight, float)

@@ -29,7 +29,7 @@ from jax.typing import ArrayLike
 from jaxmargin import reweighting
 from jaxmargin._base.arrays import divide, select, weighted_mean, weighted_median
 from jaxmargin._base.containers import container, static
-from jaxmargin.errors import DivergedError, TrainingWarning
+from jaxmargin.errors import DivergedError, TrainingWarning, check_choice
 from jaxmargin.invariances.invariance import Invariance
 from jaxmargin.invariances.warps import Warps
 from jaxmargin.margins import theta_loss
@@ -210,6 +210,7 @@ def init(key: Array, data: Batch, config: Config, hyper: Hyper) -> State:
       The state before any step, for `jaxmargin.run` or `step`.
     """
     chex.assert_shape(data.x, (config.n_rows, None))
+    check_choice("margin", config.margin, objectives.MARGINS)
     key, model_key = jax.random.split(key)
     sizes = config.n_classes, config.models_per_class, config.n_tangents
     extras = hyper.models_in_use, hyper.tangents_in_use, hyper.invariance

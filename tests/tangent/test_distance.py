@@ -3,6 +3,7 @@ import dataclasses
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 
 import jaxmargin
@@ -160,3 +161,13 @@ def test_a_row_that_is_not_finite_has_no_class_among_many_rows(rng):
     x[3, 0], x[4, 1] = np.nan, 1e30
     labels = tangent.predict(random_model(rng, 4, 2), x)
     assert np.flatnonzero(np.asarray(labels) < 0).tolist() == [3, 4]
+
+
+def test_a_calibrated_model_takes_lists_and_frames_and_may_gain_a_class():
+    two = tangent.make_model(np.eye(3)[:2], None, np.arange(2))
+    two = dataclasses.replace(two, sharpness=np.float32(3))
+    vectors, labels = jnp.eye(3)[:, None], jnp.arange(3)
+    three = dataclasses.replace(two, vectors=vectors, labels=labels)
+    for rows in (np.eye(3).tolist(), pd.DataFrame(np.eye(3))):
+        assert three.probabilities(rows).argmax(1).tolist() == [0, 1, 2]
+        assert three.predict(rows).tolist() == [0, 1, 2]

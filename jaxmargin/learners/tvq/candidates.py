@@ -10,8 +10,8 @@ import numpy as np
 
 from jaxmargin.fitting.plans import Plan
 from jaxmargin.learners.tvq.settings import TVQSettings, size_of
-from jaxmargin.tangent import presets, tvq
-from jaxmargin.training import Batch
+from jaxmargin.tangent import tvq
+from jaxmargin.training import Batch, class_sizes
 
 # Classes overlap if the first models make over this share of the majority's errors.
 _OVERLAP = 0.1
@@ -80,19 +80,23 @@ def of_each_strength(usual: Plan) -> list[TVQSettings]:
 
 def of_each_size(usual: Plan) -> list[TVQSettings]:
     """Sizes for the accurate preset, the smallest first. One that is given stays."""
-    given, (q, k) = usual.settings, size_of(usual.config, usual.hyper)
-    config = dataclasses.replace(usual.config, models_per_class=q, n_tangents=k)
-    rows, fixed = usual.data.train, (given.models_per_class, given.n_tangents)
-    configs = presets.sizes_to_try(rows, config, *fixed)
-    sizes = [(each.models_per_class, each.n_tangents) for each in configs]
-    room = [
-        max(own) if most is None else most
-        for own, most in zip(
-            zip(*sizes, strict=True),
-            (given.max_models, given.max_tangents),
-            strict=True,
-        )
-    ]
-    return [
-        _sized(given, (q, k), *room) for q, k in sizes if q <= room[0] and k <= room[1]
-    ]
+    given, rows = usual.settings, usual.data.train
+    counts, (q, k) = class_sizes(rows), size_of(usual.config, usual.hyper)
+    typical = int(np.median(counts[counts > 0]))
+    most_tangents = min(rows.x.shape[1] // 2, typical // 8)
+    sizes = set()
+    for tangents, rows_a_vector in (
+        (0, typical),
+        (k, typical),
+        (k, 20),
+        (k, 6),
+        (k // 2, 6),
+        (max(k, min(3 * k // 2, most_tangents)), 6),
+        (max(k, min(2 * k, most_tangents)), 10),
+    ):
+        tangents = tangents if given.n_tangents is None else k
+        models = int(np.clip(typical // (rows_a_vector * (1 + tangents)), 1, 32))
+        sizes.add((models if given.models_per_class is None else q, tangents))
+    room = [max(each) for each in zip(*sizes, strict=True)]
+    ordered = sorted(sizes, key=lambda size: (size[0] * (1 + size[1]), size))
+    return [_sized(given, size, *room) for size in ordered]
