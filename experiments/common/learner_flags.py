@@ -19,7 +19,7 @@ from jaxmargin.fitting.record import model_of
 from jaxmargin.fitting.settings import fields_of
 from jaxmargin.io import Schema
 from jaxmargin.io.model_files import check_storable
-from jaxmargin.learners import DEFAULTS, LEARNERS, kind_of_data
+from jaxmargin.learners import DEFAULTS, LEARNERS
 
 LEARNER_HELP = (
     f"One of {', '.join(LEARNERS)}; or MODULE:OBJECT, such as mylab:LINEAR for the "
@@ -94,7 +94,7 @@ def with_default_settings(options: type) -> type:
 
 def for_default_learner(options: Any, base: type, schema: Schema) -> Any:
     """Options without a learner, as those of the one that suits the data."""
-    kind = kind_of_data(schema)
+    kind = "tables" if schema.image_shape is None else "images"
     learner = DEFAULTS[kind]
     chosen = with_settings(base, {learner: LEARNERS[learner]})
     given = {name: value for name, value in vars(options).items() if value is not None}

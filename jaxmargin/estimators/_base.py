@@ -1,7 +1,7 @@
 """What the classifiers share, on the way to `jaxmargin.fit` and back."""
 
 import dataclasses
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin
@@ -19,6 +19,7 @@ from jaxmargin.data.dataset import (
 from jaxmargin.data.frames import is_frame
 from jaxmargin.estimators._inputs import Column, Estimator
 from jaxmargin.fitting.driver import Fitted, fit
+from jaxmargin.fitting.labels import ClassWeight
 from jaxmargin.fitting.record import find
 from jaxmargin.fitting.remembering import terms_and_settings
 from jaxmargin.fitting.splits import split_for
@@ -36,11 +37,17 @@ def seed_from(random_state: int | np.random.RandomState | None) -> int:
     return int(check_random_state(random_state).randint(2**31))
 
 
+@dataclasses.dataclass(eq=False, repr=False, kw_only=True)
 class MarginClassifier(ClassifierMixin, Estimator):
     """A scikit-learn classifier whose `fit` makes a `jaxmargin.Classifier`."""
 
-    classifier_: Classifier
-    _learner: Any  # A record, or its name.
+    class_weight: ClassWeight = None
+    target_error: float | None = None
+    guarantee: float | None = None
+    calibration_fraction: float = 0.0
+
+    classifier_: Classifier = dataclasses.field(init=False)
+    _learner: ClassVar[Any]  # A record, or its name.
     _least_rows = 1
     # With metadata routing, they come unasked, as they do to a splitter.
     __metadata_request__fit = {"groups": True}  # noqa: RUF012

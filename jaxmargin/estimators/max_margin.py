@@ -8,7 +8,6 @@ import numpy as np
 from jaxmargin.data.frames import rows_like
 from jaxmargin.estimators._base import MarginClassifier
 from jaxmargin.fitting.driver import Fitted
-from jaxmargin.fitting.labels import ClassWeight
 from jaxmargin.predictors import twins
 from jaxmargin.predictors.inference import map_rows
 
@@ -50,10 +49,6 @@ class MaxMarginClassifier(MarginClassifier):
     C: float = 1.0
     _: dataclasses.KW_ONLY
     scaling: str = "per_feature"
-    class_weight: ClassWeight = None
-    target_error: float | None = None
-    guarantee: float | None = None
-    calibration_fraction: float = 0.0
     random_state: int | np.random.RandomState | None = 0
 
     def decision_function(self, X: Any) -> np.ndarray:

@@ -8,7 +8,6 @@ from sklearn.utils.validation import check_is_fitted
 
 from jaxmargin.estimators._base import ExplainingClassifier
 from jaxmargin.fitting.driver import Fitted
-from jaxmargin.fitting.labels import ClassWeight
 from jaxmargin.prototypes.presets import MEMBERS
 
 
@@ -69,11 +68,7 @@ class PrototypeClassifier(ExplainingClassifier):
     penalty: float | None = None
     locality: float | None = None
     examples: int = 0
-    class_weight: ClassWeight = None
     validation_fraction: float = 0.0
-    target_error: float | None = None
-    guarantee: float | None = None
-    calibration_fraction: float = 0.0
 
     def map(self, X: Any, member: int = 0) -> np.ndarray:
         """Places rows on the plane in which `prototypes_.places` lie.

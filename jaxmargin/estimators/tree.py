@@ -7,7 +7,6 @@ from sklearn.utils.validation import check_is_fitted
 
 from jaxmargin.estimators._base import ExplainingClassifier
 from jaxmargin.fitting.driver import Fitted
-from jaxmargin.fitting.labels import ClassWeight
 from jaxmargin.predictors.rules import to_rules
 
 
@@ -61,14 +60,10 @@ class MarginTreeClassifier(ExplainingClassifier):
     jumps: int | None = None
     search: str | None = None
     scaling: str = "per_feature"
-    class_weight: ClassWeight = None
     fat: bool = False
     prune_fraction: float | None = None
     rounds: int | None = None
     shrinkage: float | None = None
-    target_error: float | None = None
-    guarantee: float | None = None
-    calibration_fraction: float = 0.0
 
     def get_n_leaves(self) -> int:
         """The tree's size.

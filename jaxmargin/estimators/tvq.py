@@ -14,7 +14,7 @@ from jaxmargin.data.scaling import range_of
 from jaxmargin.errors import InputError
 from jaxmargin.estimators._base import ExplainingClassifier
 from jaxmargin.fitting.driver import Fitted
-from jaxmargin.fitting.labels import ClassWeight, labels_of, sample_weights
+from jaxmargin.fitting.labels import labels_of, sample_weights
 from jaxmargin.fitting.record import find
 from jaxmargin.fitting.remembering import terms_and_settings
 from jaxmargin.learners.tvq import TVQSettings, further
@@ -99,10 +99,8 @@ class TVQClassifier(ExplainingClassifier):
     random_state: int | np.random.RandomState | None = 0
     _: dataclasses.KW_ONLY
     learning_rate: float | None = None
-    class_weight: ClassWeight = None
     validation_fraction: float = 0.0
     radius: float | None = None
-    target_error: float | None = None
     calibrate: bool = True
     loss: str | Callable[..., Any] | None = None
     start: str | None = None
@@ -117,8 +115,6 @@ class TVQClassifier(ExplainingClassifier):
     max_models: int | None = None
     max_tangents: int | None = None
     trial_epochs: int | None = None
-    guarantee: float | None = None
-    calibration_fraction: float = 0.0
     norm: float = 2
     bounds: Any = None
     scale: Any = None

@@ -15,7 +15,14 @@ from jaxmargin.fitting import record
 from jaxmargin.fitting.guarantees import Promise, with_rows_aside
 from jaxmargin.fitting.plans import Plan, begin, default_plan, streamed
 from jaxmargin.fitting.prepare import Prepared, load_parts
-from jaxmargin.fitting.progress import Progress, Store, Training, diverged, train
+from jaxmargin.fitting.progress import (
+    Progress,
+    Store,
+    Training,
+    diverged,
+    train,
+    training_of,
+)
 from jaxmargin.fitting.record import DIVERGED, Learner
 from jaxmargin.fitting.remembering import terms_and_settings, terms_for
 from jaxmargin.fitting.settings import as_dict, fields_of, resolve
@@ -121,7 +128,7 @@ def fit(
     planned = plan(
         learner, data, seed=seed, mesh=mesh, checkpoint=checkpoint, **promise | settings
     )
-    training = Training.of(planned, checkpoint)
+    training = training_of(planned, checkpoint)
     try:
         with precision_of(planned.data.train.x.dtype):
             progress = (loop or train)(training)

@@ -166,21 +166,6 @@ class Training(Plan):
 
     checkpoint: Store | None = None
 
-    @classmethod
-    def of(cls, plan: Plan, checkpoint: Store | None = None) -> Self:
-        """Joins a plan and a checkpoint.
-
-        Args:
-          plan: Any plan.
-          checkpoint: The `io.Checkpoint` that `fitting.plan` was given, if any.
-
-        Returns:
-          What `start` takes.
-        """
-        fields = {f.name: getattr(plan, f.name) for f in dataclasses.fields(Plan)}
-        start = fields.pop("start")
-        return cls(**fields, checkpoint=checkpoint).starting_from(start)
-
     def save(self, progress: Progress) -> None:
         """Hands the progress to the checkpoint, if there is one.
 
@@ -189,6 +174,12 @@ class Training(Plan):
         """
         if self.checkpoint is not None:
             self.checkpoint.save(progress)
+
+
+def training_of(plan: Plan, checkpoint: Store | None = None) -> Training:
+    """Joins a plan and the checkpoint that `fitting.plan` was given."""
+    fields = {f.name: getattr(plan, f.name) for f in dataclasses.fields(Plan) if f.init}
+    return Training(**fields, checkpoint=checkpoint).starting_from(plan.start)
 
 
 def start(training: Training, watch: Collection[str] = ()) -> Progress:
@@ -249,7 +240,7 @@ def train(plan: Plan) -> Progress:
     Raises:
       DivergedError: Training blew up.
     """
-    training = plan if isinstance(plan, Training) else Training.of(plan)
+    training = plan if isinstance(plan, Training) else training_of(plan)
     progress = start(training)
     while progress.epoch < training.epochs:
         most = training.epochs if training.checkpoint is None else 1

@@ -97,7 +97,7 @@ class Checkpoint:
         Returns:
           The settings by name; none if there is no saved run. Call `expect` first.
         """
-        return self._open().choices if self._resume and self.path.exists() else {}
+        return self._open().choices
 
     def settle(self, choices: Mapping[str, Any]) -> None:
         """Notes what this run's plan chose, to be written with each state.
@@ -113,9 +113,7 @@ class Checkpoint:
 
         Such a run goes on with its own split and scaling, as `literal` rows get them.
         """
-        if BEGAN in self._inputs or not (self._resume and self.path.exists()):
-            return BEGAN in self._inputs
-        return BEGAN in self._open().inputs
+        return BEGAN in self._inputs or BEGAN in self._open().inputs
 
     def own_split(
         self, split: Split, learner: Learner, settings: Mapping[str, Any]
@@ -142,8 +140,7 @@ class Checkpoint:
         Returns:
           The names of its settings; none if there is no saved sweep.
         """
-        saved = self._open().inputs if self._resume and self.path.exists() else {}
-        prefix = "settings.0."
+        saved, prefix = self._open().inputs, "settings.0."
         return [name.removeprefix(prefix) for name in saved if name.startswith(prefix)]
 
     def restore(self, state: T, /, **inputs: Any) -> T:
@@ -243,6 +240,8 @@ class Checkpoint:
         return file.arrays
 
     def _open(self) -> Saved:
+        if not (self._resume and self.path.exists()):
+            return Saved(inputs={}, choices={}, arrays={})
         header, arrays = read_versioned(
             self.path, "a checkpoint", FORMAT, FORMAT_VERSION
         )

@@ -1,6 +1,5 @@
 """The library's learners, each as a record that `jaxmargin.fit` and sweeps take."""
 
-from jaxmargin.data.dataset import Schema
 from jaxmargin.fitting.record import LEARNERS
 from jaxmargin.learners import (
     detector,
@@ -45,15 +44,3 @@ LEARNERS.update(
 
 DEFAULTS = {"tables": "prototypes", "images": "tvq"}
 """The learner that suits each kind of data, if the user names none."""
-
-
-def kind_of_data(schema: Schema) -> str:
-    """Says which of `DEFAULTS` applies.
-
-    Args:
-      schema: From `io.load_data`.
-
-    Returns:
-      "images" if the rows have an image's shape, and otherwise "tables".
-    """
-    return "tables" if schema.image_shape is None else "images"

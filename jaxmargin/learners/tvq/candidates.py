@@ -5,11 +5,12 @@ have the same room for models and tangents, and differ only in what is traced.
 """
 
 import dataclasses
+from typing import Any
 
 import numpy as np
 
 from jaxmargin.fitting.plans import Plan
-from jaxmargin.learners.tvq.settings import TVQSettings, size_of
+from jaxmargin.learners.tvq.settings import SIZES, TVQSettings, size_of
 from jaxmargin.tangent import tvq
 from jaxmargin.training import Batch, class_sizes
 
@@ -21,22 +22,12 @@ _SHARES_OF_A_WARP = 1.0, 0.2, 0.0
 
 def in_its_own_room(plan: Plan) -> TVQSettings:
     """A plan's settings, with its size written out and with room for just that."""
-    size = size_of(plan.config, plan.hyper)
-    return _sized(
-        plan.settings, size, plan.config.models_per_class, plan.config.n_tangents
-    )
+    room = plan.config.models_per_class, plan.config.n_tangents
+    return _sized(plan.settings, *size_of(plan.config, plan.hyper), *room)
 
 
-def _sized(
-    settings: TVQSettings, size: tuple[int, int], max_models: int, max_tangents: int
-) -> TVQSettings:
-    return dataclasses.replace(
-        settings,
-        models_per_class=size[0],
-        n_tangents=size[1],
-        max_models=max_models,
-        max_tangents=max_tangents,
-    )
+def _sized(settings: TVQSettings, *sizes: Any) -> TVQSettings:
+    return dataclasses.replace(settings, **dict(zip(SIZES, sizes, strict=True)))
 
 
 def overlap(start: tvq.State, rows: Batch) -> bool:
@@ -99,4 +90,4 @@ def of_each_size(usual: Plan) -> list[TVQSettings]:
         sizes.add((models if given.models_per_class is None else q, tangents))
     room = [max(each) for each in zip(*sizes, strict=True)]
     ordered = sorted(sizes, key=lambda size: (size[0] * (1 + size[1]), size))
-    return [_sized(given, size, *room) for size in ordered]
+    return [_sized(given, *size, *room) for size in ordered]

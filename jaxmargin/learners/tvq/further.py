@@ -24,7 +24,7 @@ from jaxmargin.learners import tvq as record
 from jaxmargin.learners.tvq import rehearsal, rescaling
 from jaxmargin.learners.tvq.judging import Judged
 from jaxmargin.learners.tvq.rehearsal import Cloud, Weighted
-from jaxmargin.learners.tvq.settings import TVQSettings
+from jaxmargin.learners.tvq.settings import SIZES, TVQSettings
 from jaxmargin.learners.tvq.space import space_for
 from jaxmargin.predictors.classifier import Classifier
 from jaxmargin.predictors.inference import map_rows
@@ -312,8 +312,7 @@ def _train(
 
 
 def _unsized(settings: TVQSettings) -> TVQSettings:
-    sizes = "models_per_class", "n_tangents", "max_models", "max_tangents"
-    unset: dict[str, Any] = dict.fromkeys(sizes)
+    unset: dict[str, Any] = dict.fromkeys(SIZES)
     return dataclasses.replace(settings, **unset)
 
 

@@ -17,6 +17,8 @@ from jaxmargin.predictors.terms import BOUNDS_HELP, NORM_HELP, SCALE_HELP
 from jaxmargin.tangent import presets, tvq
 from jaxmargin.training import Batch
 
+SIZES = "models_per_class", "n_tangents", "max_models", "max_tangents"
+
 
 def inverse_sqrt(t: Array) -> Array:
     """f(t) = 1/√t, for epochs that count from 1."""
