@@ -136,8 +136,6 @@ def fit(
         if checkpoint is not None:
             checkpoint.flush()
         raise
-    if not isinstance(progress, Progress):
-        raise InputError("a loop must return the Progress that it ended with")
     if checkpoint is not None:
         checkpoint.flush()
     return deliver(progress, training)
@@ -268,6 +266,10 @@ def deliver(progress: Progress, plan: Plan) -> Fitted:
     Raises:
       DivergedError: Training blew up.
     """
+    if not isinstance(progress, Progress):
+        raise InputError(
+            "deliver takes a Progress, such as a loop must return, and a Plan"
+        )
     progress.check()
     with precision_of(plan.data.train.x.dtype):
         fitted = (plan.learner.deliver or default_deliver)(progress, plan)

@@ -5,9 +5,10 @@ trials and runs of other lengths then share programs.
 """
 
 import collections
+import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import jax
@@ -68,7 +69,8 @@ def begin(learner: Learner, key: Array, rows: Batch, config: Any, hyper: Any) ->
     if not learner.padded:
         return record.begin(learner, key, rows, config, hyper)
     config = with_counts(config, ("epochs",), n_rows=rows.n_rows)
-    return _start(_bare(learner), key, rows, config, hyper)
+    with _advice(padded=True):
+        return _start(_bare(learner), key, rows, config, hyper)
 
 
 _start = program(record.begin, static=(0,))
@@ -98,13 +100,19 @@ def train(
     """
     steps = steps_per_epoch(n_rows, batch_size_of(config))
     given = rows, _argument(config, padded), hyper, None if steps == 1 else steps
-    try:
+    with _advice(padded):
         return _train(unjitted(step) if padded else step, state, *given, epochs)
-    except (jax.errors.JAXTypeError, ValueError) as error:
-        if padded and not isinstance(error, InputError):
+
+
+@contextlib.contextmanager
+def _advice(padded: bool) -> Iterator[None]:
+    try:
+        yield
+    except jax.errors.JAXTypeError as error:
+        if padded:
             error.add_note(
-                "This learner is padded, so epochs and n_rows are traced. "
-                "If its step needs them as plain numbers, set padded=False."
+                "This learner is padded, so its config's epochs and n_rows are traced. "
+                "If it needs them as plain numbers, set padded=False."
             )
         raise
 

@@ -365,6 +365,12 @@ class Unmarked:
             "'strat'",
         ),
         (lambda: changed(plan=lambda *_: None), "must return a fitting.Plan"),
+        (
+            lambda: jm.fit(
+                dataclasses.replace(fitting.find("tvq"), plan=None), IRIS, epochs=0
+            ),
+            "own plan",
+        ),
         (lambda: changed(deliver=lambda *_: None), "must return a Fitted"),
         (lambda: dataclasses.replace(MEANS, padded=True), "has steps"),
         (lambda: changed(step=lambda state, *_: state), r"\(state, info\)"),
@@ -372,7 +378,7 @@ class Unmarked:
         (lambda: changed(configure=lambda train: ({"epochs": 1}, 0)), "hashable"),
         (
             lambda: jm.fit(COUNTER, IRIS, loop=lambda _: None),
-            "must return the Progress",
+            "a Progress, such as a loop must return",
         ),
         (lambda: jm.fit("hss", IRIS, two_sided=True), "needs images"),
         (lambda: jm.fit(jm.Learner(init=class_means, step=_count), IRIS), "epochs"),

@@ -33,7 +33,8 @@ def deliver(progress: Progress, plan: Plan) -> Fitted:
     calibrated, the number of rows that this used, `calibration_rows`, and their error,
     `calibration_rows_error`.
     """
-    trials: Trials = plan.notes
+    if not isinstance(trials := plan.notes, Trials):
+        raise InputError("TVQ's deliver needs a plan from TVQ's own plan function")
     status = _status(progress.state, plan)
     model, data = finished(progress, plan), trials.space.data
     q, k = size_of(plan.config, plan.hyper)
