@@ -144,9 +144,8 @@ def add_replicas(
     kept = old * divide(replicas.first_total, replicas.total) if forget else old
     added = (batch.weight * amount * (margins < theta)).astype(old.dtype)
     counts = kept + added
-    if (
-        max_replicas is not None
-    ):  # Padding's cap may be 0 · inf, which fmin passes over.
+    if max_replicas is not None:
+        # Padding's cap may be 0 · inf, which fmin passes over.
         counts = jnp.fmin(counts, batch.weight * max_replicas).astype(old.dtype)
     # Padding may repeat a real row's index, so its write is sent out of range.
     place = jnp.where(batch.weight > 0, batch.index, len(replicas.counts))

@@ -55,12 +55,20 @@ def _room_for_programs():
     """Tests share their programs, of some 6 MB each, until those take too much room."""
     statm = Path("/proc/self/statm")
     pages = int(statm.read_text().split()[1]) if statm.exists() else 0
-    if pages * mmap.PAGESIZE > 2.2e9 or len(programs._KEPT) > 400:
+    if pages * mmap.PAGESIZE > 2e9 or len(programs._KEPT) > 400:
         programs._KEPT.clear()
         jax.clear_caches()
         gc.collect()
         if statm.exists():  # glibc would keep what has been freed.
             getattr(ctypes.CDLL(None), "malloc_trim", int)(0)
+
+
+@pytest.fixture
+def optimised():
+    """Turns XLA's optimisations on, for a test that runs longer than it compiles."""
+    jax.config.update("jax_disable_most_optimizations", False)
+    yield
+    jax.config.update("jax_disable_most_optimizations", True)
 
 
 @pytest.fixture(scope="session")

@@ -53,10 +53,7 @@ def test_a_summable_schedule_does_not():
     np.testing.assert_allclose(result.distribution, [3 / 4, 1 / 4], rtol=1e-5)
 
 
-def test_weights_stay_finite_over_many_rounds(request):
-    option = "jax_disable_most_optimizations"  # So long a loop is worth optimising.
-    request.addfinalizer(lambda: jax.config.update(option, True))
-    jax.config.update(option, False)
+def test_weights_stay_finite_over_many_rounds(optimised):
     mu = np.where(np.arange(60_000) % 1000 == 0, 1.0, 0.0)
     gamma = np.asarray(with_fixed_margins(mu, rounds=36_000).distribution, float)
     assert gamma.sum() == pytest.approx(1, abs=1e-5)

@@ -145,10 +145,8 @@ def _fit_mixture(n: int) -> Figures:
     The time includes compiling. The memory is what a fit adds to that of a small one.
     """
     rng = np.random.default_rng(0)
-    centres, cluster = (
-        0.8 * rng.normal(size=(30, 16)),
-        rng.integers(30, size=n + 10_000),
-    )
+    centres = 0.8 * rng.normal(size=(30, 16))
+    cluster = rng.integers(30, size=n + 10_000)
     x, y = rng.standard_normal((len(cluster), 16), np.float32), cluster % 3
     for j, column in enumerate(x.T):
         column += centres[cluster, j]

@@ -11,15 +11,11 @@ from jaxmargin.io.readers.pictures import is_picture
 
 def data_files(flag: str, source: str | None) -> dict[Path, str]:
     """The files that a flag such as --data stands for, each with that flag."""
-    if (
-        not source
-        or is_named(source)
-        or not (path := Path(source).expanduser()).exists()
-    ):
+    if not source or is_named(source):
         return {}
-    if (
-        flag in ("--label", "--group", "--time") and path.suffix.lower() != ".npy"
-    ):  # It names a column.
+    path = Path(source).expanduser()
+    names_a_column = flag in ("--label", "--group", "--time")
+    if not path.exists() or (names_a_column and path.suffix.lower() != ".npy"):
         return {}
     if path.is_dir():
         found = idx_files(path) or [*filter(is_picture, path.rglob("*"))]

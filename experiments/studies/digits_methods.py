@@ -64,10 +64,8 @@ class Trained:
         if isinstance(model, tangent.TangentModel):
             return tangent.classify(model, x).gap
         if isinstance(model, tangent.TwoSidedModel):
-            z, labels = (
-                np.asarray(model.distances(x)),
-                np.asarray(model.subspaces.labels),
-            )
+            z = np.asarray(model.distances(x))
+            labels = np.asarray(model.subspaces.labels)
             others = labels != labels[z.argmin(1), None]
             return np.where(others, z, np.inf).min(1) - z.min(1)
         second, first = np.sort(model.outputs(x))[:, -2:].T

@@ -95,10 +95,8 @@ class ReweightedClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         Returns:
           This estimator.
         """
-        rounds, schedule = (
-            check_count("rounds", self.rounds),
-            schedule_for(self.schedule),
-        )
+        rounds = check_count("rounds", self.rounds)
+        schedule = schedule_for(self.schedule)
         if self.theta is not None:
             check_number("theta", self.theta, 0, 1)
         if self.max_replicas not in (None, np.inf):

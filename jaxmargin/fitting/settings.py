@@ -76,9 +76,7 @@ def resolve(kind: type[T], given: Mapping[str, Any]) -> T:
             raise InputError(f"this learner declares no settings; got {name!r}")
         check_choice("each setting", name, fields)
     for name, field in fields.items():
-        if (
-            name not in given and field.default is field.default_factory
-        ):  # Both MISSING.
+        if name not in given and field.default is field.default_factory:  # MISSING.
             raise InputError(f"the setting {name} has no default, so it must be given")
     return kind(**given)
 

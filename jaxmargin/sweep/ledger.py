@@ -96,10 +96,8 @@ class Ledger:
             self.epochs[lane], self.states[lane] = chunk.stop, outcome.state
             if not scored:
                 continue
-            self.rungs_scored[lane], self.diverged[lane] = (
-                self.rung + 1,
-                outcome.diverged,
-            )
+            self.rungs_scored[lane] = self.rung + 1
+            self.diverged[lane] = outcome.diverged
             for name, pair in zip(chunk.group.names, outcome.scores.T, strict=True):
                 self._scores(name)[lane] = np.nan if outcome.diverged else pair
             if self.rung == self.n_rungs - 1 and not self.keep_states:

@@ -110,10 +110,8 @@ class Design:
             )
         # An axis is as large as a display, and there is one for each item in each cell.
         n_axes = self.stimulus.n_cells * len(exact.tile_basis(self.ink))
-        images, (high, wide) = (
-            max(len(self.conditions) * rows, n_axes),
-            self.stimulus.shape,
-        )
+        images = max(len(self.conditions) * rows, n_axes)
+        high, wide = self.stimulus.shape
         if images * high * wide > _MOST_PIXELS:
             raise InputError(
                 f"the study would hold {images:,} images of {high:,} x {wide:,}, "

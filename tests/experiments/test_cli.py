@@ -53,8 +53,8 @@ def test_a_flag_file_is_utf8_in_any_locale(tmp_path):
     (tmp_path / "flags.txt").write_text("--label=größe\n", encoding="utf-8")
     program = (
         "from jaxmargin.experiments import gha"
-        "\ngha.run = lambda options: print(ascii(options.label))"
-        "\ngha.main(['--flagfile=flags.txt'])"
+        "\nrun = lambda options: print(ascii(options.label))"
+        "\ngha.cli.main(run, gha.Options, '', ['--flagfile=flags.txt'])"
     )
     plain = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     out = subprocess.check_output(
@@ -98,8 +98,7 @@ def run(options):
         for path in entries * cut:
             path.write_bytes(path.read_bytes()[:50])
 
-gha.run = run
-gha.main([])
+gha.cli.main(run, gha.Options, "", [])
 """
 
 

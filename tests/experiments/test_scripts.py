@@ -182,7 +182,7 @@ def test_a_console_without_greek_letters():
     assert b"--theta" in help_text
 
 
-def test_bench_writes_its_figures(command, data_folder):
+def test_bench_writes_its_figures(command, data_folder, optimised):
     flags = "--only=tvq_full_batch", "--repeats=1", "--out=run"
     assert command("bench", *flags)[0] == 0
     found = metrics("run")["tvq_full_batch"]

@@ -153,5 +153,5 @@ def test_probabilities_and_radii_trace_with_the_model_as_an_argument(rng):
     assert np.isnan(jax.jit(lambda m: m.probabilities(x))(plain)).all()
     with pytest.raises(InputError, match="needs n_columns"):
         jax.jit(lambda m: dataclasses.replace(m, sharpness=1.0))(plain)
-    stale = dataclasses.replace(model, labels=np.array([0, 3, 3, -1]))
-    assert np.isnan(stale.probabilities(x[:3])).all(1).tolist() == [False, True, True]
+    more = dataclasses.replace(model, labels=np.array([0, 3, 3, -1]))
+    assert more.probabilities(x[:3]).argmax(1).tolist() == [0, 3, 3]

@@ -270,7 +270,7 @@ def test_tangents_near_the_dimension(flowers):
 
 
 @pytest.mark.parametrize("preset", ["default", "paper"])
-def test_usps_beats_its_hss_start(preset, data_folder):
+def test_usps_beats_its_hss_start(preset, data_folder, optimised):
     data = prepare(load_data("usps"))
     config, hyper = configure(data.train, preset=preset, models_per_class=1)
     start = tvq.init(KEY, data.train, config, hyper).model

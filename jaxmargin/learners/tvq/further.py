@@ -144,10 +144,8 @@ def learn_further(
     _check(settings)
     if not (used := sample_weights(rows) > 0).any():
         return known
-    n_classes, n_rows = (
-        len(known.classifier.classes),
-        sum(c.count for c in known.clouds),
-    )
+    n_classes = len(known.classifier.classes)
+    n_rows = sum(c.count for c in known.clouds)
     y = np.searchsorted(known.classifier.classes, labels_of(rows))
     if record.needs(settings).limit_wild and scaling != "none":
         clouds = () if known.theta is None else known.clouds

@@ -100,10 +100,8 @@ def remember(
                 mean = models[m, 0].astype(x.dtype)
             if worth < 2.5:  # Each feature's deviation would tell the two rows' values.
                 noise = _like_all_rows(noise, x[weight > 0][:_MOST_ROWS])
-            count, total = (
-                sizes[0][label] * part.mean(),
-                sizes[1][label] * share[part].sum(),
-            )
+            count = sizes[0][label] * part.mean()
+            total = sizes[1][label] * share[part].sum()
             clouds.append(
                 Cloud(
                     label=label,
