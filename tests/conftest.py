@@ -8,6 +8,7 @@ import mmap
 import os
 import re
 import sys
+import tempfile
 from pathlib import Path
 from unittest import mock
 
@@ -25,7 +26,6 @@ from jaxmargin.io import Checkpoint, downloads, load_data
 # The tests compile hundreds of small programs, and run each briefly.
 jax.config.update("jax_disable_most_optimizations", True)
 os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"  # For the processes that they start.
-jax.config.update("jax_enable_compilation_cache", False)
 # Tests share many programs, and those take few memory maps with the flags below.
 programs._MOST_PROGRAMS, programs._MOST_MAPS = 2000, 55_000
 gc.set_threshold(100_000, 50, 100)  # Tracing makes many objects, and few cycles.
@@ -38,6 +38,20 @@ if jax.__version__.startswith("0.10."):  # XLA aborts on a flag that it does not
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50)
 settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    """The workers, and the processes that tests start, share one cache of programs."""
+    if not hasattr(config, "workerinput"):
+        folder = tempfile.TemporaryDirectory()
+        config.add_cleanup(folder.cleanup)
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = folder.name
+    os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    folder = os.environ["JAX_COMPILATION_CACHE_DIR"]
+    jax.config.update("jax_compilation_cache_dir", folder)
+    # An entry that another worker is still writing is simply compiled again.
+    config.addinivalue_line("filterwarnings", "ignore:Error reading persistent")
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -102,7 +102,8 @@ gha.cli.main(run, gha.Options, "", [])
 """
 
 
-def test_a_damaged_cache_is_mended_at_once(tmp_path):
+def test_a_damaged_cache_is_mended_at_once(tmp_path, monkeypatch):
+    monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR")
     done = subprocess.run(
         [sys.executable, "-W", "always::UserWarning", "-c", CUT_CACHE],
         env=os.environ | {"XDG_CACHE_HOME": str(tmp_path)},
