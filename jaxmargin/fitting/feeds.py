@@ -187,18 +187,15 @@ class Feed:
 
     def _epochs(
         self, step: programs.Step, state: Any, config: Any, hyper: Any, most: int
-    ) -> tuple[Any, list[Any]]:
-        """Trains for 1 to `most` epochs, chunk by chunk. Returns each one's info."""
+    ) -> tuple[Any, Any, int]:
+        """Trains for 1 to `most` epochs. Gives the state, info by epoch, and number."""
 
         def train(state: Any, rows: Batch, n_rows: int, epochs: int) -> Any:
             with precision_of(rows.x.dtype):
                 given = state, rows, config, hyper, n_rows, epochs
                 state, info = collect(programs.train(step, *given, padded=self.padded))
             # Waiting for the info keeps chunks from piling up.
-            means, tree = jax.tree.flatten(jax.device_get(info))
-            return state, [
-                jax.tree.unflatten(tree, [a[i] for a in means]) for i in range(epochs)
-            ]
+            return state, jax.tree.map(lambda a: np.asarray(a)[:epochs], info), epochs
 
         n, d = self.shape
         if self._layout(batch_size_of(config))[0] == 1:
@@ -207,10 +204,10 @@ class Feed:
         seed = np.asarray(jax.random.key_data(state.key))
         infos, weights = [], []
         for chunk in self.chunks(config.batch_size, seed):
-            state, [info] = train(state, chunk, chunk.n_rows, 1)
+            state, info, _ = train(state, chunk, chunk.n_rows, 1)
             infos.append(info)
             weights.append(float(np.asarray(collect(chunk.weight)).sum()))
-        return state, [jax.tree.map(lambda *own: np.average(own, 0, weights), *infos)]
+        return state, jax.tree.map(lambda *own: np.average(own, 0, weights), *infos), 1
 
     def _layout(self, batch_size: int | None) -> tuple[int, int]:
         """The number of chunks, and of batches in each."""

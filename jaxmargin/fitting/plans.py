@@ -207,5 +207,5 @@ def epoch(step: programs.Step, state: Any, plan: Plan) -> tuple[Any, Any]:
     Returns:
       The next state, and the weighted mean of the steps' info.
     """
-    state, [info] = plan.feed._epochs(step, state, plan.config, plan.hyper, 1)
-    return state, info
+    state, info, _ = plan.feed._epochs(step, state, plan.config, plan.hyper, 1)
+    return state, jax.tree.map(lambda by_epoch: by_epoch[0], info)

@@ -82,37 +82,46 @@ class Progress:
         Raises:
           DivergedError: The info and the model are no longer finite.
         """
+        by_epoch = jax.tree.map(lambda mean: np.asarray(mean)[None], info)
+        return self._after(state, by_epoch, 1, scores or {})
+
+    def _after(self, state: Any, info: Any, epochs: int, scores: Scores) -> Self:
         if self.epoch >= self.epochs:
             advice = "; fitting.resume makes a run's first Progress" * (not self.epochs)
             raise InputError(f"this run's {self.epochs} epochs are all done{advice}")
-        if self.best is not None and "validation" not in (scores or {}):
+        if self.best is not None and "validation" not in scores:
             raise InputError(
                 "validation rows pick this run's best epoch, so `after` needs their "
                 "scores; give it plan.scores(state)"
             )
-        means = {
-            jax.tree_util.keystr(path, simple=True, separator="."): mean
-            for path, mean in jax.tree.leaves_with_path(info)
-        }
-        later = dataclasses.replace(self, state=state, epoch=self.epoch + 1)
-        if not all(np.isfinite(mean).all() for mean in means.values()):
-            later.check()
-        return later._noted({"info": means, **(scores or {})})
+        history, last = dict(self.history), self.epoch + epochs
+        for path, means in jax.tree.leaves_with_path(info):
+            faulty = ~np.isfinite(means).reshape(epochs, -1).all(1)
+            if faulty.any() and not record.is_finite(record.model_of(state)):
+                raise diverged(self.epoch + 1 + int(faulty.argmax()))
+            name = jax.tree_util.keystr(path, simple=True, separator=".")
+            curve = self._curve(history, "info", name, means[0])
+            curve[self.epoch + 1 : last + 1] = means
+        later = dataclasses.replace(self, state=state, epoch=last, history=history)
+        return later._noted(scores)
 
     def check(self) -> None:
         """Raises `DivergedError` if the latest model is not finite."""
         if self.epochs and not record.is_finite(record.model_of(self.state)):
             raise diverged(self.epoch)
 
+    def _curve(self, history: History, group: str, name: str, like: Any) -> np.ndarray:
+        key = f"{group}.{name}".removesuffix(".")
+        if key not in history:
+            history[key] = np.full((1 + self.epochs, *np.shape(like)), np.nan)
+        return history[key]
+
     def _noted(self, scores: Scores) -> Self:
         history = dict(self.history)
         for group, values in scores.items():
-            for name in filter(DIVERGED.__ne__, values):
-                key = f"{group}.{name}".removesuffix(".")
-                if key not in history:
-                    shape = 1 + self.epochs, *np.shape(values[name])
-                    history[key] = np.full(shape, np.nan)
-                history[key][self.epoch] = values[name]
+            for name, value in values.items():
+                if name != DIVERGED:
+                    self._curve(history, group, name, value)[self.epoch] = value
         changes: dict[str, Any] = {"history": history}
         if held := scores.get("validation"):
             names = record.score_names(held) + [TIE_BREAK] * (TIE_BREAK in held)
@@ -220,12 +229,9 @@ def advance(training: Plan, progress: Progress, most: int = 1) -> Progress:
         raise InputError(f"this run's {training.epochs} epochs are all done")
     watched = {name.partition(".")[0] for name in progress.history} - {"info"}
     most = 1 if watched else min(check_count("most", most), left)
-    state, infos = training.feed._epochs(
-        step, progress.state, training.config, training.hyper, most
-    )
-    for info in infos:
-        progress = progress.after(state, info, training.scores(state, watched))
-    return progress
+    settings = training.config, training.hyper
+    state, info, epochs = training.feed._epochs(step, progress.state, *settings, most)
+    return progress._after(state, info, epochs, training.scores(state, watched))
 
 
 def train(plan: Plan) -> Progress:
