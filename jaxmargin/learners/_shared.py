@@ -3,6 +3,7 @@
 import dataclasses
 import inspect
 from collections.abc import Callable, Mapping
+from types import ModuleType
 from typing import Any
 
 import optax
@@ -19,7 +20,7 @@ _MAY_BE_ZERO = "n_tangents", "n_hidden", "epochs"
 
 
 def by_fields(
-    module: Any, settings: Mapping[str, Any], **fixed: Any
+    module: ModuleType, settings: Mapping[str, Any], **fixed: Any
 ) -> tuple[Any, Any]:
     """Checks numbers, and puts each in the module's `Config` or `Hyper`, by its name.
 

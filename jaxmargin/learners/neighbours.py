@@ -18,6 +18,8 @@ from jaxmargin.learners._shared import (
 from jaxmargin.tangent import neighbours
 from jaxmargin.training import Batch
 
+Config = tuple[tuple[int, ...] | None, float, int | None]  # Shape, blur, candidates.
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Settings:
@@ -41,7 +43,7 @@ def configure(
     image_shape: tuple[int, ...] | None = None,
     in_model_space: Invariance | None = None,
     **settings: Any,
-) -> tuple[tuple[Any, ...], Invariance | None]:
+) -> tuple[Config, Invariance | None]:
     """`image_shape` asks for two-sided distance, on images whose background is 0.
 
     So does `in_model_space`, which the plan makes of the setting `invariance`.
@@ -50,7 +52,9 @@ def configure(
     return (image_shape, given.blur, given.candidates), in_model_space
 
 
-def fit(key: Array, train: Batch, config: Any, hyper: Any) -> neighbours.Neighbours:
+def fit(
+    key: Array, train: Batch, config: Config, hyper: Invariance | None
+) -> neighbours.Neighbours:
     """Keeps the rows."""
     image_shape, blur, candidates = config
     _, (y, weight) = where_to_compute((train.y, train.weight))

@@ -37,7 +37,7 @@ SCHEDULES: dict[str, reweighting.Schedule] = {
 }
 
 
-def schedule_for(name: Any) -> reweighting.Schedule:
+def schedule_for(name: str | reweighting.Schedule) -> reweighting.Schedule:
     """The schedule of that name. A function is returned as it is."""
     if callable(name):
         return name

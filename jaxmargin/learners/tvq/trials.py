@@ -18,6 +18,7 @@ from jaxmargin.fitting.record import Learner
 from jaxmargin.learners.tvq.judging import Judged
 from jaxmargin.learners.tvq.settings import TVQSettings, size_of
 from jaxmargin.learners.tvq.space import Space
+from jaxmargin.tangent import tvq
 from jaxmargin.tangent.models import TangentModel
 from jaxmargin.training import steps_per_epoch
 
@@ -99,7 +100,7 @@ class Trials:
 
     def race(self, rivals: Sequence[TVQSettings]) -> tuple[TVQSettings, Judged]:
         """Trains trials of some settings, and finds the best by `race`."""
-        starts: dict[object, Any] = {}
+        starts: dict[object, tvq.State] = {}
 
         def judge(settings: TVQSettings, fold: Fold) -> Judged:
             plan = self.trial(settings, fold)
