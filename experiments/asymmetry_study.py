@@ -20,14 +20,14 @@ from jaxmargin.experiments.common import cli
 from jaxmargin.experiments.common.cli import OutputFlags, flag, log
 from jaxmargin.experiments.common.runs import run_folder
 from jaxmargin.experiments.reports import asymmetries as report
-from jaxmargin.experiments.reports.scores import print_files, write_results
+from jaxmargin.experiments.reports.scores import RESULTS, print_files, write_results
 from jaxmargin.experiments.reports.visual_search import show_progress
 from jaxmargin.plots.axes import save_figure
 from jaxmargin.plots.search_study import sample_displays
 from jaxmargin.visual_search import Design
 from jaxmargin.visual_search.asymmetries import ASYMMETRIES, measure_pair
 
-FILES = ("metrics.json", "flags.txt", "tables.md", "displays.png")
+FILES = (*RESULTS, "tables.md", "displays.png")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

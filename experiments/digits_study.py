@@ -22,8 +22,7 @@ import jax
 import numpy as np
 
 import jaxmargin
-from jaxmargin import sweep
-from jaxmargin._base.draws import deal, stratified_order
+from jaxmargin import Learner, fitting, sweep
 from jaxmargin.errors import (
     DivergedError,
     InputError,
@@ -42,24 +41,20 @@ from jaxmargin.experiments.common.data_flags import (
 from jaxmargin.experiments.common.runs import run_folder
 from jaxmargin.experiments.reports import digits as digits_report
 from jaxmargin.experiments.reports import scores as report
+from jaxmargin.experiments.reports.provenance import Used
 from jaxmargin.experiments.studies.digits_measures import measure
-from jaxmargin.experiments.studies.digits_methods import (
-    GROUPS,
-    LONG,
-    Method,
-    Trained,
-    methods,
-)
+from jaxmargin.experiments.studies.digits_methods import GROUPS, LONG, Method, methods
 from jaxmargin.experiments.studies.support_vectors import SupportVectors
+from jaxmargin.fitting.folds import Fold
 from jaxmargin.fitting.prepare import load_parts
 from jaxmargin.fitting.preprocess import fit_size, has_images, preprocess
+from jaxmargin.fitting.together import once
 from jaxmargin.io import Prepared
 from jaxmargin.io.files import write_atomically
-from jaxmargin.training import Batch
 
-FILES = ("metrics.json", "flags.txt", "tables.md", *digits_report.FIGURES)
+FILES = (*report.RESULTS, "tables.md", *digits_report.FIGURES)
 
-_JOURNAL_VERSION = 2  # The first had other grids, and no list of the wrong rows.
+_JOURNAL_VERSION = 3  # Earlier ones were tuned on other rows.
 _IDENTITY_VERSION = "0.1.0"  # Every journal's identity has it, whatever the release.
 
 
@@ -125,32 +120,47 @@ def run(options: Options) -> dict[str, Any]:
     check_number("validation_fraction", options.validation_fraction, 0.01, 0.5)
     kept = ["trials.json"]
     with run_folder(options, "digits_study", FILES, kept) as (scratch, out):
-        raw = load_parts(
-            read_split(options, "tvq", {}, validation_fraction=0, stream=False)
+        split = read_split(options, "tvq", {}, validation_fraction=0, stream=False)
+        raw = load_parts(split)
+        if raw.test is None:
+            raise InputError("digits_study needs test rows; raise --test_fraction")
+        draws = {seed: _drawn(split, options.train_rows, seed) for seed in seeds}
+
+        @functools.cache
+        def images(seed: int, as_read: bool) -> Prepared:
+            if not as_read:
+                return _the_papers_images(images(seed, True), options.size)
+            if options.train_rows is None:
+                return raw
+            parts = split.parts | {
+                "train": (split.parts["train"][0], draws[seed].train)
+            }
+            return load_parts(dataclasses.replace(split, parts=parts, warnings=()))
+
+        small = images(options.seed, False)
+        chosen = _choose(small, options)
+        [tuning] = draws[options.seed].parted(
+            1, options.validation_fraction, options.seed
         )
-        small = _the_papers_images(raw, options.size)
-        draws = {seed: _draw_rows(raw, options.train_rows, seed) for seed in seeds}
-        chosen = _choose(_take(small, draws[options.seed]), options)
         kept += [f"models/{method.name}.npz" for method in chosen]
         identity = _identity(raw, options)
         journal = Journal(out / "trials.json", identity, afresh=options.overwrite)
 
         for method in chosen:
-            for seed, rows in draws.items():
-                data = _take(raw if method.raw else small, rows)
-                if method.name not in journal.methods:
-                    journal.methods[method.name] = _tune(method, data, options)
-                    journal.write()
+            if method.name not in journal.methods:
+                journal.methods[method.name] = _tune(method, tuning, options)
+                journal.write()
+            for seed in seeds:
                 entry = journal.methods[method.name]
                 if str(seed) not in entry["seeds"]:
-                    first = seed == options.seed
+                    first, data = seed == options.seed, images(seed, method.raw)
                     _trial(method, data, seed, entry, out / "models" if first else None)
                     journal.write()
 
         assert small.test is not None
         metrics = {
             "images": str(small.preprocessing),
-            "train_rows": len(draws[options.seed]),
+            "train_rows": draws[options.seed].sizes[0],
             "test_rows": len(small.test.y),
             "seeds": list(seeds),
             "methods": {
@@ -161,7 +171,9 @@ def run(options: Options) -> dict[str, Any]:
             },
         }
         tables = digits_report.tables(metrics)
-        report.write_results(scratch, with_full_paths(options), metrics, tables)
+        whole = with_full_paths(options)
+        used = [Used.of(whole.data, split, validation=np.flatnonzero(tuning.held))]
+        report.write_results(scratch, whole, metrics, tables, used=used)
         if options.figures:
             digits_report.draw(scratch, metrics, journal.methods, out / "models")
     print(tables)
@@ -176,33 +188,13 @@ def _the_papers_images(raw: Prepared, side: int) -> Prepared:
             "digits_study needs images whose pixels share one scale; for a table of "
             "pixels, pass --image_shape"
         )
-    if raw.test is None:
-        raise InputError("digits_study needs test rows; raise --test_fraction")
     size = fit_size(shape, check_count("size", side, 2))
     return preprocess(raw, size, align="none" if size == shape[:2] else "crop")
 
 
-def _draw_rows(data: Prepared, count: int | None, seed: int) -> np.ndarray:
-    """The numbers of `count` training rows, each class having its share."""
-    y = np.asarray(data.train.y)
-    if count is None:
-        return np.arange(len(y))
-    if not 2 * len(data.classes) <= check_count("train_rows", count) <= len(y):
-        raise InputError(
-            f"train_rows must be from {2 * len(data.classes)} to {len(y)}; got {count}"
-        )
-    order = stratified_order(y, np.random.default_rng(seed))
-    return np.sort(order[np.linspace(0, len(y) - 1, count).round().astype(int)])
-
-
-def _rows(batch: Batch, rows: np.ndarray) -> Batch:
-    own = jax.tree.map(lambda a: np.asarray(a)[rows], batch)
-    index = np.arange(len(rows), dtype=np.int32)
-    return jax.device_put(dataclasses.replace(own, index=index))
-
-
-def _take(data: Prepared, rows: np.ndarray) -> Prepared:
-    return dataclasses.replace(data, train=_rows(data.train, rows))
+def _drawn(split: fitting.Split, n_rows: int | None, seed: int) -> Fold:
+    whole = Fold.whole(split)
+    return whole if n_rows is None else whole.fewer(n_rows, seed)
 
 
 def _choose(data: Prepared, options: Options) -> list[Method]:
@@ -230,54 +222,39 @@ def _identity(data: Prepared, options: Options) -> str:
     return digest.hexdigest()
 
 
-def _error(trained: Trained, rows: Batch) -> float:
-    return float(np.mean(np.asarray(trained.predict(rows.x)) != np.asarray(rows.y)))
-
-
-def _fit(
-    method: Method, data: Prepared, seed: int, setting: dict[str, Any]
-) -> tuple[float, Trained]:
-    def fit() -> Trained:
-        trained = method.fit(data, seed, **setting)
-        jax.block_until_ready(trained.model)
-        return trained
-
-    return timed(fit)
-
-
-def _tune(method: Method, data: Prepared, options: Options) -> dict[str, Any]:
+def _tune(method: Method, fold: Fold, options: Options) -> dict[str, Any]:
     """A new journal entry, with the setting that has the least validation error."""
     settings = sweep.grid(**method.grid)
     entry: dict[str, Any] = {"setting": settings[0], "tuning": [], "seeds": {}}
     if len(settings) == 1:
         return entry
-    # Rows of no weight are left out, and the final fit then needs no new compilation.
-    y, weight = np.asarray(data.train.y), np.array(data.train.weight)
-    count = max(2 * len(data.classes), round(options.validation_fraction * len(y)))
-    held = _draw_rows(data, count, options.seed)
-    if data.train.lot is not None:
-        lots, rng = np.asarray(data.train.lot), np.random.default_rng(options.seed)
-        part = deal(y, max(2, round(len(y) / count)), rng, groups=lots)
-        if not len(held := np.flatnonzero(part == 0)):
-            raise InputError("the groups are too few to hold any out for tuning")
-    validation = _rows(data.train, held)
-    weight[held] = 0
-    train = dataclasses.replace(data.train, weight=jax.device_put(weight))
-    rest = dataclasses.replace(data, train=train)
-    for setting in settings:
-        try:
-            seconds, trained = _fit(method, rest, options.seed, setting)
-        except DivergedError:
+    learner = method.learner
+    if not method.raw:
+        plan = functools.partial(_plan_on_small_images, learner.plan, options.size)
+        learner = dataclasses.replace(learner, plan=plan)
+    results = sweep.run(
+        learner,
+        [fold],
+        map(method.given, settings),
+        seeds=[options.seed],
+        metric="error",
+    )
+    errors = results.validation["error"].ravel().tolist()
+    for setting, error in zip(settings, errors, strict=True):
+        if np.isnan(error):
             log(f"{method.title}, {setting}: diverged")
             continue
-        error = _error(trained, validation)
-        entry.setdefault("cold_fit_seconds", seconds)
         entry["tuning"].append({"setting": setting, "validation_error": error})
         log(f"{method.title}, {setting}: validation error {error:.2%}")
-    if entry["tuning"]:
-        best = min(entry["tuning"], key=lambda trial: trial["validation_error"])
-        entry["setting"] = best["setting"]
-    return entry
+    return entry | {"setting": settings[results.ranking[0]]}
+
+
+def _plan_on_small_images(
+    own: Any, side: int, learner: Learner, data: Prepared, settings: Any, seed: int
+) -> fitting.Plan:
+    small = once(_the_papers_images, data, side)
+    plan: fitting.Plan = (own or fitting.default_plan)(learner, small, settings, seed)
+    return plan
 
 
 def _trial(
@@ -290,7 +267,7 @@ def _trial(
     """Trains and tests once. Given a folder, it keeps the model and its curves."""
     assert data.test is not None
     try:
-        fit_seconds, trained = _fit(method, data, seed, entry["setting"])
+        fit_seconds, trained = timed(lambda: method.fit(data, seed, entry["setting"]))
     except DivergedError:
         log(f"warning: {method.title}, seed {seed}: diverged, and is left out")
         entry["seeds"][str(seed)] = None
@@ -300,7 +277,8 @@ def _trial(
     trial, curves = measure(trained, data, np.asarray(labels != data.test.y))
     trial |= {"fit_seconds": fit_seconds, "predict_seconds": predict_seconds}
     if {*method.groups} - {"methods", "rejection"}:
-        trial["train_error"] = _error(trained, data.train)
+        wrong = np.asarray(trained.predict(data.train.x)) != np.asarray(data.train.y)
+        trial["train_error"] = float(wrong.mean())
     if models is not None:
         entry["curves"] = curves
         if not isinstance(model, SupportVectors):

@@ -76,7 +76,7 @@ def run(options: Options) -> dict[str, Any]:
 
         metrics = measure(job.scratch, fitted, data.dataset)
         metrics["train_seconds"] = seconds
-        scores.write_run(job.scratch, options, fitted.predictor, metrics)
+        scores.write_run(job.scratch, options, fitted, data, metrics)
         print_scores(metrics)
         rows, captured = data.dataset.train, metrics["captured_by_epoch"]
         if options.figures:

@@ -43,8 +43,8 @@ from jaxmargin.experiments.common.learner_flags import find_here, look_here
 from jaxmargin.experiments.common.own_inputs import data_files, refuse_to_replace
 from jaxmargin.experiments.common.runs import run_folder
 from jaxmargin.experiments.reports import explanations
-from jaxmargin.experiments.reports import scores as report
 from jaxmargin.experiments.reports.answers import AnswerFlags, Answers, Columns
+from jaxmargin.experiments.reports.summaries import as_text
 from jaxmargin.fitting import invariances
 from jaxmargin.io.files import write_atomically
 from jaxmargin.predictors.projector import project_blocks
@@ -131,7 +131,7 @@ def run(options: Options) -> np.ndarray:
                     for cells in columns.values():
                         cells[row] = ""
                 columns = _with_sources(columns, rows, block)
-                writer.writerows([map(report.as_text, columns)] * (not results))
+                writer.writerows([map(as_text, columns)] * (not results))
                 writer.writerows(zip(*columns.values(), strict=True))
                 results.append(result)
         if options.explain is not None and isinstance(model, jaxmargin.Classifier):
@@ -195,7 +195,7 @@ def _with_sources(columns: Columns, rows: Rows, block: slice) -> Columns:
     """Puts any kept columns before the answers, and any image's file after them."""
 
     def cells(text: np.ndarray) -> list[Any]:
-        return [*map(report.as_text, text[block].tolist())]
+        return [*map(as_text, text[block].tolist())]
 
     if rows.files is not None:
         columns["file"] = cells(rows.files)

@@ -95,7 +95,7 @@ def run(options: Options) -> dict[str, Any]:
         metrics = {"learner": options.learner, "train_seconds": seconds}
         report = guarantees.measure(fitted.predictor, data, flags)
         metrics |= measure(fitted, data) | report.metrics
-        scores.write_run(job.scratch, options, fitted.predictor, metrics)
+        scores.write_run(job.scratch, options, fitted, data, metrics)
         write_tables(job.scratch, fitted)
         print_scores(metrics)
         guarantees.print_report(metrics)

@@ -77,7 +77,7 @@ def run(options: Options) -> dict[str, Any]:
         report = guarantees.measure(classifier, data, options)
         metrics = measure(fitted, data, options.delta) | report.metrics
         metrics["train_seconds"] = seconds
-        scores.write_run(scratch, options, classifier, metrics)
+        scores.write_run(scratch, options, fitted, data, metrics)
         io.write_dt(scratch / "tree.dt", classifier)
         rules, graph = io.to_rules(classifier, None), io.to_graphviz(classifier)
         (scratch / "rules.txt").write_text(rules + "\n", encoding="utf-8")

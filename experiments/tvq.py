@@ -79,7 +79,7 @@ def run(options: Options) -> dict[str, Any]:
         report = guarantees.measure(fitted.predictor, data, options, certify=robust)
         metrics = measure(fitted, data, options) | report.metrics
         metrics["train_seconds"] = seconds
-        scores.write_run(job.scratch, options, fitted.predictor, metrics)
+        scores.write_run(job.scratch, options, fitted, data, metrics)
         print_scores(metrics)
         guarantees.print_report(metrics)
         if options.figures:

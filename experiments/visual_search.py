@@ -31,14 +31,14 @@ from jaxmargin.experiments.common import cli
 from jaxmargin.experiments.common.cli import OutputFlags, flag
 from jaxmargin.experiments.common.runs import run_folder
 from jaxmargin.experiments.reports import visual_search as report
-from jaxmargin.experiments.reports.scores import print_files, write_results
+from jaxmargin.experiments.reports.scores import RESULTS, print_files, write_results
 from jaxmargin.experiments.studies.search_conditions import read_condition, read_shapes
 from jaxmargin.gha import PRESETS
 from jaxmargin.io import Scaling
 from jaxmargin.plots.search_study import PAGES, display_schema, save_figures
 from jaxmargin.visual_search import CONDITIONS, Design, Stimulus
 
-FILES = ("metrics.json", "model.npz", "flags.txt", "tables.md", *PAGES)
+FILES = (*RESULTS, "model.npz", "tables.md", *PAGES)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

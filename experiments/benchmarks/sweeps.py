@@ -22,14 +22,14 @@ from jaxmargin.experiments.benchmarks.measure import (
     timed,
 )
 from jaxmargin.experiments.benchmarks.tvq import gtlvq
-from jaxmargin.fitting.record import Fold
+from jaxmargin.fitting.folds import Pair
 from jaxmargin.io import load_data, make_folds
 from jaxmargin.tangent import tvq
 
 _PEER_FITS = 2
 
 
-def _usps() -> Fold:
+def _usps() -> Pair:
     rows = load_data("usps").train
     return make_folds(rows.x, rows.y, fraction=0.2, scaling="shared")[0]
 
@@ -43,7 +43,7 @@ def _settings(thetas: int = 8, **fixed: Any) -> list[dict[str, Any]]:
     )
 
 
-def _loop(fold: Fold, settings: list[dict[str, Any]]) -> list[float]:
+def _loop(fold: Pair, settings: list[dict[str, Any]]) -> list[float]:
     errors = []
     for setting in settings:
         config, hyper = tangent.configure(fold[0], **setting)
@@ -74,14 +74,19 @@ def _speed(models: int, tangents: int) -> Figures:
         cold_halving, _ = timed(lambda: run(halving=4))
     warm, whole = timed(run)
     warm_halving, halved = timed(lambda: run(halving=4))
+    by_log_loss = functools.partial(run, metric="log_loss")
+    by_log_loss(halving=4)  # It compiles the calibration.
+    graded, _ = timed(by_log_loss)
+    graded_halving, _ = timed(lambda: by_log_loss(halving=4))
     after, more = timed(lambda: _loop(fold, settings[1::2]))
     scores = whole.validation["error"].ravel()
     figures: Figures = {
-        "sweep_programs": sum("advance" in name for name in programs),
-        "other_programs": sum("advance" not in name for name in programs),
+        "programs": len(programs),
         "sweep_seconds": warm,
         "halving_seconds": warm_halving,
         "cold_halving_seconds": cold_halving,
+        "log_loss_seconds": graded,
+        "log_loss_halving_seconds": graded_halving,
         "loop_seconds": before + after,
         "loop_compile_seconds": first - again,
         "times_the_loop": (before + after) / warm,

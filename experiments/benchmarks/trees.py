@@ -16,9 +16,9 @@ from jaxmargin.experiments.benchmarks.measure import (
     race,
     timed,
 )
-from jaxmargin.experiments.reports.overlap import Estimate
 from jaxmargin.io import load_data
 from jaxmargin.io.readers import uci
+from jaxmargin.sweep.intervals import Estimate
 from jaxmargin.trees.presets import PRESETS
 
 SMALL = ("cancer", "iris", "diabetes", "housing", "sonar", "bupa", "heart")

@@ -79,6 +79,21 @@ def progress_bar(
     )
 
 
+@contextlib.contextmanager
+def showing_lanes(shown: bool = True) -> Iterator[Callable[[int, int], None]]:
+    """Yields a `progress` for `sweep.run`, which draws a bar from its first call."""
+    bars: list[tqdm] = []
+
+    def advance(done: int, total: int) -> None:
+        if not bars:
+            bars.append(stack.enter_context(progress_bar(total, "lane", done, shown)))
+        bars[0].total = total
+        bars[0].update(done - bars[0].n)
+
+    with contextlib.ExitStack() as stack:
+        yield advance
+
+
 def log(message: str) -> None:
     """Tells the user something that is not a result."""
     tqdm.write(_with_flags(message), sys.stderr)  # It steps around a progress bar.
@@ -228,13 +243,8 @@ def _show_warning(
         log(f"warning: {outcome} ({message})")
 
 
-def flag_file(options: Any) -> str:
-    """Flags that repeat a run. They leave out `--out`, which the run has taken."""
-    return flag_lines(repeated_flags(options))
-
-
 def repeated_flags(options: Any) -> dict[str, Any]:
-    """The values of the flags that shape a run's result, by name."""
+    """The values of the flags that shape a run's result, by name. --out is not one."""
     return {
         field.name: getattr(options, field.name)
         for field in dataclasses.fields(options)

@@ -7,19 +7,23 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
+from absl import flags as absl_flags
 
 from jaxmargin.errors import InputError, check_number
 from jaxmargin.experiments.common.cli import OutputFlags, flag, log
 from jaxmargin.experiments.common.guarantee_flags import check_for, guarantee_flags
 from jaxmargin.experiments.common.leaks import find_leaks
+from jaxmargin.experiments.common.own_inputs import sources_of
 from jaxmargin.experiments.common.runs import CHECKPOINT
 from jaxmargin.fitting.guarantees import with_rows_aside
 from jaxmargin.fitting.labels import ClassWeight
 from jaxmargin.fitting.record import Learner, find, needs_of
+from jaxmargin.fitting.settings import fields_of
 from jaxmargin.fitting.splits import Split, split_for
 from jaxmargin.io import Checkpoint, Dataset, Schema, load_data
 from jaxmargin.io.loading import is_named
 from jaxmargin.io.named import NAMED
+from jaxmargin.io.provenance import digest
 
 T = TypeVar("T")
 
@@ -77,7 +81,27 @@ class TableFlags:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class DataFlags(OutputFlags, TableFlags):
+class DigestFlags:
+    """What lets a run that is repeated notice that its data has changed."""
+
+    data_digest: Sequence[str] = flag(
+        (),
+        "From an earlier run, whose flags.txt has it. Other data gets a warning.",
+        repeats_run=False,
+    )
+
+    def check_digest(self, source: str, dataset: Dataset) -> None:
+        """Warns if the data is not what the earlier run read."""
+        if self.data_digest and (now := digest(dataset)) not in self.data_digest:
+            log(
+                f"warning: {source} is not the data that these flags were run on: "
+                f"it has changed, or is read in another way (its digest is now {now}). "
+                "Other rows may be held out, and the results may differ."
+            )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class DataFlags(DigestFlags, OutputFlags, TableFlags):
     """What any learner trains and tests on, and where its results go."""
 
     data: str = flag("digits", DATA_HELP)
@@ -122,13 +146,32 @@ class TrainingFlags(DataFlags):
 def with_full_paths(options: T) -> T:
     """The same options, such that they work from any folder."""
     flags: Any = options
+
+    def full(source: str) -> str:
+        return source if is_named(source) else str(Path(source).expanduser().resolve())
+
     paths = {
-        name: str(Path(source).expanduser().resolve())
-        for name in ("data", "test_data", "label", "group", "time")
-        if (source := getattr(flags, name)) and not is_named(source)
-        if name.endswith("data") or source.lower().endswith(".npy")
+        name: full(source)
+        for name in ("test_data", "label", "group", "time")
+        if (source := getattr(flags, name))
+        if name == "test_data" or source.lower().endswith(".npy")
     }
-    return dataclasses.replace(flags, **paths)
+    sources = [*map(full, sources_of(flags.data))]
+    listed = absl_flags.CsvListSerializer(",").serialize(sources)
+    return dataclasses.replace(
+        flags, data=sources[0] if len(sources) == 1 else listed, **paths
+    )
+
+
+def for_source(options: T, source: str, sources: Sequence[str]) -> T:
+    """Where files stand beside named sets, flags about columns are for the files."""
+    if not is_named(source) or all(map(is_named, sources)):
+        return options
+    names = "label", "ignore", "categorical", "numeric", "weight", "group", "time"
+    fields = fields_of(type(options))
+    usual = {name: fields[name].default for name in names if name in fields}
+    flags: Any = options
+    return dataclasses.replace(flags, **usual)
 
 
 def read(source: str, options: TableFlags, **settings: Any) -> Dataset:
@@ -172,17 +215,18 @@ def read_parts(options: DataFlags, *, labelled: bool = True) -> Dataset:
     )
     if labelled:
         _check_label_column(dataset)
-    if options.test_data is None:
-        return dataset
-    other = read(
-        options.test_data,
-        options,
-        like=dataset.schema,
-        group=dataset.grouped_by,
-        labelled=labelled,
-        drop_unlabelled=True,
-    )
-    return dataclasses.replace(dataset, test=other.test or other.train)
+    if options.test_data is not None:
+        other = read(
+            options.test_data,
+            options,
+            like=dataset.schema,
+            group=dataset.grouped_by,
+            labelled=labelled,
+            drop_unlabelled=True,
+        )
+        dataset = dataclasses.replace(dataset, test=other.test or other.train)
+    options.check_digest(options.data, dataset)
+    return dataset
 
 
 def read_split(

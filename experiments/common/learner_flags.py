@@ -20,6 +20,7 @@ from jaxmargin.fitting.settings import fields_of
 from jaxmargin.io import Schema
 from jaxmargin.io.model_files import check_storable
 from jaxmargin.learners import DEFAULTS, LEARNERS
+from jaxmargin.sweep.peers import is_peer
 
 LEARNER_HELP = (
     f"One of {', '.join(LEARNERS)}; or MODULE:OBJECT, such as mylab:LINEAR for the "
@@ -65,14 +66,9 @@ def with_settings(
         [name] = learners
         fields["learner"] = "learner", str, flag(name, LEARNER_HELP)
     helps = collections.defaultdict[str, list[str]](list)
-    for title, learner in learners.items():
+    for learner in learners.values():
         hints = typing.get_type_hints(learner.settings)
-        for name, setting in fields_of(learner.settings).items():
-            if name in _ABSLS_OWN or name in own - fields_of(GuaranteeFlags).keys():
-                raise InputError(
-                    f"--{name} is one of this script's own flags, so rename that "
-                    f"setting of {title}"
-                )
+        for name, setting in flag_settings(learner, options).items():
             # It is copied, since a class that is not frozen could not be a base.
             field, hint = copy.copy(setting), hints[name]
             if retype is not None:
@@ -84,6 +80,23 @@ def with_settings(
     return dataclasses.make_dataclass(
         "Options", fields.values(), bases=(options,), frozen=True, kw_only=True
     )
+
+
+def flag_settings(learner: Learner, options: type) -> dict[str, dataclasses.Field[Any]]:
+    """The settings of a learner that get a flag beside a script's own `options`.
+
+    A name that the script needs is refused, unless the user cannot rename it.
+    """
+    taken = _ABSLS_OWN | fields_of(options).keys() - fields_of(GuaranteeFlags).keys()
+    fields = fields_of(learner.settings)
+    if is_peer(learner):
+        return {name: field for name, field in fields.items() if name not in taken}
+    for name in sorted(fields.keys() & taken - {"metric"}):
+        raise InputError(
+            f"--{name} is one of this script's own flags, so rename that setting of "
+            f"{learner}"
+        )
+    return fields
 
 
 def with_default_settings(options: type) -> type:

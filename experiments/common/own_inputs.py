@@ -1,5 +1,6 @@
 """Keeping a script from writing over what it reads."""
 
+import csv
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -7,6 +8,15 @@ from jaxmargin.errors import InputError
 from jaxmargin.io.loading import is_named
 from jaxmargin.io.readers.idx import idx_files
 from jaxmargin.io.readers.pictures import is_picture
+
+
+def sources_of(data: str) -> list[str]:
+    """The data sets that have commas between them, unless the whole names one file."""
+    if Path(data).expanduser().exists():
+        return [data]
+    return [
+        *dict.fromkeys(source.strip() for source in next(csv.reader([data]), [data]))
+    ]
 
 
 def data_files(flag: str, source: str | None) -> dict[Path, str]:

@@ -15,7 +15,11 @@ import filelock
 from jaxmargin.errors import InputError
 from jaxmargin.experiments.common.cli import OutputFlags
 from jaxmargin.experiments.common.interrupts import interruptible, uninterrupted
-from jaxmargin.experiments.common.own_inputs import data_files, refuse_to_replace
+from jaxmargin.experiments.common.own_inputs import (
+    data_files,
+    refuse_to_replace,
+    sources_of,
+)
 from jaxmargin.io.checkpoints import FORMAT, FORMAT_VERSION
 from jaxmargin.io.readers.arrays import read_versioned
 
@@ -110,6 +114,9 @@ def _files_named_by(options: object) -> dict[Path, str]:
     found: dict[Path, str] = {}
     for name in _INPUT_FLAGS:
         value = getattr(options, name, None)
+        value = (
+            sources_of(value) if name == "data" and isinstance(value, str) else value
+        )
         for source in value if isinstance(value, list | tuple) else [value]:
             if isinstance(source, str | Path):
                 found |= data_files(f"--{name}", str(source))

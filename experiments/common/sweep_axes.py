@@ -1,6 +1,8 @@
 """The sweep script's settings: from flags such as --theta=0.1,0.2 to what is tried."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,12 +10,36 @@ import numpy as np
 from jaxmargin import Learner, sweep
 from jaxmargin._base.imports import is_path
 from jaxmargin.errors import InputError, check_count
-from jaxmargin.experiments.common.cli import flag_type, flag_types
-from jaxmargin.fitting.settings import fields_of
+from jaxmargin.experiments.common.cli import flag, flag_type, flag_types
+from jaxmargin.experiments.common.learner_flags import flag_settings
+from jaxmargin.fitting.settings import fields_of, taken_over
+from jaxmargin.predictors.terms import BOUNDS_HELP, NORM_HELP, SCALE_HELP
+from jaxmargin.sweep.peers import is_peer
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TermAxes:
+    """What a certificate covers. Any classifier takes these; TVQ can train for them."""
+
+    radius: Sequence[str] = flag(
+        (), "The radius of --metric=certified, and of TVQ's robust preset."
+    )
+    norm: Sequence[str] = flag((), NORM_HELP)
+    bounds: Sequence[str] = flag((), BOUNDS_HELP)
+    scale: Sequence[str] = flag((), SCALE_HELP)
+    fixed: Sequence[str] = flag((), "Columns that cannot change, with commas between.")
 
 
 def _truth(text: str) -> bool:
     return {"true": True, "false": False}[text.lower()]
+
+
+def _anything(text: str) -> object:
+    """For scikit-learn's parameters, which declare no types."""
+    for read in (_truth, int, float):
+        with contextlib.suppress(KeyError, ValueError):
+            return read(text)
+    return text
 
 
 _READERS: dict[Any, Callable[[str], Any]] = {
@@ -22,11 +48,47 @@ _READERS: dict[Any, Callable[[str], Any]] = {
     float: float,
     str: str,
 }
+_OF_TERMS = {"radius": float, "norm": float, "bounds": str, "scale": str, "fixed": str}
 
 
 def as_axis(hint: Any) -> tuple[Any, Any] | None:
     """A setting's flag lists the values to try, if they can be read from text."""
-    return (Sequence[str], ()) if flag_type(hint) in _READERS else None
+    return (
+        (Sequence[str], ()) if hint is object or flag_type(hint) in _READERS else None
+    )
+
+
+def setting_names(learners: Mapping[str, Learner], flags: type) -> set[str]:
+    """The flags that are some learner's settings, beside a script's own `flags`."""
+    return {name for each in learners.values() for name in flag_settings(each, flags)}
+
+
+def for_each(
+    options: Any, flags: type, learners: Mapping[str, Learner], order: Sequence[str]
+) -> list[dict[str, Any]]:
+    """What the options ask to try. Each learner takes the axes that it has.
+
+    A learner that is alone, and is given no axis, gets its own small grid.
+    """
+    names = vars(options).keys() - fields_of(flags).keys()
+    names |= setting_names(learners, flags) | _OF_TERMS.keys()
+    given = {name: texts for name in names if (texts := getattr(options, name, ()))}
+    for name in sorted(
+        given.keys() - setting_names(learners, flags) - _OF_TERMS.keys()
+    ):
+        raise InputError(f"{options.learner} has no --{name}")
+    rows: list[dict[str, Any]] = [{}]
+    if options.train_rows:
+        texts = ["none" if text == "all" else str(text) for text in options.train_rows]
+        rows = sweep.grid(train_rows=_axis("train_rows", int, texts))
+    found, alone = [], len(learners) == 1
+    for title, learner in learners.items():
+        own = {*flag_settings(learner, flags), *_OF_TERMS} & given.keys()
+        axes = {name: given[name] for name in own}
+        usual = alone and not options.train_rows
+        tried = settings(axes, learner, options.samples, options.seed, order, usual)
+        found += [({} if alone else {"learner": title}) | each for each in tried]
+    return [each | some for some in rows for each in found]
 
 
 def settings(
@@ -35,30 +97,33 @@ def settings(
     samples: int | None,
     seed: int,
     order: Sequence[str] = (),
+    usual: bool = True,
 ) -> list[dict[str, Any]]:
-    """The grid that the given axes describe, or a sample; by default the learner's.
+    """The grid that the given axes describe, or a sample; by default the `usual` grid.
 
     The axes come in `order`, and any others as the learner declares them.
     """
-    types = flag_types(learner.settings)
-    kinds = {
-        name: _READERS[types[name]]
-        for name in (*order, *types)
-        if types.get(name) in _READERS
-    }
-    fields = fields_of(learner.settings)
-    for name in given.keys() - kinds:
-        own = ", ".join(f"--{own}" for own in kinds) or "no settings"
-        raise InputError(f"{learner} has no --{name}; it has {own}")
-    axes = {
-        name: _axis(name, kind, list(map(str, given[name])))
-        for name, kind in kinds.items()
-        if name in given
-    } or {
-        name: list(values)
-        for name in dict.fromkeys((*order, *fields))
-        if name in fields and (values := fields[name].metadata.get("grid"))
-    }
+    types, fields = flag_types(learner.settings), fields_of(learner.settings)
+    kinds = {name: _READERS[kind] for name, kind in types.items() if kind in _READERS}
+    kinds = dict.fromkeys(fields, _anything) if is_peer(learner) else kinds
+    terms = _OF_TERMS.keys() - taken_over(learner.settings)
+    kinds |= {name: kind for name, kind in _OF_TERMS.items() if name in terms}
+    axes: dict[str, Any] = {}
+    for name in filter(given.get, dict.fromkeys((*order, *kinds))):
+        texts = list(map(str, given[name]))
+        # The commas in these are between columns, or between the two bounds.
+        whole = name in ("bounds", "fixed") or (name == "scale" and ":" in texts[0])
+        axes[name] = (
+            [",".join(texts)]
+            if whole and name in terms
+            else _axis(name, kinds[name], texts)
+        )
+    if usual and all(name in terms and np.size(axes[name]) == 1 for name in axes):
+        axes |= {
+            name: list(values)
+            for name in dict.fromkeys((*order, *fields))
+            if name in fields and (values := fields[name].metadata.get("grid"))
+        }
     if samples is not None:
         drawn = sweep.sample(check_count("samples", samples), seed=seed, **axes)
         return list({tuple(setting.values()): setting for setting in drawn}.values())
@@ -72,8 +137,15 @@ def settings(
 
 
 def _axis(name: str, kind: Any, texts: list[str]) -> list[Any] | sweep.Range:
-    values = []
-    for text in texts:
+    values: list[Any] = []
+    for text in map(str.strip, texts):
+        if kind is not str and text.lower() == "none":
+            values.append(None)
+            continue
+        if kind is _anything and ":" in text:
+            kind = (
+                int if text.replace(":", "").removesuffix("log").isdecimal() else float
+            )
         parts = text.split(":")
         log = len(parts) > 2 and parts[-1] == "log"
         try:

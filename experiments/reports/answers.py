@@ -15,10 +15,11 @@ from jaxmargin.errors import check_number
 from jaxmargin.experiments.common.cli import flag, log
 from jaxmargin.experiments.common.guarantee_flags import ThreatFlags
 from jaxmargin.experiments.reports import guarantees, scores
-from jaxmargin.experiments.reports.tally import Tally, label_numbers
+from jaxmargin.experiments.reports.summaries import as_text
 from jaxmargin.predictors import robustness, twins
 from jaxmargin.predictors.classifier import scores_for
 from jaxmargin.predictors.inference import Function, map_blocks_of_rows, probabilities
+from jaxmargin.predictors.tally import Tally, label_numbers
 
 Columns = dict[str, list[Any]]
 
@@ -160,7 +161,7 @@ class Answers:
             raise InputError(
                 f"--{asked} needs probabilities; {options.model} gives none"
             )
-        labels = np.array([scores.as_text(str(label)) for label in classes], object)
+        labels = np.array([as_text(str(label)) for label in classes], object)
         columns = {
             "label": labels[numbers].tolist(),
             "confidence": _numbers(confidence),
@@ -172,7 +173,7 @@ class Answers:
             sets = (
                 " | ".join(names[row]) for row in chances.astype(float) >= self.least
             )
-            columns["set"] = [scores.as_text(text) for text in sets]
+            columns["set"] = [as_text(text) for text in sets]
         columns |= more
         if options.probabilities:
             each = zip(classes, chances.T, strict=True)

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from jaxmargin.experiments.reports.scores import as_json
-from jaxmargin.experiments.reports.summaries import half_width, markdown, with_interval
+from jaxmargin.experiments.reports.summaries import markdown, with_interval
+from jaxmargin.sweep.intervals import half_width
 from jaxmargin.visual_search.asymmetries import ASYMMETRIES, HARDER, LEAST_DIFFERENCE
 from jaxmargin.visual_search.measures import rank_correlation
 

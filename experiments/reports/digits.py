@@ -5,13 +5,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy.stats import binomtest
 
 import jaxmargin
 from jaxmargin import margins
 from jaxmargin.experiments.reports.summaries import markdown_of
 from jaxmargin.experiments.studies.digits_measures import REJECTED
 from jaxmargin.experiments.studies.digits_methods import GROUPS, Method
+from jaxmargin.sweep.intervals import joint_half_width, wilson_interval
 
 FIGURES = (
     "vectors.png",
@@ -27,26 +27,18 @@ FIGURES = (
 )
 
 
-def wilson_interval(error: float, n: int) -> list[float]:
-    """The 95% interval of an error rate on n rows, taken to the nearest whole row."""
-    low, high = binomtest(round(error * n), n).proportion_ci(method="wilson")
-    return [float(low), float(high)]
-
-
 def paired_difference(
     wrong: list[list[int]], theirs: list[list[int]], n_test: int
 ) -> list[float]:
     """Returns how much more one method errs than another, and half its 95% interval.
 
     `wrong` and `theirs` list, for each seed, the test rows that each method got wrong.
-    The variance is that over the test rows, plus that over the seeds.
+    The interval joins that over the test rows and that over the seeds.
     """
     pairs = zip(wrong, theirs, strict=True)
     rows = np.arange(n_test)
     more = np.array([1.0 * np.isin(rows, a) - np.isin(rows, b) for a, b in pairs])
-    means = [mean for mean in (more.mean(0), more.mean(1)) if len(mean) > 1]
-    variance = sum(mean.var(ddof=1) / len(mean) for mean in means)
-    return [float(more.mean()), 1.96 * float(variance) ** 0.5]
+    return [float(more.mean()), joint_half_width(more.mean(0), more.mean(1))]
 
 
 def summarize(
@@ -70,7 +62,7 @@ def summarize(
         summary["against"] = method.against
         summary["more_errors"] = paired_difference(wrong, theirs, n_test)
     return dict(sorted(summary.items())) | {
-        "interval": wilson_interval(summary["test_error"], n_test),
+        "interval": [*wilson_interval(summary["test_error"], n_test)],
         "by_seed": [trial["test_error"] for trial in trials.values()],
         "cold_fit_seconds": entry["cold_fit_seconds"],
         "cold_predict_seconds": entry["cold_predict_seconds"],
@@ -86,7 +78,7 @@ def tables(metrics: dict[str, Any]) -> str:
         "Errors are in %, with Wilson's 95% interval for a test set of this size.",
         "A difference is paired by test row, and has its 95% interval.",
         "Times are medians in seconds; in brackets, the first call with any compiling.",
-        "A tuned method's fit has no bracket, since tuning has already compiled it.",
+        "A tuned method's fit has no bracket, since tuning may have compiled it.",
     ]
     if len(metrics["seeds"]) < 3:
         lines.append("With under three seeds, the medians include compiling too.")

@@ -12,7 +12,7 @@ from jaxmargin import Classifier, Projector
 from jaxmargin.data.dataset import Rows, Schema
 from jaxmargin.experiments.common.cli import log
 from jaxmargin.experiments.reports.places import row_names, row_numbers
-from jaxmargin.experiments.reports.scores import as_text
+from jaxmargin.experiments.reports.summaries import as_text
 from jaxmargin.predictors.explaining import explain_rows, place_rows
 from jaxmargin.predictors.explanations import (
     Contributions,

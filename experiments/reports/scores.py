@@ -3,21 +3,21 @@
 import functools
 import json
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from jax.sharding import Mesh
 
 from jaxmargin import Classifier, Fitted, save
 from jaxmargin._base.arrays import precision_of
 from jaxmargin._base.buckets import on_padded
 from jaxmargin.data.dataset import Rows, blocks, copy_rows
-from jaxmargin.data.values import is_number
 from jaxmargin.experiments.common import cli
 from jaxmargin.experiments.common.data_flags import with_full_paths
-from jaxmargin.experiments.reports import held_rows
-from jaxmargin.experiments.reports.tally import Tally
+from jaxmargin.experiments.reports import held_rows, provenance
+from jaxmargin.experiments.reports.provenance import Used
 from jaxmargin.fitting import Split
 from jaxmargin.predictors.inference import (
     class_numbers,
@@ -25,8 +25,10 @@ from jaxmargin.predictors.inference import (
     map_rows,
     probabilities,
 )
+from jaxmargin.predictors.tally import Tally
 
-FILES = ("metrics.json", "model.npz", "flags.txt")
+RESULTS = ("metrics.json", "flags.txt", *provenance.FILES)
+FILES = (*RESULTS, "model.npz")
 
 _MOST_PRINTED_CLASSES = 30
 _CHIEF_FILES = {"Model:": "model.npz", "Metrics:": "metrics.json"}
@@ -166,12 +168,6 @@ def print_scores(metrics: dict[str, Any]) -> None:
         print("  ".join(cell.rjust(w) for cell, w in zip(row, widths, strict=True)))
 
 
-def as_text(text: str) -> str:
-    """Keeps a spreadsheet from running a label or a name as a formula."""
-    formula = text[:1] in "=+-@\t\r" and text.strip("+-") and not is_number(text)
-    return f"'{text}" if formula else text
-
-
 def as_json(metrics: dict[str, Any]) -> dict[str, Any]:
     """Turns NumPy's arrays and numbers into Python's, and NaN or infinity into None."""
     text = json.dumps(metrics, default=lambda array: array.tolist())
@@ -179,22 +175,34 @@ def as_json(metrics: dict[str, Any]) -> dict[str, Any]:
 
 
 def write_results(
-    folder: Path, options: Any, metrics: dict[str, Any], tables: str | None = None
+    folder: Path,
+    options: Any,
+    metrics: dict[str, Any],
+    tables: str | None = None,
+    *,
+    used: Sequence[Used] = (),
+    mesh: Mesh | None = None,
 ) -> None:
-    """Writes `metrics.json`, `flags.txt`, and any Markdown tables as `tables.md`."""
+    """Writes the `RESULTS` of every run, and any Markdown tables as `tables.md`."""
     text = json.dumps(metrics, indent=1, ensure_ascii=False)
     (folder / "metrics.json").write_text(text + "\n", encoding="utf-8")
-    (folder / "flags.txt").write_text(cli.flag_file(options), encoding="utf-8")
+    flags = cli.repeated_flags(options) | {
+        "data_digest": [each.digest for each in used]
+    }
+    (folder / "flags.txt").write_text(cli.flag_lines(flags), encoding="utf-8")
+    provenance.write(folder, used, mesh)
     if tables is not None:
         (folder / "tables.md").write_text(tables + "\n", encoding="utf-8")
 
 
 def write_run(
-    folder: Path, options: Any, predictor: Any, metrics: dict[str, Any]
+    folder: Path, options: Any, fitted: Fitted, data: Split, metrics: dict[str, Any]
 ) -> None:
     """Writes the `FILES` that every training script has."""
-    save(folder / "model.npz", predictor)
-    write_results(folder, with_full_paths(options), metrics)
+    save(folder / "model.npz", fitted.predictor)
+    options = with_full_paths(options)
+    used = [Used.of(options.data, data)]
+    write_results(folder, options, metrics, used=used, mesh=fitted.plan.mesh)
 
 
 def print_files(out: Path, files: Iterable[str]) -> None:

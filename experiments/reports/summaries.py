@@ -1,20 +1,18 @@
-"""What the studies' reports share: intervals over repeats, and Markdown tables."""
+"""What several reports share: intervals over repeats, and the text of tables."""
 
-import math
 from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import stats
+
+from jaxmargin.data.values import is_number
+from jaxmargin.sweep.intervals import half_width
 
 
-def half_width(values: ArrayLike) -> float:
-    """Half the width of Student's 95% interval for the mean; NaN for one value."""
-    if (n := np.size(values)) < 2:
-        return math.nan
-    return float(
-        stats.t.ppf(0.975, n - 1) * np.asarray(values).std(ddof=1) / math.sqrt(n)
-    )
+def as_text(text: str) -> str:
+    """Keeps a spreadsheet from running a label or a name as a formula."""
+    formula = text[:1] in "=+-@\t\r" and text.strip("+-") and not is_number(text)
+    return f"'{text}" if formula else text
 
 
 def with_interval(values: ArrayLike, form: str) -> str:

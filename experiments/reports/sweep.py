@@ -1,72 +1,201 @@
-"""What the sweep script reports: the ranking, and the score against each setting."""
+"""What the sweep script reports: the ranking, with how sure it is, and its figures."""
 
+import math
+from collections.abc import Hashable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from jaxmargin import sweep
-from jaxmargin.experiments.reports import scores
+import numpy as np
+import pandas as pd
 
+from jaxmargin.experiments.common.cli import log
+from jaxmargin.experiments.reports.scores import as_json
+from jaxmargin.experiments.reports.summaries import as_text
+from jaxmargin.sweep import Results
+from jaxmargin.sweep.design import TASKS
+from jaxmargin.sweep.metrics import HIGHER_IS_BETTER, SHARES_OF_ROWS
+from jaxmargin.sweep.results import text_of, varied, words
+
+TABLES = ("summary.csv", "sweep.csv", "nested.csv")
 FIGURES = ("curves.png", "heatmap.png")
+
+Row = Mapping[Hashable, Any]
 
 _MOST_PRINTED = 10
 
 
-def measure(results: sweep.Results) -> dict[str, Any]:
-    """The sweep's own entries in `metrics.json`."""
-    first = results.ranking[0]
-    return {
-        f"validation_{name}": float(values[first].mean())
-        for name, values in results.validation.items()
-    } | {
+def measure(results: Results) -> dict[str, Any]:
+    """One data set's entries in `metrics.json`."""
+    found = _scores_of_the_winner(results, "validation")
+    if results.nested is not None:
+        found |= _scores_of_the_winner(results.nested, "nested")
+    return as_json(found) | {
+        "metric": results.metric,
         "best": results.best,
         "settings": len(results.settings),
         "lanes": results.epochs.size,
         "diverged_lanes": int(results.diverged.sum()),
+        "failed_lanes": int(results.failed.sum()),
         "stopped_settings": int(results.stopped.sum()),
     }
 
 
-def words(setting: dict[str, Any]) -> str:
-    """A setting as flags."""
-    return (
-        " ".join(f"--{name}={value}" for name, value in setting.items())
-        or "the defaults"
-    )
-
-
-def draw(folder: Path, results: sweep.Results) -> None:
-    """Writes the `FIGURES`, if settings vary."""
-    from jaxmargin import plots
-    from jaxmargin.plots.axes import saved_axes, saved_panels
-
-    levels = {
-        name: len({s.get(name) for s in results.settings}) for name in results.best
+def _scores_of_the_winner(results: Results, title: str) -> dict[str, Any]:
+    firsts = [row for row in results.summary().to_dict("records") if row["rank"] == 1]
+    row = max(firsts, key=lambda row: row.get("train_rows") or math.inf)
+    found = {
+        f"{title}_{name}": row[f"validation_{name}"] for name in results.validation
     }
-    varied = sorted((n for n in levels if levels[n] > 1), key=lambda n: -levels[n])
-    if varied:
-        with saved_panels(folder / "curves.png", len(varied)) as panels:
-            for name, ax in zip(varied, panels, strict=True):
-                plots.plot_sweep(results, name, ax)
-    if len(varied) > 1:
-        with saved_axes(folder / "heatmap.png", (7, 5)) as ax:
-            plots.plot_sweep_map(results, varied[0], varied[1], ax)
+    return found | {f"{title}_interval": [row["low"], row["high"]]}
 
 
-def print_scores(results: sweep.Results, metrics: dict[str, Any]) -> None:
-    """Prints the best settings, and the refitted model's scores."""
-    name, values = next(iter(results.validation.items()))
-    form = ".2%" if name in ("error", "unexplained") else ".4g"
+def held_out(results: Results, place: int) -> dict[str, np.ndarray]:
+    """The rows that each fold of a data set held out."""
+    about = results.provenance["data"][place]
+    return {
+        f"{kind[:-1]}_{i}": rows
+        for kind in ("folds", "outer_folds")
+        for i, rows in enumerate(about[kind])
+    }
+
+
+def write_tables(folder: Path, results: Results) -> None:
+    """Writes the `TABLES`."""
+    tables = {
+        "summary.csv": results.summary().to_dict("records"),
+        "sweep.csv": results.table(),
+    }
+    if results.nested is not None:
+        tables["nested.csv"] = results.nested.table()
+    for name, rows in tables.items():
+        table = pd.DataFrame(rows, dtype=object)
+        if "train_rows" in table:
+            table["train_rows"] = [n or "all" for n in table["train_rows"]]
+        for column in table:
+            cells = [as_text(c) if isinstance(c, str) else c for c in table[column]]
+            table[column] = pd.Series(cells, dtype=object)
+        table.to_csv(folder / name, index=False)
+
+
+def draw(folder: Path, by_data: Sequence[Results]) -> None:
+    """Writes the `FIGURES`, if settings vary. Each data set gets its own panels."""
+    from jaxmargin import plots
+    from jaxmargin.plots.axes import saved_panels
+
+    names = varied(by_data[0].settings)
+    if names:
+        count, columns = len(by_data) * len(names), 3 if len(names) == 3 else 2
+        with saved_panels(folder / "curves.png", count, columns) as panels:
+            for results in by_data:
+                for name in names:
+                    plots.plot_sweep(results, name, panels.pop(0))
+    everywhere = [n for n in names if all(n in s for s in by_data[0].settings)]
+    if len(everywhere) > 1:
+        with saved_panels(folder / "heatmap.png", len(by_data), 2, (6.5, 5)) as panels:
+            for results, ax in zip(by_data, panels, strict=True):
+                plots.plot_sweep_map(results, everywhere[0], everywhere[1], ax)
+
+
+def print_counts(results: Results, seconds: float) -> None:
+    """Says how many lanes there were, and what went wrong in any."""
+    failed = f", and {results.failed.sum()} failed" * bool(results.failed.any())
     print(
-        f"{metrics['lanes']} lane(s) of {metrics['learner']} in "
-        f"{metrics['sweep_seconds']:.1f} s; {metrics['diverged_lanes']} diverged.\n\n"
-        f"Rank  Validation {name} (± the deviation over its lanes)"
+        f"{results.epochs.size} lane(s) in {seconds:.1f} s; {results.diverged.sum()} "
+        f"diverged{failed}."
     )
-    for rank, i in enumerate(results.ranking[:_MOST_PRINTED], 1):
-        score = f"{values[i].mean():7{form}} ± {values[i].std():{form}}"
-        score = "diverged" if results.diverged[i].any() else score
-        early = f"  (stopped at epoch {results.epochs[i].max()})" * int(
-            results.stopped[i]
+    noted = [at for at in results.notes if not results.diverged[at]]
+    if noted:
+        first = max(noted, key=lambda at: results.failed[at])
+        log(
+            f"warning: {len(noted)} lane(s) have notes in sweep.csv, such as: "
+            f"{results.notes[first]}"
         )
-        print(f"{rank:4}  {score:<16} {words(results.settings[i])}{early}")
-    print("\nThe best was refitted on all the training rows.")
-    scores.print_scores(metrics)
+
+
+def print_ranking(results: Results) -> None:
+    """Prints one data set's best settings, and any nested estimate."""
+    name, rows = results.metric, results.summary().to_dict("records")
+    form = ".2%" if name in (*SHARES_OF_ROWS, "unexplained") else ".4g"
+    shown = [n for n in varied(results.settings) if n not in TASKS]
+    for n_rows in dict.fromkeys(row.get("train_rows") for row in rows):
+        own = [row for row in rows if row.get("train_rows") == n_rows]
+        title = [own[0]["data"]] if "data" in own[0] else []
+        title += [f"{n_rows or 'all'} training rows"] * ("train_rows" in own[0])
+        print(f"\n{', '.join(title)}:" if title else "")
+        _print_table(results, own, shown, form)
+        if (verdict := _verdict(own, results.epochs.shape[2])) is not None:
+            print(verdict)
+        if results.nested is not None:
+            [row] = (
+                row
+                for row in results.nested.summary().to_dict("records")
+                if row.get("train_rows") == n_rows
+            )
+            outer = results.nested.epochs.shape[2]
+            print(
+                f"Nested estimate of this search, on {outer} outer folds: "
+                f"{_score(row, name, form)}."
+            )
+
+
+def _print_table(
+    results: Results, rows: Sequence[Row], shown: list[str], form: str
+) -> None:
+    name, several = results.metric, results.epochs.shape[2] > 1
+    heading = f"Validation {name}" + ", higher is better" * (name in HIGHER_IS_BETTER)
+    table = [
+        ["Rank", heading + " (95% interval)" * several, "Less the best", "", "Setting"]
+    ]
+    for row in rows[:_MOST_PRINTED]:
+        setting, verdict, more = results.settings[row["setting"]], row["verdict"], ""
+        if verdict in ("worse", "unclear"):
+            ends = row["difference_low"], row["difference_high"]
+            more = _with_interval(row["difference"], *ends, f"+{form}")
+        if verdict == "stopped":
+            verdict = f"stopped at epoch {results.epochs[row['setting']].max()}"
+        listed = {n: setting[n] for n in shown if n in setting and n != "learner"}
+        label = " ".join(
+            filter(None, [text_of(setting.get("learner", "")), words(listed)])
+        )
+        label = label or words({n: v for n, v in setting.items() if n not in TASKS})
+        table.append(
+            [
+                str(row["rank"]),
+                _score(row, name, form),
+                more,
+                verdict,
+                label or "the defaults",
+            ]
+        )
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    for cells in table:
+        print("  ".join(map(str.ljust, cells, widths)).rstrip())
+    if len(rows) > _MOST_PRINTED:
+        print(f"summary.csv has all {len(rows)}.")
+
+
+def _score(row: Row, name: str, form: str) -> str:
+    return _with_interval(row[f"validation_{name}"], row["low"], row["high"], form)
+
+
+def _with_interval(value: float, low: float, high: float, form: str) -> str:
+    if math.isnan(value):
+        return "-"
+    return f"{value:{form}}" + f" ({low:{form}} to {high:{form}})" * (
+        not math.isnan(low)
+    )
+
+
+def _verdict(rows: Sequence[Row], n_folds: int) -> str | None:
+    verdicts = [row["verdict"] for row in rows]
+    unclear, worse = verdicts.count("unclear"), verdicts.count("worse")
+    if not unclear + worse:
+        return None
+    if n_folds == 1:
+        return "One fold gives no interval, so no setting can be told from the best."
+    tried = unclear + worse + 1 + verdicts.count("stopped")
+    found = f"Allowing for the best's having been picked among {tried}: {worse} worse"
+    found += f", and {unclear} that cannot be told from it" * bool(unclear)
+    return f"{found}." + " More --folds would narrow the intervals." * (
+        unclear > 0 and n_folds < 10
+    )

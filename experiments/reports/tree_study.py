@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from jaxmargin.experiments.reports.overlap import Estimate
 from jaxmargin.experiments.reports.scores import as_json
 from jaxmargin.experiments.reports.summaries import markdown, markdown_of
 from jaxmargin.plots.axes import saved_axes
+from jaxmargin.sweep.intervals import Estimate
 
 
 class Published(NamedTuple):
@@ -52,7 +52,7 @@ def summarise(table: pd.DataFrame) -> dict[str, Any]:
     found = {
         "splits": table["split"].nunique(),
         "nodes_solved": table["nodes"].sum(),
-        "largest_gap": table["gap"].max(),
+        "largest_gap": table["gap"].max(skipna=False),
         "rows_moved": table["rows_moved"].sum(),
         "trees_bounded": len(bounded),
         "least_tree_bound": bounded["tree_bound"].min(),

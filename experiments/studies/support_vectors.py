@@ -1,11 +1,18 @@
 """The SVMs of `digits_study`."""
 
+import dataclasses
 import functools
 from typing import Any
 
 import numpy as np
 
 import jaxmargin
+from jaxmargin import InputError, fitting
+from jaxmargin.fitting.preprocess import preprocess_best
+from jaxmargin.fitting.together import once
+from jaxmargin.io import Prepared
+
+_MOST_ROWS = 20_000
 
 
 class SupportVectors:
@@ -46,3 +53,45 @@ class SupportVectors:
     def predict(self, x: Any) -> np.ndarray:
         """The class of the largest decision value."""
         return self.classes[self.outputs(x).argmax(1)]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Settings:
+    """The price and the kernel. `gamma` is a multiple of scikit-learn's own choice."""
+
+    C: float = 1.0
+    metric: str = "rbf"
+    gamma: float = 1.0
+    degree: int = 3
+    coef0: float = 1.0
+
+
+def _configure(train: jaxmargin.Batch, **settings: Any) -> tuple[dict[str, Any], None]:
+    x = np.asarray(train.x)
+    if len(x) > _MOST_ROWS:
+        raise InputError(
+            f"the SVMs' kernel matrix would not fit for {len(x)} rows; pass "
+            f"--train_rows={_MOST_ROWS} or fewer, or leave them out with --only"
+        )
+    settings["gamma"] /= x.shape[1] * float(x.var())
+    return settings | {"filter_params": True}, None
+
+
+def _best_images(data: Prepared, seed: int) -> Prepared:
+    return preprocess_best(data, np.random.default_rng(seed))
+
+
+def _plan_on_best_images(
+    learner: jaxmargin.Learner, data: Prepared, settings: Settings, seed: int
+) -> fitting.Plan:
+    return fitting.default_plan(learner, once(_best_images, data, seed), settings, seed)
+
+
+SVM = jaxmargin.Learner(
+    name="svm",
+    settings=Settings,
+    configure=_configure,
+    fit=lambda key, train, config, hyper: SupportVectors(train, **config),
+    traced=False,
+)
+SVM_ON_BEST_IMAGES = dataclasses.replace(SVM, plan=_plan_on_best_images)

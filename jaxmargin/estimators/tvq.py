@@ -198,7 +198,7 @@ class TVQClassifier(ExplainingClassifier):
         return found[:, 1] if found.shape[1] == 2 else found
 
     def _takes_stacks(self) -> bool:
-        return self.invariance is not None
+        return self.invariance not in (None, "none")
 
     def _fit(self, dataset: Dataset, **changes: Any) -> Fitted:
         fitted = super()._fit(dataset, **changes)

@@ -275,7 +275,7 @@ def deliver(progress: Progress, plan: Plan) -> Fitted:
         fitted = (plan.learner.deliver or default_deliver)(progress, plan)
     if not isinstance(fitted, Fitted):
         raise InputError(f"the deliver of {plan.learner} must return a Fitted")
-    if plan.promise is None:
+    if plan.promise is None or plan.wanted != "everything":
         return fitted
     return dataclasses.replace(fitted, predictor=plan.promise.kept_by(fitted.predictor))
 

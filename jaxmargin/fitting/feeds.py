@@ -12,11 +12,12 @@ from numpy.typing import DTypeLike
 
 from jaxmargin._base.arrays import precision_of
 from jaxmargin._base.buckets import pad_rows, row_bucket
+from jaxmargin._base.programs import program
 from jaxmargin.data.dataset import Rows, Schema, blocks, gather_rows
 from jaxmargin.data.scaling import Scaling
 from jaxmargin.data.wild import Limits, limited
 from jaxmargin.errors import InputError
-from jaxmargin.fitting import programs
+from jaxmargin.fitting import programs, together
 from jaxmargin.parallel import collect, shard_from
 from jaxmargin.training import Batch, batch_size_of, steps_per_epoch
 
@@ -88,6 +89,23 @@ def _check_range(scaled: np.ndarray, rows: Rows, schema: Schema) -> None:
         f"{rows.source}, {schema.column(feature)}: {rows.x[row, feature]:g} is too far "
         "from the training data to measure a distance"
     )
+
+
+def _padded(rows: Batch, size: int) -> Batch:
+    """The rows, and then copies of the last at weight 0, until there are `size`."""
+    with precision_of(rows.x.dtype):
+        longer = jax.tree.map(lambda a: together.once(_longer, a, size), rows)
+        weight = np.pad(np.asarray(rows.weight), (0, size - rows.n_rows))
+        return dataclasses.replace(longer, weight=jax.device_put(weight))
+
+
+def _longer(a: jax.Array, size: int) -> jax.Array:
+    if a.ndim > 1 and together.company():  # A sweep's features stay on their device.
+        return _take(a, np.minimum(np.arange(size, dtype=np.int32), len(a) - 1))
+    return jax.device_put(np.asarray(a).take(np.arange(size), 0, mode="clip"))
+
+
+_take = program(lambda a, rows: a[rows])
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -224,6 +242,8 @@ class Feed:
         size = row_bucket(*self.shape) if self.padded else n
         if self.file is None and alone and size == n:
             return self.rows
+        if self.file is None and alone:
+            return together.once(_padded, self.rows, size)
         return self._load(np.arange(size))
 
     def _in_memory(self, rows: Batch) -> Batch:

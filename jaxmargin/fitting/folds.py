@@ -1,13 +1,23 @@
-"""Cross-validation folds, each scaled on its own training rows."""
+"""Folds: rows to train on, and rows that are held out to score the model."""
 
 import dataclasses
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Self
 
+import jax
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from jaxmargin.data.dataset import Rows, Schema, array_schema, check_values, make_rows
+from jaxmargin.data.dataset import (
+    Dataset,
+    Rows,
+    Schema,
+    array_schema,
+    check_values,
+    make_rows,
+)
 from jaxmargin.data.groups import with_groups
+from jaxmargin.data.scaling import Scaling
 from jaxmargin.data.wild import Limits
 from jaxmargin.errors import InputError, check_count, check_number
 from jaxmargin.fitting.feeds import on_device, to_batch
@@ -19,9 +29,208 @@ from jaxmargin.fitting.labels import (
     number_classes,
     sample_weights,
 )
-from jaxmargin.fitting.record import Fold, Needs
-from jaxmargin.fitting.splits import scaling_of
+from jaxmargin.fitting.prepare import Prepared, load_parts
+from jaxmargin.fitting.record import Learner, Needs, Setting, needs_of
+from jaxmargin.fitting.splits import Split, scaling_of, split_for
 from jaxmargin.training import Batch
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Loaded:
+    """A fold, ready for a learner.
+
+    Attributes:
+      data: Its training rows as `fit` prepares them. It has no other part.
+      rows: Its "train" and "validation" rows as they were given, with class numbers.
+      labels: The label of each class number; last, any that only held-out rows have.
+      is_unchanged: Whether `data.train` holds the training rows with no cell limited.
+    """
+
+    data: Prepared
+    rows: Mapping[str, Rows]
+    labels: np.ndarray
+    is_unchanged: bool
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class Fold:
+    """Some of a data set's training rows, which each learner prepares in its own way.
+
+    Attributes:
+      dataset: As it was read. Its test rows play no part.
+      holdout: How its training rows may be parted.
+      train: A mask of those to train on.
+      held: A mask of those that are held out.
+      scaling: As for `split_for`.
+      class_weight: Likewise.
+    """
+
+    dataset: Dataset
+    holdout: Holdout
+    train: np.ndarray
+    held: np.ndarray
+    scaling: str = "auto"
+    class_weight: ClassWeight = None
+
+    @classmethod
+    def whole(cls, data: Dataset | Split) -> Self:
+        """All the rows that `fit` would train on, with none held out yet."""
+        dataset = data.dataset if isinstance(data, Split) else data
+        rows, holdout, choices = dataset.train, None, dict[str, Any]()
+        used = sample_weights(rows) > 0
+        if isinstance(data, Split):
+            used, holdout = used & data.parts["train"][1], data.holdout
+            choices = {n: (data.request or data.choices).get(n) for n in data.choices}
+        if holdout is None:
+            labelled = rows.y is not None and isinstance(data, Dataset)
+            y = number_classes(labels_of(rows))[1] if labelled else 0 * used
+            holdout = Holdout.of(rows, y, dataset.literal)
+        dataset, held = dataclasses.replace(dataset, test=None), np.zeros_like(used)
+        return cls(dataset=dataset, holdout=holdout, train=used, held=held, **choices)
+
+    @property
+    def sizes(self) -> tuple[int, int]:
+        """The numbers of training and of held-out rows."""
+        return int(self.train.sum()), int(self.held.sum())
+
+    @property
+    def n_classes(self) -> int:
+        """How many classes the data set has."""
+        return int(self.holdout.y.max()) + 1
+
+    @property
+    def identity(self) -> dict[str, object]:
+        """What a checkpoint knows it by, besides its data."""
+        known = {n: getattr(self, n) for n in ("train", "scaling", "class_weight")}
+        return known | {"literal": self.dataset.literal}
+
+    def parted(self, n_folds: int, fraction: float | None, seed: int) -> list[Self]:
+        """Folds of its training rows. With a `fraction`, each holds out that share."""
+        rng = np.random.default_rng(check_count("seed", seed, 0))
+        check_count("the number of folds", n_folds, 2 if fraction is None else 1)
+        if fraction is None:
+            masks = self.holdout.folds(self.train, n_folds, None, rng)
+        elif n_folds > 1 and self.holdout.time is not None:
+            raise InputError("by time, only one fold can hold out a given share")
+        else:
+            share = check_number("the held-out fraction", fraction, 0, 0.99)
+            draws = (
+                self.holdout.folds(self.train, 1, share, rng) for _ in range(n_folds)
+            )
+            masks = [mask for [mask] in draws]
+        return [dataclasses.replace(self, train=a, held=b) for a, b in masks]
+
+    def fewer(self, n_rows: int, seed: int) -> Self:
+        """The same, with only so many of its training rows."""
+        least, most = 2 * self.n_classes, self.sizes[0]
+        if not least <= check_count("train_rows", n_rows) <= most:
+            raise InputError(
+                f"`train_rows` must be from {least} to {most}, which is all that there "
+                f"are to train on in {self.dataset.train.source}; got {n_rows}"
+            )
+        some = self.holdout.sample(self.train, n_rows, np.random.default_rng(seed))
+        return dataclasses.replace(self, train=some)
+
+    def load(self, learner: Learner, settings: Setting) -> Loaded:
+        """Prepares the training rows just as `fit` would, if they were all it had."""
+        train, held = map(self.dataset.train.take, (self.train, self.held))
+        weights = self.class_weight if needs_of(learner, settings).labelled else None
+        if isinstance(weights, Mapping):  # These rows may lack a class.
+            names = {*map(str, np.unique(labels_of(train)).tolist())}
+            weights = {name: w for name, w in weights.items() if str(name) in names}
+        split = split_for(
+            learner,
+            dataclasses.replace(self.dataset, train=train, test=held),
+            settings,
+            class_weight=weights,
+            scaling=self.scaling,
+            stream=False,
+        )
+        parts = {"train": split.parts["train"]}
+        held = split.parts.get("test", [dataclasses.replace(held, y=None)])[0]
+        return Loaded(
+            data=load_parts(dataclasses.replace(split, parts=parts, warnings=())),
+            rows={"train": parts["train"][0], "validation": held},
+            labels=np.concatenate([split.classes, split.test_only]),
+            is_unchanged=split.limits is None,
+        )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class GivenFold:
+    """Two batches that the caller has prepared, and that are taken as they are."""
+
+    train: Batch
+    held: Batch
+
+    @property
+    def sizes(self) -> tuple[int, int]:
+        """The numbers of training and of held-out rows."""
+        train, held = (int(np.sum(b.weight > 0)) for b in (self.train, self.held))
+        return train, held
+
+    @property
+    def n_classes(self) -> int:
+        """How many classes there are; 0 if the targets are not class numbers."""
+        y = np.concatenate([self.train.y, self.held.y])
+        return int(y.max()) + 1 if y.dtype.kind in "iub" and y.min() >= 0 else 0
+
+    @property
+    def identity(self) -> dict[str, object]:
+        """What a checkpoint knows it by."""
+        return dict(vars(self))
+
+    def load(self, learner: Learner, settings: Setting) -> Loaded:
+        """The batches, with a scaling that changes nothing."""
+        x, d = self.train.x, self.train.x.shape[1]
+        labels = np.arange(self.n_classes * needs_of(learner, settings).labelled)
+        gaps = self.train.groups is not None
+        data = Prepared(
+            train=on_device(self.train),
+            validation=None,
+            test=None,
+            classes=labels,
+            test_only=labels[:0],
+            scaling=Scaling(
+                offset=np.zeros(d, x.dtype),
+                gain=np.ones(d),
+                impute=gaps,
+                keeps_gaps=gaps,
+            ),
+            schema=Schema(n_features=d),
+        )
+        rows = {
+            name: Rows(x=np.asarray(batch.x), y=np.asarray(batch.y)).take(
+                np.asarray(batch.weight) > 0
+            )
+            for name, batch in (("train", self.train), ("validation", self.held))
+        }
+        return Loaded(data=data, rows=rows, labels=labels, is_unchanged=True)
+
+
+class _Batches(NamedTuple):
+    train: Batch
+    held_out: Batch
+
+
+class Pair(_Batches):
+    """What `make_folds` gives: two batches, which remember the rows that they hold."""
+
+    fold: Fold | None = None
+
+
+def as_fold(given: object) -> Fold | GivenFold | None:
+    """What an entry of a list of folds stands for; None if it is no fold."""
+    if isinstance(given, Fold):
+        return given
+    if isinstance(given, Pair) and given.fold is not None:
+        return given.fold
+    if not (isinstance(given, Sequence) and len(given) == 2):
+        return None
+    if not all(isinstance(rows, Batch) for rows in given):
+        return None
+    train, held = jax.device_get(tuple(given))
+    return GivenFold(train=train, held=held)
 
 
 def make_folds(
@@ -40,11 +249,14 @@ def make_folds(
     columns: bool = False,
     time: ArrayLike | None = None,
     literal: bool = False,
-) -> list[tuple[Batch, Batch]]:
-    """Pairs of training and held-out rows for `sweep.run`, stratified by `y`.
+) -> list[Pair]:
+    """Pairs of training and held-out rows, stratified by `y`.
 
     A fold's scaling, imputation and class weights come from its training rows alone.
     All folds have one shape, by padding, and class numbers follow `np.unique(y)`.
+
+    `sweep.run` takes the list. It prepares the same rows again as each learner needs
+    them, so `dtype` and `columns` matter only to code that reads the batches itself.
 
     Args:
       x: Rows or images, in the user's units. NaN is a missing value.
@@ -73,65 +285,38 @@ def make_folds(
     [[0, 1, 2], [0, 1, 2]]
     """
     rows = with_groups(make_rows(x, y, weight, source="the data"), groups, time)
-    return folds_of(
-        rows,
-        schema or array_schema(np.shape(x)),
-        Needs(dtype=dtype, columns=columns, limit_wild=y is not None),
-        n_folds=n_folds,
-        fraction=fraction,
-        class_weight=class_weight,
-        scaling=scaling,
-        seed=seed,
-        literal=literal,
-    )
-
-
-def folds_of(
-    rows: Rows,
-    schema: Schema,
-    needs: Needs,
-    *,
-    n_folds: int,
-    fraction: float | None,
-    class_weight: ClassWeight = None,
-    scaling: str,
-    seed: int,
-    literal: bool,
-    holdout: Holdout | None = None,
-) -> list[Fold]:
-    """`make_folds` for a learner's needs. A `holdout` saves finding copies again."""
-    rng = np.random.default_rng(check_count("seed", seed, 0))
-    if fraction is None:
-        n_folds = check_count("the number of folds", n_folds, 2)
-    else:
-        n_folds, fraction = 1, check_number("the held-out fraction", fraction, 0, 0.99)
+    schema = schema or array_schema(np.shape(x))
     check_values(rows, schema, allow_missing=True)
-    labels = np.zeros(len(rows.x), int) if rows.y is None else labels_of(rows)
-    classes, y = number_classes(labels)
-    weight, dtype = sample_weights(rows), needs.dtype or np.float32
-    parting = holdout or Holdout.of(rows, y, literal)
-    masks = parting.folds(weight > 0, n_folds, fraction, rng)
-    sizes = np.count_nonzero(masks, axis=2).max(0).tolist()
+    whole = Fold.whole(Dataset(train=rows, schema=schema, literal=literal))
+    whole = dataclasses.replace(whole, scaling=scaling, class_weight=class_weight)
+    folds = whole.parted(n_folds if fraction is None else 1, fraction, seed)
+    sizes = np.max([fold.sizes for fold in folds], 0).tolist()
+    classes = number_classes(np.zeros(1, int) if y is None else labels_of(rows))[0]
+    needs = Needs(dtype=dtype, columns=columns, limit_wild=y is not None)
+    numbers, weights = whole.holdout.y, sample_weights(rows)
 
-    def fold(train: np.ndarray, held: np.ndarray) -> Fold:
-        totals = np.bincount(y[train], weight[train], len(classes))
-        own = weight * class_factors(class_weight, classes, totals)[y]
+    def pair(fold: Fold) -> Pair:
+        train = fold.train
+        totals = np.bincount(numbers[train], weights[train], len(classes))
+        own = weights * class_factors(class_weight, classes, totals)[numbers]
         if not own[train].any():
             raise InputError("every training row of a fold has a weight of zero")
-        counted = np.where(train & (own > 0), weight, 0)
+        counted = np.where(train & (own > 0), weights, 0)
         if np.dtype(dtype) == np.float32:
             own /= own[train].max()
-        numbered = dataclasses.replace(rows, y=y, weight=own)
+        numbered = dataclasses.replace(rows, y=numbers, weight=own)
         scaler, limits = scaling_of(
             numbered, counted, schema, scaling, needs, True, literal
         )
 
         def batch(mask: np.ndarray, size: int, limits: Limits | None) -> Batch:
-            some, lots = numbered.take(mask), parting.lots(np.flatnonzero(mask))
+            some, lots = numbered.take(mask), whole.holdout.lots(np.flatnonzero(mask))
             return on_device(
                 to_batch(some, scaler, dtype, size, schema, limits=limits, lots=lots)
             )
 
-        return batch(train, sizes[0], limits), batch(held, sizes[1], None)
+        found = Pair(batch(train, sizes[0], limits), batch(fold.held, sizes[1], None))
+        found.fold = fold
+        return found
 
-    return [fold(*pair) for pair in masks]
+    return [*map(pair, folds)]

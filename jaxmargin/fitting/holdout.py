@@ -107,6 +107,22 @@ class Holdout:
         held[eligible] = taken[group]
         return held
 
+    def sample(self, eligible: np.ndarray, size: int, rng: Generator) -> np.ndarray:
+        """A mask of so many eligible rows to train on, with each class in proportion.
+
+        If whole groups or the latest rows must be taken, it is about so many.
+        """
+        n = np.count_nonzero(eligible)
+        if size >= n:
+            return eligible
+        if self.time is not None:
+            return self._latest(eligible, size)
+        if self.named:
+            return eligible & ~self.share(eligible, 1 - size / n, rng)
+        places, taken = np.linspace(0, n - 1, size).round(), np.zeros_like(eligible)
+        taken[stratified_order(self.y, rng, eligible)[places.astype(int)]] = True
+        return taken
+
     def folds(
         self, used: np.ndarray, n_folds: int, fraction: float | None, rng: Generator
     ) -> list[tuple[np.ndarray, np.ndarray]]:

@@ -10,12 +10,13 @@ from jaxmargin.errors import InputError
 from jaxmargin.fitting.prepare import Prepared
 from jaxmargin.fitting.preprocess import has_images, preprocess
 from jaxmargin.fitting.settings import setting
+from jaxmargin.fitting.together import once
 from jaxmargin.invariances.checks import make_invariance
 from jaxmargin.invariances.invariance import Invariance, Units, within
 from jaxmargin.invariances.signals import signal_invariance
 from jaxmargin.invariances.warps import image_invariance
 
-NAMES = ("image", "signal")
+NAMES = ("none", "image", "signal")
 
 _CHECKED_ROWS = 64
 
@@ -24,9 +25,8 @@ def invariance_setting() -> str | None:
     """The field of a learner's settings."""
     return setting(
         None,
-        "Changes that keep a row's label: image, signal, or MODULE:OBJECT for a "
+        "Changes that keep a row's label: none, image, signal, or MODULE:OBJECT for a "
         "function transform(row, amounts) that is the identity at 0.",
-        planned=True,
     )
 
 
@@ -37,7 +37,7 @@ def scaling_for(invariance: Any) -> str:
 
 def check_suits(data: Prepared, invariance: Any) -> Any:
     """A name or a function, if these rows can have that invariance; or it raises."""
-    if invariance is None:
+    if invariance in (None, "none"):
         return None
     invariance = choice_or_function("invariance", invariance, NAMES)
     if invariance == "image" and not has_images(data):
@@ -56,6 +56,10 @@ def check_suits(data: Prepared, invariance: Any) -> Any:
 
 def with_invariance(data: Prepared, given: Any) -> tuple[Prepared, Invariance | None]:
     """The rows, with an image's background at 0; and the invariance in their space."""
+    return once(_with_invariance, data, given)
+
+
+def _with_invariance(data: Prepared, given: Any) -> tuple[Prepared, Invariance | None]:
     given = check_suits(data, given)
     if given is None:
         return data, None

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Collection, Mapping
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import jax
 from jax import Array
@@ -12,13 +12,15 @@ from jax.sharding import Mesh
 from jaxmargin._base.arrays import precision_of
 from jaxmargin._base.programs import random_key
 from jaxmargin.errors import InputError
-from jaxmargin.fitting import programs, record
+from jaxmargin.fitting import programs, record, together
 from jaxmargin.fitting.feeds import Feed
 from jaxmargin.fitting.guarantees import Promise
 from jaxmargin.fitting.prepare import Prepared
 from jaxmargin.fitting.record import Learner
 from jaxmargin.fitting.settings import as_dict
 from jaxmargin.training import Batch
+
+Wanted = Literal["labels", "rough probabilities", "probabilities", "everything"]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -41,6 +43,9 @@ class Plan:
       streams: Whether the run reads the whole of a streamed file. A trial does not,
         and sees only the sample that `data` holds.
       promise: What `fit` was asked for besides a model, such as a guarantee.
+      wanted: What the model will be asked for. It is "everything", except in a sweep,
+        where it may be just "labels", "probabilities", or "rough probabilities" part
+        of the way through a run. `deliver` may leave out work that is not wanted.
     """
 
     learner: Learner
@@ -55,6 +60,7 @@ class Plan:
     mesh: Mesh | None = None
     streams: bool = False
     promise: Promise | None = None
+    wanted: Wanted = "everything"
 
     def __repr__(self) -> str:
         rows = "{} rows of {} features".format(*self.feed.shape)
@@ -174,6 +180,8 @@ def begin(init: Callable[[Array, Batch, Any, Any], Any] | None, plan: Plan) -> A
       The state.
     """
     learner, state, feed = plan.learner, plan.start, plan.feed
+    if (company := together.company()) and company.rehearses:
+        raise together.Stopped(plan)
     if init is not learner.init:
         learner, state = dataclasses.replace(learner, init=init), None
     with precision_of(feed.rows.x.dtype):

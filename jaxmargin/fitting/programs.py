@@ -17,7 +17,7 @@ from jax import Array
 from jaxmargin._base.containers import container, static
 from jaxmargin._base.programs import program, unjitted
 from jaxmargin.errors import InputError
-from jaxmargin.fitting import record
+from jaxmargin.fitting import batched, record, together
 from jaxmargin.fitting.record import Learner
 from jaxmargin.training import Batch, batch_size_of, epoch_of, repeat, steps_per_epoch
 
@@ -66,11 +66,25 @@ def _with_leaves(kind: Any, names: tuple[str, ...]) -> Any:
 
 def begin(learner: Learner, key: Array, rows: Batch, config: Any, hyper: Any) -> Any:
     """`record.begin`; in one program if the learner is padded."""
-    if not learner.padded:
+    if learner.step is None:
         return record.begin(learner, key, rows, config, hyper)
-    config = with_counts(config, ("epochs",), n_rows=rows.n_rows)
-    with _advice(padded=True):
-        return _start(_bare(learner), key, rows, config, hyper)
+    given = _Argument(fixed=config)
+    if learner.padded:
+        counted = with_counts(config, ("epochs",), n_rows=rows.n_rows)
+        learner, given = _bare(learner), _Argument(traced=counted)
+    arguments, common = (key, rows, given, hyper), (True, False, True, True)
+    call = batched.Call(_begin, learner, arguments, common, rows.x.dtype)
+    with _advice(learner.padded):
+        return together.call(
+            lambda: _begin(learner, *arguments), lambda _: batched.request(call)
+        )
+
+
+def _begin(
+    learner: Learner, key: Array, rows: Batch, given: _Argument, hyper: Any
+) -> Any:
+    start = _start if learner.padded else record.begin
+    return start(learner, key, rows, given.config, hyper)
 
 
 _start = program(record.begin, static=(0,))
@@ -99,9 +113,24 @@ def train(
     `epochs` is at most `EPOCHS_A_CALL`. The info may have further rows, which are 0.
     """
     steps = steps_per_epoch(n_rows, batch_size_of(config))
-    given = rows, _argument(config, padded), hyper, None if steps == 1 else steps
+    step, given = unjitted(step) if padded else step, _argument(config, padded)
+    arguments = state, rows, given, hyper, None if steps == 1 else steps, epochs
+
+    def request(company: together.Company) -> together.Request[Any] | None:
+        if size_in_bytes(state) > company.most_bytes:
+            return None
+        common = False, False, True, False, True, True
+        call = batched.Call(_epochs, step, arguments, common, rows.x.dtype)
+        return batched.request(call)
+
     with _advice(padded):
-        return _train(unjitted(step) if padded else step, state, *given, epochs)
+        return together.call(lambda: _train(step, *arguments), request)
+
+
+def size_in_bytes(state: Any) -> int:
+    """The memory that the arrays of a state take."""
+    arrays = [a for a in jax.tree.leaves(state) if hasattr(a, "shape")]
+    return sum(a.size * a.dtype.itemsize for a in arrays)
 
 
 @contextlib.contextmanager

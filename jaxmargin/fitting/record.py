@@ -26,13 +26,12 @@ from jaxmargin.fitting.settings import (
 from jaxmargin.training import Batch
 
 Setting = Mapping[str, Any]
-Fold = tuple[Batch, Batch]
 
 # Two entries of a learner's scores that are not scores; `Learner` describes them.
 DIVERGED = "diverged"
 TIE_BREAK = "tie_break"
 
-_ARGUMENTS_OF_FIT = "learner", "data", "seed", "mesh", "loop", "checkpoint", "guarantee"
+ARGUMENTS_OF_FIT = "learner", "data", "seed", "mesh", "loop", "checkpoint", "guarantee"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -91,7 +90,8 @@ class Learner:
       step: `(state, batch, config, hyper) -> (state, info)`, which must be traceable.
         `info` is a pytree of weighted means over the batch.
       fit: `(key, train, config, hyper) -> state`, for a learner that has no steps.
-      traced: False if `fit` and `score` are host code, which JAX cannot trace.
+      traced: False if `fit` and `score` are host code, which JAX cannot trace. A sweep
+        then gives its lanes to a process for each core.
       score: `(state, rows, config, hyper) -> {name: number}`; by default the error of
         the model's `predict`. Lower is better. The first entry ranks settings and
         epochs, and the others break ties. Two names are special: "diverged" says that
@@ -133,7 +133,7 @@ class Learner:
             raise InputError(
                 "settings must be a dataclass; mark it @jaxmargin.container"
             )
-        for name in fields_of(self.settings).keys() & _ARGUMENTS_OF_FIT:
+        for name in fields_of(self.settings).keys() & ARGUMENTS_OF_FIT:
             raise InputError(f"{name} is an argument of fit, so no setting can be")
 
     def __str__(self) -> str:
@@ -234,14 +234,7 @@ def configure(
 
 def begin(learner: Learner, key: Array, train: Batch, config: Any, hyper: Any) -> Any:
     """The first state of a learner with steps, or the only one of any other."""
-    try:
-        state = (learner.init or learner.fit)(key, train, config, hyper)  # type: ignore[misc]
-    except jax.errors.JAXTypeError as error:
-        if learner.fit and learner.traced:
-            error.add_note(
-                f"If the fit of {learner} is not JAX code, set traced=False."
-            )
-        raise
+    state = (learner.init or learner.fit)(key, train, config, hyper)  # type: ignore[misc]
     if learner.step and not (dataclasses.is_dataclass(state) and hasattr(state, "key")):
         raise InputError(
             f"the init of {learner} must return a dataclass with a key, such as "

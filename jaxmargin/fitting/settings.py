@@ -27,7 +27,6 @@ def setting(
     hyper: bool = False,
     *,
     grid: Sequence[Any] = (),
-    planned: bool | Sequence[Any] = False,
     shared: bool = False,
 ) -> T:
     """Declares one field of a learner's settings.
@@ -41,8 +40,6 @@ def setting(
       hyper: Whether it is a number that can be traced, such as a learning rate. All its
         values then share one compiled program. Sizes and names cannot be.
       grid: The values that the sweep script tries if it is given no settings.
-      planned: Whether it takes effect through the learner's `plan` or `deliver`; or
-        those of its values that do. A sweep's lanes skip these two, and warn of it.
       shared: For a setting called `norm`, `bounds`, `scale`, `radius` or
         `target_error`: whether it means what that name means to `fit` and the scripts.
         Both then get the value. Otherwise the setting takes the name over.
@@ -50,8 +47,7 @@ def setting(
     Returns:
       A dataclass field.
     """
-    metadata = {"help": help, "hyper": hyper, "grid": tuple(grid)}
-    metadata |= {"planned": planned, "shared": shared}
+    metadata = {"help": help, "hyper": hyper, "grid": tuple(grid), "shared": shared}
     field: Any = dataclasses.field(default=default, metadata=metadata)
     return field
 

@@ -265,12 +265,17 @@ class Checkpoint:
                 f"{self.path} is from another run: {name} was {kind_of(saved)} and is "
                 f"now {kind_of(wanted)}"
             )
-        if is_key(like):
-            impl = jax.random.key_impl(like)
-            return jax.random.wrap_key_data(jax.device_put(saved), impl=impl)
-        if isinstance(like, jax.Array):
-            return jax.device_put(saved)
-        return saved if isinstance(like, np.ndarray) else type(like)(saved.item())
+        return filled(like, saved)
+
+
+def filled(like: Any, saved: np.ndarray) -> Any:
+    """A saved array, as a leaf of the same kind as `like`."""
+    if is_key(like):
+        impl = jax.random.key_impl(like)
+        return jax.random.wrap_key_data(jax.device_put(saved), impl=impl)
+    if isinstance(like, jax.Array):
+        return jax.device_put(saved)
+    return saved if isinstance(like, np.ndarray) else type(like)(saved.item())
 
 
 def name_leaves(tree: Any) -> dict[str, Any]:

@@ -86,11 +86,14 @@ def as_todays(saved: Saved, version: int, now: Inputs) -> Saved:
     inputs, arrays = _renamed(saved.inputs, now), saved.arrays
     if version == 1:
         inputs, arrays = _from_version_1(inputs, arrays, now)
-    outdated = _has_outdated_lanes(inputs, now)
+    outdated = "keep_states" in inputs  # Its lanes skipped their plans.
     is_tvq_run = inputs.get("learner") == "tvq" and _TVQS_MODELS in arrays
     choices = _choices_of_tvq(saved.inputs, arrays) if is_tvq_run else {}
     # These follow from inputs that are compared, or from the choices.
-    derived = ("configured.",) * outdated + ("config.", "hyper.") * is_tvq_run
+    derived = ("configured.", "folds.", "scored.") * outdated + (
+        "config.",
+        "hyper.",
+    ) * is_tvq_run
     found = {
         name: value
         for name, value in inputs.items()
@@ -167,16 +170,6 @@ def completed(name: str, saved: np.ndarray | None, fresh: np.ndarray) -> Any:
     if name.endswith("replicas.counts") and len(saved) < len(fresh):
         return np.pad(saved, (0, len(fresh) - len(saved)))
     return saved
-
-
-def _has_outdated_lanes(inputs: Inputs, now: Inputs) -> bool:
-    """Whether a sweep of version 2 would rank its scores beside those of another kind.
-
-    Trees are pruned by another score, and prototypes leave out whole groups.
-    """
-    grouped = any(name.endswith(".lot") and value for name, value in now.items())
-    changed = ("tree", "prototypes") if grouped else ("tree",)
-    return "keep_states" in inputs and inputs.get("learner") in changed
 
 
 def taken_literally(dataset: Dataset) -> Dataset:

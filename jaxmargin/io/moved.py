@@ -49,6 +49,7 @@ sys.modules.update((old, _Moved(old)) for old in MOVED_MODULES)
 # A pickled copy of a record names its functions. An old recipe opens as the record
 # whose `plan` and `deliver` do its work.
 vars(learners._shared).update(two_sided_recipe=LEARNERS["hss"])
+vars(learners.qp).update(score=None)
 vars(learners.tvq).update(init=LEARNERS["tvq"].init)
 for _name in ("gha", "prototypes", "tree", "tvq"):
     vars(getattr(learners, _name)).update(recipe=LEARNERS[_name], finish=None)

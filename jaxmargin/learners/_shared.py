@@ -15,6 +15,7 @@ from jaxmargin.fitting.prepare import Prepared
 from jaxmargin.fitting.preprocess import has_images, preprocess
 from jaxmargin.fitting.record import Learner, Needs
 from jaxmargin.fitting.settings import setting
+from jaxmargin.fitting.together import once
 
 _MAY_BE_ZERO = "n_tangents", "n_hidden", "epochs"
 
@@ -63,9 +64,7 @@ def optimizer_for(name: Any) -> Callable[[Any], optax.GradientTransformation] | 
 
 def two_sided_setting() -> bool:
     """The setting that `two_sided_plan` reads."""
-    return setting(
-        False, "Let each row slide along its own tangents, too.", planned=True
-    )
+    return setting(False, "Let each row slide along its own tangents, too.")
 
 
 def invariant_needs(settings: Any) -> Needs:
@@ -83,6 +82,6 @@ def two_sided_plan(learner: Learner, data: Prepared, settings: Any, seed: int) -
                 "two_sided needs images (give image_shape) with one shared scale, or "
                 "an invariance"
             )
-        data = preprocess(data) if data.preprocessing is None else data
+        data = once(preprocess, data) if data.preprocessing is None else data
         more["image_shape"] = data.image_shape
     return default_plan(learner, data, settings, seed, **more)

@@ -17,6 +17,7 @@ from jaxmargin.fitting.prepare import Prepared
 from jaxmargin.fitting.progress import Progress
 from jaxmargin.fitting.record import Learner, Needs
 from jaxmargin.fitting.settings import resolve, setting
+from jaxmargin.fitting.together import once
 from jaxmargin.prototypes import presets
 from jaxmargin.training import Batch
 
@@ -78,7 +79,8 @@ def configure(
     """`prototypes.configure`, with the record's defaults."""
     given = dict(vars(resolve(PrototypeSettings, settings)))
     check_count("examples", given.pop("examples"), 0)
-    return prototypes.configure(train, **given)
+    measures = once(presets.measure, train, given["ramps"], given["locality"] is None)
+    return prototypes.configure(train, **given, measures=measures)
 
 
 def score(state: prototypes.State, rows: Batch, *_: Any) -> dict[str, Any]:
@@ -100,7 +102,8 @@ def score(state: prototypes.State, rows: Batch, *_: Any) -> dict[str, Any]:
 def deliver(progress: Progress, plan: Plan) -> Fitted:
     """Calibrates the model, and adds the summary that the explanations read."""
     model = prototypes.calibrate(finished(progress, plan), plan.data.train)
-    model = _summarised(model, plan.data, plan.settings.examples)
+    if plan.wanted == "everything":
+        model = _summarised(model, plan.data, plan.settings.examples)
     details = {"locality": plan.hyper.locality}
     return Fitted.of(progress, plan, plan.data.classifier(model), details=details)
 

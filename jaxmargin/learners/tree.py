@@ -47,7 +47,6 @@ class TreeSettings:
         None,
         "OC1: fast (default), exact, or published. The last has none of this library's "
         "refinements; with `scaling` set to none, it is the algorithm of OC1's paper.",
-        planned=("published",),
     )
     prune_fraction: float | None = setting(
         None, "OC1: the share of rows held out for pruning; 0.1 by default."
@@ -72,23 +71,26 @@ def needs(settings: TreeSettings) -> Needs:
 
 
 def configure(train: Batch, **settings: Any) -> tuple[TreeSettings, None]:
-    """`trees.fit` checks the values."""
-    return resolve(TreeSettings, settings), None
+    """Checks the values, by growing a tree that has nothing to split."""
+    config = resolve(TreeSettings, settings)
+    if config.shrinkage is not None:
+        check_number("shrinkage", config.shrinkage)
+    trees.fit(np.zeros((1, 1)), np.zeros(1, int), seed=0, **_for_growing(config))
+    return config, None
+
+
+def _for_growing(config: TreeSettings) -> dict[str, Any]:
+    return vars(_without_fat(config)) | {"fat": None, "shrinkage": None}
 
 
 def fit(key: Array, train: Batch, config: TreeSettings, hyper: None) -> trees.Tree:
     """Grows the tree that `trees.fit` does with the key's seed, and shrinks it."""
     rows = min(_ROWS_A_FEATURE * train.x.shape[1], _MOST_SHRINKAGE)
-    if config.shrinkage is not None:
-        rows = check_number("shrinkage", config.shrinkage)
+    rows = rows if config.shrinkage is None else float(config.shrinkage)
     x, y, weight = map(np.asarray, (train.x, train.y, train.weight))
     *_, high, low = np.asarray(jax.random.key_data(key)).tolist()
-    given: dict[str, Any] = vars(_without_fat(config)) | {
-        "fat": None,
-        "shrinkage": None,
-        "groups": train.lot,
-    }
-    grown = trees.fit(x, y, weight, seed=high << 32 | low, **given).tree
+    seed, given = high << 32 | low, _for_growing(config)
+    grown = trees.fit(x, y, weight, seed=seed, groups=train.lot, **given).tree
     grown = trees.shrink(grown, rows * weight[weight > 0].mean())
     return _result(grown, train, config).tree
 

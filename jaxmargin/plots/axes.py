@@ -63,10 +63,14 @@ def saved_axes(path: Path, size: tuple[float, float] = (6.4, 4.4)) -> Iterator[A
 
 
 @contextlib.contextmanager
-def saved_panels(path: Path, count: int) -> Iterator[list[Axes]]:
-    """Yields `count` axes, three to a row, which are then written to one file."""
-    rows, columns = -(-count // 3), min(count, 3)
-    figure = Figure(figsize=(1.5 + 4 * columns, 3.8 * rows), layout="constrained")
+def saved_panels(
+    path: Path, count: int, columns: int = 3, size: tuple[float, float] = (6, 3.8)
+) -> Iterator[list[Axes]]:
+    """Yields `count` axes of about one size, which are then written to one file."""
+    rows, columns = -(-count // columns), min(count, columns)
+    figure = Figure(
+        figsize=(0.5 + size[0] * columns, size[1] * rows), layout="constrained"
+    )
     yield [figure.add_subplot(rows, columns, 1 + i) for i in range(count)]
     save_figure(figure, path)
 

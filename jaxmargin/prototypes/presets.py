@@ -1,7 +1,7 @@
 """Default settings, from the data's shape and locality. This is host code."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -24,6 +24,33 @@ _BLOCK_ROWS = 256
 _LEAST_STEPS = 100
 
 
+class Measures(NamedTuple):
+    """What `configure` finds out about the rows, which takes most of its time."""
+
+    encoding: Encoding
+    variance: float
+    locality: float | None
+
+
+def measure(data: Batch, ramps: int | None, with_locality: bool) -> Measures:
+    """Fits the encoding, and measures the ranks that it gives."""
+    n = int(class_sizes(data).sum())
+    x, y, weight = (np.asarray(a) for a in (data.x, data.y, data.weight))
+    groups, d = np.array(data.groups or range(x.shape[1])), x.shape[1]
+    if len(groups) != d:
+        raise InputError(f"there are {len(groups)} groups for {d} features")
+    whole = x if n == len(x) else x[weight > 0]
+    if np.isinf(whole).any():
+        raise InputError("features must be finite, or NaN where they are missing")
+    rows = sample_rows(data)
+    ramps = _count("ramps", ramps, min(max(4096 // d, 2), 16))
+    encoding = fit_encoding(x[rows], y[rows], groups, ramps, whole=whole)
+    ranks = _ranks(encoding, x[rows])
+    lots = None if data.lot is None else np.asarray(data.lot)[rows]
+    locality = measure_locality(ranks, y[rows], lots) if with_locality else None
+    return Measures(encoding, float(ranks.var(0).sum()), locality)
+
+
 def configure(
     data: Batch,
     *,
@@ -36,6 +63,7 @@ def configure(
     learning_rate: float | None = None,
     penalty: float | None = None,
     locality: float | None = None,
+    measures: Measures | None = None,
 ) -> tuple[Config, Hyper]:
     """Fits the encoding, and picks each setting that is None. It runs on the host.
 
@@ -56,26 +84,15 @@ def configure(
       penalty: By default from 12 down to 3, by `locality`.
       locality: From 0 for noisy classes to 1 for fine detail. By default it is measured
         by how well a row's nearest neighbour predicts it, beside a vote of 15.
+      measures: What has been measured of these rows already. A sweep passes it.
 
     Returns:
       The arguments of `init` and `step`.
     """
-    counts = class_sizes(data)
-    x, y, weight = (np.asarray(a) for a in (data.x, data.y, data.weight))
-    n, n_classes, d = int(counts.sum()), np.count_nonzero(counts), x.shape[1]
-    groups = np.array(data.groups or range(d))
-    if len(groups) != d:
-        raise InputError(f"there are {len(groups)} groups for {d} features")
-    whole = x if n == len(x) else x[weight > 0]
-    if np.isinf(whole).any():
-        raise InputError("features must be finite, or NaN where they are missing")
-    rows = sample_rows(data)
-    ramps = _count("ramps", ramps, min(max(4096 // d, 2), 16))
-    encoding = fit_encoding(x[rows], y[rows], groups, ramps, whole=whole)
-    ranks = _ranks(encoding, x[rows])
-    if locality is None:
-        lots = None if data.lot is None else np.asarray(data.lot)[rows]
-        locality = measure_locality(ranks, y[rows], lots)
+    counts, weight = class_sizes(data), np.asarray(data.weight, float)
+    n, n_classes = int(counts.sum()), np.count_nonzero(counts)
+    measures = measures or measure(data, ramps, locality is None)
+    locality = measures.locality if locality is None else locality
     locality = check_number("locality", locality, 0, 1)
     if penalty is None:
         penalty = 12 * 0.25**locality
@@ -95,7 +112,7 @@ def configure(
     passes = (30 + 10 * round(7 * locality**1.5)) / large
     config = Config(
         n_classes=len(counts),
-        n_columns=int(groups.max()) + 1,
+        n_columns=int(max(data.groups or range(data.x.shape[1]))) + 1,
         members=check_count("members", members),
         prototypes_per_class=_count(
             "prototypes_per_class", prototypes_per_class, usual
@@ -106,10 +123,9 @@ def configure(
         ),
         batch_size=batch_size,
     )
-    weight = weight.astype(float)
     shares = weight / weight.sum()
     return config, Hyper(
-        encoding=encoding,
+        encoding=measures.encoding,
         learning_rate=check_number("learning_rate", learning_rate),
         penalty=check_number("penalty", penalty),
         locality=locality,
@@ -117,7 +133,7 @@ def configure(
         steps=float(max(1, steps * config.epochs)),
         step_weight=float(weight.sum() / steps),
         n_rows=float(1 / (shares @ shares)),
-        variance=float(ranks.var(0).sum()),
+        variance=measures.variance,
     )
 
 

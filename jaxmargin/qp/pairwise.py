@@ -6,15 +6,13 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 from jax.typing import ArrayLike
 
 from jaxmargin._base.buckets import bucket, close_bucket, pad_rows
 from jaxmargin.errors import InputError
 from jaxmargin.qp.planes import Planes
-from jaxmargin.qp.solution import Solution, Status, check
+from jaxmargin.qp.solution import Solution, check
 from jaxmargin.qp.solvers import max_margin
 from jaxmargin.training import Batch
 
@@ -48,27 +46,6 @@ def _padded_size(n: int, d: int) -> int:
 def solve_pair(x: Any, y: Any, weight: Any, pair: Any, C: ArrayLike) -> Solution:
     """The plane between the rows of two classes, the second on its positive side."""
     return max_margin(x, 2 * (y == pair[1]) - 1, weights=weight, C=C)
-
-
-def solve_pairs(
-    data: Batch, pairs: Sequence[tuple[int, int]], n_rows: int, n_classes: int, C: Array
-) -> Planes:
-    """`one_against_one` under `jit`, with room for `n_rows` rows of any pair.
-
-    It cannot warn, so a plane that ran out of steps gets an infinite gap.
-    """
-
-    def solve(pair: Array) -> tuple[Array, ...]:
-        own = jnp.isin(data.y, pair) & (data.weight > 0)
-        rows = jnp.flatnonzero(own, size=n_rows, fill_value=own.argmax())
-        weight = data.weight[rows] * (jnp.arange(n_rows) < own.sum())
-        plane = solve_pair(data.x[rows], data.y[rows], weight, pair, C)
-        gap = jnp.where(plane.status == Status.STEP_LIMIT, jnp.inf, plane.gap)
-        return plane.w, plane.b, plane.margin, gap
-
-    both = jnp.array(pairs, jnp.int32)
-    w, b, margin, gap = jax.lax.map(solve, both)
-    return Planes(w=w, b=b, margin=margin, gap=gap, pairs=both, n_classes=n_classes)
 
 
 def one_against_one(

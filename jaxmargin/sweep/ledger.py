@@ -1,174 +1,125 @@
-"""How far each lane has come, and so what to do next.
+"""What has become of each lane, for this process, the others and a checkpoint.
 
-The next chunks follow from the ledger alone, so a sweep that is resumed from a saved
-ledger does just what an unbroken one would have done.
+What a sweep does next follows from the outcomes alone. So to resume, it goes through
+its rounds again, and passes over the lanes that already have an outcome there.
 """
 
 import collections
-import itertools
-from collections.abc import Iterator, Mapping
+import json
+from collections.abc import Collection, Iterable
 from typing import Any
 
+import jax
 import numpy as np
+from jax.experimental import multihost_utils
 
-from jaxmargin.sweep.lanes import Chunk, Group, Outcome
-from jaxmargin.sweep.results import Lane, rank
+from jaxmargin._base.buckets import bucket
+from jaxmargin.fitting import Progress
+from jaxmargin.fitting.programs import size_in_bytes
+from jaxmargin.io.checkpoints import Checkpoint
+from jaxmargin.sweep.design import Lane
+from jaxmargin.sweep.lanes import Outcome, Saved, Stage
+from jaxmargin.sweep.results import loss_of
 
-# States that wait for the next rung. Past this, the least promising are let go, and
+# States that wait for the next round. Past this, the least promising are let go, and
 # trained afresh if they get through, so memory does not grow with the number of lanes.
 _WAITING_BYTES = 2**27
-_FEWEST_EPOCHS = 1.5  # In the first rung, before rounding.
 
 
 class Ledger:
-    """The lanes' progress. Arrays have the shape (settings, seeds, folds, ...).
+    """The lanes' outcomes, and the runs that may go on.
 
-    A rung trains the settings that are still alive, and ends with their scores. Without
-    halving there is one rung.
+    Attributes:
+      outcomes: By lane, and by the share of its epochs at which it was scored.
+      runs: The progress of lanes that are training or waiting, or that are to be kept.
     """
 
-    def __init__(
-        self,
-        groups: Mapping[tuple[int, int], Group],
-        shape: tuple[int, int, int],
-        halving: int | None,
-        keep_states: bool,
-    ) -> None:
-        """`groups` is by (setting, fold)."""
-        self.groups, self.factor, self.keep_states = groups, halving or 1, keep_states
-        self.n_rungs = 1
-        shortest = min(group.epochs for group in groups.values())
-        while halving and halving**self.n_rungs <= min(
-            shape[0], shortest / _FEWEST_EPOCHS
-        ):
-            self.n_rungs += 1
-        self.rung = 0
-        self.alive = np.ones(shape[0], bool)
-        self.rungs_scored = np.zeros(shape, np.int32)
-        self.epochs = np.zeros(shape, np.int32)
-        self.diverged = np.zeros(shape, bool)
-        self.scores: dict[str, np.ndarray] = {}
-        self.states: dict[Lane, Any] = {}
-        place = {group: i for i, group in enumerate(dict.fromkeys(groups.values()))}
-        self._order: list[Lane] = sorted(
-            itertools.product(*map(range, shape)),  # type: ignore[arg-type]
-            key=lambda lane: (place[self.group(lane)], lane[::-1]),
-        )
+    def __init__(self, metric: str | None, keep_states: bool) -> None:
+        self.metric, self.keep_states = metric, keep_states
+        self.outcomes: dict[tuple[Lane, float], Outcome] = {}
+        self.runs: dict[Lane, Progress | Saved] = {}
+        self._latest: dict[Lane, Outcome] = {}
+        self._waiting: dict[Lane, tuple[float, int]] = {}
+        self._lines: list[str] = []
+        self._unsent: list[str] = []
 
-    def group(self, lane: Lane) -> Group:
-        """The group that a lane is in."""
-        return self.groups[lane[0], lane[2]]
+    def stage(self, lane: Lane, share: float) -> Stage:
+        """Where a lane stands, to go on from."""
+        outcome, progress = self._latest.get(lane, Outcome()), self.runs.get(lane)
+        return Stage(lane=lane, share=share, outcome=outcome, progress=progress)
 
-    def counts(self) -> tuple[int, int]:
-        """How many times a lane has been scored, and about how many it will be."""
-        alive, total = len(self.alive), 0
-        for _ in range(self.n_rungs):
-            total, alive = total + alive, -(-alive // self.factor)
-        return int(self.rungs_scored.sum()), total * self.epochs[0].size
+    def record(self, stages: Iterable[Stage]) -> None:
+        """Notes how far some of this process's lanes have come."""
+        for stage in stages:
+            lane, outcome = stage.lane, stage.outcome
+            going = outcome.status == "training"
+            if not going or lane not in self._latest:  # Then it has its choices.
+                line = json.dumps([lane, stage.share, vars(outcome)])
+                self._unsent.append(line)
+                self._read([line])
+            waits = outcome.status == "ok" and stage.share < 1
+            self.runs.pop(lane, None)
+            if stage.progress is not None and (going or waits or self.keep_states):
+                self.runs[lane] = stage.progress
+                if waits:
+                    self._wait(lane)
 
-    def chunks(self, workers: int) -> Iterator[Chunk]:
-        """What is left of this rung, in order, cut up to keep `workers` busy."""
-        waiting = self.alive[:, None, None] & (self.rungs_scored <= self.rung)
-        alike = collections.defaultdict(list)
-        for lane in filter(waiting.__getitem__, self._order):
-            group = self.group(lane)
-            start = int(self.epochs[lane]) if lane in self.states else None
-            alike[group, start, lane[2], lane[1] * group.one_seed].append(lane)
-        for (group, start, *_), lanes in alike.items():
-            size = group.width
-            if not group.vectorised:  # Padding then costs nothing.
-                size = min(size, -(-len(lanes) // workers))
-            share = self.factor ** (self.rung + 1 - self.n_rungs)
-            for first in range(0, len(lanes), size):
-                own = lanes[first : first + size]
-                yield Chunk(
-                    group=group,
-                    lanes=own,
-                    states=None if start is None else [self.states[n] for n in own],
-                    start=start or 0,
-                    goal=round(group.epochs * share),
-                )
+    def _read(self, lines: Iterable[str]) -> None:
+        for line in lines:
+            places, share, fields = json.loads(line)
+            lane, outcome = Lane(*places), Outcome(**fields)
+            self._lines.append(line)
+            self._latest[lane] = outcome
+            if outcome.status != "training":
+                self.outcomes[lane, share] = outcome
 
-    def record(self, chunk: Chunk, outcomes: list[Outcome]) -> None:
-        """Notes what a call did to a chunk."""
-        scored = chunk.stop == chunk.goal
-        for lane, outcome in zip(chunk.lanes, outcomes, strict=True):
-            self.epochs[lane], self.states[lane] = chunk.stop, outcome.state
-            if not scored:
-                continue
-            self.rungs_scored[lane] = self.rung + 1
-            self.diverged[lane] = outcome.diverged
-            for name, pair in zip(chunk.group.names, outcome.scores.T, strict=True):
-                self._scores(name)[lane] = np.nan if outcome.diverged else pair
-            if self.rung == self.n_rungs - 1 and not self.keep_states:
-                del self.states[lane]
-        if scored and self.states and not self.keep_states:
-            self._make_room()
+    def _wait(self, lane: Lane) -> None:
+        scores = self._latest[lane].validation
+        name = self.metric or next(iter(scores))
+        loss = np.nan_to_num(loss_of(name, scores.get(name, np.nan)), nan=np.inf)
+        self._waiting[lane] = float(loss), size_in_bytes(self.runs[lane])
+        held = sum(size for _, size in self._waiting.values())
+        while held > _WAITING_BYTES and not self.keep_states:
+            worst = max(self._waiting, key=lambda own: (self._waiting[own][0], own))
+            held -= self._waiting.pop(worst)[1]
+            del self.runs[worst]
 
-    def _scores(self, name: str) -> np.ndarray:
-        if name not in self.scores:
-            self.scores[name] = np.full((*self.epochs.shape, 2), np.nan)
-        return self.scores[name]
+    def end_round(self, stopped: Collection[Lane]) -> None:
+        """Lets go of the runs that will not go on."""
+        self._waiting.clear()
+        for lane in () if self.keep_states else stopped:
+            self.runs.pop(lane, None)
 
-    def _make_room(self) -> None:
-        held = sum(self.group(lane).state_bytes for lane in self.states)
-        score = np.nan_to_num(next(iter(self.scores.values()))[..., 1], nan=np.inf)
-        done = [lane for lane in self.states if self.rungs_scored[lane] > self.rung]
-        done.sort(key=lambda lane: (score[lane], lane))
-        while done and held > _WAITING_BYTES:
-            held -= self.group(done[-1]).state_bytes
-            del self.states[done.pop()]
+    def exchange(self, done: bool) -> bool:
+        """Shares new outcomes with the other processes, and says if all are `done`.
 
-    def ranking(self) -> np.ndarray:
-        """The settings' places, the best first."""
-        validation = np.stack([pair[..., 1] for pair in self.scores.values()], -1)
-        return rank(validation, self.diverged, self.rungs_scored.min((1, 2)))
-
-    def end_rung(self) -> None:
-        """Lets the best settings through to the next rung, if there is one."""
-        self.rung += 1
-        if self.rung == self.n_rungs:
-            return
-        through = self.ranking()[: -(-int(self.alive.sum()) // self.factor)]
-        self.alive = np.isin(np.arange(len(self.alive)), through)
-        self.alive &= ~self.diverged.any((1, 2))
-        if not self.keep_states:
-            self.states = {n: s for n, s in self.states.items() if self.alive[n[0]]}
+        Every process must call it. No state leaves its process.
+        """
+        own, self._unsent = "\n".join(self._unsent).encode(), []
+        told = multihost_utils.process_allgather(np.array([done, len(own)], np.int32))
+        if longest := int(told[:, 1].max()):
+            padded = np.frombuffer(own.ljust(bucket(longest, factor=8)), np.uint8)
+            for i, text in enumerate(multihost_utils.process_allgather(padded)):
+                if i != jax.process_index():
+                    self._read(text.tobytes().decode().strip().splitlines())
+        return bool(told[:, 0].all())
 
     def snapshot(self) -> dict[str, Any]:
-        """A copy to save. Its names are part of the checkpoint format."""
-        held = np.zeros_like(self.diverged)
-        for lane in self.states:
-            held[lane] = True
-        return {
-            "rung": self.rung,
-            "alive": self.alive.copy(),
-            "rungs_scored": self.rungs_scored.copy(),
-            "epochs": self.epochs.copy(),
-            "diverged": self.diverged.copy(),
-            "held": held,
-            "names": "\n".join(self.scores),
-            "scores": {name: pair.copy() for name, pair in self.scores.items()},
-            "lanes": {_name(lane): state for lane, state in self.states.items()},
+        """What to save. Its names are part of the checkpoint format."""
+        runs = {
+            "-".join(map(str, lane)): run
+            for lane, run in self.runs.items()
+            if not isinstance(run, Progress) or run.epochs
         }
+        return {"ledger": {"outcomes": "\n".join(self._lines), **runs}}
 
-    def restore(self, checkpoint: Any, **inputs: Any) -> None:
-        """Takes up the snapshot that a `Checkpoint` holds, if it holds one."""
-        saved = checkpoint.restore(self.snapshot(), **inputs)
-        for name in ("rung", "alive", "rungs_scored", "epochs", "diverged"):
-            setattr(self, name, saved[name])
-        # Only now is it known which scores and states there are to read.
-        names = saved["names"].splitlines()
-        lanes = [lane for lane in self._order if saved["held"][lane]]
-        saved = checkpoint.restore(
-            {
-                "scores": {name: self._scores(name) for name in names},
-                "lanes": {_name(lane): self.group(lane).blank for lane in lanes},
-            }
-        )
-        self.scores = {name: saved["scores"][name] for name in names}
-        self.states = {lane: saved["lanes"][_name(lane)] for lane in lanes}
-
-
-def _name(lane: Lane) -> str:
-    return "-".join(map(str, lane))
+    def restore(self, checkpoint: Checkpoint, **inputs: Any) -> None:
+        """Takes up the snapshot that a checkpoint holds, if it holds one."""
+        checkpoint.restore({}, **inputs)
+        arrays = checkpoint.restore_arrays("ledger")
+        self._read(str(arrays.pop("outcomes", "")).splitlines())
+        runs = collections.defaultdict[Lane, dict[str, np.ndarray]](dict)
+        for name, array in arrays.items():
+            places, _, leaf = name.partition(".")
+            runs[Lane(*map(int, places.split("-")))][leaf] = array
+        self.runs |= runs

@@ -33,7 +33,9 @@ def main(run, *argv):
 )
 def test_a_flag_file_repeats_any_name(name, tmp_path):
     given, found = Options(ignore=[name, "id"], label=f"{name} "), []
-    (tmp_path / "flags.txt").write_text(cli.flag_file(given), encoding="utf-8")
+    (tmp_path / "flags.txt").write_text(
+        cli.flag_lines(cli.repeated_flags(given)), encoding="utf-8"
+    )
     assert main(found.append, f"--flagfile={tmp_path / 'flags.txt'}") == 0
     assert found == [given]
 

@@ -9,7 +9,7 @@ import pytest
 from sklearn import metrics as sk
 
 import jaxmargin
-from jaxmargin.experiments.reports.tally import Tally, label_numbers
+from jaxmargin.predictors.tally import Tally, label_numbers
 
 WARNING = "warning: the model does no better than the majority class"
 

@@ -7,9 +7,7 @@ import pytest
 from sklearn.datasets import load_iris
 
 import jaxmargin
-from jaxmargin.experiments import sweep
-from jaxmargin.experiments.common import sweep_axes, sweep_data
-from jaxmargin.fitting.prepare import load_parts
+from jaxmargin.experiments.common import sweep_axes
 from jaxmargin.learners import LEARNERS
 
 X, Y = load_iris(return_X_y=True)
@@ -61,25 +59,68 @@ def test_each_learner_is_ranked_refitted_and_repeated(flags, table, command):
         assert np.mean(model.predict(X[50:]) == Y[50:]) > 0.85
 
 
-def test_a_setting_that_needs_the_plan_warns_and_reaches_the_refit(table, command):
+def test_a_target_error_reaches_the_refit(table, command, no_figures):
     flags = "--data=plain.csv --target_error=0.001 --epochs=2 --folds=1 --out=s"
-    status, _, err = command("sweep", *flags.split())
-    assert status == 0 and "misses the full effect of target_error=0.001" in err
+    status, out, _ = command("sweep", *flags.split())
+    assert status == 0 and "interval" not in out
     assert jaxmargin.load("s/model.npz").min_confidence > 0
 
 
-def test_a_group_stays_on_one_side_of_every_split(command):
-    groups = np.arange(120) % 15
-    pd.DataFrame({"copy": groups, "site": groups, "y": np.arange(120) % 2}).to_csv(
-        "g.csv", index=False
+def test_a_group_stays_on_one_side_of_every_split(table, command, no_figures):
+    flags = "--data=t.csv --group=patient --learner=qp --C=1 --outer_folds=2 --out=s"
+    assert command("sweep", *flags.split())[0] == 0
+    held = pd.read_csv("s/held_out.csv")
+    assert set(held.groupby(["part", held.row % 20]).size()) == {5}
+    for kind in ("fold", "outer_fold"):
+        own = held[held.part.str.startswith(kind) | (held.part == "test")]
+        assert sorted(own.row) == list(range(100))
+
+
+def test_learners_are_compared_on_several_data_sets(table, command):
+    pathlib.Path("=a.csv").write_bytes(pathlib.Path("plain.csv").read_bytes())
+    peer = "sklearn.neighbors:KNeighborsClassifier"
+    flags = (
+        f"--learner=qp,{peer} --n_neighbors=1,45 --data==a.csv,iris --label=y --out=s"
     )
-    options = sweep.Options(data="g.csv", group="site", scaling="none")
-    split, folds = sweep_data.read_folds(options, LEARNERS["tvq"], {})
-    data = load_parts(split)
-    assert data.schema.names == ("copy",)
-    for pair in [*folds, (data.train, data.test)]:
-        train, held = (set(np.asarray(rows.x).round(3).ravel()) for rows in pair)
-        assert held and not train & held
+    status, out, err = command("sweep", *flags.split(), "--metric=log_loss")
+    assert status == 0, err
+    summary = pd.read_csv("s/summary.csv")
+    assert summary.data.tolist() == ["'=a"] * 3 + ["iris"] * 3
+    assert summary.learner.tolist() == ["qp", peer, peer] * 2
+    assert summary.n_neighbors.isna().sum() == 2
+    lanes = pd.read_csv("s/sweep.csv").groupby("setting", sort=False)
+    np.testing.assert_allclose(
+        lanes.validation_log_loss.mean(), summary.validation_log_loss
+    )
+    assert f"{summary.low[0]:.4g} to {summary.high[0]:.4g}" in out
+    assert command("train", "--flagfile=s/best_flags-=a.txt", "--out=again")[0] == 0
+    ends = map(jaxmargin.load, ("s/model-=a.npz", "again/model.npz"))
+    np.testing.assert_array_equal(*(end.model.w for end in ends))
+    status, _, err = command(
+        "sweep", "--flagfile=s/flags.txt", "--out=t", "--nofigures"
+    )
+    assert status == 0 and "warning" not in err
+    assert pd.read_csv("t/summary.csv").equals(summary)
+
+
+def test_a_peer_that_wins_is_tested_and_not_saved(table, command, no_figures):
+    flags = (
+        "--data=plain.csv --learner=sklearn.svm:SVC --C=0.1:10:3:log --gamma=scale,1"
+    )
+    status, out, _ = command("sweep", *flags.split(), "--out=s")
+    assert status == 0 and "Test error" in out and "cannot hold a SVC" in out
+    assert len(pd.read_csv("s/summary.csv")) == 6
+    assert not list(pathlib.Path("s").glob("*.npz"))
+
+
+def test_the_lanes_are_kept_if_the_refit_fails(table, command, no_figures, monkeypatch):
+    def fit(*_, **__):
+        raise jaxmargin.DivergedError("too fast")
+
+    monkeypatch.setattr(jaxmargin, "fit", fit)
+    status, _, err = command("sweep", "--data=plain.csv", "--learner=qp", "--out=s")
+    assert status == 1 and "no refitted model: too fast" in err
+    assert len(pd.read_csv("s/summary.csv")) == 5
 
 
 def test_ranges_become_the_values_that_they_name():
@@ -98,6 +139,9 @@ def test_ranges_become_the_values_that_they_name():
         ("--n_tangents=1.5", "takes whole numbers"),
         ("--theta=2", "theta must be"),
         ("--preset=quick", "preset must be one of default, paper"),
+        ("--invariance=none,image", "needs images"),
+        ("--learner=lvq --metric=brier --epochs=1", "give no probabilities"),
+        ("--train_rows=10,1000", "--train_rows must be from 4 to 50"),
         ("--group=ward", "ward"),
         ("--group=patient --folds=19", "group(s) are too few"),
         ("--resume", "--resume needs the --out"),

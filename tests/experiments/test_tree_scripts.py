@@ -9,9 +9,9 @@ from scipy import stats
 import jaxmargin
 from jaxmargin import io
 from jaxmargin.experiments import tree_study
-from jaxmargin.experiments.reports.overlap import Estimate
 from jaxmargin.experiments.reports.tree_study import verdict
 from jaxmargin.plots import plot_regions, plot_tree
+from jaxmargin.sweep.intervals import Estimate
 
 
 def metrics(folder):

@@ -18,7 +18,7 @@ from sklearn.ensemble import StackingClassifier
 from sklearn.model_selection import GridSearchCV
 
 import jaxmargin as jm
-from jaxmargin import InputError, TrainingWarning, fitting, io, sweep
+from jaxmargin import InputError, fitting, io, sweep
 from jaxmargin.estimators import LearnerClassifier
 from jaxmargin.tangent import tvq
 
@@ -250,15 +250,6 @@ def test_a_model_that_blows_up_raises_in_fit_and_is_marked_in_a_sweep(mylab):
     assert results.diverged.all((1, 2)).tolist() == [False, True]
 
 
-def test_a_sweep_warns_of_what_its_lanes_skip():
-    folds = io.make_folds(X, Y, fraction=0.3)
-    with pytest.warns(TrainingWarning, match="preset=accurate.*plan of tvq"):
-        results = sweep.run("tvq", folds, [{"preset": "accurate", "epochs": 1}])
-    assert results.validation.keys() == {"error"}
-    with pytest.warns(TrainingWarning, match="prepared in different ways"):
-        sweep.run("gha", folds, sweep.grid(standardize=[False, True], epochs=1))
-
-
 def test_a_grid_search_reaches_the_learners_settings(mylab):
     estimator = LearnerClassifier("mylab:LINEAR", epochs=3)
     assert estimator.get_params()["learning_rate"] == 0.05
@@ -309,14 +300,6 @@ def test_a_sweep_fills_in_a_librarys_settings_for_the_default_configure():
     learner = jm.Learner(settings=settings, init=init, step=lambda s, *_: (s, {}))
     results = sweep.run(learner, io.make_folds(X, Y, n_folds=2), [{"epochs": 1}])
     assert results.validation["error"].max() < 0.25
-
-
-def test_a_sweep_of_numpy_code_says_what_to_set():
-    def fit(key, train, config, hyper):
-        return Means(parts={"means": np.asarray(train.x)[:3]})
-
-    with pytest.raises(TypeError, match="traced=False"):
-        sweep.run(jm.Learner(fit=fit), io.make_folds(X, Y, n_folds=2), [{}])
 
 
 def test_a_stack_takes_a_learners_probabilities(mylab):

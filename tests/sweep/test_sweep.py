@@ -8,12 +8,12 @@ from sklearn.datasets import load_iris
 from sklearn.svm import SVC
 
 import jaxmargin
-from jaxmargin import InputError, Learner, io, qp, sweep, tangent
+from jaxmargin import InputError, Learner, io, sweep
 from jaxmargin._base.containers import container
 from jaxmargin.experiments.benchmarks.measure import compilations
+from jaxmargin.fitting import feeds
 from jaxmargin.fitting.holdout import Holdout
-from jaxmargin.sweep import lanes, ledger
-from jaxmargin.tangent import tvq
+from jaxmargin.sweep import ledger
 
 X, Y = load_iris(return_X_y=True)
 FOLDS = io.make_folds(X, Y, n_folds=2)
@@ -88,7 +88,9 @@ def test_each_group_compiles_once():
     settings = sweep.grid(rate=RATES, batch_size=[7, 11])
     with compilations() as programs:
         sweep.run(OWN, FOLDS, settings, seeds=range(3), halving=3)
-    assert sum("advance" in name for name in programs) == 2
+    assert (
+        sum("side_by_side" in name for name in programs) == 2 * 2
+    )  # Start and epochs.
 
 
 def test_a_lane_that_diverges_is_marked_and_harms_no_other():
@@ -119,9 +121,9 @@ def test_halving_stops_the_worst_and_leaves_the_winner_as_it_was(room, monkeypat
     )
 
 
-@pytest.mark.parametrize("stop_after", [1, 3, 6])
+@pytest.mark.parametrize("stop_after", [1, 3, 9, 14])
 def test_a_resumed_sweep_equals_an_unbroken_one(stop_after, tmp_path, monkeypatch):
-    monkeypatch.setattr(lanes, "_CELLS_A_CALL", 4 * FOLDS[0][0].x.size)
+    monkeypatch.setattr(feeds, "_CELLS_A_CALL", 3 * FOLDS[0][0].x.size)
     arguments = OWN, FOLDS, sweep.grid(rate=RATES, batch_size=16)
     whole, calls, path = sweep.run(*arguments, halving=3), [], tmp_path / "c.npz"
 
@@ -145,31 +147,24 @@ def test_a_resumed_sweep_equals_an_unbroken_one(stop_after, tmp_path, monkeypatc
     assert resumed.table() == whole.table()
 
 
-@pytest.mark.parametrize("small", [2**17, 0], ids=["vmapped", "in turn"])
-def test_a_tvq_lane_is_the_single_run(small, monkeypatch):
-    monkeypatch.setattr(lanes, "_SMALL_STATE_BYTES", small)
-    train, held = FOLDS[0]
-    settings = sweep.grid(learning_rate=[0.02, 2e4], batch_size=75, epochs=1)
-    results = sweep.run("tvq", FOLDS[:1], settings, seeds=[3], keep_states=True)
-    config, hyper = tangent.configure(train, **settings[0])
-    alone = tvq.fit(jax.random.key(3), train, config, hyper).model
-    np.testing.assert_allclose(
-        results.states[0, 0, 0].model.vectors, alone.vectors, atol=1e-5
-    )
-    error = np.mean(np.asarray(alone.predict(held.x) != held.y))
-    assert results.validation["error"][0, 0, 0] == pytest.approx(error, abs=1e-6)
-    assert results.diverged.ravel().tolist() == [False, True]
+def test_a_resumed_sweep_gives_every_state(tmp_path):
+    def run():
+        with io.Checkpoint(tmp_path / "c.npz", seconds=0) as checkpoint:
+            given = {"checkpoint": checkpoint, "keep_states": True}
+            return sweep.run({"own": OWN}, FOLDS, sweep.grid(rate=RATES[:2]), **given)
+
+    first, again = run(), run()
+    for lane, state in first.states.items():
+        np.testing.assert_array_equal(again.states[lane].w, state.w)
 
 
-def test_tvq_lanes_agree_with_single_runs_after_many_steps():
-    (train, held), seeds = FOLDS[0], range(8)
-    results = sweep.run("tvq", FOLDS[:1], [{"epochs": 40}], seeds=seeds)
-    config, hyper = tangent.configure(train, epochs=40)
-    models = (tvq.fit(jax.random.key(s), train, config, hyper).model for s in seeds)
-    errors = [np.asarray(model.predict(held.x) != held.y) for model in models]
-    assert results.validation["error"].mean() == pytest.approx(
-        np.mean(errors), abs=0.01
-    )
+def test_batches_of_ones_own_are_taken_as_they_are():
+    train, held = (jaxmargin.make_batch(X[i::2] / 8, Y[i::2] - 0.5) for i in (0, 1))
+    results = sweep.run(OWN, [(train, held)], [{"rate": 0.1}], keep_states=True)
+    w = descend(train, 0.1, 18)
+    np.testing.assert_allclose(results.states[0, 0, 0].w, w, atol=1e-5)
+    expected = np.mean((X[1::2] / 8 @ w + 1.5 - Y[1::2]) ** 2)
+    assert results.validation["loss"].item() == pytest.approx(expected, rel=1e-4)
 
 
 def test_the_soft_margin_agrees_with_libsvm():
@@ -182,16 +177,12 @@ def test_the_soft_margin_agrees_with_libsvm():
         np.testing.assert_allclose(planes.w, w / np.linalg.norm(w), atol=1e-4)
 
 
-def test_a_plane_that_ran_out_of_steps_is_not_ranked_as_sound(monkeypatch):
-    def hurried(*problem, C, **rest):
-        steps = jnp.where(C > 1, 1, 1000)
-        return qp.max_margin(*problem, C=C, max_steps=steps, **rest)
-
-    monkeypatch.setattr(qp.pairwise, "max_margin", hurried)
-    folds = io.make_folds(X[50:], Y[50:], fraction=0.37, dtype=float)
-    results = sweep.run("qp", folds, sweep.grid(C=[2.0, 0.5]))
-    assert results.diverged.ravel().tolist() == [True, False]
-    assert results.best == {"C": 0.5}
+def test_a_lane_that_fails_says_why_and_harms_no_other():
+    results = sweep.run("qp", FOLDS, sweep.grid(C=[np.inf, 1.0]))
+    assert results.failed[0].any() and not results.diverged.any()
+    assert results.best == {"C": 1.0}
+    assert results.summary().verdict.tolist() == ["best", "failed"]
+    assert any("separa" in row["notes"] for row in results.table())
 
 
 @pytest.mark.parametrize("learner", ["tvq", "lvq", "gha", "tree"])
@@ -224,12 +215,26 @@ def test_samples_keep_to_their_ranges():
         ({"settings": []}, "at least one setting"),
         ({"settings": [{"thta": 1}]}, "got 'thta'"),
         ({"folds": FOLDS[0]}, "list of \\(training, held-out\\)"),
+        ({"settings": sweep.grid(invariance=["none", "image"])}, "needs images"),
+        ({"settings": sweep.grid(theta=[0.1, 7])}, "theta must be"),
+        ({"settings": [{"train_rows": 76}]}, "from 6 to 75"),
+        ({"learner": "tree", "settings": sweep.grid(rounds=[1, -1])}, "rounds must be"),
+        ({"learner": [SVC(), "qp"], "settings": [{"C": -1}]}, "learner SVC: The 'C'"),
+        ({"learner": "sklearn.svm:SVR"}, "not a classifier"),
+        ({"learner": ["gha", "tvq"]}, "gha takes no labels"),
+        ({"metric": "f1"}, "metric must be one of"),
+        ({"metric": "sklearn.metrics:f1_score"}, "predictor, x, y"),
+        ({"metric": "auc"}, "needs two classes"),
+        ({"metric": "certified"}, "needs one `radius`"),
+        ({"outer_folds": 3}, "needs a Dataset"),
+        ({"n_folds": 3}, "part a Dataset"),
         ({"seeds": 3}, "seeds is a list"),
         ({"halving": 1}, "halving must be"),
         ({"learner": "qp", "halving": 2}, "trains in steps"),
         ({"learner": "detector"}, "two classes"),
     ],
 )
-def test_mistakes_are_named(arguments, message):
+def test_mistakes_are_named_before_any_training(arguments, message, monkeypatch):
+    monkeypatch.delattr(sweep.lanes, "advance")
     with pytest.raises(InputError, match=message):
         sweep.run(**{"learner": "tvq", "folds": FOLDS, "settings": [{}]} | arguments)

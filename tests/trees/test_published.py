@@ -6,7 +6,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from jaxmargin import TrainingWarning, io, sweep, trees
+from jaxmargin import trees
 from jaxmargin.estimators import MarginTreeClassifier
 from jaxmargin.trees import oblique
 from jaxmargin.trees.impurities import twoing
@@ -122,10 +122,3 @@ def test_the_estimator_grows_it_on_rows_that_are_not_centred():
     np.testing.assert_allclose(fitted.classifier_.model.w, expected.w)
     np.testing.assert_allclose(fitted.margins_, expected.margin[expected.inner])
     np.testing.assert_array_equal(fitted.predict(x), y)
-
-
-def test_a_sweep_takes_it_and_warns_that_its_folds_are_centred():
-    folds = io.make_folds(*table(2), n_folds=2, dtype=float)
-    settings = sweep.grid(preset="oc1", search="published")
-    with pytest.warns(TrainingWarning, match="search=published"):
-        sweep.run("tree", folds, settings)

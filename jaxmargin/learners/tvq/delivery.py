@@ -21,6 +21,7 @@ from jaxmargin.tangent import presets, tvq
 from jaxmargin.tangent.models import TangentModel
 
 _ROWS_TO_MATCH = 20_000
+_ROUGH_ROWS = 500
 _TO_CALIBRATE = 0.1, 100  # A share of the epochs, and the least number of steps.
 
 _result_of = program(tvq.result_of)
@@ -35,7 +36,9 @@ def deliver(progress: Progress, plan: Plan) -> Fitted:
     """
     if not isinstance(trials := plan.notes, Trials):
         raise InputError("TVQ's deliver needs a plan from TVQ's own plan function")
-    status = _status(progress.state, plan)
+    # A sweep's early rounds need no verdict, since they stop a poor run anyway.
+    is_early = plan.wanted != "everything" and progress.epoch < plan.epochs
+    status = tvq.Status.OK if is_early else _status(progress.state, plan)
     model, data = finished(progress, plan), trials.space.data
     q, k = size_of(plan.config, plan.hyper)
     in_use = _trimmed(model, plan.config.models_per_class, q, k)
@@ -48,13 +51,18 @@ def deliver(progress: Progress, plan: Plan) -> Fitted:
         data=data,
         details={"status": status.name.lower()} | chosen(plan),
     )
-    if not plan.settings.calibrate:
+    if not plan.settings.calibrate or plan.wanted == "labels":
         return fitted
+    some = np.asarray(plan.data.train.weight) > 0
+    if (
+        plan.wanted == "rough probabilities"
+    ):  # So early, it has learned no row by heart.
+        own = trials.judged(model, some & (trials.draws < _ROUGH_ROWS / some.sum()))
+        return _calibrated(fitted, own, own)
     if trials.leaves_rows_out(plan.settings):
         held = trials.judged(model, trials.folds[0])
     else:
         held = trials.held or _judged_by_trials(progress.state, plan)
-    some = np.asarray(plan.data.train.weight) > 0
     some &= trials.draws < _ROWS_TO_MATCH / some.sum()
     return _calibrated(fitted, held, trials.judged(model, some))
 

@@ -208,7 +208,8 @@ def _rescaled(
 
 
 def _are_enough(counts: np.ndarray, settings: TVQSettings) -> bool:
-    few = round(counts.max(initial=0)) <= _FEW_ROWS and settings.invariance is None
+    plain = settings.invariance in (None, "none")
+    few = round(counts.max(initial=0)) <= _FEW_ROWS and plain
     return not few and int(np.count_nonzero(counts)) > 1
 
 

@@ -11,6 +11,7 @@ from jaxmargin.fitting.plans import Plan, begin
 from jaxmargin.fitting.prepare import Prepared
 from jaxmargin.fitting.preprocess import has_images
 from jaxmargin.fitting.record import Learner
+from jaxmargin.fitting.together import once
 from jaxmargin.learners.tvq import candidates
 from jaxmargin.learners.tvq.settings import TVQSettings
 from jaxmargin.learners.tvq.space import preprocessed, space_for
@@ -29,10 +30,14 @@ def plan(learner: Learner, data: Prepared, settings: TVQSettings, seed: int) -> 
 
     The plan's `notes` are its `Trials`, by which `deliver` calibrates.
     """
+    if settings.invariance == "none":
+        settings = dataclasses.replace(settings, invariance=None)
     _check(data, settings)
-    rng = np.random.default_rng(seed)
-    space = space_for(preprocessed(data, settings, rng), settings, rng)
-    trials = Trials.of(learner, space, seed, rng)
+    # The lanes of a sweep share a space if they agree on what shapes it. Of the warps
+    # and the room, it matters only whether there are any.
+    warps, has_room = settings.warps and 1.0, settings.max_models is not None
+    shaping = settings.preset, settings.invariance, warps, has_room
+    trials = once(_trials, learner, data, seed, *shaping)
 
     if settings.invariance is not None:
         usual = trials.plan(settings)
@@ -64,6 +69,23 @@ def plan(learner: Learner, data: Prepared, settings: TVQSettings, seed: int) -> 
     chosen = dataclasses.replace(trials, held=held).plan(winner)
     _log.info(f"Chose {describe(chosen)}.")
     return chosen
+
+
+def _trials(
+    learner: Learner,
+    data: Prepared,
+    seed: int,
+    preset: str,
+    invariance: str | None,
+    warps: float | None,
+    has_room: bool,
+) -> Trials:
+    settings = TVQSettings(
+        preset=preset, invariance=invariance, warps=warps, max_models=has_room or None
+    )
+    rng = np.random.default_rng(seed)
+    space = space_for(preprocessed(data, settings, rng), settings, rng)
+    return Trials.of(learner, space, seed, rng)
 
 
 def _leaves_the_loss_open(settings: TVQSettings) -> bool:

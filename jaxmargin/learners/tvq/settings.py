@@ -80,7 +80,6 @@ class TVQSettings:
         "default (minibatches, Adam, a k-means start); paper (the whole set, plain "
         "gradient ascent, an HSS start); accurate (preprocesses and warps images, or "
         "picks a table's sizes on held-out rows); or robust (trains for the radius).",
-        planned=("accurate", "robust"),
     )
     start: str | None = setting(None, "The first models: kmeans, hss, mean or random.")
     loss: str | None = setting(
@@ -105,20 +104,17 @@ class TVQSettings:
         None,
         "The strength of random warps. With an invariance, held-out rows choose it by "
         "default. For other images it is 0.6 if accurate, 0.4 if robust, or else 0.",
-        planned=True,
     )
     radius: float | None = setting(
         None,
         "The radius that the robust preset trains for, and at which scripts report the "
         "certified and attacked accuracy. It is in the data's units: with pixels from "
         "0 to 255, what papers call 1.58 is 403, or 1.58 with a scale of 255.",
-        planned=True,
         shared=True,
     )
     target_error: float | None = setting(
         None,
         "Reject doubtful rows, so that the error of the rest is about this.",
-        planned=True,
         shared=True,
     )
     calibrate: bool = setting(
@@ -156,11 +152,10 @@ class TVQSettings:
         "The length of each extra run that compares settings or calibrates. By default "
         "it is a quarter of the final run to compare, and a tenth to calibrate. If "
         "it is given, the final run leaves no rows out, however many there are.",
-        planned=True,
     )
-    norm: float = setting(2.0, NORM_HELP, planned=True, shared=True)
-    bounds: str | None = setting(None, BOUNDS_HELP, planned=True, shared=True)
-    scale: str | None = setting(None, SCALE_HELP, planned=True, shared=True)
+    norm: float = setting(2.0, NORM_HELP, shared=True)
+    bounds: str | None = setting(None, BOUNDS_HELP, shared=True)
+    scale: str | None = setting(None, SCALE_HELP, shared=True)
     invariance: str | None = invariance_setting()
 
 

@@ -122,10 +122,12 @@ def _threat(
     data: Prepared, settings: TVQSettings, basis: Array | None
 ) -> tuple[float | None, Attacker | None]:
     """The radius to train for, in the model's units; and its norm and bounds."""
+    if settings.preset != "robust":
+        return None, None
     schema = dataclasses.replace(data.schema, kinds=None)  # Training moves any number.
     threat = threat_for(schema, settings.norm, settings.bounds, settings.scale)
     plain = threat.norm == 2 and settings.bounds is None and settings.scale is None
-    if settings.preset != "robust" or (plain and settings.radius is None):
+    if plain and settings.radius is None:
         return None, None
     if plain:
         return settings.radius * data.scaling.gain.max(), None

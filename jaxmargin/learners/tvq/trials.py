@@ -15,6 +15,7 @@ from jaxmargin.fitting.plans import Plan, begin
 from jaxmargin.fitting.prepare import Prepared
 from jaxmargin.fitting.progress import train
 from jaxmargin.fitting.record import Learner
+from jaxmargin.fitting.together import once
 from jaxmargin.learners.tvq.judging import Judged
 from jaxmargin.learners.tvq.settings import TVQSettings, size_of
 from jaxmargin.learners.tvq.space import Space
@@ -81,7 +82,8 @@ class Trials:
         """The plan of the final run with these settings."""
         plan = self.space.plan(self.learner, settings, self.seed)
         fold = self.folds[0] if self.leaves_rows_out(settings) else None
-        return dataclasses.replace(plan, data=_without(plan.data, fold), notes=self)
+        data = once(_without, plan.data, fold)
+        return dataclasses.replace(plan, data=data, notes=self)
 
     def trial(self, settings: TVQSettings, fold: Fold) -> Plan:
         """The plan of a run without a fold, which lasts for `trial_epochs`.
@@ -95,7 +97,7 @@ class Trials:
             replicas = hyper.replicas * config.epochs / epochs
             hyper = dataclasses.replace(hyper, replicas=replicas)
         config = dataclasses.replace(config, epochs=epochs)
-        data = _without(plan.data, fold)
+        data = once(_without, plan.data, fold)
         return dataclasses.replace(plan, data=data, config=config, hyper=hyper)
 
     def race(self, rivals: Sequence[TVQSettings]) -> tuple[TVQSettings, Judged]:

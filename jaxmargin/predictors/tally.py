@@ -18,7 +18,7 @@ class Tally:
     def __init__(self, n_classes: int, n_labels: int) -> None:
         self.matrix = np.zeros((n_labels, n_labels), int)
         self._n_classes = n_classes
-        self._surprise = 0.0
+        self._surprise = self._squares = 0.0
         self._chances: tuple[list[np.ndarray], list[np.ndarray]] = [], []
 
     def add(self, y: np.ndarray, guess: np.ndarray, chances: np.ndarray) -> None:
@@ -35,6 +35,7 @@ class Tally:
         # As in scikit-learn, one confident mistake does not make the loss infinite.
         least = np.finfo(np.result_type(own, np.float32)).eps
         self._surprise -= np.log(np.maximum(own, least), dtype=float).sum()
+        self._squares += np.square(chances).sum(dtype=float) + np.sum(1 - 2.0 * own)
         if self._n_classes == 2:
             for label, seen in enumerate(self._chances):
                 seen.append(chances[y == label, 1])
@@ -47,17 +48,20 @@ class Tally:
             among these rows.
 
         Returns:
-          The scores by name. The log loss and the AUC are None where they do not apply.
+          The scores by name. Those of probabilities are None where they do not apply.
+          As in scikit-learn, the Brier score of two classes counts only one of them.
         """
         right, sizes = self.matrix.diagonal(), self.matrix.sum(1)
         n, graded = int(sizes.sum()), np.isfinite(self._surprise)
         commonest = sizes.max() if majority is None else sizes[majority]
         ranked = graded and self._n_classes == 2 and sizes[:2].all()
+        halved = 1 + (self._n_classes == 2)
         return {
             "error": int(n - right.sum()) / n,
             "majority_error": int(n - commonest) / n,
             "balanced_accuracy": float(np.mean(right[sizes > 0] / sizes[sizes > 0])),
             "log_loss": float(self._surprise / n) if graded else None,
+            "brier": float(self._squares / n / halved) if graded else None,
             "auc": _auc(*map(np.concatenate, self._chances)) if ranked else None,
             "rows": n,
         }

@@ -1,0 +1,180 @@
+"""Letting runs on the same rows share work, while each stays an ordinary `fit`.
+
+A sweep hands several runs to `side_by_side`. They take turns, each in a thread of its
+own, and each goes on until it wants to call a compiled program. Calls that are alike
+are then made as one, under `vmap`. So a learner's `plan` and `deliver` are plain code,
+and their trials are batched all the same.
+
+Outside `side_by_side`, `once` and `call` simply call their function.
+"""
+
+import collections
+import concurrent.futures
+import dataclasses
+import threading
+import weakref
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, Generic, TypeVar, TypeVarTuple
+
+T = TypeVar("T")
+Arguments = TypeVarTuple("Arguments")
+
+_PLAIN = type(None), int, float, str
+
+
+class Stopped(BaseException):
+    """Ends a run whose sweep has been interrupted, or that is only a rehearsal."""
+
+
+class Shared:
+    """What `once` has worked out for some rows. Any number of threads may use it."""
+
+    def __init__(self) -> None:
+        self._found: dict[Hashable, tuple[concurrent.futures.Future[Any], object]] = {}
+
+    def get(self, key: Hashable, make: Callable[[], T], *owners: object) -> T:
+        """What `make` gave for this key. It is let go when any of its `owners` is."""
+        watched: list[object] = []
+        for each in owners:
+            try:
+                watched.append(weakref.ref(each, lambda _: self._found.pop(key, None)))
+            except TypeError:  # Kept alive, so that nothing else can get its identity.
+                watched.append(each)
+        mine: concurrent.futures.Future[T] = concurrent.futures.Future()
+        result = self._found.setdefault(key, (mine, watched))[0]
+        if result is mine:
+            try:
+                mine.set_result(make())
+            except BaseException as error:
+                mine.set_exception(error)
+        found: T = result.result()
+        return found
+
+    def clear(self) -> None:
+        """Lets go of it all."""
+        self._found.clear()
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Company:
+    """The terms on which some runs go side by side.
+
+    Attributes:
+      shared: Serves their calls of `once`.
+      width: How many calls a batch is padded to, so that one program serves all.
+      most_bytes: Larger states are trained one after another, and not in a batch.
+      stop: Once it is set, each run ends at its next `call`.
+      rehearses: Whether the runs only check their settings. Each then ends before it
+        first trains, by a `Stopped` that holds the plan which it would have begun.
+    """
+
+    shared: Shared
+    width: int
+    most_bytes: float
+    stop: threading.Event
+    rehearses: bool = False
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Request(Generic[T]):
+    """A call that can be made together with others.
+
+    Attributes:
+      many: Takes the `arguments` of several calls, and gives the result of each.
+      kind: Calls that have the same can be made together.
+      arguments: Those of this call.
+    """
+
+    many: Callable[[Sequence[Any]], Sequence[T]]
+    kind: Hashable
+    arguments: object
+
+
+class _Run(threading.Thread):
+    """A job that runs only while its caller waits in `go_on`."""
+
+    def __init__(self, job: Callable[[], object], company: Company) -> None:
+        super().__init__(daemon=True)
+        self.job, self.company = job, company
+        self.request: Request[Any] | None = None
+        self.answer: concurrent.futures.Future[Any] = concurrent.futures.Future()
+        self._turn, self._paused = threading.Semaphore(0), threading.Semaphore(0)
+
+    def run(self) -> None:
+        self._turn.acquire()
+        end: concurrent.futures.Future[object] = concurrent.futures.Future()
+        try:
+            end.set_result(self.job())
+        except BaseException as error:
+            end.set_exception(error)
+        self.answer = end
+        self._paused.release()
+
+    def go_on(self) -> None:
+        """Lets it run until it has a request, or has ended."""
+        self.request = None
+        self._turn.release()
+        self._paused.acquire()
+
+    def ask(self, request: Request[T]) -> T:
+        """Waits, in the job's own thread, for the answer to a request."""
+        self.request, self.answer = request, concurrent.futures.Future()
+        self._paused.release()
+        self._turn.acquire()
+        found: T = self.answer.result()
+        return found
+
+
+def company() -> Company | None:
+    """The company that the calling run is in, if any."""
+    thread = threading.current_thread()
+    return thread.company if isinstance(thread, _Run) else None
+
+
+def once(f: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
+    """`f(*arguments)`, of which runs in a company share one result. It must not train.
+
+    Numbers and text are known by their value, and anything else by its identity.
+    """
+    if (own := company()) is None:
+        return f(*arguments)
+    key: Any = f, *((type(a), a) if isinstance(a, _PLAIN) else id(a) for a in arguments)
+    return own.shared.get(key, lambda: f(*arguments), *arguments)
+
+
+def call(alone: Callable[[], T], request: Callable[[Company], Request[T] | None]) -> T:
+    """The result of `alone`; or, in a company, the answer to any `request`."""
+    thread = threading.current_thread()
+    if not isinstance(thread, _Run):
+        return alone()
+    if thread.company.stop.is_set():
+        raise Stopped
+    asked = request(thread.company) if thread.company.width > 1 else None
+    return alone() if asked is None else thread.ask(asked)
+
+
+def side_by_side(jobs: Sequence[Callable[[], T]], company: Company) -> list[T]:
+    """Does some jobs in lockstep, and returns their results or raises the first error.
+
+    Which calls are made together follows from the jobs alone, and not from timing.
+    """
+    runs = waiting = [_Run(job, company) for job in jobs]
+    for run in runs:
+        run.start()
+    while waiting:
+        alike = collections.defaultdict(list)
+        for run in waiting:
+            run.go_on()
+            if run.request is not None:
+                alike[run.request.many, run.request.kind].append((run, run.request))
+        for (many, _), askers in alike.items():
+            arguments = [request.arguments for _, request in askers]
+            arguments += arguments[-1:] * (company.width - len(askers))
+            try:
+                for (run, _), answer in zip(askers, many(arguments), strict=False):
+                    run.answer.set_result(answer)
+            except BaseException as error:
+                for run, _ in askers:
+                    run.answer.set_exception(error)
+        waiting = [run for run in waiting if run.request is not None]
+    return [run.answer.result() for run in runs]
