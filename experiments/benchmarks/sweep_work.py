@@ -4,7 +4,6 @@ import collections
 import contextlib
 import functools
 import os
-import time
 from collections.abc import Iterator, Sequence
 from typing import Any
 from unittest import mock
@@ -16,7 +15,7 @@ from jaxmargin import io, sweep
 from jaxmargin.experiments.benchmarks.measure import Figures, in_new_process, timed
 from jaxmargin.fitting import batched, programs
 from jaxmargin.sweep import lanes, workers
-from jaxmargin.sweep.results import rank
+from jaxmargin.sweep.results import ranked
 
 _DEVICES = 8
 _EXPERIMENTS = 1000
@@ -101,7 +100,7 @@ def cores(repeats: int) -> Figures:
     here, advance = [], lanes.advance
 
     def noted(*arguments: Any) -> Any:
-        here.append(time.monotonic())
+        here.append(arguments[1])
         return advance(*arguments)
 
     with mock.patch.object(lanes, "advance", noted):
@@ -155,10 +154,11 @@ def results_of(name: str, scores: np.ndarray) -> sweep.Results:
     """Scores by setting and fold, as the results of a sweep over 240 rows."""
     (n, n_folds), validation = scores.shape, {name: scores[:, None]}
     settings, never = [{"number": i} for i in range(n)], np.zeros((n, 1, n_folds), bool)
-    return sweep.Results(
+    results = sweep.Results(
         settings=settings,
         seeds=[0],
         metric=name,
+        higher_is_better=name == "auc",
         validation=validation,
         train={},
         epochs=never.astype(int),
@@ -166,8 +166,10 @@ def results_of(name: str, scores: np.ndarray) -> sweep.Results:
         failed=never,
         stopped=never[:, 0, 0],
         sizes=np.tile([240 - 240 // n_folds, 240 // n_folds], (n, n_folds, 1)),
-        ranking=rank(settings, validation, np.ones(n)),
+        n_rows=np.full(n, 240),
+        ranking=np.arange(n),
     )
+    return ranked(results, np.ones(n))
 
 
 def any_worse(name: str, scores: np.ndarray) -> bool:

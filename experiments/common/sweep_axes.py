@@ -86,7 +86,9 @@ def for_each(
         own = {*flag_settings(learner, flags), *_OF_TERMS} & given.keys()
         axes = {name: given[name] for name in own}
         usual = alone and not options.train_rows
-        tried = settings(axes, learner, options.samples, options.seed, order, usual)
+        tried = settings(
+            axes, learner, options.samples, options.seed, [*order] * alone, usual
+        )
         found += [({} if alone else {"learner": title}) | each for each in tried]
     return [each | some for some in rows for each in found]
 
@@ -126,7 +128,7 @@ def settings(
         }
     if samples is not None:
         drawn = sweep.sample(check_count("samples", samples), seed=seed, **axes)
-        return list({tuple(setting.values()): setting for setting in drawn}.values())
+        return list({repr(setting): setting for setting in drawn}.values())
     for name, axis in axes.items():
         if isinstance(axis, sweep.Range):
             raise InputError(
@@ -143,8 +145,11 @@ def _axis(name: str, kind: Any, texts: list[str]) -> list[Any] | sweep.Range:
             values.append(None)
             continue
         if kind is _anything and ":" in text:
+            whole = text.replace(":", "").removesuffix("log").isdecimal()
             kind = (
-                int if text.replace(":", "").removesuffix("log").isdecimal() else float
+                int
+                if whole and not text.startswith("0:1:") and text != "0:1"
+                else float
             )
         parts = text.split(":")
         log = len(parts) > 2 and parts[-1] == "log"
@@ -172,7 +177,8 @@ def _axis(name: str, kind: Any, texts: list[str]) -> list[Any] | sweep.Range:
         space = np.geomspace if log else np.linspace
         spaced = space(span.low, span.high, check_count("POINTS", points[0], 2))
         values += [round(v) if kind is int else float(f"{v:.4g}") for v in spaced]
-    return list(dict.fromkeys(values))
+    # To scikit-learn, 1 is a count and 1.0 a share.
+    return list({(type(value), value): value for value in values}.values())
 
 
 _NOUNS: dict[Any, str] = {

@@ -13,7 +13,7 @@ from jaxmargin.experiments.reports.scores import as_json
 from jaxmargin.experiments.reports.summaries import as_text
 from jaxmargin.sweep import Results
 from jaxmargin.sweep.design import TASKS
-from jaxmargin.sweep.metrics import HIGHER_IS_BETTER, SHARES_OF_ROWS
+from jaxmargin.sweep.metrics import SHARES_OF_ROWS
 from jaxmargin.sweep.results import text_of, varied, words
 
 TABLES = ("summary.csv", "sweep.csv", "nested.csv")
@@ -131,18 +131,16 @@ def print_ranking(results: Results) -> None:
                 for row in results.nested.summary().to_dict("records")
                 if row.get("train_rows") == n_rows
             )
-            outer = results.nested.epochs.shape[2]
-            print(
-                f"Nested estimate of this search, on {outer} outer folds: "
-                f"{_score(row, name, form)}."
-            )
+            outer, score = results.nested.epochs.shape[2], _score(row, name, form)
+            score = score if row["verdict"] == "best" else row["verdict"]
+            print(f"Nested estimate of this search, on {outer} outer folds: {score}.")
 
 
 def _print_table(
     results: Results, rows: Sequence[Row], shown: list[str], form: str
 ) -> None:
     name, several = results.metric, results.epochs.shape[2] > 1
-    heading = f"Validation {name}" + ", higher is better" * (name in HIGHER_IS_BETTER)
+    heading = f"Validation {name}" + ", higher is better" * results.higher_is_better
     table = [
         ["Rank", heading + " (95% interval)" * several, "Less the best", "", "Setting"]
     ]

@@ -93,16 +93,24 @@ def _check_range(scaled: np.ndarray, rows: Rows, schema: Schema) -> None:
 
 def _padded(rows: Batch, size: int) -> Batch:
     """The rows, and then copies of the last at weight 0, until there are `size`."""
+    index, real = (
+        np.minimum(np.arange(size), rows.n_rows - 1),
+        np.arange(size) < rows.n_rows,
+    )
+    rest = dataclasses.replace(rows, x=None)  # type: ignore[arg-type]
+    rest = jax.tree.map(lambda a: np.asarray(a)[index], rest)
     with precision_of(rows.x.dtype):
-        longer = jax.tree.map(lambda a: together.once(_longer, a, size), rows)
-        weight = np.pad(np.asarray(rows.weight), (0, size - rows.n_rows))
-        return dataclasses.replace(longer, weight=jax.device_put(weight))
+        x = together.once(_longer, rows.x, size)
+        rest = jax.device_put(dataclasses.replace(rest, weight=rest.weight * real))
+        return dataclasses.replace(rest, x=x)
 
 
-def _longer(a: jax.Array, size: int) -> jax.Array:
-    if a.ndim > 1 and together.company():  # A sweep's features stay on their device.
-        return _take(a, np.minimum(np.arange(size, dtype=np.int32), len(a) - 1))
-    return jax.device_put(np.asarray(a).take(np.arange(size), 0, mode="clip"))
+def _longer(x: jax.Array, size: int) -> jax.Array:
+    index = np.minimum(np.arange(size, dtype=np.int32), len(x) - 1)
+    # A sweep's rows stay on their device. A lone fit saves compiling for that.
+    return (
+        _take(x, index) if together.company() else jax.device_put(np.asarray(x)[index])
+    )
 
 
 _take = program(lambda a, rows: a[rows])

@@ -99,6 +99,11 @@ class Fold:
         return int(self.holdout.y.max()) + 1
 
     @property
+    def held_classes(self) -> np.ndarray:
+        """The class number of each held-out row."""
+        return self.holdout.y[self.held]
+
+    @property
     def identity(self) -> dict[str, object]:
         """What a checkpoint knows it by, besides its data."""
         known = {n: getattr(self, n) for n in ("train", "scaling", "class_weight")}
@@ -174,6 +179,11 @@ class GivenFold:
         """How many classes there are; 0 if the targets are not class numbers."""
         y = np.concatenate([self.train.y, self.held.y])
         return int(y.max()) + 1 if y.dtype.kind in "iub" and y.min() >= 0 else 0
+
+    @property
+    def held_classes(self) -> np.ndarray:
+        """The class number of each held-out row."""
+        return np.asarray(self.held.y)[np.asarray(self.held.weight) > 0]
 
     @property
     def identity(self) -> dict[str, object]:

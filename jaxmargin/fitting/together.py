@@ -12,14 +12,16 @@ import collections
 import concurrent.futures
 import dataclasses
 import threading
-import weakref
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Generic, TypeVar, TypeVarTuple
 
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
 
+_Entry = tuple[concurrent.futures.Future[Any], object]
+
 _PLAIN = type(None), int, float, str
+_MOST_KEPT = 8
 
 
 class Stopped(BaseException):
@@ -27,21 +29,21 @@ class Stopped(BaseException):
 
 
 class Shared:
-    """What `once` has worked out for some rows. Any number of threads may use it."""
+    """What has been worked out for some rows. Any number of threads may use it."""
 
     def __init__(self) -> None:
-        self._found: dict[Hashable, tuple[concurrent.futures.Future[Any], object]] = {}
+        self._lock = threading.Lock()
+        self._found = collections.defaultdict[object, dict[Hashable, _Entry]](dict)
 
-    def get(self, key: Hashable, make: Callable[[], T], *owners: object) -> T:
-        """What `make` gave for this key. It is let go when any of its `owners` is."""
-        watched: list[object] = []
-        for each in owners:
-            try:
-                watched.append(weakref.ref(each, lambda _: self._found.pop(key, None)))
-            except TypeError:  # Kept alive, so that nothing else can get its identity.
-                watched.append(each)
+    def get(self, kind: object, key: Hashable, make: Callable[[], T]) -> T:
+        """What `make` gave for this key. Only the last few of a `kind` are kept."""
         mine: concurrent.futures.Future[T] = concurrent.futures.Future()
-        result = self._found.setdefault(key, (mine, watched))[0]
+        with self._lock:
+            kept = self._found[kind]
+            # Keeping `make` keeps its arguments, so nothing else gets their identity.
+            result, _ = kept[key] = kept.pop(key, (mine, make))
+            if len(kept) > _MOST_KEPT:
+                del kept[next(iter(kept))]
         if result is mine:
             try:
                 mine.set_result(make())
@@ -52,7 +54,8 @@ class Shared:
 
     def clear(self) -> None:
         """Lets go of it all."""
-        self._found.clear()
+        with self._lock:
+            self._found.clear()
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -138,8 +141,10 @@ def once(f: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
     """
     if (own := company()) is None:
         return f(*arguments)
-    key: Any = f, *((type(a), a) if isinstance(a, _PLAIN) else id(a) for a in arguments)
-    return own.shared.get(key, lambda: f(*arguments), *arguments)
+    key: Any = tuple(
+        (type(a), a) if isinstance(a, _PLAIN) else id(a) for a in arguments
+    )
+    return own.shared.get(f, key, lambda: f(*arguments))
 
 
 def call(alone: Callable[[], T], request: Callable[[Company], Request[T] | None]) -> T:

@@ -177,6 +177,11 @@ class Checkpoint:
             if name.startswith(prefix)
         }
 
+    @property
+    def is_due(self) -> bool:
+        """Whether `save` would write now. A costly state need not be made sooner."""
+        return time.monotonic() - self._written >= self._seconds
+
     def save(self, state: Any) -> None:
         """Writes a state, unless the last write was less than `seconds` ago.
 
@@ -185,7 +190,7 @@ class Checkpoint:
         """
         if jax.process_index() == 0:
             self._unwritten = jax.tree.map(lambda leaf: leaf, state)
-            if time.monotonic() - self._written >= self._seconds:
+            if self.is_due:
                 self._write(self._unwritten)
 
     def flush(self) -> None:

@@ -4,6 +4,7 @@ import hashlib
 import importlib.metadata
 import json
 import platform
+import sys
 
 import jax
 from jax.sharding import Mesh
@@ -11,13 +12,14 @@ from jax.sharding import Mesh
 from jaxmargin.data.dataset import Dataset
 from jaxmargin.io.fingerprints import describe
 
-_PACKAGES = "jaxmargin", "jax", "jaxlib", "optax", "numpy", "scipy", "scikit-learn"
+_PACKAGES = "jax", "jaxlib", "optax", "numpy", "scipy", "scikit-learn"
 
 
 def environment(mesh: Mesh | None = None) -> dict[str, object]:
     """The versions of what computes a result, and the devices; by default the first."""
     devices = jax.local_devices()[:1] if mesh is None else [*mesh.devices.flat]
     versions = {"python": platform.python_version()}
+    versions["jaxmargin"] = sys.modules["jaxmargin"].__version__
     versions |= {name: importlib.metadata.version(name) for name in _PACKAGES}
     return {
         "versions": versions,

@@ -14,7 +14,7 @@ from jaxmargin.errors import InputError, check_choice
 from jaxmargin.plots.axes import as_written, given_or_new, shorten
 from jaxmargin.plots.fonts import with_fonts
 from jaxmargin.sweep import Results
-from jaxmargin.sweep.results import loss_of, text_of, varied
+from jaxmargin.sweep.results import text_of, varied
 
 _MOST_LEVELS = 12
 _MOST_TICKS = 5
@@ -112,8 +112,8 @@ def plot_sweep_map(
     ax, (mean, low, high) = given_or_new(ax), _scores(results)
     columns, rows = (_levels(results, name) for name in (across, up))
     hidden = [name for name in varied(results.settings) if name not in (across, up)]
-    colours = "viridis_r" if loss_of(results.metric, 1.0) > 0 else "viridis"
-    order = np.lexsort([-loss_of(results.metric, mean), ~results.stopped])
+    colours = "viridis" if results.higher_is_better else "viridis_r"
+    order = np.lexsort([mean if results.higher_is_better else -mean, ~results.stopped])
     order = order[np.isfinite(mean[order])]  # The best comes last, and so on top.
     if max(len(columns), len(rows)) > _MOST_LEVELS:
         x, y = _places(results, across, ax, "x"), _places(results, up, ax, "y")

@@ -2,7 +2,9 @@
 
 import collections
 import dataclasses
-from collections.abc import Iterable, Mapping, Sequence
+import itertools
+import math
+from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -15,7 +17,7 @@ from jaxmargin.fitting.settings import fields_of
 from jaxmargin.fitting.splits import Split
 from jaxmargin.predictors.terms import TERMS
 from jaxmargin.sweep import peers
-from jaxmargin.sweep.metrics import NAMES, Metric, Metrics
+from jaxmargin.sweep.metrics import NAMES, SHARES_OF_ROWS, Metric, Metrics
 
 Data = Dataset | Split | Sequence[Pair | tuple[Any, Any] | Fold]
 
@@ -23,6 +25,7 @@ Data = Dataset | Split | Sequence[Pair | tuple[Any, Any] | Fold]
 # are scored on other rows, and so are never ranked against each other.
 TASKS = "data", "train_rows"
 AXES = "learner", *TASKS
+_FOR_ANY = {*TERMS, "radius"}
 
 
 class Lane(NamedTuple):
@@ -31,6 +34,15 @@ class Lane(NamedTuple):
     setting: int
     seed: int
     fold: int
+
+
+class RowsKey(NamedTuple):
+    """Equal for the lanes that train on the same rows."""
+
+    data: str | None
+    fold: int
+    n_rows: int | None
+    seed: int | None
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -144,10 +156,10 @@ class Design:
                     raise InputError("train_rows needs a Dataset, or its make_folds")
                 smallest.fewer(n_rows, 0)
 
-    def rows_key(self, lane: Lane) -> tuple[object, ...]:
-        """Equal for the lanes that train on the same rows."""
+    def rows_key(self, lane: Lane) -> RowsKey:
+        """Names a lane's rows."""
         name, n_rows = self.entries[lane.setting].task
-        return name, lane.fold, n_rows, n_rows and lane.seed
+        return RowsKey(name, lane.fold, n_rows, n_rows and lane.seed)
 
     def fold(self, lane: Lane) -> Fold | GivenFold:
         """A lane's rows. With `train_rows`, each seed draws its own."""
@@ -169,6 +181,20 @@ class Design:
         for i, entry in enumerate(self.entries):
             places[entry.task].append(i)
         return [*places.values()]
+
+    def independent_rows(self, data: str | None, folds: range, metric: str) -> float:
+        """How many rows a score over some folds rests on; infinite if that is unknown.
+
+        A score that counts every class alike is little surer than its rarest class is.
+        """
+        own = [self.folds[data][i] for i in folds]
+        y = np.concatenate([fold.held_classes for fold in own])
+        # Folds that each hold out a share may have held out a row more than once.
+        repeats = max(1, len(y) / max(sum(fold.sizes) for fold in own))
+        sizes = np.unique(y, return_counts=True)[1] / repeats
+        if metric in ("balanced_error", "auc"):
+            return float(len(sizes) ** 2 / np.sum(1 / sizes))
+        return float(sizes.sum()) if metric in SHARES_OF_ROWS else math.inf
 
     @property
     def outer(self) -> range:
@@ -236,48 +262,37 @@ def _entries(
     data: Sequence[str | None],
     settings: Sequence[dict[str, Any]],
 ) -> list[Entry]:
-    """Gives each learner those of a setting's values that it has a use for."""
+    """Every learner's settings, for each data set."""
     if not settings:
         raise InputError("a sweep needs at least one setting")
-    entries, known = (
-        [],
-        {n for each in records.values() for n in fields_of(each.settings)},
-    )
-    name: str | None
+    known = {name for each in records.values() for name in fields_of(each.settings)}
     for given in settings:
         for axis, names in (("learner", records), ("data", data)):
             if axis in given:
                 check_choice(axis, given[axis], [name for name in names if name])
-        for name in given.keys() - {*AXES, *TERMS, "radius"} if known else ():
-            check_choice("each setting", name, sorted(known))
-    for name in data:
-        for title, learner in records.items():
-            own, seen = fields_of(learner.settings).keys(), list[Setting]()
-            for given in settings:
-                if (given.get("learner", title), given.get("data", name)) != (
-                    title,
-                    name,
-                ):
-                    continue
-                others = (
-                    known - own - {*TERMS, "radius"} if "learner" not in given else ()
-                )
-                shown = {n: v for n, v in given.items() if n not in others}
-                if len(shown) < len(given) and _is_among(shown, seen):
-                    continue
-                seen.append(shown)
-                axes = {"data": name, "learner": title}
-                not_for_fit = {*AXES, "radius"} - own
-                entries.append(
-                    Entry(
-                        shown={n: v for n, v in axes.items() if v is not None} | shown,
-                        learner=learner,
-                        settings={
-                            n: v for n, v in shown.items() if n not in not_for_fit
-                        },
-                    )
-                )
+        for key in given.keys() - {*AXES, *_FOR_ANY} if known else ():
+            check_choice("each setting", key, sorted(known))
+    entries = []
+    for name, (title, learner) in itertools.product(data, records.items()):
+        own, axes = fields_of(learner.settings).keys(), {"data": name, "learner": title}
+        its = [s for s in settings if all(s.get(n, v) == v for n, v in axes.items())]
+        for shown in _without(its, known - own - _FOR_ANY):
+            for_fit = {
+                n: v for n, v in shown.items() if n in own or n not in (*AXES, "radius")
+            }
+            shown = {n: v for n, v in axes.items() if v is not None} | shown
+            entries.append(Entry(shown=shown, learner=learner, settings=for_fit))
     return entries
+
+
+def _without(settings: Iterable[Setting], others: Set[str]) -> list[dict[str, Any]]:
+    """Takes out what only other learners have, and the repeats that this leaves."""
+    found: list[dict[str, Any]] = []
+    for given in settings:
+        own = {n: v for n, v in given.items() if n not in others or "learner" in given}
+        if len(own) == len(given) or not _is_among(own, found):
+            found.append(own)
+    return found
 
 
 def _is_among(setting: Setting, seen: Iterable[Setting]) -> bool:

@@ -98,7 +98,7 @@ def run(
         if not any(record.step for record in records):
             raise InputError("halving needs a learner that trains in steps")
     mesh = make_mesh() if mesh is None else mesh
-    ledger = Ledger(next(iter(design.metrics.names), None), keep_states)
+    ledger = Ledger(design.metrics.higher_is_better, keep_states)
     about = provenance.environment(mesh) | {"data": _about_data(design)}
 
     workers = Workers(design, mesh, keep_states)

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import threading
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -26,6 +27,7 @@ from jaxmargin.sweep.metrics import Scores
 Saved = Mapping[str, np.ndarray]  # A `Progress` as a checkpoint holds it.
 
 _current = threading.local()
+_show_warning = warnings.showwarning
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -66,9 +68,11 @@ class Stage:
     progress: Progress | Saved | None = None
 
 
-def note(message: object, *_: object, **__: object) -> None:
+def note(message: Warning | str, *more: Any, **named: Any) -> None:
     """Takes the place of `warnings.showwarning`, to keep a warning with its lane."""
-    if (run := getattr(_current, "run", None)) is not None:
+    if (run := getattr(_current, "run", None)) is None:
+        _show_warning(message, *more, **named)
+    else:
         run.change(notes=[*dict.fromkeys([*run.outcome.notes, str(message)])])
 
 
@@ -107,6 +111,7 @@ class _Run:
         design, lane, choices = self.design, self.before.lane, self.outcome.choices
         entry, seed = design.entries[lane.setting], design.seeds[lane.seed]
         self.fold = self.company.shared.get(
+            Loaded,
             needs_of(entry.learner, entry.settings),
             lambda: design.fold(lane).load(entry.learner, entry.settings),
         )
@@ -137,9 +142,10 @@ class _Run:
         self.change(epochs=self.progress.epoch)
 
     def score(self) -> None:
-        state, scores = scoring.score(
-            self.progress, self.plan, self.fold, self.design.metrics
-        )
+        with precision_of(self.plan.data.train.x.dtype):
+            state, scores = scoring.score(
+                self.progress, self.plan, self.fold, self.design.metrics
+            )
         if self.plan.learner.step is None:
             self.progress = Progress(state=state)
         self.change(status="ok", epochs=self.progress.epoch, **scores)
@@ -203,9 +209,8 @@ def rehearse(
             run.make_plan()
         except Stopped as stopped:
             run.plan = stopped.args[0]
-        _ = (
-            run.plan.feed._whole
-        )  # So that this padded copy is the one that lanes share.
+        # Its padded rows are then the ones that the lanes share.
+        _ = run.plan.feed._whole
         return run.plan
 
     return side_by_side([job], run.company)[0], run.outcome.notes

@@ -19,7 +19,6 @@ from jaxmargin.fitting.programs import size_in_bytes
 from jaxmargin.io.checkpoints import Checkpoint
 from jaxmargin.sweep.design import Lane
 from jaxmargin.sweep.lanes import Outcome, Saved, Stage
-from jaxmargin.sweep.results import loss_of
 
 # States that wait for the next round. Past this, the least promising are let go, and
 # trained afresh if they get through, so memory does not grow with the number of lanes.
@@ -34,8 +33,8 @@ class Ledger:
       runs: The progress of lanes that are training or waiting, or that are to be kept.
     """
 
-    def __init__(self, metric: str | None, keep_states: bool) -> None:
-        self.metric, self.keep_states = metric, keep_states
+    def __init__(self, higher_is_better: bool, keep_states: bool) -> None:
+        self._sign, self.keep_states = -1 if higher_is_better else 1, keep_states
         self.outcomes: dict[tuple[Lane, float], Outcome] = {}
         self.runs: dict[Lane, Progress | Saved] = {}
         self._latest: dict[Lane, Outcome] = {}
@@ -74,9 +73,8 @@ class Ledger:
                 self.outcomes[lane, share] = outcome
 
     def _wait(self, lane: Lane) -> None:
-        scores = self._latest[lane].validation
-        name = self.metric or next(iter(scores))
-        loss = np.nan_to_num(loss_of(name, scores.get(name, np.nan)), nan=np.inf)
+        score = next(iter(self._latest[lane].validation.values()))
+        loss = np.nan_to_num(self._sign * score, nan=np.inf)
         self._waiting[lane] = float(loss), size_in_bytes(self.runs[lane])
         held = sum(size for _, size in self._waiting.values())
         while held > _WAITING_BYTES and not self.keep_states:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
@@ -70,26 +71,37 @@ class Metrics:
             return "probabilities" if finished else "rough probabilities"
         return "labels"
 
+    @property
+    def higher_is_better(self) -> bool:
+        """Of the score that ranks. For a learner's own, lower is always better."""
+        return bool(self.names) and self.names[0] in HIGHER_IS_BETTER
+
     def asked_for(
-        self, predictor: Classifier | Projector, fold: Loaded
-    ) -> dict[str, float]:
-        """The costly scores, which only the held-out rows get."""
+        self, predictor: Classifier | Projector | None, fold: Loaded, known: Scores
+    ) -> Scores:
+        """The held-out rows' scores, in the order asked for. Some are `known`."""
         rows, found = fold.rows["validation"], dict[str, Any]()
         y = fold.labels[rows.y] if len(fold.labels) else None
-        if self.radius is not None and isinstance(predictor, Classifier):
-            right = rows.x[predictor.predict(rows.x) == y]
-            radii = np.zeros(0)
-            if len(right):
-                radii = predictor.certified_radius(right, up_to=self.radius)
-            if not (len(right) and np.isnan(radii).all()):
-                found["certified"] = np.sum(radii >= self.radius) / len(rows.x)
-        for name, function in self.functions.items():
-            value = function(predictor, rows.x, y)
+        for name in self.names:
+            value: Any = known.get(name, math.nan)
+            if name in self.functions:
+                value = self.functions[name](predictor, rows.x, y)
+            elif name == "certified" and isinstance(predictor, Classifier):
+                value = _certified(predictor, rows.x, y, self.radius or 0.0)
             found |= value if isinstance(value, Mapping) else {name: value}
         for name, value in found.items():
             if np.ndim(value) or np.asarray(value).dtype.kind not in "biuf":
-                raise TypeError(f"the metric {name} must give a number, not {value!r}")
+                raise InputError(f"the metric {name} must give a number, not {value!r}")
         return {name: float(value) for name, value in found.items()}
+
+
+def _certified(classifier: Classifier, x: np.ndarray, y: Any, radius: float) -> float:
+    if not len(right := x[classifier.predict(x) == y]):
+        return 0.0
+    radii = classifier.certified_radius(right, up_to=radius)
+    return (
+        math.nan if np.isnan(radii).all() else float(np.sum(radii >= radius) / len(x))
+    )
 
 
 def _radius(metric: str, radii: set[Any]) -> float:

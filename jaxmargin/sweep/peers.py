@@ -1,7 +1,9 @@
 """A scikit-learn classifier as a learner, so that a sweep can set it beside ours."""
 
+import contextlib
 import dataclasses
 import functools
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -87,6 +89,14 @@ def _configure(train: Batch, /, **settings: Any) -> tuple["BaseEstimator", None]
     return estimator, None
 
 
+@contextlib.contextmanager
+def _failing_the_lane(estimator: "BaseEstimator") -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise InputError(f"{type(estimator).__name__}: {error}") from error
+
+
 def _fit(key: jax.Array, train: Batch, config: "BaseEstimator", _: None) -> "Labeller":
     from sklearn.base import clone
 
@@ -97,10 +107,8 @@ def _fit(key: jax.Array, train: Batch, config: "BaseEstimator", _: None) -> "Lab
     used = np.asarray(train.weight) > 0
     x, y, weight = (np.asarray(a)[used] for a in (train.x, train.y, train.weight))
     weights = {"sample_weight": weight / weight.mean()} if np.ptp(weight) else {}
-    try:
+    with _failing_the_lane(estimator):
         estimator.fit(x, y, **weights)
-    except ValueError as error:
-        raise InputError(f"{type(estimator).__name__}: {error}") from error
     return (Grader if hasattr(estimator, "predict_proba") else Labeller)(estimator)
 
 
@@ -113,10 +121,8 @@ class Labeller:
 
     def predict(self, x: np.ndarray) -> np.ndarray:
         """The class number of each row."""
-        try:
+        with _failing_the_lane(self.estimator):
             return np.ravel(self.estimator.predict(np.asarray(x)))
-        except ValueError as error:
-            raise InputError(f"{type(self.estimator).__name__}: {error}") from error
 
 
 class Grader(Labeller):
@@ -126,5 +132,6 @@ class Grader(Labeller):
         """(rows, classes). A class that had no training rows gets 0."""
         classes = self.estimator.classes_
         found = np.zeros((len(x), classes.max() + 1))
-        found[:, classes] = self.estimator.predict_proba(np.asarray(x))
+        with _failing_the_lane(self.estimator):
+            found[:, classes] = self.estimator.predict_proba(np.asarray(x))
         return found

@@ -3,29 +3,23 @@
 import dataclasses
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from jaxmargin.errors import DivergedError, InputError
 from jaxmargin.sweep import intervals
 from jaxmargin.sweep.design import TASKS
-from jaxmargin.sweep.metrics import HIGHER_IS_BETTER, NAMES, SHARES_OF_ROWS
+from jaxmargin.sweep.metrics import HIGHER_IS_BETTER, NAMES
 
 if TYPE_CHECKING:
     import pandas as pd
 
 Place = tuple[int, int, int]  # Of a lane's setting, its seed and its fold.
 Row = dict[str, Any]
-A = TypeVar("A", float, np.ndarray)
 
-_BY_SETTING = "epochs", "diverged", "failed", "stopped", "sizes"
+_BY_SETTING = "epochs", "diverged", "failed", "stopped", "sizes", "n_rows"
 _BY_LANE = "states", "choices", "notes"
-
-
-def loss_of(name: str, score: A) -> A:
-    """A score, turned so that lower is better."""
-    return -score if name in HIGHER_IS_BETTER else score
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -39,6 +33,7 @@ class Results:
         has its own, with its name under "learner" or "data".
       seeds: As they were given.
       metric: The name of the score that ranks.
+      higher_is_better: Of that score.
       validation: Each score on the held-out rows, by name. It is NaN for a lane that
         diverged or failed, and where the score cannot be had.
       train: The same on the training rows, for lanes that ran to the end.
@@ -48,6 +43,8 @@ class Results:
       stopped: Which settings halving stopped early, (settings,).
       sizes: The numbers of training and held-out rows, (settings, folds, 2), before any
         `train_rows` are drawn.
+      n_rows: How many independent rows that score rests on, (settings,); infinite
+        unless it is a share of rows.
       ranking: The settings' places, the best first, one data set after another. Those
         that were stopped follow those that ran on, and any without a score are last.
       states: With `keep_states`, each lane's last state by (setting, seed, fold).
@@ -62,6 +59,7 @@ class Results:
     settings: list[dict[str, Any]]
     seeds: list[int]
     metric: str
+    higher_is_better: bool
     validation: dict[str, np.ndarray]
     train: dict[str, np.ndarray]
     epochs: np.ndarray
@@ -69,6 +67,7 @@ class Results:
     failed: np.ndarray
     stopped: np.ndarray
     sizes: np.ndarray
+    n_rows: np.ndarray
     ranking: np.ndarray
     states: dict[Place, Any] = dataclasses.field(default_factory=dict)
     choices: dict[Place, Mapping[str, Any]] = dataclasses.field(default_factory=dict)
@@ -95,9 +94,12 @@ class Results:
                 "each data set has its own best setting; ask for one, as in "
                 f"select(data={min(map(str, names))!r}).best"
             )
-        tasks = [task[0] for task in self._tasks()]
-        first = max(tasks, key=lambda i: self.settings[i].get("train_rows") or math.inf)
-        if (status := self._status(first)) == "ok":
+        tasks = self._tasks()
+        task = max(
+            tasks, key=lambda t: self.settings[t[0]].get("train_rows") or math.inf
+        )
+        first, status = task[0], self._statuses(task)[0]
+        if status == "ok":
             return first
         if status == "unscored":
             raise InputError(lacking(self.metric))
@@ -149,13 +151,17 @@ class Results:
         Returns:
           A dict for each lane, the best setting first.
         """
-        records = []
+        records, lacks = [], np.isnan(self.validation[self.metric])
         for task in self._tasks():
-            lacks = np.isnan(self.validation[self.metric])
             for rank, i in enumerate(task, 1):
                 for seed, fold in np.ndindex(self.epochs.shape[1:]):
                     lane = i, seed, fold
-                    status = self._status(lane, bool(lacks[lane]))
+                    status = _status(
+                        self.diverged[lane],
+                        self.failed[lane],
+                        lacks[lane],
+                        self.stopped[i],
+                    )
                     records.append(
                         self._head(rank, i)
                         | {"seed": self.seeds[seed], "fold": fold, "status": status}
@@ -187,7 +193,8 @@ class Results:
         table = pd.DataFrame(rows)
         for name in {name for setting in self.settings for name in setting}:
             values = [row.get(name) for row in rows]
-            if None in values:  # pandas would turn whole numbers into fractions.
+            # pandas would turn whole numbers into fractions.
+            if any(value is None for value in values):
                 table[name] = pd.Series(values, dtype=object)
         return table
 
@@ -202,36 +209,27 @@ class Results:
             tasks.setdefault(task_of(self.settings[i]), []).append(i)
         return [*tasks.values()]
 
-    def _status(self, at: int | Place, lacks: bool | None = None) -> str:
-        """Of a setting; or of a lane, if it is told whether that `lacks` its score."""
-        i = at if isinstance(at, int) else at[0]
-        if lacks is None:
-            task = next(task for task in self._tasks() if i in task)
-            scores = by_fold(self.validation[self.metric][task])
-            lacks = bool(np.isnan(scores[task.index(i)]).any())
-        marks = {
-            "diverged": self.diverged[at].any(),
-            "failed": self.failed[at].any(),
-            "unscored": lacks,
-            "stopped": self.stopped[i],
-        }
-        return next(filter(marks.get, marks), "ok")
+    def _by_fold(self, name: str, task: Sequence[int]) -> np.ndarray:
+        broken = (self.diverged | self.failed)[task].any((1, 2))
+        return by_fold(self.validation[name][task], broken)
+
+    def _statuses(self, task: Sequence[int]) -> list[str]:
+        marks: list[Any] = [
+            each[task].any((1, 2)) for each in (self.diverged, self.failed)
+        ]
+        lacks = np.isnan(self._by_fold(self.metric, task)).any(1)
+        return [*map(_status, *marks, lacks, self.stopped[task])]
 
     def _summarise(self, task: Sequence[int]) -> Iterator[Row]:
-        means = {n: by_fold(a[task]).mean(1) for n, a in self.validation.items()}
-        scores, name = by_fold(self.validation[self.metric][task]), self.metric
-        lacks = np.isnan(scores).any(1).tolist()
-        statuses = [*map(self._status, task, lacks)]
-        n_sound = statuses.count("ok")  # They come first.
-        train, held = self.sizes[task[0]].T
+        means = {n: self._by_fold(n, task).mean(1) for n in self.validation}
+        name, statuses = self.metric, self._statuses(task)
+        scores, (train, held) = self._by_fold(name, task), self.sizes[task[0]].T
         overlap, halves = float(np.mean(held / train)), np.zeros(0)
-        # Folds that hold out a share each may hold out a row more than once.
-        n_rows = (
-            min(held.sum(), (train + held).max())
-            if name in SHARES_OF_ROWS
-            else math.inf
-        )
-        if n_sound:
+        # A learner's own score may have a usual name, and yet another range.
+        top = math.inf if name in ("log_loss", "brier") else 1
+        is_usual = name in NAMES and not ((scores < 0) | (scores > top)).any()
+        n_rows = float(self.n_rows[task[0]]) if is_usual else math.inf
+        if n_sound := statuses.count("ok"):  # They come first.
             n_tried = n_sound + statuses.count("stopped")
             halves = intervals.half_widths_from_best(
                 scores[:n_sound], 0, overlap, n_tried, n_rows
@@ -242,13 +240,12 @@ class Results:
             if math.isfinite(n_rows + half):  # Folds may agree exactly, by chance.
                 ends = intervals.wilson_interval(mean, n_rows)
                 low, high = min(low, ends[0]), max(high, ends[1])
-            if name in NAMES:
-                top = math.inf if name in ("log_loss", "brier") else 1
+            if is_usual:
                 low, high = np.clip([low, high], 0, top)
             more, margin, verdict = math.nan, math.nan, status
             if status == "ok":
                 more, margin = mean - means[name][0], halves[rank]
-                verdict = "worse" if loss_of(name, more) > margin else "unclear"
+                verdict = "worse" if abs(more) > margin + 1e-12 else "unclear"
             yield (
                 self._head(rank + 1, i)
                 | {f"validation_{name}": mean, "low": low, "high": high}
@@ -264,35 +261,44 @@ def task_of(setting: Mapping[str, Any]) -> tuple[object, ...]:
     return tuple(map(setting.get, TASKS))
 
 
-def by_fold(scores: np.ndarray) -> np.ndarray:
-    """Means over the seeds, (settings, folds).
+def _status(diverged: bool, failed: bool, lacks: bool, stopped: bool) -> str:
+    marks = {
+        "diverged": diverged,
+        "failed": failed,
+        "unscored": lacks,
+        "stopped": stopped,
+    }
+    return next((name for name, mark in marks.items() if mark), "ok")
 
-    A fold on which no setting has the score is left out, as one with a single class is
-    for the AUC.
+
+def by_fold(scores: np.ndarray, broken: np.ndarray) -> np.ndarray:
+    """Means over the seeds, (settings, folds); NaN for the settings that are `broken`.
+
+    A fold on which no other setting has the score is left out, as one with a single
+    class is for the AUC.
     """
-    means = scores.mean(1)
+    means = np.where(broken[:, None], np.nan, scores.mean(1))
     had = ~np.isnan(means).all(0)
     return means[:, had] if had.any() else means
 
 
-def rank(
-    settings: Sequence[Mapping[str, Any]],
-    validation: Mapping[str, np.ndarray],
-    shares: np.ndarray,
-) -> np.ndarray:
-    """Orders settings by their first score, and by the others where that ties.
+def ranked(results: Results, shares: np.ndarray) -> Results:
+    """Orders the settings by the metric, and by the other scores where that ties.
 
     `shares` says how much of its epochs each had done when it was scored.
     """
-    order, tasks = [], [*map(task_of, settings)]
+    order, tasks = [], [*map(task_of, results.settings)]
+    signs = [-1 if name in HIGHER_IS_BETTER else 1 for name in results.validation]
+    signs[0] = -1 if results.higher_is_better else 1
     for task in dict.fromkeys(tasks):
-        own = np.flatnonzero([each == task for each in tasks])
-        losses = [loss_of(n, by_fold(a[own]).mean(1)) for n, a in validation.items()]
+        own = [i for i, each in enumerate(tasks) if each == task]
+        scores = [results._by_fold(name, own).mean(1) for name in results.validation]
         # Equal error counts must tie, although their sums were rounded differently.
-        mantissa, exponent = np.frexp(losses)
+        mantissa, exponent = np.frexp(np.c_[signs] * scores)
         means = np.ldexp(mantissa.round(5), exponent)
-        order.append(own[np.lexsort([*means[::-1], -shares[own], np.isnan(means[0])])])
-    return np.concatenate(order)
+        keys = [*means[::-1], -shares[own], np.isnan(means[0])]
+        order += [own[i] for i in np.lexsort(keys)]
+    return dataclasses.replace(results, ranking=np.array(order))
 
 
 def varied(settings: Sequence[Mapping[str, Any]]) -> list[str]:

@@ -5,6 +5,7 @@ sweep makes the same chunks as an unbroken one.
 """
 
 import collections
+import contextlib
 import dataclasses
 import heapq
 from collections.abc import Hashable, Mapping, Sequence
@@ -15,7 +16,8 @@ import numpy as np
 
 from jaxmargin._base.arrays import precision_of
 from jaxmargin._base.programs import random_key
-from jaxmargin.fitting import Plan, programs
+from jaxmargin.errors import InputError
+from jaxmargin.fitting import Plan, default_plan, programs
 from jaxmargin.sweep.design import Design, Lane
 
 _CPU_LANES = 8
@@ -33,7 +35,7 @@ class Group:
     """Settings whose lanes can share a compiled program.
 
     Attributes:
-      epochs: Of their first run, which may be a trial; 0 if they have no steps.
+      epochs: Of their final run; 0 if they have no steps.
       cells: How many numbers such a run reads.
       state_bytes: The size of its state.
       on_host: Whether the learner is host code.
@@ -59,9 +61,16 @@ class Group:
                 size = programs.size_in_bytes(
                     jax.eval_shape(lambda: programs.begin(learner, *given))
                 )
-        cells = rows.x.size * max(1, plan.epochs)
+        epochs = plan.epochs
+        if learner.plan is not None and learner.step is not None:
+            with contextlib.suppress(
+                InputError
+            ):  # It may be the plan of a short trial.
+                usual = default_plan(learner, plan.data, plan.settings, plan.seed)
+                epochs = max(epochs, usual.epochs)
+        cells = rows.x.size * max(1, epochs)
         return cls(
-            epochs=plan.epochs,
+            epochs=epochs,
             cells=cells,
             state_bytes=size,
             on_host=not learner.traced,

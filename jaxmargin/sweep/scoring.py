@@ -8,14 +8,14 @@ import jax
 import numpy as np
 
 from jaxmargin import fitting
-from jaxmargin._base.arrays import precision_of
 from jaxmargin.data.scaling import in_unit
 from jaxmargin.errors import DivergedError
 from jaxmargin.fitting import Feed, Plan, Progress, programs
 from jaxmargin.fitting.feeds import to_batch
 from jaxmargin.fitting.folds import Loaded
+from jaxmargin.fitting.prepare import Prepared
 from jaxmargin.fitting.preprocess import apply_each
-from jaxmargin.fitting.record import DIVERGED, TIE_BREAK, Learner, model_of
+from jaxmargin.fitting.record import DIVERGED, TIE_BREAK, model_of
 from jaxmargin.fitting.together import once
 from jaxmargin.predictors.classifier import Classifier
 from jaxmargin.predictors.inference import Steps, class_numbers, probabilities
@@ -29,43 +29,42 @@ def score(
 ) -> tuple[Any, dict[str, Scores]]:
     """Returns the state that was scored, and its "validation" and "train" scores.
 
-    The learner's own scores come first. A classifier's training rows are scored only at
-    the end of its run, since that takes longer than a short round of halving does.
+    The score that ranks comes first. A short round of halving takes little longer than
+    scoring does. So it leaves out the training rows, and it does without `deliver` if
+    the learner's own scores are enough to rank by.
     """
     progress.check()
-    state, predictor, data = progress.kept, None, plan.data
+    learner, state, predictor, seen = plan.learner, progress.kept, None, plan.data
+    is_early = progress.epoch < plan.epochs
+    if is_early and plan.wanted == "labels":
+        own = _own(plan, state, seen, fold, "validation")
+        if own and own.keys() >= {*metrics.names}:
+            return state, {"validation": dict.fromkeys(metrics.names, 0.0) | own}
     if _must_deliver(plan, state, fold):
         fitted = fitting.deliver(progress, plan)
-        predictor, data = fitted.predictor, fitted.data
-        state = state if plan.learner.step else fitted.state
-    # A plan that changes the features in a way of its own cannot do so for new rows.
-    knows_rows = data.train.x is fold.data.train.x or data.preprocessing is not None
-    has_own, found = plan.learner.score is not None and knows_rows, {}
-    covered = once(_covered, fold, plan.learner)
-    ended = progress.epoch == plan.epochs or not isinstance(predictor, Classifier)
-    with precision_of(plan.data.train.x.dtype):
-        for part in ("validation", "train")[: 1 + ended]:
-            rows = once(_scaled, fold, part)
-            if data.preprocessing is not None:
-                rows = once(_preprocessed, rows, data.preprocessing)
-            rows = Feed(rows=rows, padded=plan.learner.padded)._whole
-            own, usual = dict.fromkeys(covered, math.nan), {}
-            if has_own and not covered:
-                own = _own(plan, state, rows, judges=part == "train")
-            if isinstance(predictor, Classifier):
-                usual = _usual(predictor, rows, len(fold.labels))
-            if own.keys() <= usual.keys():
-                covered[:] = own
-            found[part] = own | usual
-    if predictor is not None:
-        asked = metrics.asked_for(predictor, fold)
-        found["validation"] = asked | found["validation"] | asked
-    return state, found
+        predictor = fitted.predictor
+        if learner.step is None:
+            state, seen = fitted.state, fitted.data
+    found, is_covered = {}, False
+    for part in ["validation"] if is_early else ["validation", "train"]:
+        own = {} if is_covered else _own(plan, state, seen, fold, part)
+        usual = Scores()
+        if isinstance(predictor, Classifier):
+            rows = _rows(fold, part, predictor.preprocessing, learner.padded)
+            usual = _usual(predictor, rows, len(fold.labels))
+        # Its own scores are of the state, which a `deliver` may have gone on to change.
+        is_covered = learner.deliver is not None and own.keys() <= usual.keys()
+        keeps = learner.deliver is None and not metrics.names
+        found[part] = own | usual | (own if keeps else {})
+    asked = metrics.asked_for(predictor, fold, found["validation"])
+    return state, found | {"validation": asked | found["validation"] | asked}
 
 
-def _covered(fold: Loaded, learner: Learner) -> list[str]:
-    """Gains the names of a learner's scores if the usual ones are seen to cover all."""
-    return []
+def _rows(fold: Loaded, part: str, steps: Steps, padded: bool) -> Batch:
+    """A part's rows as a model sees them, each with a weight of 1."""
+    rows = once(_scaled, fold, part)
+    rows = rows if steps is None else once(_preprocessed, rows, steps)
+    return Feed(rows=rows, padded=padded)._whole
 
 
 def _must_deliver(plan: Plan, state: Any, fold: Loaded) -> bool:
@@ -95,12 +94,20 @@ def _preprocessed(rows: Batch, steps: Steps) -> Batch:
     return dataclasses.replace(rows, x=apply_each((steps,), rows.x)[0])
 
 
-def _own(plan: Plan, state: Any, rows: Batch, judges: bool) -> Scores:
+def _own(plan: Plan, state: Any, seen: Prepared, fold: Loaded, part: str) -> Scores:
+    """What the learner's `score` gives. `seen` are the rows that the state is of."""
+    # A plan that changes the features in a way of its own cannot do so for new rows.
+    knows_rows = seen.train.x is fold.data.train.x or seen.preprocessing is not None
+    if plan.learner.score is None or not knows_rows:
+        return {}
+    rows = _rows(fold, part, seen.preprocessing, plan.learner.padded)
     found = programs.score(plan.learner, state, rows, plan.config, plan.hyper)
     scores = {name: float(value) for name, value in found.items() if name != TIE_BREAK}
     marked = scores.pop(DIVERGED, False) or math.isinf(next(iter(scores.values())))
-    if marked and judges:
+    if marked and part == "train":
         raise DivergedError("training diverged")
+    if marked:  # Only the training rows can tell.
+        _own(plan, state, seen, fold, "train")
     return scores
 
 

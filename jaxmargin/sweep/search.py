@@ -13,14 +13,15 @@ from jaxmargin.errors import InputError
 from jaxmargin.fitting import Progress
 from jaxmargin.io.checkpoints import Checkpoint
 from jaxmargin.sweep.design import TASKS, Design, Lane
-from jaxmargin.sweep.lanes import Outcome, Stage
+from jaxmargin.sweep.lanes import Outcome
 from jaxmargin.sweep.ledger import Ledger
 from jaxmargin.sweep.metrics import NAMES, OF_PROBABILITIES
-from jaxmargin.sweep.results import Results, lacking, rank
+from jaxmargin.sweep.results import Results, lacking, ranked
 from jaxmargin.sweep.schedule import Chunk, Scheduler
 from jaxmargin.sweep.workers import Workers
 
 _FEWEST_EPOCHS = 1.5  # In the first round, before rounding.
+_ENOUGH_TO_TELL = 3  # Settings that lack a score, if none has it.
 _SECONDS_BETWEEN_EXCHANGES = 0.5
 
 
@@ -152,42 +153,44 @@ class Search:
                 left.append(dataclasses.replace(chunk, lanes=own))
 
         def tell() -> None:
+            if self.checkpoint is not None and self.checkpoint.is_due:
+                self.checkpoint.save(ledger.snapshot())
             if self.progress is not None:
                 self.progress(len(ledger.outcomes), total)
 
-        def save() -> None:
+        is_last, exchanged = min(due.values()) == 1, time.monotonic()
+        try:
+            tell()
+            for stages in self.workers.do(
+                left, lambda n: ledger.stage(n, due[n]), is_last
+            ):
+                if stages:
+                    ledger.record(stages)
+                    self._check_can_rank()
+                    tell()
+                late = time.monotonic() - exchanged > _SECONDS_BETWEEN_EXCHANGES
+                if self.n_processes > 1 and late:
+                    ledger.exchange(done=False)
+                    exchanged = time.monotonic()
+            while self.n_processes > 1 and not ledger.exchange(done=True):
+                tell()
+        finally:  # So that it has the latest to write, if this was Ctrl-C.
             if self.checkpoint is not None:
                 self.checkpoint.save(ledger.snapshot())
-            tell()
 
-        tell()
-        is_last, exchanged = min(due.values()) == 1, time.monotonic()
-        for stages in self.workers.do(left, lambda n: ledger.stage(n, due[n]), is_last):
-            if stages:
-                ledger.record(stages)
-                self._check_can_rank(stages)
-                save()
-            late = time.monotonic() - exchanged > _SECONDS_BETWEEN_EXCHANGES
-            if self.n_processes > 1 and late:
-                ledger.exchange(done=False)
-                exchanged = time.monotonic()
-        while self.n_processes > 1 and not ledger.exchange(done=True):
-            save()
-
-    def _check_can_rank(self, stages: Sequence[Stage]) -> None:
+    def _check_can_rank(self) -> None:
         """Ends at once if a learner's kind of model does not have the metric."""
-        metrics, learner = self.design.metrics, self.design.entries[0].learner
-        if metrics.compares or learner.deliver or not metrics.names:
+        metrics, entries = self.design.metrics, self.design.entries
+        name = (*metrics.names, "")[0]
+        if metrics.compares or entries[0].learner.deliver or name not in NAMES:
             return
-        name = metrics.names[0]
-        sign = "log_loss" if name in OF_PROBABILITIES else name
-        for outcome in (stage.outcome for stage in stages):
-            if (
-                name in NAMES
-                and outcome.status == "ok"
-                and sign not in outcome.validation
-            ):
-                raise InputError(lacking(name))
+        sign, without = "log_loss" if name in OF_PROBABILITIES else name, set()
+        for (lane, _), outcome in self.ledger.outcomes.items():
+            if math.isfinite(outcome.validation.get(sign, math.nan)):
+                return
+            without |= {lane.setting} if outcome.status == "ok" else set()
+        if len(without) >= min(_ENOUGH_TO_TELL, len(entries)):
+            raise InputError(lacking(name))
 
     def _results(
         self, settings: Sequence[Sequence[int]], folds: range, shares: np.ndarray
@@ -204,12 +207,9 @@ class Search:
         def array(of: Callable[[Outcome], object]) -> np.ndarray:
             return np.reshape([of(outcome) for outcome in outcomes.values()], shape)
 
-        def scores(part: str, first: Sequence[str]) -> dict[str, np.ndarray]:
-            had = [name for own in outcomes.values() for name in getattr(own, part)]
-            # A function that gives several scores has none of its own name.
-            first = [n for n in first if n in had or n not in design.metrics.functions]
+        def scores(part: str) -> dict[str, np.ndarray]:
             each, found = [getattr(own, part) for own in outcomes.values()], {}
-            for name in dict.fromkeys([*first, *had]):
+            for name in dict.fromkeys(name for own in each for name in own):
                 values = np.reshape([own.get(name, math.nan) for own in each], shape)
                 found[name] = np.where(np.isfinite(values), values, np.nan)
             return found
@@ -217,25 +217,29 @@ class Search:
         failed = array(lambda outcome: outcome.status == "failed")
         if failed.all():
             raise InputError(outcomes[0, 0, 0].notes[-1])
-        validation = scores("validation", design.metrics.names) or scores(
-            "validation", ["error"]
-        )
+        asked = (*design.metrics.names, "error")[0]
+        validation = scores("validation") or {asked: np.full(shape, np.nan)}
+        metric = next(iter(validation))
+        n_rows = {n: design.independent_rows(n, folds, metric) for n in design.folds}
         shown = [design.entries[own[0]].shown for own in settings]
         sizes = {n: [own[f].sizes for f in folds] for n, own in design.folds.items()}
-        return Results(
+        results = Results(
             settings=shown,
             seeds=[*design.seeds],
-            metric=next(iter(validation)),
+            metric=metric,
+            higher_is_better=design.metrics.higher_is_better,
             validation=validation,
-            train=scores("train", []),
+            train=scores("train"),
             epochs=array(lambda outcome: outcome.epochs),
             diverged=array(lambda outcome: outcome.status == "diverged"),
             failed=failed,
             stopped=shares < 1,
             sizes=np.array([sizes[setting.get("data")] for setting in shown]),
-            ranking=rank(shown, validation, shares),
+            n_rows=np.array([n_rows[setting.get("data")] for setting in shown]),
+            ranking=np.arange(len(shown)),
             choices={at: own.choices for at, own in outcomes.items()},
             notes={
                 at: "; ".join(own.notes) for at, own in outcomes.items() if own.notes
             },
         )
+        return ranked(results, shares)

@@ -15,7 +15,7 @@ from jax.sharding import Mesh
 from jaxmargin.errors import InputError
 from jaxmargin.fitting.together import Company, Shared
 from jaxmargin.sweep import lanes, schedule
-from jaxmargin.sweep.design import Design, Lane
+from jaxmargin.sweep.design import Design, Lane, RowsKey
 from jaxmargin.sweep.helpers import Helper
 from jaxmargin.sweep.lanes import Stage
 from jaxmargin.sweep.schedule import Chunk, Group, Scheduler
@@ -32,10 +32,8 @@ def _quietly() -> Iterator[None]:
 
     logger = logging.getLogger("jaxmargin")
     level = logger.level
-    with (
-        threadpool_limits(1, "blas"),
-        warnings.catch_warnings(),
-    ):  # Idle BLAS would spin.
+    # BLAS's idle threads would spin on the cores that other lanes need.
+    with threadpool_limits(1, "blas"), warnings.catch_warnings():
         warnings.simplefilter("always", UserWarning)
         warnings.showwarning = lanes.note
         logger.setLevel(logging.WARNING)
@@ -60,14 +58,18 @@ class Workers:
         self.on_cpu = self.devices[0].platform == "cpu"
         alone = self.on_cpu and len(self.devices) == 1
         self.n_threads = self.cores if alone else len(self.devices)
-        self._shared = collections.defaultdict[tuple[int, object], Shared](Shared)
+        self._shared = collections.defaultdict[tuple[int, RowsKey], Shared](Shared)
         self._stop = threading.Event()
         self._helpers: dict[int, Helper] = {}
         self._on_devices: set[threading.Thread] = set()
 
     @contextlib.contextmanager
     def working(self) -> Iterator[None]:
-        """The context in which to call `do`. No work goes on after it."""
+        """The context in which to call `do`.
+
+        If it ends early, so does the work. Only a host lane in this process cannot be
+        stopped, and is left to finish unseen.
+        """
         with _quietly():
             try:
                 yield
@@ -87,7 +89,7 @@ class Workers:
             stop=self._stop,
         )
 
-    def _release(self, is_due: Callable[[tuple[int, object]], bool]) -> None:
+    def _release(self, is_due: Callable[[tuple[int, RowsKey]], bool]) -> None:
         for key in [*filter(is_due, [*self._shared])]:
             self._shared.pop(key).clear()
 
@@ -124,7 +126,8 @@ class Workers:
     ) -> Iterator[list[Stage]]:
         """Works through a round, and yields lanes as they get on, or none for a while.
 
-        A device keeps a fold until it has no chunk of it left in the last round.
+        A device keeps a fold until it has no chunk of it left in the last round. Draws
+        of `train_rows` are too many for that, and go at the end of any round.
         """
         on_host = collections.deque(chunk for chunk in chunks if chunk.group.on_host)
         queues = [collections.deque[Chunk]() for _ in self.devices]
@@ -176,11 +179,13 @@ class Workers:
                 raise found
             if isinstance(found, Chunk):
                 left[self._key_of(found)] -= 1
-                self._release(lambda key: is_last and not left[key])
+                self._release(
+                    lambda key: not left[key] and (is_last or key[1].n_rows is not None)
+                )
             else:
                 yield found
 
-    def _key_of(self, chunk: Chunk) -> tuple[int, object]:
+    def _key_of(self, chunk: Chunk) -> tuple[int, RowsKey]:
         return chunk.device, self.design.rows_key(chunk.lanes[0])
 
     def _has_helper(self, i: int, waiting: collections.deque[Chunk]) -> bool:

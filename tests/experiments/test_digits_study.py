@@ -15,7 +15,7 @@ from sklearn.svm import SVC
 import jaxmargin
 from jaxmargin.experiments import digits_study
 from jaxmargin.experiments.reports import digits as digits_report
-from jaxmargin.experiments.studies import digits_methods
+from jaxmargin.experiments.studies.support_vectors import SupportVectors
 
 X, Y = load_digits(n_class=4, return_X_y=True)
 CHIEF = "tvq_1x15_theta_0.3"
@@ -71,7 +71,7 @@ def test_the_shared_kernel_gives_scikit_learns_one_against_all():
         X[:300] - centre, Y[:300]
     )
     data = jaxmargin.make_batch(X[:300], Y[:300])
-    ours = digits_methods.SupportVectors(data, 3, metric="poly", **kernel)
+    ours = SupportVectors(data, 3, metric="poly", **kernel)
     expected = theirs.decision_function(X[300:] - centre)
     np.testing.assert_allclose(ours.outputs(X[300:]), expected, atol=0.01)
     support = set().union(*(machine.support_ for machine in theirs.estimators_))
@@ -108,7 +108,7 @@ def test_a_paired_difference_has_the_t_tests_standard_error():
     a, b = (1.0 * np.isin(np.arange(100), wrong) for wrong in (ours, theirs))
     more, half = digits_report.paired_difference([ours], [theirs], 100)
     assert more == pytest.approx(0.03)
-    assert 1.96 * more / half == pytest.approx(ttest_rel(a, b).statistic)
+    assert more + half == pytest.approx(ttest_rel(a, b).confidence_interval().high)
 
 
 def test_nist3_is_the_part_of_mnist_that_qmnist_says(data_folder):

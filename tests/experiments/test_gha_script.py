@@ -34,7 +34,9 @@ def test_a_table_with_a_label_and_test_rows(command):
     assert status == 0
     assert "column kind is a label" in err
     assert "97.77%" in out
-    assert {path.name for path in Path("run").iterdir()} == set(gha.FILES)
+    assert {path.name for path in Path("run").iterdir()} == set(gha.FILES) - {
+        "held_out.csv"
+    }
     y = np.load("run/projections.npy")
     np.testing.assert_allclose(y, PCA(2).fit_transform(X), atol=0.01)
     np.testing.assert_allclose(np.load("run/test_projections.npy"), y[:9])

@@ -64,7 +64,10 @@ def test_blocks_add_up_with_labels_that_the_model_lacks(rng):
     found = whole.scores(majority=1)
     assert found["log_loss"] == pytest.approx(sk.log_loss(y, np.c_[chances, 0 * y]))
     assert (found["majority_error"], found["auc"]) == (np.mean(y != 1), None)
-    assert bare.scores(majority=1) == found | {"log_loss": None}
+    assert bare.scores(majority=1) == found | {"log_loss": None, "brier": None}
+    assert found["brier"] == pytest.approx(
+        sk.brier_score_loss(y, np.c_[chances, 0 * y])
+    )
 
 
 @pytest.mark.parametrize("labels", [["7", "", "3", "x"], [7.0, np.nan, 3.0, 5.0]])

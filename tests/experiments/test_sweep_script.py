@@ -9,6 +9,7 @@ from sklearn.datasets import load_iris
 import jaxmargin
 from jaxmargin.experiments.common import sweep_axes
 from jaxmargin.learners import LEARNERS
+from jaxmargin.sweep import peers
 
 X, Y = load_iris(return_X_y=True)
 
@@ -152,3 +153,25 @@ def test_ranges_become_the_values_that_they_name():
 def test_a_mistake_gets_one_line(flags, message, table, refused):
     data = "t.csv" if "patient" in flags else "plain.csv"
     assert message in refused("sweep", f"--data={data}", *flags.split())
+
+
+def test_a_comparison_is_resumed(table, command, interrupt, no_figures):
+    flags = "--learner=detector,lvq --learning_rate=0.01,0.03 --epochs=2,3 --folds=1"
+    job = "sweep", "--data=plain.csv", *flags.split(), "--checkpoint_seconds=0"
+    with interrupt(4):
+        assert command(*job, "--out=cut")[0] == 130
+    assert command(*job, "--out=cut", "--resume")[0] == command(*job, "--out=s")[0] == 0
+    assert pd.read_csv("cut/sweep.csv").equals(pd.read_csv("s/sweep.csv"))
+
+
+def test_a_peers_values_keep_their_types():
+    given = {"l1_ratio": ["0:1:3"], "max_iter": ["10:30:2"], "C": ["1", "1.0", "none"]}
+    tried = sweep_axes.settings(
+        given, peers.find("sklearn.linear_model:LogisticRegression"), None, 0
+    )
+    found = {name: [*dict.fromkeys(repr(s[name]) for s in tried)] for name in given}
+    assert found == {
+        "l1_ratio": ["0.0", "0.5", "1.0"],
+        "max_iter": ["10", "30"],
+        "C": ["1", "1.0", "None"],
+    }

@@ -8,8 +8,8 @@ from scipy import stats
 
 import jaxmargin
 from jaxmargin import io
-from jaxmargin.experiments import tree_study
 from jaxmargin.experiments.reports.tree_study import verdict
+from jaxmargin.experiments.studies import tree_growers
 from jaxmargin.plots import plot_regions, plot_tree
 from jaxmargin.sweep.intervals import Estimate
 
@@ -140,12 +140,11 @@ def test_the_study_takes_one_search_and_names_a_bad_one(command, refused):
 def test_the_study_grows_published_trees_on_the_rows_as_they_are(rng):
     x = rng.uniform(5, 6, (60, 2))
     rows = io.Rows(x=x, y=(x[:, 0] - x[:, 1] > 0.2 * rng.normal(size=60)) * 1)
-    dataset = io.Dataset(train=rows, test=rows, schema=io.Schema(n_features=2))
-    record = next(
-        tree_study.compare(dataset, 0, tree_study.Options(search="published"))
-    )
+    dataset = io.Dataset(train=rows, schema=io.Schema(n_features=2))
+    fitted = jaxmargin.fit(tree_growers.LEARNER, dataset, search="published")
+    record = tree_growers.measures(fitted.predictor, x, rows.y, 0.05)
     tree = jaxmargin.trees.oc1(x, rows.y, seed=0, search="published")
-    assert record["oc1_margin"] == pytest.approx(np.nanmin(tree.margin))
+    assert record["raw.oc1_margin"] == pytest.approx(np.nanmin(tree.margin))
 
 
 def test_the_variances_of_independent_sets_add():

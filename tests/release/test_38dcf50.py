@@ -228,8 +228,9 @@ def test_an_interrupted_run_ends_as_it_would_have(name, command, interrupt, no_f
 
     ends = [jaxmargin.load(p) for p in ("run/model.npz", FOLDER / f"run_{name}.npz")]
     assert ends[0].schema.names == ends[1].schema.names
-    # A sweep's refit is a new run, and that no longer starts a prototype on one row.
-    same_model = name != "sweep_groups"
+    # A sweep trains its lanes again by today's rules, so another setting may win.
+    same_model = not name.startswith("sweep")
+    assert same_model or "they are all trained again" in err
     found, expected = (
         [end.scaling.offset, end.scaling.gain]
         + jax.tree.leaves(trained(end.model)) * same_model

@@ -159,5 +159,6 @@ def test_an_interrupted_run_ends_as_it_would_have(
 
 def test_an_interrupted_sweep_from_python_ends_as_it_would_have(tmp_path):
     path = shutil.copy(FOLDER / "python_sweep.checkpoint.npz", tmp_path)
-    found = centroids(python_sweep(io.Checkpoint(path)))
+    with pytest.warns(jaxmargin.TrainingWarning, match="all trained again"):
+        found = centroids(python_sweep(io.Checkpoint(path)))
     np.testing.assert_allclose(found, released("python sweep"), atol=2e-3)

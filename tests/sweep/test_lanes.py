@@ -233,3 +233,40 @@ def test_the_nested_estimate_is_that_of_a_search_within_each_outer_fold():
         expected = metrics.brier_score_loss(TABLE.train.y[held] == "yes", chances[:, 1])
         assert results.nested.choices[0, 0, k] == best
         assert results.nested.validation["brier"][0, 0, k] == pytest.approx(expected)
+
+
+def test_a_run_in_principal_axes_is_scored_on_the_whole_images():
+    x = IMAGES.train.x.reshape(-1, 8, 8).repeat(2, 1).repeat(2, 2).reshape(-1, 256)
+    data = dataset(x, IMAGES.train.y, image_shape=(16, 16))
+    setting = {"preset": "robust", "epochs": 1, "warps": 0, "calibrate": False}
+    results = sweep.run("tvq", data, [setting], fraction=0.3)
+    train, held = parts(data, results)
+    wrong = jaxmargin.fit("tvq", train, **setting).predictor.predict(held.x) != held.y
+    assert results.validation["error"].item() == wrong.mean()
+
+
+def test_a_learners_own_scores_keep_their_meaning():
+    def score(planes, rows, config, C):
+        return {"auc": 5 * C, "diverged": C < 0.05}
+
+    learner = dataclasses.replace(LEARNERS["qp"], score=score)
+    results = sweep.run(learner, TABLE, sweep.grid(C=[0.01, 2.0, 1.0]), n_folds=2)
+    assert results.summary().verdict.tolist() == ["best", "worse", "diverged"]
+    assert results.summary().high[0] == 5
+
+
+def test_the_first_score_of_the_first_metric_ranks():
+    def planes(predictor, x, y):
+        return {"margin": predictor.model.margin.item(), "rows": len(x)}
+
+    results = sweep.run(
+        "qp", TABLE, sweep.grid(C=[1e-3, 1.0]), metric=[planes, "error"]
+    )
+    assert (results.metric, results.best) == ("margin", {"C": 1.0})
+
+
+def test_a_rare_class_keeps_the_balanced_error_unsure():
+    y = (np.arange(120) < 6).astype(int)
+    data = dataset(np.c_[y, np.arange(120)] * 1.0, y)
+    [row] = sweep.run("qp", data, metric="balanced_error").summary().to_dict("records")
+    assert row["validation_balanced_error"] == 0 and row["high"] > 0.1

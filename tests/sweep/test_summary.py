@@ -82,3 +82,12 @@ def test_a_figure_shows_intervals_and_says_what_it_hides(rng):
     assert (low, high) == pytest.approx((best.low, best.high))
     ax = plots.plot_sweep_map(results, "a", "c", Figure().subplots())
     assert ax.get_title() == "Each cell is the best over b"
+
+
+def test_a_fold_that_diverged_is_not_passed_over():
+    results = results_of("error", np.array([[0.1, np.nan, 0.1]]))
+    results = dataclasses.replace(
+        results, diverged=np.isnan(results.validation["error"])
+    )
+    [row] = results.summary().to_dict("records")
+    assert np.isnan(row["validation_error"]) and row["verdict"] == "diverged"

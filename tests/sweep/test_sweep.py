@@ -144,7 +144,7 @@ def test_a_resumed_sweep_equals_an_unbroken_one(stop_after, tmp_path, monkeypatc
         progress=lambda *counts: seen.append(counts),
     )
     assert seen[0] == calls[-1]
-    assert resumed.table() == whole.table()
+    np.testing.assert_equal(resumed.table(), whole.table())
 
 
 def test_a_resumed_sweep_gives_every_state(tmp_path):
@@ -156,6 +156,13 @@ def test_a_resumed_sweep_gives_every_state(tmp_path):
     first, again = run(), run()
     for lane, state in first.states.items():
         np.testing.assert_array_equal(again.states[lane].w, state.w)
+
+
+def test_a_lane_that_diverges_early_is_not_said_to_be_stopped():
+    settings = sweep.grid(learning_rate=[1e6, 0.03], epochs=6)
+    results = sweep.run("lvq", FOLDS[:1], settings, halving=2)
+    assert results.summary().verdict.tolist() == ["best", "diverged"]
+    assert results.epochs.ravel().tolist() == [3, 6]
 
 
 def test_batches_of_ones_own_are_taken_as_they_are():

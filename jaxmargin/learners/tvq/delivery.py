@@ -54,9 +54,8 @@ def deliver(progress: Progress, plan: Plan) -> Fitted:
     if not plan.settings.calibrate or plan.wanted == "labels":
         return fitted
     some = np.asarray(plan.data.train.weight) > 0
-    if (
-        plan.wanted == "rough probabilities"
-    ):  # So early, it has learned no row by heart.
+    # So early in its run, a model has learned no row by heart.
+    if plan.wanted == "rough probabilities":
         own = trials.judged(model, some & (trials.draws < _ROUGH_ROWS / some.sum()))
         return _calibrated(fitted, own, own)
     if trials.leaves_rows_out(plan.settings):

@@ -23,6 +23,7 @@ from jaxmargin.fitting.preprocess import (
     principal_basis,
 )
 from jaxmargin.fitting.record import Learner
+from jaxmargin.fitting.together import once
 from jaxmargin.invariances.invariance import Coordinates, Invariance, within
 from jaxmargin.invariances.warps import Warps
 from jaxmargin.learners.tvq.settings import TVQSettings
@@ -101,7 +102,7 @@ def space_for(
     elif strength is None:
         strength = 1.0
     if strength and invariance is None and data.preprocessing is None:
-        data = preprocess(data)
+        data = once(preprocess, data)
     # Models inside a subspace label and certify a row as they do its projection.
     wide = images and preset in _IMAGE_WARPS and data.train.x.shape[1] > _COMPONENTS
     basis = principal_basis(data, _COMPONENTS, rng) if wide and rng else None
