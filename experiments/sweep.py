@@ -275,13 +275,14 @@ def _refit(
     data = _split(options, used.dataset, learner, setting)
     fitted = jaxmargin.fit(learner, data, seed=options.seed, **terms | setting)
 
-    radius = Metrics.of(_metric(options, learners), {best.get("radius")}, False).radius
-    asked = GuaranteeFlags(target_error=best.get("target_error"), radius=radius)
+    chosen = Metrics.of(_metric(options, learners), {best.get("radius")}, False)
+    asked = GuaranteeFlags(target_error=best.get("target_error"), radius=chosen.radius)
     metrics = scores.measure(fitted, data) | report.measure(results)
     metrics |= guarantees.measure(fitted.predictor, data, asked).metrics
     print("\nThe best was refitted on all the training rows.")
     scores.print_scores(metrics)
     guarantees.print_report(metrics)
+    metrics |= report.score_on_test_rows(chosen, fitted.predictor, data, metrics)
     if peers.is_peer(learner):
         print(f"\nA model file cannot hold a {learner}, so none was written.")
         return metrics | {"best_script": None}

@@ -63,8 +63,9 @@ def with_settings(
     """
     own, fields = fields_of(options).keys(), dict[str, Any]()
     if len(learners) == 1:
-        [name] = learners
-        fields["learner"] = "learner", str, flag(name, LEARNER_HELP)
+        [name], own_flag = learners, fields_of(options).get("learner")
+        told = own_flag.metadata["help"] if own_flag and retype else LEARNER_HELP
+        fields["learner"] = "learner", str, flag(name, told)
     helps = collections.defaultdict[str, list[str]](list)
     for learner in learners.values():
         hints = typing.get_type_hints(learner.settings)

@@ -1,5 +1,6 @@
 """What the sweep script reports: the ranking, with how sure it is, and its figures."""
 
+import dataclasses
 import math
 from collections.abc import Hashable, Mapping, Sequence
 from pathlib import Path
@@ -8,12 +9,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from jaxmargin import Classifier, Projector
 from jaxmargin.experiments.common.cli import log
 from jaxmargin.experiments.reports.scores import as_json
 from jaxmargin.experiments.reports.summaries import as_text
+from jaxmargin.fitting import Split
+from jaxmargin.io import Rows
 from jaxmargin.sweep import Results
 from jaxmargin.sweep.design import TASKS
-from jaxmargin.sweep.metrics import SHARES_OF_ROWS
+from jaxmargin.sweep.metrics import SHARES_OF_ROWS, Metrics
 from jaxmargin.sweep.results import text_of, varied, words
 
 TABLES = ("summary.csv", "sweep.csv", "nested.csv")
@@ -49,6 +53,28 @@ def _scores_of_the_winner(results: Results, title: str) -> dict[str, Any]:
     return found | {f"{title}_interval": [row["low"], row["high"]]}
 
 
+def score_on_test_rows(
+    asked: Metrics,
+    predictor: Classifier | Projector,
+    data: Split,
+    had: Mapping[str, Any],
+) -> dict[str, Any]:
+    """Prints and returns test scores that were asked for, and that no run prints."""
+    if "test" not in data.parts:
+        return {}
+    rows = Rows.take(*data.parts["test"])
+    labels = np.concatenate([data.classes, data.test_only])
+    names = tuple(n for n in asked.names if n in asked.functions or n == "brier")
+    found = dataclasses.replace(asked, names=names).asked_for(
+        predictor,
+        dataclasses.replace(rows, y=labels[rows.y]),
+        {} if had["test_brier"] is None else {"brier": had["test_brier"]},
+    )
+    if found:
+        print("\nTest " + "   ".join(f"{name} {v:.4g}" for name, v in found.items()))
+    return as_json({f"test_{name}": value for name, value in found.items()})
+
+
 def held_out(results: Results, place: int) -> dict[str, np.ndarray]:
     """The rows that each fold of a data set held out."""
     about = results.provenance["data"][place]
@@ -72,7 +98,8 @@ def write_tables(folder: Path, results: Results) -> None:
         if "train_rows" in table:
             table["train_rows"] = [n or "all" for n in table["train_rows"]]
         for column in table:
-            cells = [as_text(c) if isinstance(c, str) else c for c in table[column]]
+            cells = ["none" if cell is None else cell for cell in table[column]]
+            cells = [as_text(c) if isinstance(c, str) else c for c in cells]
             table[column] = pd.Series(cells, dtype=object)
         table.to_csv(folder / name, index=False)
 
@@ -98,17 +125,18 @@ def draw(folder: Path, by_data: Sequence[Results]) -> None:
 
 def print_counts(results: Results, seconds: float) -> None:
     """Says how many lanes there were, and what went wrong in any."""
+    nested = ", and those of the nested estimate," * (results.nested is not None)
     failed = f", and {results.failed.sum()} failed" * bool(results.failed.any())
     print(
-        f"{results.epochs.size} lane(s) in {seconds:.1f} s; {results.diverged.sum()} "
-        f"diverged{failed}."
+        f"{results.epochs.size} lane(s){nested} in {seconds:.1f} s; "
+        f"{results.diverged.sum()} diverged{failed}."
     )
     noted = [at for at in results.notes if not results.diverged[at]]
     if noted:
         first = max(noted, key=lambda at: results.failed[at])
         log(
             f"warning: {len(noted)} lane(s) have notes in sweep.csv, such as: "
-            f"{results.notes[first]}"
+            f"{results.notes[first].splitlines()[0]}"
         )
 
 
@@ -134,6 +162,12 @@ def print_ranking(results: Results) -> None:
             outer, score = results.nested.epochs.shape[2], _score(row, name, form)
             score = score if row["verdict"] == "best" else row["verdict"]
             print(f"Nested estimate of this search, on {outer} outer folds: {score}.")
+            best = results.settings[own[0]["setting"]]
+            alike = sum(
+                results.nested.choices[row["setting"], 0, k] == best
+                for k in range(outer)
+            )
+            print(f"The best setting above also won in {alike} of them.")
 
 
 def _print_table(
@@ -170,6 +204,8 @@ def _print_table(
         print("  ".join(map(str.ljust, cells, widths)).rstrip())
     if len(rows) > _MOST_PRINTED:
         print(f"summary.csv has all {len(rows)}.")
+    if any(row["verdict"] == "stopped" for row in rows[:_MOST_PRINTED]):
+        print("A stopped setting's score is of a shorter run, and cannot be compared.")
 
 
 def _score(row: Row, name: str, form: str) -> str:

@@ -130,8 +130,9 @@ class Fold:
         least, most = 2 * self.n_classes, self.sizes[0]
         if not least <= check_count("train_rows", n_rows) <= most:
             raise InputError(
-                f"`train_rows` must be from {least} to {most}, which is all that there "
-                f"are to train on in {self.dataset.train.source}; got {n_rows}"
+                f"`train_rows` must be from {least} to {most}: two for each class, up "
+                f"to all that there are to train on in {self.dataset.train.source}; "
+                f"got {n_rows}"
             )
         some = self.holdout.sample(self.train, n_rows, np.random.default_rng(seed))
         return dataclasses.replace(self, train=some)

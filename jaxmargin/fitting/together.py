@@ -10,6 +10,7 @@ Outside `side_by_side`, `once` and `call` simply call their function.
 
 import collections
 import concurrent.futures
+import ctypes
 import dataclasses
 import threading
 from collections.abc import Callable, Hashable, Sequence
@@ -22,6 +23,7 @@ _Entry = tuple[concurrent.futures.Future[Any], object]
 
 _PLAIN = type(None), int, float, str
 _MOST_KEPT = 8
+_PATIENCE = 0.5  # Seconds after which a run that should stop is made to, as by Ctrl-C.
 
 
 class Stopped(BaseException):
@@ -66,7 +68,7 @@ class Company:
       shared: Serves their calls of `once`.
       width: How many calls a batch is padded to, so that one program serves all.
       most_bytes: Larger states are trained one after another, and not in a batch.
-      stop: Once it is set, each run ends at its next `call`.
+      stop: Once it is set, each run ends at its next `call`, or soon.
       rehearses: Whether the runs only check their settings. Each then ends before it
         first trains, by a `Stopped` that holds the plan which it would have begun.
     """
@@ -117,7 +119,15 @@ class _Run(threading.Thread):
         """Lets it run until it has a request, or has ended."""
         self.request = None
         self._turn.release()
-        self._paused.acquire()
+        while not self._paused.acquire(timeout=_PATIENCE):
+            if not self.is_alive():
+                raise Stopped
+            if self.company.stop.is_set():  # Host code may never come to a `call`.
+                thread, kind = (
+                    ctypes.c_ulong(self.ident or 0),
+                    ctypes.py_object(Stopped),
+                )
+                ctypes.pythonapi.PyThreadState_SetAsyncExc(thread, kind)
 
     def ask(self, request: Request[T]) -> T:
         """Waits, in the job's own thread, for the answer to a request."""

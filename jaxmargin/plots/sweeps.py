@@ -47,14 +47,16 @@ def plot_sweep(results: Results, name: str, ax: Axes | None = None) -> Axes:
     for place, label in enumerate(lines):
         own = results.ranking[(scored & (labels == label))[results.ranking]]
         own = own[np.unique(x[own], return_index=True)[1]]  # The best at each value.
-        style: dict[str, Any] = {"color": f"C{place}", "label": label or None}
+        style: dict[str, Any] = {"color": f"C{place}"}
+        style["label"] = label or ("no such setting" if len(lines) > 1 else None)
         if np.isnan(x[own]).any():  # A learner that has no such setting.
+            style["label"] = f"{label} (stopped)" if results.stopped[own[-1]] else label
             ax.axhline(scores[0, own[-1]], linestyle="--", **style)
             continue
         x[own] = _aside(x, own, ax, few * (place + 0.5 - len(lines) / 2) / len(lines))
         style["linestyle"] = "-" if few and name != "learner" else ""
         _draw_line(ax, x[own], scores[:, own], results.stopped[own], place, style)
-    if results.stopped.any():
+    if (results.stopped & ~np.isnan(x)).any():
         ax.plot([], [], "o", color="grey", mfc="white", label="stopped early")
     if len(lost := x[~scored & ~np.isnan(x)]):
         top, label = ax.get_xaxis_transform(), "diverged, or no score"
@@ -65,7 +67,7 @@ def plot_sweep(results: Results, name: str, ax: Axes | None = None) -> Axes:
             ax.plot(at, best, "k*", markersize=15, fillstyle="none", label="chosen")
     words = "Each point is the best over" if few else "Points also differ in"
     _name_it(ax, results, hidden, words)
-    interval = ", with 95% interval" * (results.epochs.shape[2] > 1)
+    interval = "\nwith 95% interval" * (results.epochs.shape[2] > 1)
     ax.set_ylabel(f"Validation {results.metric}{interval}", parse_math=False)
     ax.grid(alpha=0.3)
     if ax.get_legend_handles_labels()[0]:
@@ -142,8 +144,8 @@ def plot_sweep_map(
                 color=ink,
                 fontsize="x-small",
             )
-        ax.set_xticks(range(len(columns)), map(_text, columns), parse_math=False)
-        ax.set_yticks(range(len(rows)), map(_text, rows), parse_math=False)
+        ax.set_xticks(range(len(columns)), _texts(columns, across), parse_math=False)
+        ax.set_yticks(range(len(rows)), _texts(rows, up), parse_math=False)
         ax.set(xlabel=across, ylabel=up)
         _name_it(ax, results, hidden, "Each cell is the best over")
     ax.figure.colorbar(shown, ax=ax, label=f"Validation {results.metric}")
@@ -205,6 +207,10 @@ def _are_numbers(values: list[Any]) -> bool:
         and np.isfinite(float(v))
         for v in values
     )
+
+
+def _texts(levels: list[Any], name: str) -> list[str]:
+    return [_text(_value({name: level}, name)) for level in levels]
 
 
 def _text(value: Any) -> str:

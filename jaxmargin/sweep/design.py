@@ -60,11 +60,6 @@ class Entry:
     settings: dict[str, Any]
 
     @property
-    def axes(self) -> list[str]:
-        """Its data set, learner and rows, as far as it has them, for a message."""
-        return [f"{name} {self.shown[name]}" for name in AXES if self.shown.get(name)]
-
-    @property
     def task(self) -> tuple[str | None, int | None]:
         """The name of its data set and its number of training rows, if those vary."""
         return self.shown.get("data"), self.shown.get("train_rows")

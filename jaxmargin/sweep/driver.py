@@ -86,6 +86,8 @@ def run(
     >>> results.best["learning_rate"], results.diverged[:, 0].tolist()
     (0.03, [[True, True, True], [False, False, False]])
     """
+    if isinstance(settings, Mapping):
+        raise InputError("settings is a list of dicts, as from sweep.grid(**values)")
     settings = [dict(setting) for setting in settings]
     design = Design.of(
         learner, folds, settings, seeds, metric, n_folds, fraction, outer_folds

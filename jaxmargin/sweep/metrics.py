@@ -9,8 +9,8 @@ from typing import Any, Self
 import numpy as np
 
 from jaxmargin._base.imports import choice_or_function
+from jaxmargin.data.dataset import Rows
 from jaxmargin.errors import InputError, check_number
-from jaxmargin.fitting.folds import Loaded
 from jaxmargin.fitting.plans import Wanted
 from jaxmargin.predictors.classifier import Classifier
 from jaxmargin.predictors.projector import Projector
@@ -77,18 +77,23 @@ class Metrics:
         return bool(self.names) and self.names[0] in HIGHER_IS_BETTER
 
     def asked_for(
-        self, predictor: Classifier | Projector | None, fold: Loaded, known: Scores
+        self, predictor: Classifier | Projector | None, rows: Rows, known: Scores
     ) -> Scores:
-        """The held-out rows' scores, in the order asked for. Some are `known`."""
-        rows, found = fold.rows["validation"], dict[str, Any]()
-        y = fold.labels[rows.y] if len(fold.labels) else None
+        """The scores of some rows, in the order asked for. Some are `known` already."""
+        found = dict[str, Any]()
         for name in self.names:
             value: Any = known.get(name, math.nan)
             if name in self.functions:
-                value = self.functions[name](predictor, rows.x, y)
+                value = self.functions[name](predictor, rows.x, rows.y)
             elif name == "certified" and isinstance(predictor, Classifier):
-                value = _certified(predictor, rows.x, y, self.radius or 0.0)
-            found |= value if isinstance(value, Mapping) else {name: value}
+                value = _certified(predictor, rows.x, rows.y, self.radius or 0.0)
+            if not isinstance(value, Mapping):
+                value = {name: value}
+            elif taken := value.keys() & {*NAMES, *self.names, *found} - {name}:
+                raise InputError(
+                    f"{name} gives a score whose name is taken: {min(taken)}"
+                )
+            found |= value
         for name, value in found.items():
             if np.ndim(value) or np.asarray(value).dtype.kind not in "biuf":
                 raise InputError(f"the metric {name} must give a number, not {value!r}")

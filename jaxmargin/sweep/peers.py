@@ -26,6 +26,12 @@ _AS_IT_IS = ...
 def find(learner: object) -> Learner:
     """`fitting.find`, or a record for a scikit-learn classifier, class or name."""
     found = learner
+    if (
+        isinstance(learner, str)
+        and is_path(path := ":".join(learner.rsplit(".", 1)))
+        and ":" not in learner
+    ):
+        raise InputError(f"there is no learner {learner}; try {path}")
     if isinstance(learner, str) and is_path(learner):
         found = getattr(module_of(learner), learner.partition(":")[2], learner)
     if hasattr(found, "get_params"):
@@ -85,7 +91,10 @@ def _configure(train: Batch, /, **settings: Any) -> tuple["BaseEstimator", None]
         raise InputError(str(error)) from error
     weight = np.asarray(train.weight)
     if np.ptp(weight[weight > 0]) and not has_fit_parameter(estimator, "sample_weight"):
-        raise InputError(f"{type(estimator).__name__} takes no weights of rows")
+        raise InputError(
+            f"{type(estimator).__name__} takes no weights, so it cannot be compared "
+            "with a `weight` or a `class_weight`"
+        )
     return estimator, None
 
 

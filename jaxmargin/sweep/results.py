@@ -194,13 +194,13 @@ class Results:
         for name in {name for setting in self.settings for name in setting}:
             values = [row.get(name) for row in rows]
             # pandas would turn whole numbers into fractions.
-            if any(value is None for value in values):
+            if any(value is None or value is math.nan for value in values):
                 table[name] = pd.Series(values, dtype=object)
         return table
 
     def _head(self, rank: int, i: int) -> Row:
-        names = dict.fromkeys(name for setting in self.settings for name in setting)
-        return {"rank": rank, "setting": i} | names | self.settings[i]
+        absent = {name: math.nan for setting in self.settings for name in setting}
+        return {"rank": rank, "setting": i} | absent | self.settings[i]
 
     def _tasks(self) -> list[list[int]]:
         """The places of the settings that were ranked together, the best first."""

@@ -56,7 +56,11 @@ def score(
         is_covered = learner.deliver is not None and own.keys() <= usual.keys()
         keeps = learner.deliver is None and not metrics.names
         found[part] = own | usual | (own if keeps else {})
-    asked = metrics.asked_for(predictor, fold, found["validation"])
+    held = fold.rows["validation"]
+    held = dataclasses.replace(
+        held, y=fold.labels[held.y] if len(fold.labels) else None
+    )
+    asked = metrics.asked_for(predictor, held, found["validation"])
     return state, found | {"validation": asked | found["validation"] | asked}
 
 

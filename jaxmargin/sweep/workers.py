@@ -18,6 +18,7 @@ from jaxmargin.sweep import lanes, schedule
 from jaxmargin.sweep.design import Design, Lane, RowsKey
 from jaxmargin.sweep.helpers import Helper
 from jaxmargin.sweep.lanes import Stage
+from jaxmargin.sweep.results import varied, words
 from jaxmargin.sweep.schedule import Chunk, Group, Scheduler
 
 _TICK = 0.05
@@ -61,15 +62,11 @@ class Workers:
         self._shared = collections.defaultdict[tuple[int, RowsKey], Shared](Shared)
         self._stop = threading.Event()
         self._helpers: dict[int, Helper] = {}
-        self._on_devices: set[threading.Thread] = set()
+        self._threads: list[threading.Thread] = []
 
     @contextlib.contextmanager
     def working(self) -> Iterator[None]:
-        """The context in which to call `do`.
-
-        If it ends early, so does the work. Only a host lane in this process cannot be
-        stopped, and is left to finish unseen.
-        """
+        """The context in which to call `do`. No work goes on after it."""
         with _quietly():
             try:
                 yield
@@ -77,8 +74,8 @@ class Workers:
                 self._stop.set()
                 for helper in [*self._helpers.values()]:
                     helper.close()
-                while self._on_devices:  # A compiled call cannot be cut short.
-                    time.sleep(_TICK / 10)
+                for thread in filter(threading.Thread.is_alive, self._threads):
+                    thread.join()
                 self._release(lambda key: True)
 
     def _company(self, device: int, lane: Lane, width: int) -> Company:
@@ -104,9 +101,12 @@ class Workers:
                     self.design, lane, self._company(0, lane, 1)
                 )
             except InputError as error:
-                if not (axes := entry.axes):
+                if not (axes := varied([e.shown for e in self.design.entries])):
                     raise
-                raise InputError(f"{', '.join(axes)}: {error}") from error
+                own = {
+                    name: value for name, value in entry.shown.items() if name in axes
+                }
+                raise InputError(f"with {words(own)}: {error}") from error
             if (kind := schedule.kind_of(plan)) not in kinds:
                 kinds[kind] = Group.of(plan)
             groups.append(kinds[kind])
@@ -152,23 +152,16 @@ class Workers:
 
         def work(i: int) -> None:
             try:
-                try:
-                    take(
-                        queues[i % len(queues)]
-                        if i < self.n_threads
-                        else collections.deque()
-                    )
-                finally:
-                    self._on_devices.discard(threading.current_thread())
+                if i < self.n_threads:
+                    take(queues[i % len(queues)])
                 if i == 0 or (i < self.cores and self._has_helper(i, on_host)):
                     take(on_host, self._helpers.get(i))
             except BaseException as error:
                 news.put(error)
 
         for i in range(max(self.n_threads, self.cores * bool(on_host))):
-            thread = threading.Thread(target=work, args=(i,), daemon=True)
-            self._on_devices.add(thread)
-            thread.start()
+            self._threads.append(threading.Thread(target=work, args=(i,), daemon=True))
+            self._threads[-1].start()
         left = collections.Counter(map(self._key_of, chunks))
         while left.total():
             try:

@@ -140,7 +140,11 @@ def test_four_devices_agree_with_one(start, command):
 
 @pytest.mark.parametrize(
     "job",
-    [(*TVQ, "--epochs=2", "--stream"), (*GHA, "--epochs=9"), (*SWEEP, "--epochs=4")],
+    [
+        (*TVQ, "--epochs=2", "--stream"),
+        (*GHA, "--epochs=9"),
+        (*SWEEP, "--epochs=4", "--halving=2"),
+    ],
     ids=["tvq", "gha", "sweep"],
 )
 def test_two_processes_agree_with_one(job, pair, command):
@@ -149,6 +153,23 @@ def test_two_processes_agree_with_one(job, pair, command):
     first, second = map(finish, processes)
     assert "Model:" in first and "Model:" not in second
     assert_same("one", "two", 1e-4)
+
+
+def test_no_process_repeats_anothers_trees(pair):
+    pathlib.Path("lab.py").write_text(
+        "import os, jax\n"
+        "def noted(predictor, x, y):\n"
+        "    with open(f'{os.getpid()}.log', 'a') as file:\n"
+        "        print(jax.process_index(), file=file)\n"
+        "    return 0.0\n"
+    )
+    flags = "--learner=tree", "--rounds=0,1", "--metric=error,lab:noted", "--out=two"
+    for process in pair("sweep", *DATA, *flags):
+        finish(process)
+    scored = "".join(path.read_text() for path in pathlib.Path().glob("*.log")).split()
+    assert len(scored) == 6 + 1  # The winner is tested too.
+    assert min(map(scored.count, "01")) >= 2
+    assert pd.read_csv("two/sweep.csv").validation_error.max() < 0.2
 
 
 @pytest.mark.parametrize("victim", [0, 1])

@@ -1,5 +1,6 @@
 import json
 import pathlib
+import sys
 
 import numpy as np
 import pandas as pd
@@ -175,3 +176,18 @@ def test_a_peers_values_keep_their_types():
         "max_iter": ["10", "30"],
         "C": ["1", "1.0", "None"],
     }
+
+
+def test_the_winner_is_tested_by_a_metric_of_ones_own(
+    table, command, no_figures, monkeypatch
+):
+    monkeypatch.setattr("sys.path", [*sys.path])
+    pathlib.Path("costlab.py").write_text(
+        "def cost(model, x, y):\n    return 5 * (model.predict(x) != y).mean() + 1\n"
+    )
+    flags = "--data=plain.csv --learner=qp --C=1,none --metric=costlab:cost --out=s"
+    assert "with C=none: C must be" in command("sweep", *flags.split())[2]
+    status, out, _ = command("sweep", *flags.split(), "--C=0.01")
+    found = json.loads(pathlib.Path("s/metrics.json").read_bytes())
+    assert status == 0 and f"Test cost {found['test_cost']:.4g}" in out
+    assert found["test_cost"] == pytest.approx(5 * found["test_error"] + 1)

@@ -1,6 +1,9 @@
 """A lane is the model that `fit` delivers on the same fold, scored row by row."""
 
 import dataclasses
+import threading
+import time
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -270,3 +273,33 @@ def test_a_rare_class_keeps_the_balanced_error_unsure():
     data = dataset(np.c_[y, np.arange(120)] * 1.0, y)
     [row] = sweep.run("qp", data, metric="balanced_error").summary().to_dict("records")
     assert row["validation_balanced_error"] == 0 and row["high"] > 0.1
+
+
+def test_a_metric_cannot_take_the_name_of_another():
+    with pytest.raises(jaxmargin.InputError, match="name is taken: error"):
+        sweep.run("qp", TABLE, metric=lambda *_: {"mine": 1, "error": 0}, fraction=0.3)
+
+
+def test_an_interrupt_ends_a_lane_of_host_code():
+    began, ended = threading.Event(), []
+
+    def fit(*_):
+        began.set()
+        try:
+            while True:
+                time.sleep(0.01)
+        finally:
+            ended.append(True)
+
+    def interrupt(**_):
+        began.wait(60)
+        raise KeyboardInterrupt
+
+    endless = jaxmargin.Learner(fit=fit, traced=False)
+    with (
+        mock.patch.object(workers.queue, "SimpleQueue") as news,
+        pytest.raises(KeyboardInterrupt),
+    ):
+        news.__getitem__.return_value().get = interrupt
+        sweep.run(endless, TABLE, fraction=0.3)
+    assert ended
