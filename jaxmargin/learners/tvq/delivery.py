@@ -12,16 +12,20 @@ from jaxmargin.fitting.driver import Fitted, finished
 from jaxmargin.fitting.plans import Plan
 from jaxmargin.fitting.progress import Progress
 from jaxmargin.fitting.record import DIVERGED
+from jaxmargin.fitting.together import once
+from jaxmargin.learners.tvq.calibration import Calibration
 from jaxmargin.learners.tvq.candidates import overlap
 from jaxmargin.learners.tvq.judging import Judged
 from jaxmargin.learners.tvq.settings import size_of
 from jaxmargin.learners.tvq.trials import Trials, brief, chosen
+from jaxmargin.predictors.classifier import Classifier
 from jaxmargin.predictors.conformal import estimated_level
 from jaxmargin.tangent import presets, tvq
 from jaxmargin.tangent.models import TangentModel
+from jaxmargin.training import Batch
 
 _ROWS_TO_MATCH = 20_000
-_ROUGH_ROWS = 500
+_ROUGH_ROWS = 512
 _TO_CALIBRATE = 0.1, 100  # A share of the epochs, and the least number of steps.
 
 _result_of = program(tvq.result_of)
@@ -53,15 +57,13 @@ def deliver(progress: Progress, plan: Plan) -> Fitted:
     )
     if not plan.settings.calibrate or plan.wanted == "labels":
         return fitted
-    some = np.asarray(plan.data.train.weight) > 0
-    # So early in its run, a model has learned no row by heart.
     if plan.wanted == "rough probabilities":
-        own = trials.judged(model, some & (trials.draws < _ROUGH_ROWS / some.sum()))
-        return _calibrated(fitted, own, own)
+        return _roughly_calibrated(fitted, trials)
     if trials.leaves_rows_out(plan.settings):
         held = trials.judged(model, trials.folds[0])
     else:
         held = trials.held or _judged_by_trials(progress.state, plan)
+    some = np.asarray(plan.data.train.weight) > 0
     some &= trials.draws < _ROWS_TO_MATCH / some.sum()
     return _calibrated(fitted, held, trials.judged(model, some))
 
@@ -129,12 +131,33 @@ def _calibrated(fitted: Fitted, held: Judged, trained_on: Judged) -> Fitted:
             raise InputError("target_error needs rows to hold out, and there are none")
         confidence = held.probabilities(found).max(1).astype(held.z.dtype)
         level = estimated_level(confidence, held.correct(), target_error, held.weight)
-    classifier = fitted.predictor
-    numbers = jax.tree.map(lambda a: np.asarray(a, held.z.dtype), found._asdict())
-    model = dataclasses.replace(classifier.model, **jax.device_put(numbers))
+    classifier = _with_calibration(fitted.predictor, found, held.z.dtype)
     details = {"calibration_rows": len(held.y), "calibration_rows_error": held.error}
     return dataclasses.replace(
         fitted,
-        predictor=dataclasses.replace(classifier, model=model, min_confidence=level),
+        predictor=dataclasses.replace(classifier, min_confidence=level),
         details=fitted.details | details,
     )
+
+
+def _roughly_calibrated(fitted: Fitted, trials: Trials) -> Fitted:
+    """Early in its run a model has learned no row by heart, so its own can serve."""
+    data, classifier = trials.space.data, fitted.predictor
+    few = once(_some_rows, data.train, trials.draws)
+    own = Judged.of(classifier.model, few, slice(None), len(data.classes))
+    classifier = _with_calibration(classifier, own.calibrate(False), own.z.dtype)
+    return dataclasses.replace(fitted, predictor=classifier)
+
+
+def _some_rows(rows: Batch, draws: np.ndarray) -> Batch:
+    first = np.argsort(draws + (np.asarray(rows.weight) == 0))[:_ROUGH_ROWS]
+    some: Batch = jax.tree.map(lambda a: np.asarray(a)[first], rows)
+    return some
+
+
+def _with_calibration(
+    classifier: Classifier, found: Calibration, dtype: np.dtype
+) -> Classifier:
+    numbers = jax.tree.map(lambda a: np.asarray(a, dtype), found._asdict())
+    model = dataclasses.replace(classifier.model, **jax.device_put(numbers))
+    return dataclasses.replace(classifier, model=model)
