@@ -116,7 +116,9 @@ def layouts(repeats: int) -> Figures:
     """Warm seconds for 64 settings of 5 epochs on USPS, in each layout of lanes."""
     fold, figures = _usps(), {}
     for tangents in (0, 15):
-        settings = _settings(models_per_class=1, n_tangents=tangents, epochs=5)
+        # Without a cap of inf, only the sweep would compare ways to train.
+        fixed = {"n_tangents": tangents, "epochs": 5, "max_replicas": np.inf}
+        settings = _settings(models_per_class=1, **fixed)
         config = tangent.configure(fold[0], **settings[0])[0]
         hypers = jax.tree.map(
             lambda *values: np.array(values, np.float32),
