@@ -50,7 +50,7 @@ def test_the_theta_loss_as_a_function_trains_the_same_model(iris, tmp_path):
         ({"loss": lambda m, t: -jnp.log(m)}, "not finite at a margin"),
         ({"loss": lambda m: -m}, r"\(margins, theta\)"),
         ({"loss": "nowhere:f"}, "no module 'nowhere'"),
-        ({"invariance": "sound"}, "one of image, signal"),
+        ({"invariance": "sound"}, "one of none, image, signal"),
         ({"invariance": "image"}, "needs images"),
         ({"invariance": "signal", "scaling": "per_feature"}, "per_channel"),
     ],

@@ -151,7 +151,9 @@ def test_the_map_is_darkest_where_the_target_is_a_distractor(study):
 
 def test_the_script_writes_what_it_found(study):
     folder, findings, out = study
-    assert {path.name for path in folder.iterdir()} == set(script.FILES)
+    assert {path.name for path in folder.iterdir()} == set(script.FILES) - {
+        "held_out.csv"
+    }
     metrics = json.loads((folder / "metrics.json").read_text(encoding="utf-8"))
     first = findings.trials["own", "each", "network"]
     assert metrics["trials"][0]["test_accuracy"] == first.test.tolist()
