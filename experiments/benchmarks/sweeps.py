@@ -118,7 +118,7 @@ def layouts(repeats: int) -> Figures:
     for tangents in (0, 15):
         # Without a cap of inf, only the sweep would compare ways to train.
         fixed = {"n_tangents": tangents, "epochs": 5, "max_replicas": np.inf}
-        settings = _settings(models_per_class=1, **fixed)
+        settings = _settings(8, models_per_class=1, **fixed)
         config = tangent.configure(fold[0], **settings[0])[0]
         hypers = jax.tree.map(
             lambda *values: np.array(values, np.float32),
