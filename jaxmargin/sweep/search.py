@@ -215,7 +215,7 @@ class Search:
             return found
 
         failed = array(lambda outcome: outcome.status == "failed")
-        if failed.all():
+        if failed.all() and folds.start == 0:  # An outer fold must not lose the rest.
             raise InputError(outcomes[0, 0, 0].notes[-1])
         asked = (*design.metrics.names, "error")[0]
         validation = scores("validation") or {asked: np.full(shape, np.nan)}
