@@ -19,6 +19,7 @@ from jaxmargin import (
 from jaxmargin._base.containers import container, stored
 from jaxmargin.errors import DivergedError, InputError, TrainingWarning
 from jaxmargin.fitting.driver import Fitted, fit
+from jaxmargin.fitting.histories import to_frame
 from jaxmargin.fitting.record import Learner, Needs
 from jaxmargin.fitting.settings import setting
 from jaxmargin.io.model_files import load, save
@@ -59,6 +60,7 @@ __all__ = [
     "stored",
     "sweep",
     "tangent",
+    "to_frame",
     "trees",
     "visual_search",
 ]

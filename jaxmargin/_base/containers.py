@@ -6,6 +6,7 @@ from typing import Any, TypeVar, dataclass_transform
 
 import jax
 
+from jaxmargin._base.printing import brief
 from jaxmargin.errors import InputError
 
 T = TypeVar("T")
@@ -18,7 +19,8 @@ FUNCTIONS: dict[str, Any] = {}
 def container(cls: type[T]) -> type[T]:
     """Makes a class a frozen, keyword-only dataclass that is also a JAX pytree.
 
-    Use it for a model, a state or a learner's settings.
+    Use it for a model, a state or a learner's settings. Unless it has a `__repr__` of
+    its own, it prints a few lines, with the shapes of its larger arrays.
 
     Args:
       cls: A class with annotated fields. Each is a leaf, which `jit` traces, unless it
@@ -27,8 +29,9 @@ def container(cls: type[T]) -> type[T]:
     Returns:
       The same class.
     """
-    frozen = dataclasses.dataclass(frozen=True, kw_only=True)(cls)
-    return jax.tree_util.register_dataclass(frozen)
+    frozen = dataclasses.dataclass(frozen=True, kw_only=True, repr=False)(cls)
+    printed = frozen if "__repr__" in vars(cls) else brief(frozen)
+    return jax.tree_util.register_dataclass(printed)
 
 
 def static(default: T, *, derived: bool = False) -> T:

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxmargin._base.containers import stored
+from jaxmargin._base.printing import brief
 from jaxmargin.data import limits
 from jaxmargin.data.values import as_text, spell_out
 from jaxmargin.errors import InputError
@@ -20,6 +21,7 @@ _OF_EACH_FEATURE = "names", "positions", "levels", "formats", "kinds", "dummies"
 
 
 @stored("Schema")
+@brief
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Schema:
     """What the features are, and where a table kept them. Positions count from 0.
@@ -134,6 +136,7 @@ class Schema:
         )
 
 
+@brief
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Rows:
     """Features with their labels and weights.
@@ -189,6 +192,7 @@ class Rows:
         return f"{self.source}, line {self.lines[row]}"
 
 
+@brief
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Dataset:
     """What one source holds.

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from jaxmargin._base.containers import stored
+from jaxmargin._base.printing import brief
 from jaxmargin.data.dataset import Rows, Schema, blocks, copy_rows, refuse_values
 from jaxmargin.data.wild import Limits, limited
 from jaxmargin.errors import InputError, check_choice
@@ -19,6 +20,7 @@ _DOUBLE_ROUNDING = 16 * float(np.finfo(float).eps)
 
 
 @stored("Scaling")
+@brief
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Scaling:
     """The map x -> (x - offset) * gain.

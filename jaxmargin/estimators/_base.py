@@ -220,6 +220,20 @@ class MarginClassifier(ClassifierMixin, Estimator):
         X = self._checked(X)
         return self.classifier_.predict_set(X, coverage)
 
+    def remoteness(self, X: Any) -> np.ndarray:
+        """How far each row is from the model, which ranks rows by how strange they are.
+
+        It needs a model with distances, but no rows set aside.
+
+        Args:
+          X: As for `predict`.
+
+        Returns:
+          (rows,), as from `Classifier.remoteness`.
+        """
+        X = self._checked(X)
+        return self.classifier_.remoteness(X)
+
     def typicality(self, X: Any) -> np.ndarray:
         """A p-value that is small for rows unlike the training data.
 

@@ -3,15 +3,17 @@
 import dataclasses
 import os
 from collections.abc import Callable, Mapping
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from jax.sharding import Mesh
+from numpy.typing import ArrayLike
 
 from jaxmargin._base.arrays import precision_of
-from jaxmargin.data.dataset import Dataset
+from jaxmargin._base.printing import brief
 from jaxmargin.errors import InputError
 from jaxmargin.fitting import record
+from jaxmargin.fitting.given import Data
 from jaxmargin.fitting.guarantees import Promise, with_rows_aside
 from jaxmargin.fitting.plans import Plan, begin, default_plan, streamed
 from jaxmargin.fitting.prepare import Prepared, load_parts
@@ -28,12 +30,16 @@ from jaxmargin.fitting.remembering import terms_and_settings, terms_for
 from jaxmargin.fitting.settings import as_dict, fields_of, resolve
 from jaxmargin.fitting.splits import Split, split_for, suited
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 Loop = Callable[[Training], Progress]
 
 _OF_A_SPLIT = {"test_fraction", "validation_fraction", "calibration_fraction"}
 _OF_A_SPLIT |= {"class_weight", "scaling"}
 
 
+@brief
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Fitted:
     """What `fit` returns.
@@ -59,6 +65,19 @@ class Fitted:
     plan: Plan
     progress: Progress
 
+    def _shown(self) -> dict[str, object]:
+        run, at = self.progress, self.progress.kept_epoch
+        means = {name: own[at] for name, own in run.history.items() if own.ndim == 1}
+        return dict.fromkeys(["state", "data", "plan", "progress"]) | {
+            "rows": self.data.sizes | {"train": self.plan.feed.shape[0]},
+            "kept_epoch": at if run.epochs else None,
+            "scores": {name: own for name, own in means.items() if np.isfinite(own)},
+        }
+
+    def to_frame(self) -> "pd.DataFrame":
+        """The run's history as a pandas data frame, as from `Progress.to_frame`."""
+        return self.progress.to_frame()
+
     @classmethod
     def of(cls, progress: Progress, plan: Plan, predictor: Any, **changes: Any) -> Self:
         """Makes the result of a run, for a `deliver` of your own.
@@ -79,7 +98,8 @@ class Fitted:
 
 def fit(
     learner: str | Learner,
-    data: Dataset | Split | Prepared,
+    data: Data | Split | Prepared,
+    y: ArrayLike | None = None,
     *,
     seed: int = 0,
     mesh: Mesh | None = None,
@@ -93,9 +113,11 @@ def fit(
 
     Args:
       learner: A record; a name in `learners.LEARNERS`; or "module:OBJECT".
-      data: A `Dataset`, whose training rows are all used, scaled as the learner needs.
-        To hold out rows or to weight classes, pass the result of `fitting.split_for`.
-        A `Prepared` is taken as it is.
+      data: `(x, y)` or `(x, y, weight)`, where `x` is an array or a data frame; just
+        `x` for a learner without labels; a `Batch`; or a `Dataset`. All the training
+        rows are used, scaled as the learner needs. To hold out rows or to weight
+        classes, pass the result of `fitting.split_for`. A `Prepared` is taken as it is.
+      y: The labels, if `data` is just `x`.
       seed: Seeds the start, the shuffles, and any rows that trials hold out.
       mesh: From `parallel.make_mesh`: devices that share the work of each batch.
       loop: `(training) -> progress`, to run the epochs in your own way by
@@ -125,6 +147,7 @@ def fit(
     ['setosa']
     """
     promise = {"target_error": target_error, "guarantee": guarantee}
+    data = data if y is None else (data, y)
     planned = plan(
         learner, data, seed=seed, mesh=mesh, checkpoint=checkpoint, **promise | settings
     )
@@ -143,7 +166,7 @@ def fit(
 
 def plan(
     learner: str | Learner,
-    data: Dataset | Split | Prepared,
+    data: Data | Split | Prepared,
     *,
     seed: int = 0,
     mesh: Mesh | None = None,
@@ -215,7 +238,7 @@ def plan(
 
 def _split(
     learner: Learner,
-    data: Dataset | Split | Prepared,
+    data: Data | Split | Prepared,
     settings: Mapping[str, Any],
     seed: int,
 ) -> Split | Prepared:
@@ -224,16 +247,11 @@ def _split(
             f"{name} is an argument of fitting.split_for; call that, and give its "
             "result to fit as the data"
         )
-    if isinstance(data, Dataset):
-        return split_for(learner, data, settings, seed=seed)
     if isinstance(data, Split):
         return suited(data, learner, settings)
-    if not isinstance(data, Prepared):
-        raise InputError(
-            f"fit takes a Dataset, as from io.load_data, not a {type(data).__name__}; "
-            "for arrays and data frames, use estimators.LearnerClassifier"
-        )
-    return data
+    if isinstance(data, Prepared):
+        return data
+    return split_for(learner, data, settings, seed=seed)
 
 
 def _for_the_whole_file(sampled: Plan) -> Plan:

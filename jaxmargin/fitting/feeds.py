@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike
 
 from jaxmargin._base.arrays import precision_of
 from jaxmargin._base.buckets import pad_rows, row_bucket
+from jaxmargin._base.printing import brief
 from jaxmargin._base.programs import program
 from jaxmargin.data.dataset import Rows, Schema, blocks, gather_rows
 from jaxmargin.data.scaling import Scaling
@@ -157,6 +158,7 @@ class File:
         return dataclasses.replace(self, rows=dataclasses.replace(rows, weight=weight))
 
 
+@brief
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Feed:
     """The source of a run's training rows, which may be in memory or in a file.

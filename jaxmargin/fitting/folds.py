@@ -8,6 +8,7 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from jaxmargin._base.printing import brief
 from jaxmargin.data.dataset import (
     Dataset,
     Rows,
@@ -52,6 +53,7 @@ class Loaded:
     is_unchanged: bool
 
 
+@brief
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
 class Fold:
     """Some of a data set's training rows, which each learner prepares in its own way.

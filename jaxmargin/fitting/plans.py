@@ -65,8 +65,8 @@ class Plan:
     def __repr__(self) -> str:
         rows = "{} rows of {} features".format(*self.feed.shape)
         lines = [f"Plan for {self.learner} on {rows}, with seed {self.seed}"]
-        lines += [f"  {n}: {getattr(self, n)}" for n in ("choices", "config", "hyper")]
-        return "\n".join(lines)
+        lines += [f"{n}: {getattr(self, n)}" for n in ("choices", "config", "hyper")]
+        return "\n".join(lines).replace("\n", "\n  ")
 
     def starting_from(self, state: Any) -> Self:
         """Gives a copy of the plan its first state, so that `init` need not be called.

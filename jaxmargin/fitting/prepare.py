@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from jaxmargin._base.draws import draw
+from jaxmargin._base.printing import brief
 from jaxmargin.data.dataset import Dataset, Rows, Schema, mapping_of
 from jaxmargin.data.scaling import Scaling, in_unit
 from jaxmargin.errors import InputError, TrainingWarning
@@ -27,6 +28,7 @@ _LEAST_OF_A_CLASS = 256
 _FEW_ROWS = 64
 
 
+@brief
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Prepared:
     """Scaled batches with class numbers, and the way back to the user's terms.

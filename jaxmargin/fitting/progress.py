@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Collection, Mapping
-from typing import Any, Protocol, Self
+from typing import TYPE_CHECKING, Any, Protocol, Self
 
 import jax
 import numpy as np
@@ -11,10 +11,14 @@ from jaxmargin._base.arrays import precision_of
 from jaxmargin._base.containers import container, static
 from jaxmargin.errors import DivergedError, InputError, check_count
 from jaxmargin.fitting import record
+from jaxmargin.fitting.histories import to_frame
 from jaxmargin.fitting.plans import Plan, begin
 from jaxmargin.fitting.record import DIVERGED, TIE_BREAK, Learner
 from jaxmargin.fitting.splits import Split
 from jaxmargin.training import is_as_good
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 History = dict[str, np.ndarray]
 Scores = Mapping[str, Mapping[str, float]]
@@ -66,6 +70,12 @@ class Progress:
     def kept_epoch(self) -> int:
         """The epoch of `kept`."""
         return self.epoch if self.best is None else self.best_epoch
+
+    def to_frame(self) -> "pd.DataFrame":
+        """The history so far as a pandas data frame, with a row for each epoch."""
+        curves = {name: curve[: self.epoch + 1] for name, curve in self.history.items()}
+        table = to_frame(curves | {"epoch": np.arange(self.epoch + 1)})
+        return table.set_index("epoch")
 
     def after(self, state: Any, info: Any, scores: Scores | None = None) -> Self:
         """Adds an epoch to the history, and keeps its state if that is the best so far.

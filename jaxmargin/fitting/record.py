@@ -14,6 +14,7 @@ from numpy.typing import DTypeLike
 
 from jaxmargin._base.arrays import is_traced, weighted_mean
 from jaxmargin._base.imports import is_path, module_of
+from jaxmargin._base.printing import brief
 from jaxmargin._base.programs import program
 from jaxmargin.errors import InputError, check_choice
 from jaxmargin.fitting.settings import (
@@ -67,6 +68,7 @@ class Needs:
     )
 
 
+@brief
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Learner:
     """All that `fit`, the scripts, the estimators and sweeps need to know of a learner.

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from jaxmargin._base.printing import brief
 from jaxmargin.data.categories import seen_features
 from jaxmargin.data.dataset import (
     Dataset,
@@ -19,6 +20,7 @@ from jaxmargin.data.dataset import (
 from jaxmargin.data.scaling import SCALINGS, Scaling, choose_scaling, fit_in_one_pass
 from jaxmargin.data.wild import Limits, find_limits
 from jaxmargin.errors import InputError, check_choice, check_count, check_number
+from jaxmargin.fitting.given import Data, as_dataset
 from jaxmargin.fitting.holdout import Holdout
 from jaxmargin.fitting.labels import (
     ClassWeight,
@@ -35,6 +37,7 @@ SAMPLE_ROWS = 2**14
 _MOST_LOADED_CELLS = 2**26
 
 
+@brief
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Split:
     """All that is decided about a data set before any row is copied. `fit` takes one.
@@ -101,7 +104,7 @@ class Split:
 
 def split_for(
     learner: str | Learner,
-    dataset: Dataset,
+    dataset: Data,
     settings: Mapping[str, Any] | None = None,
     *,
     test_fraction: float = 0.0,
@@ -123,7 +126,7 @@ def split_for(
 
     Args:
       learner: A record, or its name.
-      dataset: From `io.load_data`.
+      dataset: From `io.load_data`; or `(x, y)` or a `Batch`, as `fit` takes them.
       settings: The learner's settings, since what it needs may depend on them. If
         `fit` is given others that need more, it prepares the same rows again.
       test_fraction: The share of each class to test on, if there are no test rows.
@@ -142,6 +145,7 @@ def split_for(
       The decisions. No row has been copied yet.
     """
     needs = needs_of(find(learner), settings or {})
+    dataset = as_dataset(dataset, needs.labelled)
     check_choice("scaling", scaling, SCALINGS)
     request: dict[str, Any] = {
         "test_fraction": test_fraction,

@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 
 from jaxmargin._base.containers import stored
+from jaxmargin._base.printing import brief
 from jaxmargin.data.dataset import Rows, Schema
 from jaxmargin.data.frames import is_frame, rows_like
 from jaxmargin.data.scaling import check_width
@@ -42,6 +43,7 @@ class Model(Protocol):
 
 
 @stored("Classifier")
+@brief
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Classifier(Pipeline):
     """A model with its labels and scaling. A script saves one as `model.npz`.
@@ -58,7 +60,7 @@ class Classifier(Pipeline):
     | `probabilities(x)` | (rows, classes) | `predict_proba`, `rejected`, sets |
     | `certified_radius(x, gain)` | (rows,), in units before `gain` | the same name |
     | `counterfactual(x, gain, norm, bounds)` | Rows like `x` | the same name |
-    | `remoteness(x)` | (rows,), larger for stranger rows | `typicality` |
+    | `remoteness(x)` | (rows,), larger for stranger rows | the same; `typicality` |
     | `nearest_points(x)` | As `TangentModel`'s does | `explain` |
     | `contributions(x)` | As `prototypes.Model`'s does | `explain` |
 
@@ -102,6 +104,11 @@ class Classifier(Pipeline):
         n_classes = getattr(self.model, "n_classes", 0)
         if self.classes.ndim != 1 or n_classes > len(self.classes):
             raise InputError("the model has classes that have no label")
+
+    def _shown(self) -> dict[str, object]:
+        names = self.schema.names and column_names(self.schema)
+        hidden = dict.fromkeys(["scaling", "schema", "training_range"])
+        return hidden | {"n_features": self.schema.n_features, "columns": names}
 
     def predict(self, x: Any) -> np.ndarray:
         """Classifies rows.
@@ -216,6 +223,25 @@ class Classifier(Pipeline):
         least = scores_for(self, "predict_set", "truth").least_probability(coverage)
         return self._probable(x, lambda found: found).astype(float) >= least
 
+    def remoteness(self, x: Any) -> np.ndarray:
+        """How far each row is from the model, which ranks rows by how strange they are.
+
+        Unlike `typicality`, it needs no rows set aside. It raises if the model has no
+        distances, as a tree or a plane has none.
+
+        Args:
+          x: As for `predict`.
+
+        Returns:
+          Squared distances in the model's own space, (rows,). They compare rows under
+          one model, and not one model with another.
+        """
+        if not hasattr(self.model, "remoteness"):
+            kind = type(self.model).__name__
+            raise InputError(f"remoteness needs distances, and this {kind} has none")
+        measure = twins.of(self.model).remoteness
+        return map_rows(self, *rows_like(x, self.schema), measure)[1]
+
     def typicality(self, x: Any) -> np.ndarray:
         """How like the training data each row is, as a p-value.
 
@@ -228,8 +254,7 @@ class Classifier(Pipeline):
           (rows,). Of rows like the training data, at most a share p get p or less.
         """
         aside = scores_for(self, "typicality", "remoteness")
-        remoteness = twins.of(self.model).remoteness
-        return aside.p_values(map_rows(self, *rows_like(x, self.schema), remoteness)[1])
+        return aside.p_values(self.remoteness(x))
 
     def rejected(self, x: Any) -> np.ndarray:
         """Marks the rows that the model is too unsure of.

@@ -11,6 +11,7 @@ import warnings
 import numpy as np
 
 from jaxmargin._base.containers import stored
+from jaxmargin._base.printing import brief
 from jaxmargin.certify.moves import Floats, Ints
 from jaxmargin.errors import InputError, TrainingWarning, check_number
 from jaxmargin.margins import lowest_threshold, sort_rejections
@@ -21,6 +22,7 @@ _ROUNDING = 1e-6  # Programs of different shapes may round a probability differe
 
 
 @stored("SetAside")
+@brief
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class SetAside:
     """How a model scored the rows that no part of its training saw.

@@ -1,22 +1,29 @@
 """What a classifier says about itself, in the user's columns and units."""
 
 import dataclasses
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
 
+from jaxmargin._base.printing import brief
 from jaxmargin.data.dataset import Schema
+from jaxmargin.data.domains import TRUTH
+from jaxmargin.data.readings import is_time_format
 from jaxmargin.errors import InputError, check_count
 from jaxmargin.predictors import spelling
 from jaxmargin.predictors.conditions import condition_text, unscaled_planes
 from jaxmargin.predictors.inference import Pipeline
 from jaxmargin.prototypes.model import Groups, Model, Summary
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 _PATH_DIGITS = 4
 _PATH_TERMS = 8
 
 
+@brief
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Explanation:
     """Why a tangent model gave rows their labels.
@@ -44,6 +51,7 @@ class Explanation:
     schema: Schema | None = None
 
 
+@brief
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Contributions:
     """What each column adds for a row's winning class against its rival.
@@ -89,7 +97,19 @@ class Contributions:
         order = np.argsort(-np.abs(own), kind="stable")[: check_count("most", most)]
         return "; ".join(f"{cells[j]} ({own[j]:+.2f})" for j in order)
 
+    def to_frame(self) -> "pd.DataFrame":
+        """The contributions as a pandas data frame.
 
+        Returns:
+          A line for each row, with its `label`, `rival`, `margin` and `baseline`, and
+          then what each of `columns` adds.
+        """
+        own = {"label": self.labels[:, 0], "rival": self.labels[:, 1]}
+        own |= {"margin": self.margins, "baseline": self.baselines}
+        return _frame(own, dict(zip(self.columns, self.contributions.T, strict=True)))
+
+
+@brief
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Paths:
     """The way that each row takes through a tree.
@@ -142,6 +162,7 @@ class Paths:
         return "; ".join([path, *self.stand_ins[self.missing[row]]])
 
 
+@brief
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Prototypes:
     """A model's prototypes, each described by the group of training rows that it wins.
@@ -206,6 +227,39 @@ class Prototypes:
         if example is None and (self.described[prototype] or not self.rows.size):
             return spelling.spell_row(self.typical[prototype], self.schema, 12)
         return spelling.spell_row(self.rows[prototype, example or 0], self.schema)
+
+    def to_frame(self) -> "pd.DataFrame":
+        """The prototypes as a pandas data frame.
+
+        Returns:
+          A line for each, with its `member`, `label`, `support` and `group_rows`, and
+          then its typical value in each of `columns`. Categories, truth values and
+          dates are text, as in `cells`; other values are numbers.
+        """
+        schema, own = self.schema.columns(), {"member": self.members}
+        own |= {"label": self.labels, "support": self.support}
+        cells = np.array([self.cells(i) for i in range(len(self.labels))], object)
+        firsts = np.flatnonzero(np.diff(self.schema.groups, prepend=-1))
+        typical, categories = {}, self.schema.categories()
+        for j, (name, first) in enumerate(zip(self.columns, firsts, strict=True)):
+            is_time = schema.formats and is_time_format(schema.formats[j])
+            is_truth = schema.kinds and schema.kinds[j] == TRUTH
+            is_text = is_time or is_truth or j in categories
+            words = np.where(cells[:, j] == "", np.array(None), cells[:, j])
+            typical[name] = words if is_text else self.typical[:, first]
+        return _frame(own | {"group_rows": self.counts}, typical)
+
+
+def _frame(
+    own: dict[str, np.ndarray], columns: dict[str, np.ndarray]
+) -> "pd.DataFrame":
+    """The user's columns keep their names, and one of ours that clashes gains a _."""
+    import pandas as pd
+
+    def free(name: str) -> str:
+        return free(f"{name}_") if name in columns else name
+
+    return pd.DataFrame({free(name): values for name, values in own.items()} | columns)
 
 
 def plain_schema(classifier: Pipeline) -> Schema:

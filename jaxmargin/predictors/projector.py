@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxmargin._base.arrays import precision_of
 from jaxmargin._base.containers import stored
+from jaxmargin._base.printing import brief
 from jaxmargin.data.dataset import Rows, Schema, blocks, check_values, copy_rows
 from jaxmargin.data.frames import rows_like
 from jaxmargin.data.scaling import Scaling, check_width
@@ -17,6 +18,7 @@ from jaxmargin.predictors.inference import dtype_of
 
 
 @stored("Projector")
+@brief
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Projector:
     """A model of rows without labels, with its scaling, as `jaxmargin gha` saves.

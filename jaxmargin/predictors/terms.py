@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from jaxmargin._base.containers import stored
+from jaxmargin._base.printing import brief
 from jaxmargin.certify.moves import check_norm
 from jaxmargin.data import times
 from jaxmargin.data.dataset import Schema
@@ -32,6 +33,7 @@ _NONE = "none"
 
 
 @stored("Terms")
+@brief
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Terms:
     """How a change to a row is measured, and what is allowed. None is "not given".

@@ -150,9 +150,13 @@ _TWINS: dict[type, dict[str, Callable[..., Any]]] = {
         "embed": _of_prototypes(prototypes.Model.embed),
         "remoteness": _of_prototypes(prototypes.Model.remoteness),
     },
-    Neighbours: {"predict": program(Neighbours.predict, thrifty=False)},
-    Neurons: {"predict": program(Neurons.predict, thrifty=False)},
-    TwoSidedModel: {"predict": program(TwoSidedModel.predict, thrifty=False)},
+    **{
+        kind: {
+            "predict": program(kind.predict, thrifty=False),
+            "remoteness": program(kind.remoteness, thrifty=False),
+        }
+        for kind in (Neighbours, Neurons, TwoSidedModel)
+    },
     Preprocessing: {"apply": program(Preprocessing.apply, thrifty=False)},
     SignalFeatures: {"apply": _activity},
     Components: {"project": _project, "reconstruct": _reconstruct},

@@ -1,5 +1,6 @@
 """What a sweep found: every lane's scores, the order of merit, and how sure that is."""
 
+import contextlib
 import dataclasses
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -7,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from jaxmargin._base.printing import brief
 from jaxmargin.errors import DivergedError, InputError
 from jaxmargin.sweep import intervals
 from jaxmargin.sweep.design import TASKS
@@ -22,6 +24,7 @@ _BY_SETTING = "epochs", "diverged", "failed", "stopped", "sizes", "n_rows"
 _BY_LANE = "states", "choices", "notes"
 
 
+@brief
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Results:
     """The scores of every lane. Arrays have the shape (settings, seeds, folds).
@@ -74,6 +77,18 @@ class Results:
     notes: dict[Place, str] = dataclasses.field(default_factory=dict)
     nested: "Results | None" = None
     provenance: dict[str, Any] = dataclasses.field(default_factory=dict)
+
+    def _shown(self) -> dict[str, object]:
+        shown: Row = dict.fromkeys(field.name for field in dataclasses.fields(self))
+        axes = "settings", "seeds", "folds"
+        lanes = dict(zip(axes, self.epochs.shape, strict=True))
+        shown |= {"metric": self.metric, "lanes": lanes, "scores": [*self.validation]}
+        for name in ("diverged", "failed", "stopped"):
+            shown[f"n_{name}"] = int(getattr(self, name).sum()) or None
+        with contextlib.suppress(InputError):  # There is no one best setting.
+            means = self._by_fold(self.metric, [self.winner])
+            shown |= {"best": self.best, "best_score": float(means.mean())}
+        return shown
 
     @property
     def best(self) -> dict[str, Any]:
@@ -175,6 +190,12 @@ class Results:
                         | {"notes": self.notes.get(lane, "")}
                     )
         return records
+
+    def to_frame(self) -> "pd.DataFrame":
+        """`table` as a pandas data frame, with a row for each lane."""
+        import pandas as pd
+
+        return pd.DataFrame(self.table())
 
     def summary(self) -> "pd.DataFrame":
         """Each setting's mean score, and whether it is clearly worse than the best.

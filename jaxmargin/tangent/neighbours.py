@@ -78,7 +78,6 @@ class Neighbours:
         """The type that distances are computed in."""
         return self.x.dtype
 
-    @jax.jit
     def predict(self, x: ArrayLike) -> Array:
         """Gives each row the class of its nearest neighbour.
 
@@ -88,6 +87,21 @@ class Neighbours:
         Returns:
           Class numbers, (rows,). A row that is not finite gets -1.
         """
+        return self._nearest(x)[0]
+
+    def remoteness(self, x: ArrayLike) -> Array:
+        """How unlike the training data each row is.
+
+        Args:
+          x: As for `predict`.
+
+        Returns:
+          The squared distance to the nearest stored row, (rows,).
+        """
+        return self._nearest(x)[1]
+
+    @jax.jit
+    def _nearest(self, x: ArrayLike) -> tuple[Array, Array]:
         used = self.labels != UNUSED
         planes = self._planes(self.x)
         origin = weighted_mean(planes[:, 0], used.astype(self.dtype))
@@ -98,14 +112,15 @@ class Neighbours:
             closeness = matmul(points, plane[0] - origin) - half_norms
             return lax.top_k(closeness, min(self.candidates, len(points)))[1]
 
-        def nearest(query: tuple[Array, Array]) -> Array:
+        def nearest(query: tuple[Array, Array]) -> tuple[Array, Array]:
             plane, rows = query
             if len(plane) == 1:  # Subtracting settles what the product rounded.
                 z = jnp.sum((planes[rows, 0] - plane[0]) ** 2, axis=1)
             else:
                 z = jax.vmap(between_planes, (None, 0))(plane, planes[rows])
             z = jnp.where(used[rows], z, jnp.inf)
-            return jnp.where(jnp.isfinite(z.min()), self.labels[rows[z.argmin()]], -1)
+            label = self.labels[rows[z.argmin()]]
+            return jnp.where(jnp.isfinite(z.min()), label, -1), z.min()
 
         queries = self._planes(as_float(x))
         rows = lax.map(shortlist, queries, batch_size=min(len(queries), _BLOCK_ROWS))

@@ -102,6 +102,17 @@ class Neurons(OnSubspaces):
             odds.max(1) > -jnp.inf, self.subspaces.labels[odds.argmax(1)], -1
         )
 
+    def remoteness(self, x: ArrayLike) -> Array:
+        """How unlike the training data each row is.
+
+        Args:
+          x: As for `predict`.
+
+        Returns:
+          The squared distance to the nearest neuron's model, (rows,).
+        """
+        return self.subspaces.remoteness(x)
+
     def validate(self) -> None:
         """Raises `InputError` unless each neuron has a positive steepness."""
         steepness = np.asarray(self.steepness)

@@ -29,6 +29,7 @@ from jax.typing import ArrayLike
 from jaxmargin import reweighting
 from jaxmargin._base.arrays import divide, select, weighted_mean, weighted_median
 from jaxmargin._base.containers import container, static
+from jaxmargin._base.printing import brief
 from jaxmargin.errors import DivergedError, TrainingWarning, check_choice
 from jaxmargin.invariances.invariance import Invariance
 from jaxmargin.invariances.warps import Warps
@@ -60,6 +61,7 @@ _WIDEST_SIGMOID = 0.1  # A wider one is nearly the plain margin, which gives up 
 
 
 @jax.tree_util.register_static
+@brief
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Config:
     """The settings that fix the compiled program. `configure` picks them from data.

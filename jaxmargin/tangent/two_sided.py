@@ -155,6 +155,17 @@ class TwoSidedModel(OnSubspaces):
         z = self.distances(x)
         return jnp.where(jnp.isfinite(z.min(1)), self.subspaces.labels[z.argmin(1)], -1)
 
+    def remoteness(self, x: ArrayLike) -> Array:
+        """How unlike the training data each row is.
+
+        Args:
+          x: As for `predict`.
+
+        Returns:
+          The squared distance to the nearest model, (rows,).
+        """
+        return self.distances(x).min(1)
+
     def validate(self) -> None:
         """Raises `InputError` unless the models are of images of this shape."""
         check_number("stiffness", np.asarray(self.stiffness).tolist())

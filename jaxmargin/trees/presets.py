@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from numpy.typing import ArrayLike
 
+from jaxmargin._base.printing import brief
 from jaxmargin.errors import InputError, check_choice
 from jaxmargin.trees.oblique import oc1
 from jaxmargin.trees.refinement import accurate
@@ -15,6 +16,7 @@ from jaxmargin.trees.widening import FatResult, fat
 PRESETS: dict[str, Callable[..., Tree]] = {"accurate": accurate, "oc1": oc1, "fat": oc1}
 
 
+@brief
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Result:
     """What `fit` returns.

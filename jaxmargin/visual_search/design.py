@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from jaxmargin._base.printing import brief
 from jaxmargin.errors import InputError, check_choice, check_count, check_number
 from jaxmargin.visual_search import displays, exact
 from jaxmargin.visual_search.displays import Condition, make_condition
@@ -29,6 +30,7 @@ _GROUPS = {"parallel": "ABG", "serial": "EC", "control": "ABE"}
 _MOST_PIXELS = 2**32
 
 
+@brief
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Design:
     """The settings of `run_study`: which displays to show, and how to train on them.

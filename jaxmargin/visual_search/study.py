@@ -11,6 +11,7 @@ import jax
 import numpy as np
 from jax import Array
 
+from jaxmargin._base.printing import brief
 from jaxmargin.gha import Components
 from jaxmargin.visual_search import displays, exact, measures
 from jaxmargin.visual_search.design import Design
@@ -37,6 +38,7 @@ Progress = Callable[[Iterable[Any], str, int], Iterable[Any]]
 Spectra = dict[str, dict[int | str, np.ndarray]]
 
 
+@brief
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Findings:
     """What a study measured. Conditions are in the design's order.

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxmargin._base.printing import brief
 from jaxmargin.errors import DivergedError
 from jaxmargin.training import Batch, make_batch, run
 from jaxmargin.visual_search import detector
@@ -20,6 +21,7 @@ from jaxmargin.visual_search.encoding import EVERY_AXIS, OWN, POOLS, Encoding
 EACH = "each"
 
 
+@brief
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Trial:
     """One way to train the model, and how well it then does on each condition.

@@ -238,6 +238,19 @@ def test_the_nested_estimate_is_that_of_a_search_within_each_outer_fold():
         assert results.nested.validation["brier"][0, 0, k] == pytest.approx(expected)
 
 
+def test_outer_folds_in_which_every_lane_fails_do_not_lose_the_main_search():
+    def fit(key, train, config, hyper):
+        if train.n_rows < 70:  # The main search has 80 rows, and the inner ones 40.
+            raise jaxmargin.InputError("too few rows")
+        return jaxmargin.qp.one_against_one(train, 1.0)
+
+    picky = jaxmargin.Learner(fit=fit, traced=False)
+    results = sweep.run(picky, TABLE, n_folds=2, outer_folds=2)
+    assert results.validation["error"].max() < 0.3 and not results.failed.any()
+    assert results.nested.validation["error"].shape == (1, 1, 2)
+    assert "best_score=0." in repr(results) and len(results.to_frame()) == 2
+
+
 def test_a_run_in_principal_axes_is_scored_on_the_whole_images():
     x = IMAGES.train.x.reshape(-1, 8, 8).repeat(2, 1).repeat(2, 2).reshape(-1, 256)
     data = dataset(x, IMAGES.train.y, image_shape=(16, 16))

@@ -1,0 +1,42 @@
+"""The forms in which `fit` takes rows that are already in memory."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from jaxmargin.data.dataset import Dataset, array_schema, make_rows
+from jaxmargin.data.frames import is_frame, read_frame
+from jaxmargin.errors import InputError
+from jaxmargin.training import Batch
+
+Data = Dataset | Batch | tuple[Any, ...] | ArrayLike
+
+
+def as_dataset(data: Data, labelled: bool) -> Dataset:
+    """Wraps `x`, `(x, y)`, `(x, y, weight)` or a `Batch`. `x` may be a data frame."""
+    if isinstance(data, Dataset):
+        return data
+    if isinstance(data, Batch):
+        found = as_dataset((data.x, data.y, data.weight), labelled)
+        lots = None if data.lot is None else np.asarray(data.lot)
+        rows = dataclasses.replace(found.train, groups=lots)
+        return dataclasses.replace(found, train=rows)
+    x, *rest = data if isinstance(data, tuple) and data else (data,)
+    if x is None or len(rest) > 2 or not (hasattr(x, "shape") or isinstance(x, list)):
+        raise InputError(
+            "the data must be (x, y), a Batch, or a Dataset as from io.load_data; "
+            f"got a {type(x).__name__}"
+        )
+    if labelled and (not rest or rest[0] is None):
+        raise InputError("this learner needs labels, so give the data as (x, y)")
+    if rest and isinstance(rest[0], str):
+        raise InputError(f"y must hold the labels, as frame[{rest[0]!r}] does")
+    if not is_frame(x):
+        rows = make_rows(x, *rest, source="x")
+        return Dataset(train=rows, schema=array_schema(np.shape(x)))
+    found = read_frame(x, "x")
+    given = make_rows(found.train.x, *rest, source="x")
+    rows = dataclasses.replace(found.train, y=given.y, weight=given.weight)
+    return dataclasses.replace(found, train=rows)
