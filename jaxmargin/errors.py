@@ -4,6 +4,8 @@ import math
 import numbers
 from collections.abc import Collection
 
+import numpy as np
+
 
 class InputError(ValueError):
     """Data, a file or a setting cannot be used; the message names the cause."""
@@ -42,3 +44,19 @@ def check_choice(name: str, value: object, choices: Collection[str]) -> None:
     """Raises unless `value` is one of `choices`."""
     if not isinstance(value, str) or value not in choices:
         raise InputError(f"{name} must be one of {', '.join(choices)}; got {value!r}")
+
+
+def check_single(name: str, extra_axes: int) -> None:
+    """Raises if a model or a result is a stack of them, with so many leading axes."""
+    if extra_axes > 0:
+        raise InputError(
+            f"this {name} is a stack of several, as from vmap. Pick number i by "
+            f"jax.tree.map(lambda a: a[i], {name}), or use them all under jax.vmap"
+        )
+
+
+def worst_lane(faults: np.ndarray) -> tuple[tuple[int, ...], str]:
+    """The place of the largest fault in results from `vmap`, and words that name it."""
+    lane = tuple(map(int, np.unravel_index(faults.argmax(), faults.shape)))
+    alike = f"{np.sum(faults == faults[lane])} of {faults.size}"
+    return lane, f" in {alike} lanes, the first at {[*lane]}" if lane else ""

@@ -27,6 +27,7 @@ from jax.typing import ArrayLike
 
 from jaxmargin._base.arrays import as_float, divide, matmul, namespace, weighted_mean
 from jaxmargin._base.containers import container, stored
+from jaxmargin._base.derivatives import eigh, root, untraced
 from jaxmargin.errors import (
     DivergedError,
     InputError,
@@ -34,6 +35,8 @@ from jaxmargin.errors import (
     check_choice,
     check_count,
     check_number,
+    check_single,
+    worst_lane,
 )
 from jaxmargin.training import Batch, run, steps_per_epoch, take
 
@@ -95,6 +98,7 @@ class Components:
         Returns:
           The coordinates, (..., k).
         """
+        check_single("model", self.vectors.ndim - 2)
         return matmul(as_float(x) - self.mean, self.vectors.T)
 
     def reconstruct(self, y: ArrayLike) -> Array:
@@ -106,6 +110,7 @@ class Components:
         Returns:
           The rows, with the mean added back: (..., features).
         """
+        check_single("model", self.vectors.ndim - 2)
         return self.mean + matmul(as_float(y), self.vectors)
 
     def validate(self) -> None:
@@ -148,6 +153,9 @@ class Config:
     epochs: int
     batch_size: int | None
     rule: str = "adaptive"
+
+    def __post_init__(self) -> None:
+        check_choice("rule", self.rule, RULES)
 
 
 @container
@@ -252,7 +260,6 @@ def configure(
       InputError: A setting is out of range, or too large for this shape.
     """
     n, d = shape
-    check_choice("rule", rule, RULES)
     limit, of = check_count("the number of features", d), "feature"
     if n is not None and check_count("the number of rows", n) < limit:
         limit, of = n, "row"
@@ -293,8 +300,9 @@ def init(key: Array, data: Batch, config: Config, hyper: Hyper) -> State:
     chex.assert_scalar_in(k, 1, d)
     key, weight_key = jax.random.split(key)
     zero = jnp.zeros((), dtype)
+    heavy = jnp.argmax(data.weight >= 0.99 * data.weight.max())
     model = Components(
-        mean=data.x[jnp.argmax(data.weight)],  # Exact for a constant feature.
+        mean=data.x[heavy],  # Exact for a constant feature.
         vectors=jnp.linalg.qr(jax.random.normal(weight_key, (d, k), dtype))[0].T,
         eigenvalues=jnp.zeros(k, dtype),
         total_variance=zero,
@@ -403,11 +411,11 @@ def finish(state: State, sums: Sums, config: Config, hyper: Hyper) -> Result:
     total, cross = divide(sums[1], sums[0]), divide(sums[2], sums[0])
     vectors = state.model.vectors
     if config.rule == "adaptive":
-        turn = jnp.linalg.eigh(matmul(cross, vectors.T))[1].T
+        turn = eigh(matmul(cross, vectors.T))[1].T
         vectors, cross = matmul(turn, vectors), matmul(turn, cross)
     variances = jnp.maximum(jnp.sum(cross * vectors, 1), 0)
     misfit = cross - variances[:, None] * vectors
-    residual = divide(jnp.linalg.norm(misfit), jnp.linalg.norm(variances))
+    residual = divide(root(jnp.sum(misfit**2)), root(jnp.sum(variances**2)))
 
     last_rate = hyper.learning_rate * _decay(state.step - 1, config)
     unsettled = residual > _SETTLED
@@ -439,23 +447,27 @@ def fit(key: Array, data: Batch, config: Config, hyper: Hyper) -> Result:
     return dataclasses.replace(result, history=history)
 
 
+@untraced
 def check(result: Result) -> None:
     """Reports a failed run, and warns of an unsettled one. Call it outside `jit`.
 
     Args:
-      result: From one call of `fit`.
+      result: From `fit`. Of a stack from `vmap`, the worst is reported, with its place.
 
     Raises:
       DivergedError: Training diverged.
     """
-    if int(result.status) == Status.DIVERGED:
+    statuses = np.asarray(result.status)
+    lane, where = worst_lane(statuses)
+    if statuses[lane] == Status.DIVERGED:
         raise DivergedError(
-            "training diverged; lower the learning rate, and check that the data is "
-            "finite"
+            f"training diverged{where}; lower the learning rate, and check that the "
+            "data is finite"
         )
-    if int(result.status) == Status.UNSETTLED:
+    if statuses[lane] == Status.UNSETTLED:
+        residual = np.asarray(result.residual)[lane]
         message = (
-            f"the components have not settled (residual {float(result.residual):.2g}); "
+            f"the components have not settled{where} (residual {residual:.2g}); "
             "train for more epochs"
         )
-        warnings.warn(message, TrainingWarning, stacklevel=2)
+        warnings.warn(message, TrainingWarning, stacklevel=3)

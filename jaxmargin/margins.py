@@ -15,6 +15,7 @@ from jax.typing import ArrayLike
 
 from jaxmargin._base.arrays import A, as_float, divide, matmul, namespace
 from jaxmargin._base.containers import container
+from jaxmargin._base.derivatives import root
 
 __all__ = [
     "RejectionCurve",
@@ -136,8 +137,8 @@ def clearance(w: Array, b: Array, x: Array, gain: ArrayLike) -> Array:
     room = jnp.maximum(jnp.abs(terms.sum(-1) + b) - rounding, 0)
     normal = jnp.abs(w * gain)
     largest = normal.max(-1)  # Dividing by it keeps the squares in range.
-    length = largest * jnp.sqrt(jnp.sum((normal / largest[..., None]) ** 2, axis=-1))
-    return jnp.where(largest > 0, room / length, jnp.inf)
+    length = largest * root(jnp.sum(divide(normal, largest[..., None]) ** 2, axis=-1))
+    return jnp.where(largest > 0, divide(room, length), jnp.inf)
 
 
 def theta_loss(margins: ArrayLike, theta: ArrayLike, weight: ArrayLike = 1.0) -> Array:

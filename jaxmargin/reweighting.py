@@ -17,13 +17,13 @@ from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 from jax.typing import ArrayLike
 
 from jaxmargin._base.arrays import as_float, divide
 from jaxmargin._base.containers import container
 from jaxmargin.margins import theta_loss
-from jaxmargin.training import Batch
+from jaxmargin.training import Batch, scan
 
 __all__ = [
     "Replicas",
@@ -37,6 +37,8 @@ __all__ = [
 ]
 
 Schedule = Callable[[Array], ArrayLike]
+
+_NO_CAP = 1e20  # An infinite one would give the weights a derivative of NaN.
 
 
 def constant(t: Array) -> float:
@@ -64,6 +66,8 @@ class Replicas:
       total: Σ w when this round began.
       next_total: Σ w over the rows visited so far in this round.
       round: t, from 0.
+      weight: s, as `init` was given it: (rows,). If a batch brings a row at another
+        weight, its count is taken to grow in proportion.
     """
 
     counts: Array
@@ -71,6 +75,7 @@ class Replicas:
     total: Array
     next_total: Array
     round: Array
+    weight: Array | None = None
 
 
 def init(weight: ArrayLike) -> Replicas:
@@ -90,6 +95,7 @@ def init(weight: ArrayLike) -> Replicas:
         total=total,
         next_total=jnp.zeros_like(total),
         round=jnp.zeros((), jnp.int32),
+        weight=counts,
     )
 
 
@@ -145,13 +151,14 @@ def add_replicas(
     added = (batch.weight * amount * (margins < theta)).astype(old.dtype)
     counts = kept + added
     if max_replicas is not None:
-        # Padding's cap may be 0 · inf, which fmin passes over.
-        counts = jnp.fmin(counts, batch.weight * max_replicas).astype(old.dtype)
+        cap = batch.weight * jnp.minimum(max_replicas, _NO_CAP)
+        counts = jnp.minimum(counts, cap).astype(old.dtype)
     # Padding may repeat a real row's index, so its write is sent out of range.
     place = jnp.where(batch.weight > 0, batch.index, len(replicas.counts))
+    kept = counts / _growth(replicas, batch)
     return dataclasses.replace(
         replicas,
-        counts=replicas.counts.at[place].set(counts, mode="drop"),
+        counts=replicas.counts.at[place].set(kept, mode="drop"),
         next_total=replicas.next_total + jnp.sum(counts),
     )
 
@@ -176,7 +183,16 @@ def end_round(replicas: Replicas, when: ArrayLike = True) -> Replicas:
 
 
 def _counts_of(replicas: Replicas, batch: Batch) -> Array:
-    return jnp.where(batch.weight > 0, replicas.counts[batch.index], 0)
+    counts = jnp.where(batch.weight > 0, replicas.counts[batch.index], 0)
+    return counts * _growth(replicas, batch)
+
+
+def _growth(replicas: Replicas, batch: Batch) -> Array:
+    """Each row's weight over its first one, which is 1 unless a caller changed it."""
+    first = batch.weight if replicas.weight is None else replicas.weight[batch.index]
+    both = (batch.weight > 0) & (first > 0)
+    growth = jnp.where(both, batch.weight, 1) / jnp.where(both, first, 1)
+    return growth.astype(replicas.counts.dtype)
 
 
 @container
@@ -209,7 +225,7 @@ def reweight(
 ) -> Result:
     """Trains a weighted learner so that its margins reach θ, by re-weighting its rows.
 
-    The loop is one `lax.scan`, so it works under `jit` and `vmap`. For a learner that
+    The loop is compiled, and works under `jit`, `vmap` and `grad`. For a learner that
     JAX cannot trace, pass `traced=False`; for one from scikit-learn, there is
     `estimators.ReweightedClassifier`.
 
@@ -232,7 +248,7 @@ def reweight(
     """
     rows = dataclasses.replace(data, index=jnp.arange(len(data.weight)))
 
-    def one_round(carry: tuple[Any, Replicas], _: None) -> tuple[Any, Array]:
+    def one_round(carry: tuple[Any, Replicas], _: object) -> tuple[Any, Array]:
         hypothesis, replicas = carry
         weighted = dataclasses.replace(data, weight=distribution(replicas))
         hypothesis = improve(hypothesis, weighted)
@@ -245,7 +261,7 @@ def reweight(
 
     start = (hypothesis, init(data.weight))
     if traced:
-        (hypothesis, replicas), loss = lax.scan(one_round, start, length=rounds)
+        (hypothesis, replicas), loss = scan(one_round, start, rounds)
     else:
         losses = []
         for _ in range(rounds):

@@ -13,6 +13,7 @@ the batch.
 import contextlib
 import dataclasses
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -31,6 +32,7 @@ AnyState = TypeVar("AnyState")
 Info = TypeVar("Info")
 
 _TURNS = 3
+_SHORT_LOOP = 32
 
 
 @container
@@ -207,7 +209,8 @@ def run(
     """Trains any learner for some epochs, by calling its `step` on shuffled batches.
 
     Each epoch visits every row once. The shuffles come from `state.key`, so two runs of
-    5 epochs equal one of 10. The loop is compiled, and works under `jit` and `vmap`.
+    5 epochs equal one of 10. The loop is compiled, and works under `jit`, `vmap` and
+    `grad`. Reverse mode keeps only a few states, and works the others out again.
 
     Args:
       step: The learner's `step(state, batch, config, hyper) -> (state, info)`.
@@ -228,7 +231,7 @@ def run(
     steps = steps_per_epoch(data.n_rows, batch_size_of(config))
     epoch = epoch_of(step, data, config, hyper, None if steps == 1 else steps)
     with data._context():
-        return lax.scan(lambda state, _: epoch(state), state, length=epochs)
+        return scan(lambda state, _: epoch(state), state, epochs)
 
 
 def epoch_of(
@@ -268,12 +271,39 @@ def epoch_of(
     return epoch
 
 
+def scan(
+    f: Callable[[Any, Array], tuple[Any, Any]], state: Any, times: int
+) -> tuple[Any, Any]:
+    """`lax.scan` over `range(times)`, of whose states reverse mode keeps about 2√times.
+
+    A long loop is cut into stretches. Only their first states are kept, and the way
+    back runs each stretch again.
+    """
+    forgetful = functools.partial(jax.checkpoint, prevent_cse=False)
+    if times <= _SHORT_LOOP:
+        return lax.scan(forgetful(f), state, jnp.arange(times, dtype=jnp.int32))
+    most = math.isqrt(times) + 1
+    size = next((n for n in range(most, most // 2, -1) if times % n == 0), most)
+    turns = jnp.arange(-(-times // size) * size, dtype=jnp.int32).reshape(-1, size)
+
+    def unless_done(state: Any, i: Array) -> tuple[Any, Any]:
+        once = jax.jit(f)  # So that finding the shapes does not trace it twice.
+        blank = jax.tree.map(jnp.zeros_like, once.eval_shape(state, i)[1])
+        return lax.cond(i < times, once, lambda state, _: (state, blank), state, i)
+
+    def stretch(state: Any, turns: Array) -> tuple[Any, Any]:
+        return lax.scan(forgetful(unless_done if times % size else f), state, turns)
+
+    state, found = lax.scan(forgetful(stretch), state, turns)
+    return state, jax.tree.map(lambda a: a.reshape(-1, *a.shape[2:])[:times], found)
+
+
 def repeat(
     f: Callable[[Any, Array], tuple[Any, Any]], state: Any, times: Any, room: int
 ) -> tuple[Any, Any]:
     """`lax.scan` over `range(times)`. If it is traced, 0s fill the outputs' `room`."""
     if isinstance(times, int):
-        return lax.scan(f, state, jnp.arange(times, dtype=jnp.int32))
+        return scan(f, state, times)
     once = jax.jit(f)  # So that finding the outputs' shapes does not trace it twice.
 
     def keep(i: Array, carry: tuple[Any, Any]) -> tuple[Any, Any]:

@@ -38,6 +38,7 @@ LEVELS = {name: level for level, names in enumerate(ROOMS) for name in names}
 HOST = {
     "parallel",
     "invariances.checks",
+    "tangent.calibration",
     "tangent.presets",
     "qp.pairwise",
     "qp.solvers",

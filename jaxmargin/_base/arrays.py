@@ -40,11 +40,13 @@ def call_in_precision(dtype: Any, f: Callable[..., T], *arguments: Any) -> T:
     """Calls `f` in `precision_of(dtype)`.
 
     If that is wider than the caller's, the results are NumPy arrays, since JAX would
-    cut its own at their next use.
+    cut its own at their next use. Under a transformation, the caller's precision holds.
     """
+    narrower = jax.dtypes.canonicalize_dtype(dtype) != dtype
+    if narrower and is_traced(arguments):
+        return f(*arguments)
     with precision_of(dtype):
         result = f(*arguments)
-    narrower = jax.dtypes.canonicalize_dtype(dtype) != dtype
     return jax.device_get(result) if narrower else result
 
 
@@ -92,7 +94,9 @@ def weighted_median(values: Array, weight: Array) -> Array:
     """The smallest value with half the weight at or below it."""
     order = jnp.argsort(values)
     below = jnp.cumsum(weight[order])
-    return values[order[jnp.argmax(below >= below[-1] / 2)]]
+    # Equal weights reach the half exactly, where the least change would move the value.
+    half = below[-1] / 2 - weight.mean() / 100
+    return values[order[jnp.argmax(below >= half)]]
 
 
 def select(condition: Array, if_true: T, if_false: T) -> T:

@@ -16,6 +16,7 @@ from numpy.typing import ArrayLike
 from jaxmargin import prototypes
 from jaxmargin._base.arrays import precision_of
 from jaxmargin._base.buckets import bucket
+from jaxmargin._base.derivatives import untraced
 from jaxmargin.certify.curves import Curves, PrototypeRivals
 from jaxmargin.certify.leaves import Leaves, TreeRivals
 from jaxmargin.certify.moves import Bounds, Floats, Ints, Moves, check_norm
@@ -76,6 +77,7 @@ def kind_of(model: object) -> type | None:
     return next((kind for kind in SEARCHES if isinstance(model, kind)), None)
 
 
+@untraced
 def certified_radius(
     model: Searched,
     x: ArrayLike,
@@ -111,6 +113,7 @@ def certified_radius(
     return np.concatenate(found)
 
 
+@untraced
 def counterfactual(
     model: Searched,
     x: ArrayLike,

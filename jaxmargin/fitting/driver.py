@@ -10,6 +10,7 @@ from jax.sharding import Mesh
 from numpy.typing import ArrayLike
 
 from jaxmargin._base.arrays import precision_of
+from jaxmargin._base.derivatives import untraced
 from jaxmargin._base.printing import brief
 from jaxmargin.errors import InputError
 from jaxmargin.fitting import record
@@ -96,6 +97,7 @@ class Fitted:
         return cls(predictor=predictor, plan=plan, progress=progress, **changes)
 
 
+@untraced
 def fit(
     learner: str | Learner,
     data: Data | Split | Prepared,
@@ -164,6 +166,7 @@ def fit(
     return deliver(progress, training)
 
 
+@untraced
 def plan(
     learner: str | Learner,
     data: Data | Split | Prepared,

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from jaxmargin._base.derivatives import untraced
 from jaxmargin._base.printing import brief
 from jaxmargin.data.categories import seen_features
 from jaxmargin.data.dataset import (
@@ -102,6 +103,7 @@ class Split:
         return found | {"split": masks | self.choices | {"streamed": self.streamed}}
 
 
+@untraced
 def split_for(
     learner: str | Learner,
     dataset: Data,

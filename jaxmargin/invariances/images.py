@@ -13,6 +13,7 @@ from jax.typing import ArrayLike
 
 from jaxmargin._base.arrays import as_float, divide, map_blocks, matmul
 from jaxmargin._base.containers import container, static, stored
+from jaxmargin._base.derivatives import root
 from jaxmargin.errors import InputError, check_choice, check_count, check_number
 
 ALIGNMENTS = ("none", "deskew", "crop")
@@ -207,7 +208,7 @@ class Preprocessing:
             image = separable(image, *self._matrices(image.shape))
             if self.edges:
                 share = divide(jnp.abs(image), jnp.abs(image).sum())
-                image = jnp.sign(image) * jnp.sqrt(share)
+                image = jnp.sign(image) * root(share)
             # Sampling may pass over a pixel that is not finite.
             return jnp.where(jnp.isfinite(row).all(), image.ravel(), jnp.nan)
 

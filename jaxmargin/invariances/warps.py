@@ -9,6 +9,7 @@ from jax.typing import ArrayLike
 
 from jaxmargin._base.arrays import as_float, matmul
 from jaxmargin._base.containers import container, static, stored
+from jaxmargin._base.derivatives import root
 from jaxmargin.errors import InputError, check_count
 from jaxmargin.invariances.images import as_image, pixel_grid, sample, smooth
 from jaxmargin.invariances.invariance import Coordinates, Invariance, within
@@ -75,7 +76,7 @@ class ImageWarp:
         places = jnp.clip(places, grid[:, :1, :1], grid[:, -1:, -1:])
         moved, mean = sample(as_image(row, self.shape), places).ravel(), row.mean()
         contrast = jnp.exp(_CONTRAST * amounts[-1])
-        brightness = _BRIGHTNESS * amounts[-2] * jnp.sqrt(jnp.mean(row**2))
+        brightness = _BRIGHTNESS * amounts[-2] * root(jnp.mean(row**2))
         return mean + contrast * (moved - mean) + brightness
 
 

@@ -1,12 +1,9 @@
 """What several records do alike."""
 
 import dataclasses
-import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from types import ModuleType
 from typing import Any
-
-import optax
 
 from jaxmargin.errors import InputError, check_count, check_number
 from jaxmargin.fitting.invariances import scaling_for, with_invariance
@@ -37,29 +34,6 @@ def by_fields(
         else:
             config[name] = check_count(name, value, int(name not in _MAY_BE_ZERO))
     return module.Config(**config, **fixed), module.Hyper(**hyper)
-
-
-def optimizer_for(name: Any) -> Callable[[Any], optax.GradientTransformation] | None:
-    """The optax function of that name, if a learning rate is all that it needs.
-
-    A function, or None, is returned as it is.
-    """
-    if name is None or callable(name):
-        return name
-    factory = getattr(optax, str(name), None)
-    if inspect.isfunction(factory) and not name.startswith("scale_by"):
-        first, *rest = [*inspect.signature(factory).parameters.values(), None]
-        needs_more = any(p is not None and p.default is p.empty for p in rest)
-        if (
-            first is not None
-            and first.name.endswith("learning_rate")
-            and not needs_more
-        ):
-            return factory
-    raise InputError(
-        f"optimizer '{name}' is not an optax optimiser that takes just a learning "
-        "rate; try adam, adamw, rmsprop or sgd"
-    )
 
 
 def two_sided_setting() -> bool:

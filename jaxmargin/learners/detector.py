@@ -3,10 +3,11 @@
 import dataclasses
 from typing import Any
 
+from jaxmargin._base.optimisers import optimizer_for
 from jaxmargin.errors import InputError
 from jaxmargin.fitting.record import DIVERGED, Learner
 from jaxmargin.fitting.settings import resolve, setting
-from jaxmargin.learners._shared import by_fields, optimizer_for
+from jaxmargin.learners._shared import by_fields
 from jaxmargin.training import Batch, class_sizes
 from jaxmargin.visual_search import detector
 

@@ -14,7 +14,7 @@ True
 
 from jaxmargin.prototypes.calibration import calibrate
 from jaxmargin.prototypes.encoding import Encoding
-from jaxmargin.prototypes.learner import Config, Hyper, Info, State, init, step
+from jaxmargin.prototypes.learner import Config, Hyper, Info, State, fit, init, step
 from jaxmargin.prototypes.model import Members, Model, Summary
 from jaxmargin.prototypes.presets import configure
 from jaxmargin.prototypes.summary import summarise
@@ -30,6 +30,7 @@ __all__ = [
     "Summary",
     "calibrate",
     "configure",
+    "fit",
     "init",
     "step",
     "summarise",

@@ -5,6 +5,7 @@ import dataclasses
 import jax
 import numpy as np
 
+from jaxmargin._base.derivatives import untraced
 from jaxmargin.prototypes.learner import left_out, lots_of
 from jaxmargin.prototypes.model import Model, closeness, points
 from jaxmargin.prototypes.summary import weighted_sample
@@ -15,6 +16,7 @@ _SPREAD = 0.3  # Of the log of the steepness, before any row is seen.
 _OF_AN_ENSEMBLE = 1.1  # It errs less than its members do, and so may be surer.
 
 
+@untraced
 def calibrate(model: Model, data: Batch) -> Model:
     """Sets the model's `steepness`, which changes its probabilities but no label.
 

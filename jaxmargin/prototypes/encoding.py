@@ -51,7 +51,8 @@ class Encoding:
         """
         values, low, high = x.T[self.feature], self.low[:, None], self.high[:, None]
         missing, mean = xp.isnan(values), self.mean[:, None]
-        ramps = (xp.clip(values, low, high) - low) / xp.maximum(high - low, _TINY)
+        width = xp.where(high > low, xp.maximum(high - low, _TINY), xp.inf)
+        ramps = (xp.clip(xp.where(missing, low, values), low, high) - low) / width
         return xp.where(
             self.marks_gap[:, None], missing - mean, xp.where(missing, 0, ramps - mean)
         )

@@ -12,9 +12,12 @@ from jax import Array, lax
 
 from jaxmargin._base.arrays import divide, weighted_mean
 from jaxmargin._base.containers import container
+from jaxmargin._base.derivatives import root
+from jaxmargin._base.optimisers import update
 from jaxmargin.prototypes.encoding import Encoding
 from jaxmargin.prototypes.model import Members, Model, closeness, points
-from jaxmargin.training import Batch, cosine_decay
+from jaxmargin.tangent.outcome import Outcome
+from jaxmargin.training import Batch, cosine_decay, run
 
 _ADAM = optax.scale_by_adam(b2=0.99)
 _WARM_UP = 0.05  # The share of the steps in which the rate rises.
@@ -126,7 +129,7 @@ def init(key: Array, data: Batch, config: Config, hyper: Hyper) -> State:
     space = config.members, config.dimensions
     ranks = jax.random.normal(for_map, (data.x.shape[1], *space), dtype)
     members = Members(
-        ranks=divide(ranks, jnp.sqrt(hyper.variance)).astype(dtype),
+        ranks=divide(ranks, root(hyper.variance)).astype(dtype),
         units=jnp.zeros((len(encoding.feature), *space), dtype),
         scales=jnp.ones((config.n_columns, config.members), dtype),
         prototypes=jnp.zeros(()),
@@ -143,10 +146,11 @@ def init(key: Array, data: Batch, config: Config, hyper: Hyper) -> State:
 
     prototypes, totals = lax.map(start, jnp.arange(config.n_classes))
     members = dataclasses.replace(members, prototypes=prototypes)
+    shares = jnp.where(totals > 0, totals / totals.sum(), 1)
     model = Model(
         encoding=encoding,
         members=members,
-        log_prior=jnp.maximum(jnp.log(totals / totals.sum()), _ABSENT),
+        log_prior=jnp.where(totals > 0, jnp.log(shares), _ABSENT),
         sharpness=jnp.asarray(0.9 - 0.25 * hyper.locality, dtype),
         steepness=jnp.ones((), dtype),
     )
@@ -193,7 +197,7 @@ def step(
         return total + hyper.penalty / hyper.n_rows * _size(members), losses.sum(0)
 
     gradient, losses = jax.grad(objective, has_aux=True)(model.members)
-    direction, opt_state = _ADAM.update(gradient, state.opt_state)
+    direction, opt_state = update(lambda _: _ADAM, None, gradient, state.opt_state)
     warm = jnp.minimum((state.step + 0.5) / (_WARM_UP * hyper.steps), 1)
     shape = warm * cosine_decay(state.step + 0.5, hyper.steps)
     rate = (hyper.learning_rate * shape).astype(dtype)
@@ -211,6 +215,26 @@ def step(
         step=state.step + 1,
     )
     return state, Info(loss=weighted_mean(losses, batch.weight) / config.members)
+
+
+@jax.jit
+def fit(key: Array, data: Batch, config: Config, hyper: Hyper) -> Outcome:
+    """Trains the ensemble from a fresh start. It works under `jit`, `vmap` and `grad`.
+
+    Args:
+      key: A random key.
+      data: The training rows, scaled, with class numbers. NaN is a missing value.
+      config: From `configure`.
+      hyper: The same.
+
+    Returns:
+      The model, before `calibrate` and `summarise`, with each epoch's `Info`.
+      Divergence raises nothing here, and shows in `diverged`.
+    """
+    state = init(key, data, config, hyper)
+    state, history = run(step, state, data, config, hyper, config.epochs)
+    finite = [jnp.isfinite(a).all() for a in jax.tree.leaves(state.model.members)]
+    return Outcome(state=state, history=history, diverged=~jnp.stack(finite).all())
 
 
 def lots_of(batch: Batch) -> Array:

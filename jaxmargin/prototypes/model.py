@@ -13,7 +13,7 @@ from jax.typing import ArrayLike
 
 from jaxmargin._base.arrays import T, as_float, map_blocks
 from jaxmargin._base.containers import container, stored
-from jaxmargin.errors import InputError
+from jaxmargin.errors import InputError, check_single
 from jaxmargin.prototypes.encoding import Encoding
 
 
@@ -43,6 +43,7 @@ class Members:
         Returns:
           (units, members, dimensions).
         """
+        check_single("model", self.ranks.ndim - 3)
         by_rank = encoding.rank[:, None, None] * self.ranks[encoding.feature]
         return self.scales[encoding.column][..., None] * (self.units + by_rank)
 
@@ -236,8 +237,9 @@ class Model:
             z = points(projection, units.apply(x))
             near = closeness(self.members.prototypes.swapaxes(0, 1), z)
             inside = jnp.mean(jnp.sum(z * z, axis=1) - 2 * near.max((1, 2)), axis=0)
-            outside = jnp.where(low < high, x - jnp.clip(x, low, high), 0)
-            return inside + jnp.nansum(outside**2, axis=1)
+            counts = (low < high) & ~jnp.isnan(x)
+            outside = jnp.where(counts, x - jnp.clip(x, low, high), 0)
+            return inside + jnp.sum(outside**2, axis=1)
 
         return _in_blocks(one_block, self, x)
 
@@ -332,6 +334,7 @@ def split_margin(model: Model, x: Any, xp: Any = jnp) -> tuple[Any, Any, Any]:
 
 def _in_blocks(f: Callable[[Array], T], model: Model, x: ArrayLike) -> T:
     x = as_float(x)
+    check_single("model", model.log_prior.ndim - 1)
     chex.assert_shape(x, (None, model.n_features))
     with jax.default_matmul_precision("highest"):
         return map_blocks(f, x)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from jaxmargin._base.derivatives import untraced
 from jaxmargin._base.draws import draw
 from jaxmargin.errors import InputError, check_count, check_number
 from jaxmargin.prototypes.encoding import Encoding
@@ -51,6 +52,7 @@ def measure(data: Batch, ramps: int | None, with_locality: bool) -> Measures:
     return Measures(encoding, float(ranks.var(0).sum()), locality)
 
 
+@untraced
 def configure(
     data: Batch,
     *,

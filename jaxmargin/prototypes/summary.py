@@ -13,6 +13,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxmargin._base.derivatives import untraced
 from jaxmargin.errors import InputError, check_count
 from jaxmargin.prototypes.medians import Medians, Rounding
 from jaxmargin.prototypes.model import (
@@ -60,6 +61,7 @@ class _Group:
         return groups[np.square(centres - self.centre).sum(1).argmin()]
 
 
+@untraced
 def summarise(
     model: Model,
     data: Batch,

@@ -1,54 +1,81 @@
-"""Derivatives of the plane, from its optimality conditions rather than the solver."""
+"""Derivatives of a solution, from its optimality conditions rather than the solver.
+
+While each row keeps its role, the solution is a smooth function of the data. A *free*
+row has y (w·x + b) = 1, a *bound* row has α at its cost, and any other has α = 0.
+"""
 
 import dataclasses
+import functools
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jaxmargin._base.arrays import divide, matmul, weighted_mean
+from jaxmargin._base.derivatives import root
 from jaxmargin.qp.solution import Solution, Status
 
+# From the data, y, the free rows and some first β: w, β, each row's w·x, and |w|².
+Form = Callable[[Array, Array, Array, Array], tuple[Array, ...]]
 
-def _plane(x: Array, cost: Array, y: Array, free: Array, bound: Array) -> tuple:
-    """The plane as a smooth function of the data, while each row keeps its role.
+_WITHOUT_A_PLANE = Status.NOT_SEPARABLE, Status.INVALID
 
-    `free` rows have y (w·x + b) = 1, and `bound` rows have α at their cost. So w is the
-    bound rows' pull, plus the shortest mix of free rows that meets their equations.
-    """
+
+def by_rows(x: Array, y: Array, free: Array, beta: Array) -> tuple[Array, ...]:
+    """Adds to `beta` the shortest mix of free rows that meets their equations."""
     weight = free.astype(x.dtype)
-    centre, mean_label = weighted_mean(x, weight), weighted_mean(y, weight)
-    pull = matmul(jnp.where(bound, cost * y, 0), x - centre)
-    spread = jnp.where(free[:, None], x - centre, 0)
-    missing = weight * (y - mean_label) - matmul(spread, pull)
-    w = pull + matmul(jnp.linalg.pinv(spread), missing)
-
-    # With no free row, the offset is the middle of the interval that the others leave.
-    kinks, above = y - matmul(x, w), (y > 0) == bound
-    most = jnp.where((y != 0) & above, kinks, jnp.inf).min()
-    least = jnp.where((y != 0) & ~above, kinks, -jnp.inf).max()
-    b = jnp.where(free.any(), mean_label - matmul(centre, w), (least + most) / 2)
-    squared = jnp.sum(w * w)
-    margin = divide(1, jnp.sqrt(jnp.where(squared > 0, squared, 1)))
-    return w * margin, b * margin, margin
+    x = jnp.where(y[:, None] != 0, x, 0)
+    centred = x - weighted_mean(x, weight)
+    pull, spread = matmul(beta, centred), jnp.where(free[:, None], centred, 0)
+    missing = weight * (y - weighted_mean(y, weight)) - matmul(spread, pull)
+    inverse = jnp.linalg.pinv(spread)
+    more = matmul(inverse, missing)
+    w = pull + more
+    return w, beta + matmul(more, inverse), matmul(x, w), jnp.sum(w * w)
 
 
-@jax.custom_jvp
-def differentiable(solution: Solution, x: Array, cost: Array, y: Array) -> Solution:
-    """The same solution, with derivatives for `w`, `b` and `margin` if it is solved."""
+def by_gram(gram: Array, y: Array, free: Array, beta: Array) -> tuple[Array, ...]:
+    """The same, from the rows' inner products. The normal is given by its β."""
+    weight = free.astype(gram.dtype)
+    gram = jnp.where((y != 0) & (y[:, None] != 0), gram + gram.T, 0) / 2
+    centring = jnp.diag(weight) - divide(jnp.outer(weight, weight), weight.sum())
+    inverse = jnp.linalg.pinv(matmul(matmul(centring, gram), centring), hermitian=True)
+    missing = matmul(centring, y - matmul(gram, beta))
+    beta += matmul(centring, matmul(inverse, missing))
+    scores = matmul(gram, beta)
+    return beta, beta, scores, matmul(beta, scores)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def differentiable(
+    form: Form, solution: Solution, data: Array, cost: Array, y: Array
+) -> Solution:
+    """The same solution, with derivatives for `w`, `b`, `margin` and `alpha`."""
     return solution
 
 
 @differentiable.defjvp
-def _jvp(primals: tuple, tangents: tuple) -> tuple[Solution, Solution]:
-    solution, x, cost, y = primals
-    used = (cost > 0) & (solution.status == Status.SOLVED)
-    bound = used & (solution.alpha >= cost * (1 - 8 * jnp.finfo(x.dtype).eps))
-    free = used & solution.support & ~bound
+def _jvp(form: Form, primals: tuple, tangents: tuple) -> tuple[Solution, Solution]:
+    solution, data, cost, y = primals
+    has_plane = ~jnp.isin(solution.status, jnp.array(_WITHOUT_A_PLANE))
+    used = (cost > 0) & has_plane
+    bound = used & (solution.alpha >= cost * (1 - 8 * jnp.finfo(y.dtype).eps))
+    free, hard = used & solution.support & ~bound, jnp.isinf(cost).any()
+    y, share = jnp.where(used, y, 0), divide(free, free.sum(dtype=y.dtype))
 
-    def plane(x: Array, cost: Array) -> tuple:
-        x, y_used = jnp.where(used[:, None], x, 0), jnp.where(used, y, 0)
-        return _plane(x, jnp.where(bound, cost, 0), y_used, free, bound)
+    def smooth(data: Array, cost: Array) -> dict[str, Array]:
+        pinned = jnp.where(bound, cost, 0) * y
+        w, beta, scores, squared = form(data, y, free, pinned - share * pinned.sum())
+        # With no free row, the offset is the middle of the interval that is left.
+        kinks, above = y - scores, (y > 0) == bound
+        most = jnp.where(used & above, kinks, jnp.inf).min()
+        least = jnp.where(used & ~above, kinks, -jnp.inf).max()
+        b = jnp.where(free.any(), matmul(share, kinks), (least + most) / 2)
+        margin = divide(1, root(squared))
+        alpha = y * beta * jnp.where(hard, divide(2, squared), 1)
+        return {"w": w * margin, "b": b * margin, "margin": margin, "alpha": alpha}
 
-    w, b, margin = jax.jvp(plane, (x, cost), tangents[1:3])[1]
-    return solution, dataclasses.replace(tangents[0], w=w, b=b, margin=margin)
+    slopes = jax.jvp(smooth, (data, cost), tangents[1:3])[1]
+    same = differentiable(form, *primals)
+    return same, dataclasses.replace(tangents[0], **slopes)

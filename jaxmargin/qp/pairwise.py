@@ -10,6 +10,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from jaxmargin._base.buckets import bucket, close_bucket, pad_rows
+from jaxmargin._base.derivatives import untraced
 from jaxmargin.errors import InputError
 from jaxmargin.qp.planes import Planes
 from jaxmargin.qp.solution import Solution, check
@@ -48,6 +49,7 @@ def solve_pair(x: Any, y: Any, weight: Any, pair: Any, C: ArrayLike) -> Solution
     return max_margin(x, 2 * (y == pair[1]) - 1, weights=weight, C=C)
 
 
+@untraced
 def one_against_one(
     data: Batch, C: float = math.inf, class_names: Sequence[object] | None = None
 ) -> Planes:

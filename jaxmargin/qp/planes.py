@@ -161,7 +161,9 @@ def grade(planes: Planes, x: Array) -> Array:
         lead = lead.at[:, planes.pairs[:, 0]].add(-value)
         score = votes + lead / (3 * (1 + jnp.abs(lead)))
         winner = label[:, None] == jnp.arange(planes.n_classes)
-        best = jnp.nextafter(score.max(1, keepdims=True), jnp.inf)
+        best = score.max(1, keepdims=True)
+        fixed = jax.lax.stop_gradient(best)
+        best += jnp.nextafter(fixed, jnp.inf) - fixed
         return jnp.where(winner, best, score)
 
     return map_blocks(one_block, as_float(x))

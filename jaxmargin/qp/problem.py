@@ -80,6 +80,16 @@ def make_problem(x: Array, y: Array, weights: Array, C: Array | None) -> Problem
     )
 
 
+def factor(gram: Array, used: Array) -> Array:
+    """Rows whose inner products are `gram`; NaN if no rows have those."""
+    gram = jnp.where(used & used[:, None], gram, 0)
+    values, vectors = jnp.linalg.eigh(gram)
+    # A kernel's own rounding may have been that of float32.
+    slack = 1e-5 * values[-1]
+    sound = (values[0] >= -slack) & (jnp.abs(gram - gram.T).max() <= slack)
+    return jnp.where(sound, vectors * jnp.sqrt(jnp.maximum(values, 0)), jnp.nan)
+
+
 def resolution(problem: Problem) -> float:
     """Hulls that are closer than this meet, as far as rounding can tell."""
     return 16 * float(jnp.finfo(problem.x.dtype).eps)

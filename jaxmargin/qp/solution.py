@@ -4,12 +4,14 @@ import enum
 import warnings
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
 from jaxmargin._base.arrays import matmul
 from jaxmargin._base.containers import container
-from jaxmargin.errors import InputError, TrainingWarning
+from jaxmargin._base.derivatives import untraced
+from jaxmargin.errors import InputError, TrainingWarning, worst_lane
 from jaxmargin.qp.problem import Iterate, Problem, gap, resolution, street
 
 
@@ -43,7 +45,8 @@ class Solution:
         y (w·x + b), which is not positive if the plane does not separate. For the soft
         margin, it is the distance from the plane at which the hinge loss ends.
       gap: The relative duality gap, which bounds how far the plane is from the best.
-        For the hard margin, it is 1 - margin / (|Σ αᵢ yᵢ xᵢ| / 2).
+        For the hard margin, it is 1 - margin / (|Σ αᵢ yᵢ xᵢ| / 2). It measures
+        the solver and not the data, so it has no derivative, and `grad` gives 0.
       status: A `Status` code.
       alpha: The dual variables α, (rows,). For the hard margin, those of each class sum
         to 1.
@@ -94,11 +97,13 @@ def conclude(problem: Problem, found: Iterate, tolerance: ArrayLike) -> Solution
     )
 
 
+@untraced
 def check(solution: Solution, subject: str = "the classes") -> None:
     """Turns a solver's status into an error or a warning. Call it outside `jit`.
 
     Args:
-      solution: The result of one problem, and not a stack of them from `vmap`.
+      solution: The result of one problem; or a stack of them from `vmap`, of which the
+        worst is reported, with its place.
       subject: What to call the two classes in the message.
 
     Raises:
@@ -107,11 +112,16 @@ def check(solution: Solution, subject: str = "the classes") -> None:
     Warns:
       TrainingWarning: The solver stopped early, so the plane may not be the best.
     """
-    status = Status(int(solution.status))
+    statuses = np.asarray(solution.status)
+    lane, where = worst_lane(
+        statuses + len(Status) * (statuses == Status.NOT_SEPARABLE)
+    )
+    status, subject = Status(int(statuses[lane])), subject + where
     if status == Status.INVALID:
         raise InputError(
             "a plane needs finite rows, labels of both -1 and +1 and no other, weights "
-            "that are not negative, and a positive C"
+            "that are not negative, and a positive C; and a Gram matrix must be "
+            f"symmetric, with no negative eigenvalue. One of those fails{where}"
         )
     if status == Status.NOT_SEPARABLE:
         raise InputError(
@@ -124,7 +134,7 @@ def check(solution: Solution, subject: str = "the classes") -> None:
         warnings.warn(
             f"the plane between {subject} reached its "
             f"{status.name.lower().replace('_', ' ')} at a gap of "
-            f"{float(solution.gap):.2g}; {advice}",
+            f"{np.asarray(solution.gap)[lane]:.2g}; {advice}",
             TrainingWarning,
-            stacklevel=2,
+            stacklevel=3,
         )

@@ -1,5 +1,6 @@
-"""The two QP solvers. Checking their arguments and compiling them is host code."""
+"""The QP solvers. Checking their arguments and compiling them is host code."""
 
+import dataclasses
 import functools
 import math
 import numbers
@@ -14,14 +15,14 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxmargin._base.arrays import as_float
+from jaxmargin._base.arrays import as_float, divide
 from jaxmargin._base.programs import program
 from jaxmargin.errors import InputError, TrainingWarning
 from jaxmargin.qp.accelerated import STEPS_BETWEEN_CHECKS, descend
 from jaxmargin.qp.active_set import finish
-from jaxmargin.qp.implicit import differentiable
+from jaxmargin.qp.implicit import by_gram, by_rows, differentiable
 from jaxmargin.qp.interior import solve_soft
-from jaxmargin.qp.problem import Iterate, Problem, make_problem
+from jaxmargin.qp.problem import Iterate, Problem, factor, make_problem
 from jaxmargin.qp.solution import Solution, conclude
 
 Method = Callable[[Problem, ArrayLike, ArrayLike], Iterate]
@@ -40,8 +41,8 @@ def max_margin(
 
     For the hard margin, accelerated projected gradient finds the likely support, and an
     active-set method finishes exactly. The soft margin uses an interior-point method.
-    It works under `jit` and `vmap`, and `w`, `b` and `margin` have derivatives with
-    respect to `x`, `weights` and `C`.
+    It works under `jit` and `vmap`, and `w`, `b`, `margin` and `alpha` have derivatives
+    with respect to `x`, `weights` and `C`.
 
     Args:
       x: (rows, features). The solver works in its type.
@@ -67,7 +68,48 @@ def max_margin(
     >>> float(-plane.b), float(plane.margin), plane.support.tolist()
     (2.0, 1.0, [False, True, True, False])
     """
-    return _solve(_exact, *_checked(x, y, weights, C), tolerance, max_steps)
+    return _solve(_exact, False, *_checked(x, y, weights, C), tolerance, max_steps)
+
+
+def kernel_margin(
+    gram: ArrayLike,
+    y: ArrayLike,
+    *,
+    weights: ArrayLike | None = None,
+    C: ArrayLike = math.inf,
+    tolerance: float | None = None,
+    max_steps: int = 100_000,
+) -> Solution:
+    """`max_margin` in a kernel's feature space, which gives a kernel SVM.
+
+    Time grows as the cube of the rows, so it suits up to a few thousand.
+
+    Args:
+      gram: The kernel's value for every two rows, (rows, rows). It must be symmetric,
+        with no negative eigenvalue, or the status is `INVALID`.
+      y: -1 or +1, (rows,).
+      weights: As for `max_margin`.
+      C: Likewise.
+      tolerance: Likewise.
+      max_steps: Likewise.
+
+    Returns:
+      The plane, whose `w` has a factor for each row, (rows,). If `k` holds the kernel's
+      values for a new row and each of these, `k @ w + b` is that row's signed distance
+      from the plane. It has derivatives with respect to `gram`, `weights` and `C`.
+
+    >>> x, y = jnp.array([[0.0], [1.0], [3.0], [4.0]]), jnp.array([1, -1, -1, 1])
+    >>> gram = jnp.exp(-((x - x.T) ** 2))
+    >>> plane = kernel_margin(gram, y)
+    >>> jnp.sign(gram @ plane.w + plane.b).tolist()
+    [1.0, -1.0, -1.0, 1.0]
+    """
+    if (shape := np.shape(gram)) != 2 * np.shape(y):
+        raise InputError(
+            f"a Gram matrix has a row and a column for each label, but its shape is "
+            f"{shape} and that of the labels is {np.shape(y)}"
+        )
+    return _solve(_exact, True, *_checked(gram, y, weights, C), tolerance, max_steps)
 
 
 def projected_gradient(
@@ -102,7 +144,7 @@ def projected_gradient(
     Warns:
       TrainingWarning: `x` is float64, but JAX is set to cut it to float32.
     """
-    return _solve(descend, *_checked(x, y, weights, C), tolerance, max_steps)
+    return _solve(descend, False, *_checked(x, y, weights, C), tolerance, max_steps)
 
 
 def _exact(problem: Problem, max_steps: ArrayLike, tolerance: ArrayLike) -> Iterate:
@@ -135,9 +177,10 @@ def _checked(x: Any, y: Any, weights: Any, C: ArrayLike) -> tuple[Any, ...]:
     return kind, x, y, weights, C
 
 
-@functools.partial(program, static=(0, 1), hot=True)
+@functools.partial(program, static=(0, 1, 2), hot=True)
 def _solve(
     method: Method,
+    is_gram: bool,
     kind: str,
     x: Array,
     y: Array,
@@ -155,9 +198,10 @@ def _solve(
     if tolerance is None:
         tolerance = 1e-6 if x.dtype == jnp.float64 else 1e-3
     max_steps = jnp.maximum(jnp.asarray(max_steps, jnp.int32), 1)
+    rows = factor(lax.stop_gradient(x), weights > 0) if is_gram else x
 
     def solve(C: Array | None) -> Solution:
-        problem = make_problem(*lax.stop_gradient((x, y, weights, C)))
+        problem = make_problem(*lax.stop_gradient((rows, y, weights, C)))
         return conclude(problem, method(problem, max_steps, tolerance), tolerance)
 
     hard = jnp.inf == C
@@ -167,4 +211,9 @@ def _solve(
     else:
         solution = solve(None if kind == "hard" else C)
     cost = jnp.where(hard & (weights > 0), jnp.inf, finite_C * weights)
-    return differentiable(solution, x, cost, y)
+    if is_gram:
+        beta = jnp.where(weights > 0, y, 0) * solution.alpha
+        # The hard margin's Σ βᵢ xᵢ spans the street, and the soft one's is 1 / margin.
+        length = jnp.where(hard, 2 * solution.margin, divide(1, solution.margin))
+        solution = dataclasses.replace(solution, w=divide(beta, length))
+    return differentiable(by_gram if is_gram else by_rows, solution, x, cost, y)

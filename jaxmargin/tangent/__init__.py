@@ -6,6 +6,7 @@ from jaxmargin.invariances.invariance import Invariance
 from jaxmargin.invariances.signals import SignalFeatures, signal_invariance
 from jaxmargin.invariances.warps import Warps, image_invariance, image_tangents
 from jaxmargin.tangent import head, hss, lvq, neighbours, td_neuron, tvq
+from jaxmargin.tangent.calibration import calibrate
 from jaxmargin.tangent.certificates import certified_radius
 from jaxmargin.tangent.distance import (
     Prediction,
@@ -32,6 +33,7 @@ __all__ = [
     "TwoSidedModel",
     "Warps",
     "ascend",
+    "calibrate",
     "certified_radius",
     "classify",
     "configure",

@@ -4,11 +4,12 @@ import math
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 from jax.typing import ArrayLike
 
 from jaxmargin._base.arrays import divide, matmul
 from jaxmargin._base.containers import container, static
+from jaxmargin._base.derivatives import root
 
 _ROUNDS = 3
 # A move of 1 in the maximum norm harms about as much as a Euclidean one of this share
@@ -43,23 +44,20 @@ class Attacker:
 
         Returns:
           The move in the space of `x`, over `reach`; and its squared length there.
-          Neither has a gradient, which at a best move is the true one.
         """
-        x, slope = lax.stop_gradient((x, slope))
         if self.basis is not None:
             x, slope = matmul(x, self.basis), matmul(slope, self.basis)
         room = jnp.maximum(jnp.where(slope < 0, self.high - x, x - self.low), 0)
-        room = divide(room, self.gain * self.reach)
+        step = self.gain * self.reach  # Infinite room would have no derivative.
+        room = divide(jnp.minimum(room, 2 * step), step)
         if self.norm == 2:
             size = jnp.abs(slope) * self.gain
-            pace = divide(1, jnp.linalg.norm(size))
+            pace = divide(1, root(jnp.sum(size**2)))
             for _ in range(_ROUNDS):  # What the full features leave, the others share.
                 free = pace * size < room
                 left = 1 - jnp.sum(jnp.where(free, 0, room**2))
                 squares = jnp.sum(jnp.where(free, size**2, 0))
-                pace = jnp.maximum(
-                    pace, jnp.sqrt(divide(jnp.maximum(left, 0), squares))
-                )
+                pace = jnp.maximum(pace, root(divide(jnp.maximum(left, 0), squares)))
             v = jnp.minimum(pace * size, room)
         else:
             v = jnp.minimum(1, room)

@@ -10,6 +10,7 @@ where λ is the sine of the largest principal angle between the two sets of tang
 The label holds for as long as this stays positive for every n.
 """
 
+import functools
 from collections.abc import Callable
 
 import chex
@@ -19,6 +20,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxmargin._base.arrays import as_float, divide, map_blocks, matmul
+from jaxmargin._base.derivatives import differentiated_as, root
 from jaxmargin.tangent.distance import Projection, project, residual
 from jaxmargin.tangent.subspaces import UNUSED, Subspaces
 
@@ -28,7 +30,7 @@ _ROUNDING = 64  # In machine epsilons: what a computed distance may be off by.
 
 def quadratic_bound(f: Array, g: Array, curvature: ArrayLike) -> Array:
     """The ε at which f - 2 g ε - curvature ε² reaches 0, with the sign of f."""
-    return divide(f, g + jnp.sqrt(g * g + curvature * jnp.abs(f)))
+    return divide(f, g + root(g * g + curvature * jnp.abs(f)))
 
 
 @jax.jit
@@ -57,11 +59,23 @@ def certified_radius(model: Subspaces, x: ArrayLike, gain: ArrayLike = 1.0) -> A
     chex.assert_shape(x, (None, model.n_features))
     gain = jnp.abs(jnp.asarray(gain, x.dtype))
     relative = divide(gain, gain.max())
-    return map_blocks(lambda block: _radii(model, block, relative), x) / gain.max()
+    radii = differentiated_as(_smooth_radii, lambda *given: _search(*given)[0])
+    return map_blocks(lambda block: radii(model, block, relative), x) / gain.max()
 
 
-def _radii(model: Subspaces, x: Array, gain: Array) -> Array:
+def _smooth_radii(model: Subspaces, x: Array, gain: Array) -> Array:
+    """Measures again the one boundary that the search finds nearest each row."""
+    radii, winner, rival, rounding = _search(*lax.stop_gradient((model, x, gain)))
+    x = jnp.where(jnp.isnan(radii)[:, None], 0, x)
+    each = jax.vmap(functools.partial(_to_boundary, smooth=True), (0, 0, 0, 0, None))
+    found = each(x, model.vectors[winner], model.vectors[rival], rounding, gain)
+    return jnp.where(jnp.isfinite(radii), found, radii)
+
+
+def _search(model: Subspaces, x: Array, gain: Array) -> tuple[Array, ...]:
     """`certified_radius` for a block of rows, and gains of at most 1.
+
+    It also gives the two models whose boundary that is, and the rounding allowed for.
 
     Every rival gets a cheap lower bound. The least of a row's bounds is then replaced
     by the true distance, again and again, until the least is a true one.
@@ -91,7 +105,8 @@ def _radii(model: Subspaces, x: Array, gain: Array) -> Array:
     bounds = jnp.where(rivals, _screen(seen, winner, rounding), jnp.inf).T
     start = bounds, rivals.T, loose(bounds, rivals.T)
     bounds, *_ = lax.while_loop(lambda carry: carry[2].any(), tighten, start)
-    return jnp.where(sound, bounds.min(1), jnp.nan)
+    radii, rival = jnp.where(sound, bounds.min(1), jnp.nan), bounds.argmin(1)
+    return radii, winner, rival, rounding[rival, jnp.arange(len(x))]
 
 
 def _screen(seen: Projection, winner: Array, rounding: Array) -> Array:
@@ -119,38 +134,55 @@ def _screen(seen: Projection, winner: Array, rounding: Array) -> Array:
 
 
 def _to_boundary(
-    x: Array, own: Array, other: Array, rounding: Array, gain: Array
+    x: Array,
+    own: Array,
+    other: Array,
+    rounding: Array,
+    gain: Array,
+    smooth: bool = False,
 ) -> Array:
     """The distance from one row to the boundary between two models.
 
     This is a trust-region problem. For any 0 ≤ t < 1/λ, the squared distance is at
     least its dual, t f - t² gᵀ(I + t (Pₚ - Pₙ))⁻¹ g, which is concave and meets it at
-    its peak. The inverse splits into one 2 x 2 block for each principal angle.
+    its peak. The inverse splits into one 2 x 2 block for each principal angle. Equal
+    angles have no derivative, so the `smooth` form solves the whole system instead.
     """
     r_p, r_n = residual(x, own), residual(x, other)
     z_p, z_n, g = jnp.sum(r_p * r_p), jnp.sum(r_n * r_n), r_n - r_p
-    f, slope = jnp.maximum(z_n - z_p - rounding, 0), jnp.linalg.norm(g * gain)
+    f, slope = jnp.maximum(z_n - z_p - rounding, 0), root(jnp.sum((g * gain) ** 2))
     if len(own) == 1:
         return quadratic_bound(f, slope, 0)
 
-    left, cosine, right = jnp.linalg.svd(matmul(own[1:], other[1:].T))
-    a, b = matmul(matmul(own[1:], g), left), matmul(right, matmul(other[1:], g))
+    overlap = matmul(own[1:], other[1:].T)
+    left, cosine, right = jnp.linalg.svd(overlap)
+    a, b = matmul(own[1:], g), matmul(other[1:], g)
     doubt = _ROUNDING * jnp.finfo(g.dtype).eps
     sine_squared = jnp.maximum(1 - cosine**2, 0)
     sine = jnp.sqrt(sine_squared.max() + doubt)
+    if not smooth:
+        a, b = matmul(a, left), matmul(right, b)
+
+    def bent(t: Array) -> Array:
+        if smooth:
+            eye, cross = jnp.eye(len(a), dtype=t.dtype), t * overlap
+            system = jnp.block([[(t + 1) * eye, cross], [cross.T, (t - 1) * eye]])
+            return matmul(jnp.append(a, b), jnp.linalg.solve(system, jnp.append(a, b)))
+        blocks = (1 - t) * a * a + 2 * t * cosine * a * b - (1 + t) * b * b
+        return jnp.sum(blocks / (1 - t * t * sine_squared))
 
     def dual(t: Array) -> Array:
-        blocks = (1 - t) * a * a + 2 * t * cosine * a * b - (1 + t) * b * b
-        bent = t * jnp.sum(blocks / (1 - t * t * sine_squared))
-        return t * f - t * t * (jnp.sum(g * g) - bent)
+        return t * f - t * t * (jnp.sum(g * g) - t * bent(t))
 
     # Close to the pole at 1/λ, rounding would swamp the dual.
-    exact = _root_of_peak(dual, 1 / (sine + jnp.sqrt(doubt)), 24)
-    usual = divide(f, 2 * (jnp.sqrt(z_n) + jnp.sqrt(z_p)))  # (√zₙ - √zₚ) / 2
+    exact = _root_of_peak(dual, 1 / (sine + jnp.sqrt(doubt)), 24, smooth)
+    usual = divide(f, 2 * (root(z_n) + root(z_p)))  # (√zₙ - √zₚ) / 2
     return jnp.stack([exact, usual, quadratic_bound(f, slope, sine)]).max()
 
 
-def _root_of_peak(dual: Callable[[Array], Array], limit: Array, steps: int) -> Array:
+def _root_of_peak(
+    dual: Callable[[Array], Array], limit: Array, steps: int, smooth: bool = False
+) -> Array:
     """√ of the peak of concave functions on [0, limit), by bisection from below."""
 
     def bisect(i: Array, low: Array) -> Array:
@@ -159,4 +191,8 @@ def _root_of_peak(dual: Callable[[Array], Array], limit: Array, steps: int) -> A
         return jnp.where(rising, middle, low)
 
     t = lax.fori_loop(0, steps, bisect, jnp.zeros_like(limit))
-    return jnp.sqrt(jnp.maximum(dual(t), 0))
+    if smooth:  # A Newton step of length 0 tells second derivatives how the peak moves.
+        slope, curve = jax.value_and_grad(jax.grad(dual))(t)
+        curve = jnp.where(t < 0.999 * limit, lax.stop_gradient(curve), 0)
+        t -= divide(slope - lax.stop_gradient(slope), curve)
+    return root(jnp.maximum(dual(t), 0))

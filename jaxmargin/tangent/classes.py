@@ -19,6 +19,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxmargin._base.arrays import A, as_float, map_blocks, namespace
+from jaxmargin.errors import check_single
 from jaxmargin.margins import margin_between
 from jaxmargin.tangent.distance import project
 from jaxmargin.tangent.subspaces import UNUSED, Subspaces
@@ -29,6 +30,7 @@ def distances(vectors: Array, labels: Array, x: ArrayLike, n_classes: int) -> Ar
     """The squared distance to each class's nearest model, or inf: (rows, classes)."""
     model = Subspaces()
     model.vectors, model.labels = vectors, labels
+    check_single("model", vectors.ndim - 3)
 
     def one_block(block: Array) -> Array:
         z = jnp.where(labels[:, None] == UNUSED, jnp.inf, project(model, block).z)

@@ -8,6 +8,7 @@ from jax.typing import ArrayLike
 
 from jaxmargin._base.arrays import as_float, map_blocks, matmul, weighted_mean
 from jaxmargin._base.containers import container
+from jaxmargin.errors import check_single
 from jaxmargin.margins import relative_margin, split_by_class
 from jaxmargin.tangent.subspaces import UNUSED, Subspaces, is_centroid
 
@@ -70,11 +71,14 @@ class Projection:
 
 def project(model: Subspaces, x: Array) -> Projection:
     """Finds every distance from one product of the rows with the stacked vectors."""
+    check_single("model", model.vectors.ndim - 3)
     chex.assert_shape(x, (None, model.n_features))
     first = is_centroid(model.vectors)
     # |x|² - 2 x·C + |C|² cancels far from the origin, so move the origin to the models.
     used = (model.labels != UNUSED).astype(model.vectors.dtype)
-    origin = jax.lax.stop_gradient(weighted_mean(model.centroids, used))
+    anchor = model.centroids[used.argmax()]  # A constant column then becomes exactly 0.
+    origin = anchor + weighted_mean(model.centroids - anchor, used)
+    origin = jax.lax.stop_gradient(origin)
     x = x - origin
     vectors = model.vectors - jnp.where(first, origin, 0)
 
@@ -166,6 +170,7 @@ def classify(model: Subspaces, x: ArrayLike) -> Prediction:
     Returns:
       Each row's label, its nearest model, that model's rival, and the gap between them.
     """
+    check_single("model", model.vectors.ndim - 3)
     labels = model.labels[:, None]
 
     def one_block(block: Array) -> Prediction:

@@ -1,9 +1,11 @@
 """k-means and PCA on the rows of non-zero weight, such as one class.
 
 Which rows those are is not known at compile time. They are gathered in blocks by a
-loop of traced length, so a class costs time in proportion to its own size.
+loop of traced length, so a class costs time in proportion to its own size. A
+derivative takes in all the rows at once, since such a loop has no reverse mode.
 """
 
+import functools
 from collections.abc import Callable
 
 import jax
@@ -12,6 +14,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxmargin._base.arrays import divide, map_blocks, matmul
+from jaxmargin._base.derivatives import differentiated_as, eigh, root, span
 from jaxmargin.invariances.invariance import Invariance
 
 _GATHER_ROWS = 256
@@ -40,17 +43,9 @@ def local_pca(
     d = x.shape[1]
     rows, count = _support(weight)
     share = divide(weight, weight.sum())
-
-    def total(f: Callable[[Array, Array], Array], like: Array) -> Array:
-        def add(i: Array, so_far: Array) -> Array:
-            place = i * _GATHER_ROWS + jnp.arange(_GATHER_ROWS)
-            block = rows[place]
-            return so_far + f(x[block], jnp.where(place < count, share[block], 0))
-
-        return lax.fori_loop(0, -(-count // _GATHER_ROWS), add, jnp.zeros_like(like))
-
+    total = functools.partial(_total, x, share, rows, count)
     anchor = x[rows[0]]  # Averaging differences makes the mean of equal rows exact.
-    mean = anchor + total(lambda block, w: matmul(w, block - anchor), anchor)
+    mean = anchor + total(_offset, anchor)
     if k == 0:
         return mean[None]
 
@@ -60,25 +55,59 @@ def local_pca(
         some = rows[place * jnp.maximum(count, len(place)) // len(place)]
         own = jnp.where(place < count, weight[some], 0)
         tangents = jax.vmap(invariance.tangents)(x[some])
-        spread = jnp.sqrt(divide(own, own.sum()))[:, None, None] * tangents
+        spread = root(divide(own, own.sum()))[:, None, None] * tangents
         spread = spread.reshape(-1, d)
 
     def times_covariance(axes: Array) -> Array:
-        def term(block: Array, w: Array) -> Array:
-            return matmul(w * matmul(axes, (block - mean).T), block - mean)
-
-        return total(term, axes) + matmul(matmul(axes, spread.T), spread)
+        return total(_scatter, axes, mean) + matmul(matmul(axes, spread.T), spread)
 
     def iterate(_: Array, pair: tuple[Array, Array]) -> tuple[Array, Array]:
-        axes = jnp.linalg.qr(pair[1].T)[0].T
+        axes = span(pair[1])
         return axes, times_covariance(axes)
 
     guess = jax.random.normal(key, (min(d, k + _SPARE_DIRECTIONS), d), x.dtype)
     axes, image = lax.fori_loop(0, _POWER_ITERATIONS, iterate, (guess, guess))
-    variance, rotation = jnp.linalg.eigh(matmul(image, axes.T))
+    variance, rotation = eigh(matmul(image, axes.T))
     variance, axes = variance[::-1][:k], matmul(rotation.T[::-1][:k], axes)
     real = variance > 100 * jnp.finfo(x.dtype).eps * variance[0]
+    # Rounding leaves a trace in a constant column, which Adam would blow up.
+    axes -= lax.stop_gradient(jnp.where((image == 0).all(0), axes, 0))
+    # The signs that QR and eigh happen to give would jump as the rows move.
+    axes *= jnp.where(matmul(axes, guess[0]) < 0, -1, 1)[:, None]
     return jnp.concatenate([mean[None], jnp.where(real[:, None], axes, 0)])
+
+
+def _offset(block: Array, share: Array, anchor: Array) -> Array:
+    return matmul(share, block - anchor)
+
+
+def _scatter(block: Array, share: Array, axes: Array, mean: Array) -> Array:
+    return matmul(share * matmul(axes, (block - mean).T), block - mean)
+
+
+def _total(
+    x: Array,
+    share: Array,
+    rows: Array,
+    count: Array,
+    term: Callable[..., Array],
+    *more: Array,
+) -> Array:
+    """`term(x, share, *more)`: a sum over the rows, in the shape of `more[0]`."""
+
+    def at_once(x: Array, share: Array, rows: Array, _: Array, *more: Array) -> Array:
+        return term(jnp.where(share[:, None] != 0, x, 0), share, *more)
+
+    def gathered(x: Array, share: Array, rows: Array, n: Array, *more: Array) -> Array:
+        def add(i: Array, so_far: Array) -> Array:
+            place = i * _GATHER_ROWS + jnp.arange(_GATHER_ROWS)
+            own = rows[place]
+            return so_far + term(x[own], jnp.where(place < n, share[own], 0), *more)
+
+        return lax.fori_loop(0, -(-n // _GATHER_ROWS), add, jnp.zeros_like(more[0]))
+
+    plain = jax.checkpoint(at_once, prevent_cse=False)
+    return differentiated_as(plain, gathered)(x, share, rows, count, *more)
 
 
 def cluster(
@@ -88,6 +117,7 @@ def cluster(
 
     Clusters past the first `in_use` stay empty.
     """
+    x, weight = lax.stop_gradient((x, weight))
     sample_key, seed_key = jax.random.split(key)
     rows, count = _support(weight)
     chance = jnp.where(jnp.arange(len(rows)) < count, weight[rows], 0)

@@ -12,10 +12,16 @@ from jax.typing import ArrayLike
 
 from jaxmargin._base.arrays import as_float, map_blocks
 from jaxmargin._base.containers import container, static, stored
-from jaxmargin.errors import InputError, check_number
+from jaxmargin._base.derivatives import differentiated_as, refuse
+from jaxmargin.errors import InputError, check_number, check_single
 from jaxmargin.margins import class_margins
 from jaxmargin.tangent import certificates, classes, distance
 from jaxmargin.tangent.subspaces import Subspaces, orthonormalize
+
+_UNCALIBRATED = (
+    "this model has no probabilities to differentiate; give it some by "
+    "tangent.calibrate, or use its margins"
+)
 
 
 @stored("TangentModel")
@@ -82,12 +88,16 @@ class TangentModel(Subspaces):
           x: Rows in the units that the models were trained in, (rows, features).
 
         Returns:
-          Probabilities, (rows, classes). All are NaN if the model has no `sharpness`.
+          Probabilities, (rows, classes). All are NaN until the model has a
+          `sharpness`, which `tangent.calibrate` gives it.
         """
+        check_single("model", self.vectors.ndim - 3)
         if self.sharpness is None:
-            return jnp.full(
-                (len(as_float(x)), self.n_columns or len(self.labels)), jnp.nan
+            shape = len(as_float(x)), self.n_columns or len(self.labels)
+            blank = differentiated_as(
+                refuse(_UNCALIBRATED), lambda *_: jnp.full(shape, jnp.nan)
             )
+            return blank(self.vectors, as_float(x))
         z = classes.distances(self.vectors, self.labels, as_float(x), self.n_columns)
         return jax.jit(classes.probabilities)(z, self.sharpness, self.floor, self.bias)
 
@@ -203,7 +213,7 @@ def make_model(
       labels: Each model's class number, (models,); -1 marks an unused model.
 
     Returns:
-      The models. They are not calibrated, so they have no probabilities.
+      The models. They are not calibrated, so they have no probabilities yet.
 
     >>> model = make_model(jnp.zeros((1, 2)), jnp.array([[[0, 5]]]), jnp.array([0]))
     >>> model.tangents.tolist()

@@ -22,6 +22,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxmargin._base.arrays import divide, map_blocks, matmul, scan_blocks
+from jaxmargin._base.derivatives import differentiated_as
 from jaxmargin.margins import relative_margin, split_by_class
 from jaxmargin.tangent.attacker import Attacker
 from jaxmargin.tangent.certificates import quadratic_bound
@@ -32,6 +33,8 @@ from jaxmargin.tangent.subspaces import is_centroid
 from jaxmargin.training import Batch
 
 Loss = str | Callable[[Array, Array], Array]
+_Rows = tuple[Array, Array, Array]  # Each row, its models p and n, and its weight.
+_Shared = tuple[Array, Array, Attacker | None]  # The vectors, and the radius.
 
 LOSSES = ("margin", "theta", "sigmoid")
 MARGINS = ("relative", "radius")
@@ -74,8 +77,8 @@ def measure(
         mu = relative_margin(z_p, z_n)
         if margin == "radius":
             r = jax.vmap(residuals)(block.x, model.vectors[pair])
-            each = jax.vmap(_from_residuals, (0, 0, None, None, None))
-            by_radius = each(r, block.x, margin, unit, attacker)
+            each = jax.vmap(_from_residuals, (0, 0, 0, None, None, None))
+            by_radius = each(r, r, block.x, margin, unit, attacker)
             mu = jnp.where(jnp.isinf(z_p + z_n), mu, by_radius)
         return mu, z_p, pair
 
@@ -97,36 +100,56 @@ def gradient(
     if margin == "relative" and loss != "theta":
         return gain_gradient(model, batch, slope)
 
-    def one_row(x: Array, vectors: Array, weight: Array) -> Array:
-        r = residuals(x, vectors)
-        pull = -weight * jax.grad(_from_residuals)(r, x, margin, unit, attacker)
-        return jax.vmap(_to_vectors, (None, 0, 0, 0, None))(x, vectors, r, pull, margin)
-
-    # Most rows are past θ and have no gradient, so the others are visited in tiles.
     def add_block(total: Array, block: Batch, fresh: Array) -> tuple[Array, Array]:
         mu, _, pair = measure(model, block, margin, unit, attacker)
-        weight = block.weight * fresh * slope(mu)
-        size = -(-len(mu) // _TILE_ROWS) * _TILE_ROWS
-        active, count = jnp.flatnonzero(weight, size=size), jnp.count_nonzero(weight)
-
-        def add_tile(i: Array, total: Array) -> Array:
-            place = i * _TILE_ROWS + jnp.arange(_TILE_ROWS)
-            # Past the last active row, the first is visited again with no weight.
-            rows = active[jnp.where(place < count, place, 0)]
-            share = jnp.where(place < count, weight[rows], 0)
-            terms = jax.vmap(one_row)(block.x[rows], model.vectors[pair[rows]], share)
-            return total.at[pair[rows]].add(terms.astype(total.dtype))
-
-        return lax.fori_loop(0, -(-count // _TILE_ROWS), add_tile, total), mu
+        rows = block.x, pair, block.weight * fresh * slope(mu)
+        add = functools.partial(_add_rows, margin)
+        add = differentiated_as(add, functools.partial(_in_tiles, add))
+        return add(total, rows, (model.vectors, unit, attacker)), mu
 
     return scan_blocks(add_block, jnp.zeros_like(model.vectors), batch)
 
 
-def _from_residuals(
-    r: Array, x: Array, margin: str, unit: Array, attacker: Attacker | None
+def _add_rows(margin: str, total: Array, rows: _Rows, shared: _Shared) -> Array:
+    """Adds each row's weight times the gradient of its margin."""
+    (x, pair, weight), (vectors, unit, attacker) = rows, shared
+
+    def one_row(x: Array, vectors: Array, weight: Array) -> Array:
+        r = residuals(x, vectors)
+        pull = -weight * jax.grad(_from_residuals)(r, r, x, margin, unit, attacker)
+        return jax.vmap(_to_vectors, (None, 0, 0, 0, None))(x, vectors, r, pull, margin)
+
+    terms = jax.vmap(one_row)(x, vectors[pair], weight)
+    return total.at[pair].add(terms.astype(total.dtype))
+
+
+def _in_tiles(
+    add: Callable[..., Array], total: Array, rows: _Rows, shared: _Shared
 ) -> Array:
-    """A row's margin from rₚ and rₙ."""
-    r = r / jnp.where(unit > 0, unit, 1)
+    """`add`, for just the rows that have weight. Most are past θ, and have none."""
+    x, pair, weight = rows
+    size = -(-len(x) // _TILE_ROWS) * _TILE_ROWS
+    active, count = jnp.flatnonzero(weight, size=size), jnp.count_nonzero(weight)
+
+    def add_tile(i: Array, total: Array) -> Array:
+        place = i * _TILE_ROWS + jnp.arange(_TILE_ROWS)
+        # Past the last active row, the first is visited again with no weight.
+        own = active[jnp.where(place < count, place, 0)]
+        share = jnp.where(place < count, weight[own], 0)
+        return add(total, (x[own], pair[own], share), shared)
+
+    return lax.fori_loop(0, -(-count // _TILE_ROWS), add_tile, total)
+
+
+def _from_residuals(
+    r: Array, aim: Array, x: Array, margin: str, unit: Array, attacker: Attacker | None
+) -> Array:
+    """A row's margin from rₚ and rₙ.
+
+    An attacker aims at the residuals `aim`, which equal `r`. Its move is the best one,
+    so the margin's gradient need not follow it, and is taken by `r` alone.
+    """
+    r, aim = (own / jnp.where(unit > 0, unit, 1) for own in (r, aim))
     z_p, z_n = jnp.sum(r * r, axis=1)
     if margin == "relative":
         return relative_margin(z_p, z_n)
@@ -134,7 +157,7 @@ def _from_residuals(
     if attacker is None:
         slope, length = jnp.sqrt(jnp.sum(g * g) + tiny**2), jnp.ones((), r.dtype)
     else:
-        move, length = attacker.worst_move(x, g)
+        move, length = attacker.worst_move(x, aim[1] - aim[0])
         slope = tiny - jnp.sum(g * move)
     return jnp.tanh(quadratic_bound(z_n - z_p, slope, _TYPICAL_CURVATURE * length))
 

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 import warnings
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import jax
@@ -12,8 +12,9 @@ import numpy as np
 import optax
 from jax import Array
 
-from jaxmargin import reweighting
+from jaxmargin._base.derivatives import untraced
 from jaxmargin._base.imports import choice_or_function
+from jaxmargin._base.optimisers import Optimizer, optimizer_for
 from jaxmargin._base.programs import forget_if_changed, program
 from jaxmargin.errors import (
     InputError,
@@ -25,6 +26,7 @@ from jaxmargin.errors import (
 from jaxmargin.invariances.checks import make_invariance
 from jaxmargin.invariances.invariance import Invariance, Transform
 from jaxmargin.invariances.warps import Warps
+from jaxmargin.reweighting import Schedule, constant
 from jaxmargin.tangent.objectives import LOSSES, Loss, gain
 from jaxmargin.tangent.starts import STARTS
 from jaxmargin.tangent.tvq import Config, Hyper
@@ -66,6 +68,7 @@ _PAST_THE_RADIUS = 1.35
 _TYPICAL_THETA = 0.2
 
 
+@untraced
 def configure(
     data: Batch,
     *,
@@ -77,12 +80,12 @@ def configure(
     epochs: int | None = None,
     batch_size: int | None = None,
     start: str | None = None,
-    optimizer: Callable[[Any], optax.GradientTransformation] | None = None,
+    optimizer: str | Optimizer | None = None,
     loss: Loss | None = None,
     radius: float | None = None,
+    reweighting: str | None = None,
     replicas: float | None = None,
-    schedule: reweighting.Schedule = reweighting.constant,
-    forget: bool = False,
+    schedule: Schedule = constant,
     max_replicas: float | None = None,
     class_names: Sequence[object] | None = None,
     invariance: Invariance | Transform | None = None,
@@ -107,15 +110,17 @@ def configure(
       epochs: Passes over the data. With 0, the first models are the result.
       batch_size: Rows in a step.
       start: How the first models are made: "kmeans", "hss", "mean" or "random".
-      optimizer: Makes an optax optimiser from a learning rate, as `optax.adam` does.
+      optimizer: The name of an optax optimiser, such as "adamw"; or a function that
+        makes one from a learning rate, as `optax.adam` does.
       loss: "margin", "theta" or "sigmoid"; or a function `(margins, theta)` that gives
         each row's loss. See `tvq.Config`.
       radius: The Euclidean distance that the robust preset trains to certify, in the
         units of `data`. It sets a floor for θ, and cannot be given with `theta`.
-      replicas: A factor on the replicas that re-weighting adds; 0 turns it off. By
-        default it is 1 for the "margin" loss, and 0 for the others.
+      reweighting: "counts"; "forget", in which old replicas fade; or "off". By default
+        it is "counts" for the "margin" loss, and "off" for the others.
+      replicas: A factor on the replicas that re-weighting adds; by default 1. Giving it
+        turns re-weighting on, unless that is said to be "off".
       schedule: f(t), the replicas added in epoch t for a row whose margin is below θ.
-      forget: Whether old replicas fade; see `reweighting.add_replicas`.
       max_replicas: A cap on each row's replicas, of 1 or more. None and inf are no cap.
       class_names: What to call each class in error messages.
       invariance: An `Invariance`, or a `transform(row, amounts)` for rows like those of
@@ -170,6 +175,7 @@ def configure(
     check_choice("start", start, STARTS)
     if optimizer is None:
         optimizer = optax.sgd if paper else optax.adam
+    optimizer = optimizer_for(optimizer)
     if learning_rate is None and optimizer is optax.sgd:
         # In few dimensions rows lie close to the models, where the margin is steep.
         learning_rate = min(1.0, math.sqrt(d) / 16)
@@ -181,8 +187,11 @@ def configure(
     if theta is not None:
         theta = check_number("theta", theta, 0, 1)
     loss = checked_loss(loss, _TYPICAL_THETA if theta is None else theta)
-    if replicas is None:
-        replicas = float(loss == "margin")
+    if reweighting is None:
+        reweighting = "counts" if loss == "margin" or replicas is not None else "off"
+    check_choice("reweighting", reweighting, ("counts", "forget", "off"))
+    if reweighting == "off" or replicas is None:
+        replicas = float(reweighting != "off")
 
     config = Config(
         n_rows=n_rows,
@@ -195,7 +204,7 @@ def configure(
         optimizer=optimizer,
         decay=not paper,
         schedule=schedule,
-        forget=bool(forget),
+        forget=reweighting == "forget",
         loss=loss,
         margin="radius" if preset == "robust" else "relative",
     )
@@ -242,7 +251,7 @@ def _check_tangents(n_tangents: int, d: int, rows: int, scarce: str) -> None:
             f"{n_tangents} tangents span most of the {d} features, so every model lies "
             f"close to every row; {d // 2} or fewer usually do better",
             TrainingWarning,
-            stacklevel=3,
+            stacklevel=4,
         )
 
 

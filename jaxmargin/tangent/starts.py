@@ -8,6 +8,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxmargin._base.arrays import map_blocks, weighted_mean
+from jaxmargin._base.derivatives import root
 from jaxmargin.errors import check_choice
 from jaxmargin.invariances.invariance import Invariance
 from jaxmargin.tangent.local_pca import cluster, local_pca
@@ -25,7 +26,7 @@ def centre_and_radius(data: Batch) -> tuple[Array, Array]:
     """The weighted mean row, and the root mean squared distance from it."""
     centre = weighted_mean(data.x, data.weight)
     squared = map_blocks(lambda x: jnp.sum((x - centre) ** 2, axis=1), data.x)
-    return centre, jnp.sqrt(weighted_mean(squared, data.weight))
+    return centre, root(weighted_mean(squared, data.weight))
 
 
 @functools.partial(jax.jit, static_argnums=(2, 3, 4, 5))

@@ -102,7 +102,7 @@ def retract(vectors: Array) -> Array:
         return vectors
     eye = jnp.eye(size, dtype=vectors.dtype)
     gram = matmul(vectors, vectors.mT)
-    untouched = is_centroid(vectors) | is_centroid(vectors).T | (gram == 0)
+    untouched = is_centroid(vectors) | is_centroid(vectors).T | (eye > 0) & (gram == 0)
     lower = lax.linalg.cholesky(jnp.where(untouched, eye, gram), symmetrize_input=False)
     # Solving for the small inverse and multiplying is faster than solving for T.
     inverse = lax.linalg.triangular_solve(

@@ -30,6 +30,7 @@ from jax.typing import ArrayLike
 
 from jaxmargin._base.arrays import as_float, divide, select, weighted_mean
 from jaxmargin._base.containers import container, stored
+from jaxmargin._base.optimisers import update
 from jaxmargin.errors import InputError, check_choice
 from jaxmargin.tangent.distance import distances
 from jaxmargin.tangent.models import OnSubspaces, TangentModel
@@ -288,10 +289,9 @@ def step(
 
     still = _no_change(state.model)
     gradient, info = jax.grad(objective, has_aux=True)(still)
-    rate = hyper.learning_rate * cosine_decay(taken, turn)
-    optimizer = optax.adam(jnp.asarray(rate, vector.dtype))
-    opt_state = select(taken == 0, optimizer.init(still), state.opt_state)
-    change, opt_state = optimizer.update(gradient, opt_state)
+    rate = jnp.asarray(hyper.learning_rate * cosine_decay(taken, turn), vector.dtype)
+    opt_state = select(taken == 0, optax.adam(rate).init(still), state.opt_state)
+    change, opt_state = update(optax.adam, rate, gradient, opt_state)
     return dataclasses.replace(
         state, model=moved(change), opt_state=opt_state, step=state.step + 1
     ), info

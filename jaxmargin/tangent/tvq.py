@@ -16,21 +16,22 @@ True
 import dataclasses
 import enum
 import warnings
-from collections.abc import Callable
-from typing import Any
 
 import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
-from jax import Array, lax
+from jax import Array
 from jax.typing import ArrayLike
 
 from jaxmargin import reweighting
 from jaxmargin._base.arrays import divide, select, weighted_mean, weighted_median
 from jaxmargin._base.containers import container, static
+from jaxmargin._base.derivatives import untraced
+from jaxmargin._base.optimisers import Optimizer, optimizer_for, update
 from jaxmargin._base.printing import brief
-from jaxmargin.errors import DivergedError, TrainingWarning, check_choice
+from jaxmargin.errors import DivergedError, TrainingWarning, check_choice, worst_lane
 from jaxmargin.invariances.invariance import Invariance
 from jaxmargin.invariances.warps import Warps
 from jaxmargin.margins import theta_loss
@@ -38,9 +39,16 @@ from jaxmargin.tangent import objectives
 from jaxmargin.tangent.attacker import Attacker
 from jaxmargin.tangent.models import TangentModel
 from jaxmargin.tangent.outcome import FAR_FROM_DATA
-from jaxmargin.tangent.starts import centre_and_radius, initial_model
+from jaxmargin.tangent.starts import STARTS, centre_and_radius, initial_model
 from jaxmargin.tangent.subspaces import is_centroid, retract
-from jaxmargin.training import Batch, cosine_decay, is_as_good, run, steps_per_epoch
+from jaxmargin.training import (
+    Batch,
+    cosine_decay,
+    is_as_good,
+    run,
+    scan,
+    steps_per_epoch,
+)
 
 __all__ = [
     "Config",
@@ -75,6 +83,7 @@ class Config:
       batch_size: Rows in a step, or None for all of them.
       start: How the first models are made: "kmeans", "hss", "mean" or "random".
       optimizer: Makes an optax optimiser from a learning rate, as `optax.adam` does.
+        The name of such a function of optax's will also do.
       decay: Whether the learning rate falls to 0 along a cosine.
       schedule: f(t), the replicas added in epoch t for a row whose margin is below θ.
       forget: See `reweighting.add_replicas`.
@@ -92,12 +101,19 @@ class Config:
     epochs: int
     batch_size: int | None
     start: str = "kmeans"
-    optimizer: Callable[[Any], optax.GradientTransformation] = optax.adam
+    optimizer: Optimizer = optax.adam
     decay: bool = True
     schedule: reweighting.Schedule = reweighting.constant
     forget: bool = False
     loss: objectives.Loss = "margin"
     margin: str = "relative"
+
+    def __post_init__(self) -> None:
+        if not callable(self.loss):
+            check_choice("loss", self.loss, objectives.LOSSES)
+        check_choice("margin", self.margin, objectives.MARGINS)
+        check_choice("start", self.start, STARTS)
+        object.__setattr__(self, "optimizer", optimizer_for(self.optimizer))
 
 
 @container
@@ -109,7 +125,7 @@ class Hyper:
         data's radius, so one rate serves data of any scale.
       theta: θ, the margin that every row should reach; or None to take it from the
         initial margins.
-      replicas: A factor on f(t); 0 turns re-weighting off.
+      replicas: A factor on f(t). It is 0 if re-weighting is off.
       least_theta: A floor for a θ that is taken from the initial margins.
       warps: Distorts each row afresh whenever it is visited.
       max_replicas: A cap on each row's replicas; see `reweighting.add_replicas`.
@@ -212,7 +228,6 @@ def init(key: Array, data: Batch, config: Config, hyper: Hyper) -> State:
       The state before any step, for `jaxmargin.run` or `step`.
     """
     chex.assert_shape(data.x, (config.n_rows, None))
-    check_choice("margin", config.margin, objectives.MARGINS)
     key, model_key = jax.random.split(key)
     sizes = config.n_classes, config.models_per_class, config.n_tangents
     extras = hyper.models_in_use, hyper.tangents_in_use, hyper.invariance
@@ -308,20 +323,6 @@ def _ascend(
     """One optimiser step on Σ weightᵢ (1 - h(μᵢ)), over parameters with no units."""
     vectors, focus, attacker = state.model.vectors, hyper.focus, hyper.attacker
     unit = jnp.where(is_centroid(vectors) & (state.radius > 0), state.radius, 1)
-
-    def to_model(vectors: Array) -> TangentModel:
-        return dataclasses.replace(state.model, vectors=retract(vectors))
-
-    def value(mu: Array) -> Array:
-        gain = objectives.gain(config.loss, mu, theta, focus)
-        return jnp.sum(batch.weight * (1 - gain))
-
-    def objective(params: Array) -> Array:  # Traced only by a line search.
-        model = to_model(params * unit)
-        return value(
-            objectives.measure(model, batch, config.margin, state.radius, attacker)[0]
-        )
-
     gradient, mu = objectives.gradient(
         state.model,
         batch,
@@ -332,18 +333,40 @@ def _ascend(
         focus,
         attacker,
     )
-    downhill = -gradient * unit
-    updates, opt_state = optax.with_extra_args_support(config.optimizer(rate)).update(
-        downhill,
-        state.opt_state,
-        vectors / unit,
-        value=value(mu),
-        grad=downhill,
-        value_fn=objective,
+    objective = jax.tree_util.Partial(  # Only a line search calls it.
+        _objective, config, state, batch, theta, hyper, unit
+    )
+    value = _loss(config, mu, batch, theta, hyper)
+    downhill, params = -gradient * unit, vectors / unit
+    updates, opt_state = update(
+        config.optimizer, rate, downhill, state.opt_state, params, objective, value
     )
     if hyper.pace is not None:
         updates *= hyper.pace[:, None, None].astype(updates.dtype)
-    return to_model(vectors + updates * unit), opt_state, mu
+    return _with_vectors(state.model, vectors + updates * unit), opt_state, mu
+
+
+def _with_vectors(model: TangentModel, vectors: Array) -> TangentModel:
+    return dataclasses.replace(model, vectors=retract(vectors))
+
+
+def _loss(config: Config, mu: Array, batch: Batch, theta: Array, hyper: Hyper) -> Array:
+    gain = objectives.gain(config.loss, mu, theta, hyper.focus)
+    return jnp.sum(batch.weight * (1 - gain))
+
+
+def _objective(
+    config: Config,
+    state: State,
+    batch: Batch,
+    theta: Array,
+    hyper: Hyper,
+    unit: Array,
+    params: Array,
+) -> Array:
+    model = _with_vectors(state.model, params * unit)
+    mu = objectives.measure(model, batch, config.margin, state.radius, hyper.attacker)
+    return _loss(config, mu[0], batch, theta, hyper)
 
 
 def _summarize(margins: Array, theta: Array, weight: Array) -> Info:
@@ -469,14 +492,14 @@ def fit(
     def judged(state: State) -> Kept:
         return state.model, state.replicas.round, evaluate(state, validation)
 
-    def epoch(carry: tuple[State, Kept], _: None) -> tuple[tuple[State, Kept], Info]:
+    def epoch(carry: tuple[State, Kept], _: Array) -> tuple[tuple[State, Kept], Info]:
         state, info = run(step, carry[0], data, config, hyper, 1)
         latest, best = judged(state), carry[1]
         scores = [(each[2].error, each[2].loss) for each in (latest, best)]
         best = select(is_as_good(*scores), latest, best)
         return (state, best), jax.tree.map(lambda mean: mean[0], info)
 
-    carry, history = lax.scan(epoch, (state, judged(state)), length=config.epochs)
+    carry, history = scan(epoch, (state, judged(state)), config.epochs)
     state, (model, kept_epoch, score) = carry
     return dataclasses.replace(
         result_of(state, data),
@@ -487,11 +510,13 @@ def fit(
     )
 
 
+@untraced
 def check(result: Result) -> None:
     """Turns the status of a run into an error or a warning. Call it outside `jit`.
 
     Args:
-      result: The result of one run, and not a stack of them from `vmap`.
+      result: The result of one run; or a stack of them from `vmap`, of which the worst
+        is reported, with its place.
 
     Raises:
       DivergedError: Training diverged.
@@ -499,8 +524,12 @@ def check(result: Result) -> None:
     Warns:
       TrainingWarning: Training ended worse than it began.
     """
-    status = int(result.status)
-    first, last = jax.device_get((result.first, result.last))
+    statuses = np.asarray(result.status)
+    lane, where = worst_lane(statuses)
+    status = statuses[lane]
+    first, last = jax.tree.map(
+        lambda a: np.asarray(a)[lane], (result.first, result.last)
+    )
     if status == Status.OK:
         return
     change = (
@@ -510,10 +539,13 @@ def check(result: Result) -> None:
     if status == Status.DIVERGED:
         if last.distance > FAR_FROM_DATA:
             change = "the models moved far away from the data"
-        raise DivergedError(f"training diverged: {change}; lower the learning rate")
+        raise DivergedError(
+            f"training diverged{where}: {change}; lower the learning rate"
+        )
     warnings.warn(
-        f"training ended worse than it began: {change}; try a lower learning rate or "
-        "θ, keep re-weighting on, or hold out validation rows to keep the best epoch",
+        f"training ended worse than it began{where}: {change}; try a lower learning "
+        "rate or θ, keep re-weighting on, or hold out validation rows to keep the best "
+        "epoch",
         TrainingWarning,
-        stacklevel=2,
+        stacklevel=3,
     )

@@ -17,6 +17,7 @@ from jax.typing import ArrayLike
 
 from jaxmargin._base.arrays import as_float, divide, matmul
 from jaxmargin._base.containers import container, static, stored
+from jaxmargin._base.derivatives import root
 from jaxmargin.errors import InputError, check_number
 from jaxmargin.invariances.images import as_image, smooth
 from jaxmargin.invariances.invariance import Invariance
@@ -41,7 +42,7 @@ def plane_of(
         tangents = invariance.tangents(point)
     # The squares of a thickening would overflow long before the image's own.
     tangents = divide(tangents, jnp.abs(tangents).max(1, keepdims=True))
-    tangents = divide(tangents, jnp.linalg.norm(tangents, axis=1, keepdims=True))
+    tangents = divide(tangents, root(jnp.sum(tangents**2, axis=1, keepdims=True)))
     return jnp.vstack([point, tangents])
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxmargin._base.buckets import bucket
+from jaxmargin._base.derivatives import untraced
 from jaxmargin._base.draws import evenly_spaced, of_groups, stratified_order
 from jaxmargin.errors import check_choice, check_count, check_number
 from jaxmargin.trees import pruning
@@ -51,6 +52,7 @@ SEARCHES = {
 }
 
 
+@untraced
 def oc1(
     x: ArrayLike,
     y: ArrayLike,

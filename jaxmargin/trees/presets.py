@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from numpy.typing import ArrayLike
 
+from jaxmargin._base.derivatives import untraced
 from jaxmargin._base.printing import brief
 from jaxmargin.errors import InputError, check_choice
 from jaxmargin.trees.oblique import oc1
@@ -35,6 +36,7 @@ class Result:
         return self.grown if self.fat is None else self.fat.tree
 
 
+@untraced
 def fit(
     x: ArrayLike,
     y: ArrayLike,

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxmargin._base import progress
+from jaxmargin._base.derivatives import untraced
 from jaxmargin.errors import check_count
 from jaxmargin.trees import pruning
 from jaxmargin.trees.growth import grow
@@ -27,6 +28,7 @@ _LEAST_ROWS_TO_VALIDATE = 25
 _LEAST_ROWS_FOR_ONE_FOLD = 2000
 
 
+@untraced
 def accurate(
     x: ArrayLike,
     y: ArrayLike,

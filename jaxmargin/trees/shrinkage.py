@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxmargin._base.derivatives import untraced
 from jaxmargin.errors import check_number
 from jaxmargin.trees.structure import Draft
 from jaxmargin.trees.tree import Tree
@@ -12,6 +13,7 @@ from jaxmargin.trees.tree import Tree
 _LEAD = 1 + 1e-6  # Wide enough to survive rounding to float32.
 
 
+@untraced
 def shrink(tree: Tree, strength: float) -> Tree:
     """Moves each leaf's probabilities toward the class frequencies of its ancestors.
 

@@ -9,7 +9,7 @@ from jax.typing import ArrayLike
 
 from jaxmargin._base.arrays import as_float, call_in_precision, divide, map_blocks
 from jaxmargin._base.containers import container, stored
-from jaxmargin.errors import InputError
+from jaxmargin.errors import InputError, check_single
 from jaxmargin.margins import clearance
 
 LEAF = 0  # No node has the root as a child.
@@ -166,30 +166,35 @@ class Path:
 @jax.jit
 def follow(tree: Tree, x: Array, gain: Array | None) -> Path:
     """Takes rows down a tree. Without a `gain`, it measures no radius."""
+    check_single("model", tree.w.ndim - 2)
     x = as_float(x)
     chex.assert_shape(x, (None, tree.n_features))
     dtype = jnp.result_type(x, tree.w)
 
     def one_block(x: Array) -> Path:
-        def down(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-            node, radius, sound = state
-            w, b = tree.w[node], tree.b[node]
-            value = jnp.sum(w * x, axis=1) + b
-            child = tree.children[node, jnp.where(value < 0, 0, 1)].astype(node.dtype)
-            if gain is not None:
-                radius = jnp.minimum(radius, clearance(w, b, x, gain).astype(dtype))
-            return (
-                jnp.where(child == LEAF, node, child),
-                radius,
-                sound & jnp.isfinite(value),
-            )
+        # A loop of traced length has no reverse mode, so it only finds the nodes.
+        own, rows, gains = lax.stop_gradient((tree, x, gain))
 
-        root = jnp.zeros(len(x), jnp.int32), jnp.full(len(x), jnp.inf, dtype)
-        leaf, radius, sound = lax.while_loop(
-            lambda state: jnp.any(tree.children[state[0], 0] != LEAF),
+        def down(state: tuple[Array, ...]) -> tuple[Array, ...]:
+            node, nearest, radius, sound = state
+            w, b = own.w[node], own.b[node]
+            value = jnp.sum(w * rows, axis=1) + b
+            child = own.children[node, jnp.where(value < 0, 0, 1)].astype(node.dtype)
+            if gain is not None:
+                room = clearance(w, b, rows, gains).astype(dtype)
+                nearest = jnp.where(room < radius, node, nearest)
+                radius = jnp.minimum(radius, room)
+            node = jnp.where(child == LEAF, node, child)
+            return node, nearest, radius, sound & jnp.isfinite(value)
+
+        root = jnp.zeros(len(x), jnp.int32)
+        leaf, nearest, radius, sound = lax.while_loop(
+            lambda state: jnp.any(own.children[state[0], 0] != LEAF),
             down,
-            (*root, jnp.isfinite(x).all(1)),
+            (root, root, jnp.full(len(x), jnp.inf, dtype), jnp.isfinite(x).all(1)),
         )
+        if gain is not None:
+            radius = clearance(tree.w[nearest], tree.b[nearest], x, gain).astype(dtype)
         counts = tree.counts[leaf]
         shares = counts if tree.shares is None else tree.shares[leaf]
         return Path(

@@ -14,6 +14,7 @@ from jaxmargin import qp
 from jaxmargin._base import progress
 from jaxmargin._base.buckets import pad_rows
 from jaxmargin._base.containers import container
+from jaxmargin._base.derivatives import untraced
 from jaxmargin.errors import InputError
 from jaxmargin.trees.growth import thread_pool
 from jaxmargin.trees.splits import rounding_band
@@ -43,6 +44,7 @@ class FatResult:
     support: np.ndarray
 
 
+@untraced
 def fat(
     tree: Tree,
     x: ArrayLike,

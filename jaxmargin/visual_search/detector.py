@@ -8,8 +8,6 @@ on the wrong side stops learning.
 
 import dataclasses
 import itertools
-from collections.abc import Callable
-from typing import Any
 
 import chex
 import jax
@@ -21,6 +19,8 @@ from jax.typing import ArrayLike
 
 from jaxmargin._base.arrays import as_float, divide, matmul, weighted_mean
 from jaxmargin._base.containers import container, stored
+from jaxmargin._base.derivatives import root
+from jaxmargin._base.optimisers import Optimizer, optimizer_for, update
 from jaxmargin.errors import InputError
 from jaxmargin.training import Batch, run
 
@@ -136,7 +136,10 @@ class Config:
     n_hidden: int = 12
     epochs: int = 2000
     batch_size: int | None = None
-    optimizer: Callable[[Any], optax.GradientTransformation] = optax.adam
+    optimizer: Optimizer = optax.adam
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "optimizer", optimizer_for(self.optimizer))
 
 
 @container
@@ -213,7 +216,7 @@ def init(key: Array, data: Batch, config: Config, hyper: Hyper) -> State:
     """
     chex.assert_rank(data.x, 2)
     offset = weighted_mean(data.x, data.weight)
-    deviation = jnp.sqrt(weighted_mean((data.x - offset) ** 2, data.weight))
+    deviation = root(weighted_mean((data.x - offset) ** 2, data.weight))
     gain = divide(1, deviation) * (deviation > _CONSTANT * deviation.max())
     widths = [len(offset), *filter(None, [config.n_hidden]), 1]
     shapes = [(units, inputs + 1) for inputs, units in itertools.pairwise(widths)]
@@ -271,8 +274,10 @@ def step(
 
     layers = state.model.layers
     gradient, info = jax.grad(loss, has_aux=True)(layers)
-    optimizer = config.optimizer(jnp.asarray(hyper.learning_rate, layers[0].dtype))
-    updates, opt_state = optimizer.update(gradient, state.opt_state, layers)
+    rate = jnp.asarray(hyper.learning_rate, layers[0].dtype)
+    updates, opt_state = update(
+        config.optimizer, rate, gradient, state.opt_state, layers
+    )
     model = dataclasses.replace(
         state.model, layers=optax.apply_updates(layers, updates)
     )

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
+from jaxmargin._base.derivatives import untraced
 from jaxmargin.errors import InputError, check_count
 from jaxmargin.gha import Components, ordered
 from jaxmargin.visual_search.displays import render
@@ -31,6 +32,7 @@ def display_basis(ink: np.ndarray, grid: tuple[int, int]) -> np.ndarray:
     return 1 - render(cells, parts.astype(np.float32), grid).reshape(len(cells), -1)
 
 
+@untraced
 def exact_pca(
     x: ArrayLike, n_components: int, span: np.ndarray | None = None
 ) -> Components:

@@ -12,6 +12,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxmargin._base.arrays import as_float, divide, matmul
+from jaxmargin._base.derivatives import root
 from jaxmargin.gha import Components
 from jaxmargin.tangent.distance import tangent_distance
 from jaxmargin.tangent.subspaces import orthonormalize
@@ -38,7 +39,7 @@ def deviations(y: ArrayLike) -> tuple[Array, Array]:
     y = as_float(y)
     within = y.var(2, ddof=1).mean((0, 1))
     between = y.shape[2] * y.mean(2).var(1, ddof=1).mean(0)
-    return jnp.sqrt(within), jnp.sqrt(between)
+    return root(within), root(between)
 
 
 def q_ratio(y: ArrayLike) -> np.ndarray:
@@ -76,7 +77,7 @@ def d_prime(y: ArrayLike, axes: Components, noise: ArrayLike) -> Array:
         spread = (groups - means[:, None]).reshape(-1, groups.shape[-1])
         covariance = matmul(spread.T, spread) / (len(spread) - 2) + added
         shift = means[1] - means[0]
-        return jnp.sqrt(matmul(shift, jnp.linalg.solve(covariance, shift)))
+        return root(matmul(shift, jnp.linalg.solve(covariance, shift)))
 
     return jax.vmap(at_one_size)(as_float(y)).mean()
 
@@ -107,7 +108,7 @@ def _affine_margin(targets: Array, distractors: Array) -> Array:
     first = distractors[0]
     hull = orthonormalize(distractors - first)
     squared = jax.vmap(tangent_distance, (0, None, None))(targets, first, hull)
-    return jnp.sqrt(divide(squared, jnp.sum(targets**2, axis=1))).mean()
+    return root(divide(squared, jnp.sum(targets**2, axis=1))).mean()
 
 
 def distractor_count(condition: Condition, stimulus: Stimulus) -> int:

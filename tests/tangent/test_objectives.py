@@ -10,9 +10,8 @@ from sklearn.linear_model import LogisticRegression
 
 import jaxmargin
 from jaxmargin import InputError, tangent
-from jaxmargin.learners.tvq import calibration
 from jaxmargin.predictors import twins
-from jaxmargin.tangent import objectives
+from jaxmargin.tangent import calibration, objectives
 
 THETA, UNIT = 0.3, 2.0
 
@@ -68,14 +67,14 @@ def test_calibration_recovers_the_law_of_the_labels(floor, rng):
         lambda s: -weight @ np.log(softmax(-s * gaps, axis=1)[rows, y]), bounds=(1, 100)
     )
     assert best.x == pytest.approx(12, rel=0.1)
-    found = np.array(calibration.calibrate(z, y, weight, biased=False)[:2])
+    found = np.array(calibration.fit(z, y, weight, biased=False)[:2])
     np.testing.assert_allclose(found, [best.x, floor * least.mean()], rtol=0.02)
 
 
 def test_biases_agree_with_logistic_regression(rng):
     lead = rng.normal(size=5000)
     z, y = 1000 + np.c_[lead, -lead], rng.random(5000) < expit(lead - 1.5)
-    found = calibration.calibrate(z, y.astype(int), np.ones(5000))
+    found = calibration.fit(z, y.astype(int), np.ones(5000))
     peer = LogisticRegression(C=1e6).fit(lead[:, None], y)
     slope = 2 * found.sharpness / (2000 + found.floor)
     assert slope == pytest.approx(peer.coef_.item(), rel=0.01)
@@ -109,7 +108,7 @@ def test_a_focus_turns_the_margin_loss_into_a_sigmoid():
 
 def test_rows_without_an_error_do_not_promise_certainty():
     z = np.tile([1, 3, np.inf], (8, 1))
-    fitted = calibration.calibrate(z, np.zeros(8, int), np.ones(8))
+    fitted = calibration.fit(z, np.zeros(8, int), np.ones(8))
     found = calibration.probabilities(z, *fitted)
     np.testing.assert_allclose(found[0], [0.9, 0.1, 0], atol=1e-4)
 

@@ -13,7 +13,6 @@ from jaxmargin.fitting.plans import Plan
 from jaxmargin.fitting.progress import Progress
 from jaxmargin.fitting.record import DIVERGED
 from jaxmargin.fitting.together import once
-from jaxmargin.learners.tvq.calibration import Calibration
 from jaxmargin.learners.tvq.candidates import overlap
 from jaxmargin.learners.tvq.judging import Judged
 from jaxmargin.learners.tvq.settings import size_of
@@ -21,6 +20,7 @@ from jaxmargin.learners.tvq.trials import Trials, brief, chosen
 from jaxmargin.predictors.classifier import Classifier
 from jaxmargin.predictors.conformal import estimated_level
 from jaxmargin.tangent import presets, tvq
+from jaxmargin.tangent.calibration import Calibration, with_numbers
 from jaxmargin.tangent.models import TangentModel
 from jaxmargin.training import Batch
 
@@ -115,10 +115,11 @@ def _trimmed(model: TangentModel, room: int, q: int, k: int) -> TangentModel:
 
 def _unpadded(state: tvq.State, n_rows: int) -> tvq.State:
     """The state, with a count of replicas for each real row."""
-    counts = jax.device_put(np.asarray(state.replicas.counts)[:n_rows])
-    return dataclasses.replace(
-        state, replicas=dataclasses.replace(state.replicas, counts=counts)
-    )
+
+    def cut(a: jax.Array) -> jax.Array:
+        return jax.device_put(np.asarray(a)[:n_rows]) if np.ndim(a) else a
+
+    return dataclasses.replace(state, replicas=jax.tree.map(cut, state.replicas))
 
 
 def _calibrated(fitted: Fitted, held: Judged, trained_on: Judged) -> Fitted:
@@ -131,7 +132,7 @@ def _calibrated(fitted: Fitted, held: Judged, trained_on: Judged) -> Fitted:
             raise InputError("target_error needs rows to hold out, and there are none")
         confidence = held.probabilities(found).max(1).astype(held.z.dtype)
         level = estimated_level(confidence, held.correct(), target_error, held.weight)
-    classifier = _with_calibration(fitted.predictor, found, held.z.dtype)
+    classifier = _with_calibration(fitted.predictor, found)
     details = {"calibration_rows": len(held.y), "calibration_rows_error": held.error}
     return dataclasses.replace(
         fitted,
@@ -145,7 +146,7 @@ def _roughly_calibrated(fitted: Fitted, trials: Trials) -> Fitted:
     data, classifier = trials.space.data, fitted.predictor
     few = once(_some_rows, data.train, trials.draws)
     own = Judged.of(classifier.model, few, slice(None), len(data.classes))
-    classifier = _with_calibration(classifier, own.calibrate(False), own.z.dtype)
+    classifier = _with_calibration(classifier, own.calibrate(False))
     return dataclasses.replace(fitted, predictor=classifier)
 
 
@@ -155,9 +156,5 @@ def _some_rows(rows: Batch, draws: np.ndarray) -> Batch:
     return some
 
 
-def _with_calibration(
-    classifier: Classifier, found: Calibration, dtype: np.dtype
-) -> Classifier:
-    numbers = jax.tree.map(lambda a: np.asarray(a, dtype), found._asdict())
-    model = dataclasses.replace(classifier.model, **jax.device_put(numbers))
-    return dataclasses.replace(classifier, model=model)
+def _with_calibration(classifier: Classifier, found: Calibration) -> Classifier:
+    return dataclasses.replace(classifier, model=with_numbers(classifier.model, found))

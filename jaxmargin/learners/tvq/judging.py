@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from jaxmargin._base.buckets import on_padded
-from jaxmargin.learners.tvq import calibration
-from jaxmargin.learners.tvq.calibration import Calibration
 from jaxmargin.margins import margin_between
 from jaxmargin.predictors import twins
+from jaxmargin.tangent import calibration
+from jaxmargin.tangent.calibration import Calibration
 from jaxmargin.tangent.models import TangentModel
 from jaxmargin.training import Batch
 
@@ -58,8 +58,8 @@ class Judged:
         return float(np.average(~self.correct(), weights=self.weight))
 
     def calibrate(self, biased: bool) -> Calibration:
-        """`calibration.calibrate` on these rows, which must be held out."""
-        return calibration.calibrate(self.z, self.y, self.weight, biased)
+        """`calibration.fit` on these rows, which must be held out."""
+        return calibration.fit(self.z, self.y, self.weight, biased)
 
     def probabilities(self, found: Calibration) -> np.ndarray:
         """The rows' probabilities, (rows, classes)."""

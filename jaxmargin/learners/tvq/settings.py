@@ -12,7 +12,6 @@ from jaxmargin.errors import InputError, check_choice, check_count, check_number
 from jaxmargin.fitting.invariances import invariance_setting
 from jaxmargin.fitting.settings import resolve, setting
 from jaxmargin.invariances.invariance import Invariance
-from jaxmargin.learners._shared import optimizer_for
 from jaxmargin.predictors.terms import BOUNDS_HELP, NORM_HELP, SCALE_HELP
 from jaxmargin.tangent import presets, tvq
 from jaxmargin.training import Batch
@@ -171,10 +170,6 @@ def configure(
     TVQ's `plan` turns the setting `invariance` into `in_model_space`.
     """
     given = resolve(TVQSettings, settings)
-    replicas, kind = given.replicas, given.reweighting
-    if kind is not None:
-        check_choice("reweighting", kind, ("counts", "forget", "off"))
-        replicas = 0.0 if kind == "off" else 1.0 if replicas is None else replicas
     has_room = (given.max_models, given.max_tangents) != (None, None)
     config, hyper = presets.configure(
         train,
@@ -187,12 +182,12 @@ def configure(
         epochs=given.epochs,
         batch_size=given.batch_size,
         start=given.start,
-        optimizer=optimizer_for(given.optimizer),
+        optimizer=given.optimizer,
         loss=given.loss,
         radius=given.radius,
-        replicas=replicas,
+        reweighting=given.reweighting,
+        replicas=given.replicas,
         schedule=schedule_for(given.schedule),
-        forget=kind == "forget",
         max_replicas=given.max_replicas,
         class_names=class_names,
         invariance=in_model_space,

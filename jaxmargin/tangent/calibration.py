@@ -1,11 +1,17 @@
-"""Fitting the numbers that turn distances into probabilities, on held-out rows."""
+"""Fitting the numbers that turn distances into probabilities. This is host code."""
 
+import dataclasses
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
+from jaxmargin._base.derivatives import untraced
+from jaxmargin.errors import InputError
 from jaxmargin.margins import margin_between
-from jaxmargin.tangent.classes import probabilities
+from jaxmargin.tangent.classes import distances, probabilities
+from jaxmargin.tangent.models import TangentModel
+from jaxmargin.training import Batch, class_sizes
 
 _FLOORS = 0.0, 0.5, 1.5, 5.0, 15.0, 100.0  # In units of the winners' mean distance.
 _SHARPNESS = np.exp([-2.0, 14.0])
@@ -22,7 +28,42 @@ class Calibration(NamedTuple):
     bias: Any = None
 
 
-def calibrate(
+@untraced
+def calibrate(model: TangentModel, data: Batch) -> TangentModel:
+    """Gives a model probabilities, by fitting its `sharpness`, `floor` and any `bias`.
+
+    No label changes. It runs on the host, but the result works under `jit` and `grad`.
+
+    Args:
+      model: As from `tvq.fit`, `lvq.fit` or `make_model`.
+      data: Rows that it was not trained on, in its units, with class numbers. Its own
+        training rows would make it too sure of itself.
+
+    Returns:
+      The model, whose `probabilities` have the least log loss on those rows.
+
+    >>> import jaxmargin
+    >>> model = jaxmargin.tangent.make_model(np.array([[0.0], [4.0]]), None, [0, 1])
+    >>> rows = jaxmargin.make_batch(np.c_[[0, 1, 3, 1, 3, 4]], np.arange(6) // 3)
+    >>> calibrate(model, rows).probabilities(np.array([[2.0]])).round(2).tolist()
+    [[0.5, 0.5]]
+    """
+    n_classes = max(model.n_classes, len(class_sizes(data)))
+    z = np.asarray(distances(model.vectors, model.labels, data.x, n_classes))
+    rows = z, np.asarray(data.y, int), np.asarray(data.weight)
+    if (faulty := np.isnan(z[:, 0]) & (rows[2] > 0)).any():
+        raise InputError(f"row {faulty.argmax()} has distances that are not finite")
+    model = dataclasses.replace(model, n_columns=n_classes)
+    return with_numbers(model, match(fit(*rows), *rows))
+
+
+def with_numbers(model: TangentModel, found: Calibration) -> TangentModel:
+    """The model with those numbers, in its own type."""
+    numbers = jax.tree.map(lambda a: np.asarray(a, model.dtype), found._asdict())
+    return dataclasses.replace(model, **jax.device_put(numbers))
+
+
+def fit(
     z: np.ndarray, y: np.ndarray, weight: np.ndarray, biased: bool = True
 ) -> Calibration:
     """Finds the numbers of least log loss, on rows that were not trained on.
@@ -31,7 +72,7 @@ def calibrate(
     rows without an error do not promise certainty. Here that doubt goes to the rival.
 
     Args:
-      z: From `twins.class_distances`, (rows, classes).
+      z: From `classes.distances`, (rows, classes).
       y: The rows' class numbers, (rows,).
       weight: Their weights, (rows,).
       biased: Whether to fit biases, if without them some class's mean probability would
@@ -72,8 +113,8 @@ def match(
     That also gives back to each class what it loses by never passing the winner.
 
     Args:
-      found: From `calibrate`.
-      z: From `twins.class_distances`, (rows, classes).
+      found: From `fit`.
+      z: From `classes.distances`, (rows, classes).
       y: The rows' class numbers, (rows,).
       weight: Their weights, (rows,).
 
