@@ -14,8 +14,17 @@ import pytest
 from jax.flatten_util import ravel_pytree
 
 import jaxmargin
-from jaxmargin import InputError, certify, gha, margins, prototypes, qp, reweighting
-from jaxmargin import tangent, trees
+from jaxmargin import (
+    InputError,
+    certify,
+    gha,
+    margins,
+    prototypes,
+    qp,
+    reweighting,
+    tangent,
+    trees,
+)
 from jaxmargin.tangent import head, hss, lvq, neighbours, td_neuron, tvq
 from jaxmargin.tangent.attacker import Attacker
 from jaxmargin.visual_search import detector

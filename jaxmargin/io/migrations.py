@@ -163,10 +163,12 @@ def _choices_of_tvq(inputs: Inputs, arrays: Arrays) -> Inputs:
 def completed(name: str, saved: np.ndarray | None, fresh: np.ndarray) -> Any:
     """A leaf of an old TVQ state, given the same leaf of a fresh one.
 
-    `tvq.init` did not keep its first score, and version 1 did not pad its rows.
+    `tvq.init` did not keep its first score, nor the replicas the rows' weights, and
+    version 1 did not pad its rows.
     """
     if saved is None:
-        return fresh if ".first." in name else None
+        added = ".first." in name or name.endswith("replicas.weight")
+        return fresh if added else None
     if name.endswith("replicas.counts") and len(saved) < len(fresh):
         return np.pad(saved, (0, len(fresh) - len(saved)))
     return saved
