@@ -34,6 +34,7 @@ nav:
   - Home: index.md
   - Using the library:
       - A tour of the pure functions: tour.md
+      - Derivatives and batches: derivatives.md
       - Choosing a learner: choosing.md
       - Training and writing a learner: learners.md
       - Your own invariance, loss or network: extending.md

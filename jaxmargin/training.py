@@ -279,6 +279,8 @@ def scan(
     A long loop is cut into stretches. Only their first states are kept, and the way
     back runs each stretch again.
     """
+    if jax.config.values["jax_disable_jit"]:  # A checkpoint would hide the values.
+        return lax.scan(f, state, jnp.arange(times, dtype=jnp.int32))
     forgetful = functools.partial(jax.checkpoint, prevent_cse=False)
     if times <= _SHORT_LOOP:
         return lax.scan(forgetful(f), state, jnp.arange(times, dtype=jnp.int32))

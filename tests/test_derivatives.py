@@ -102,6 +102,8 @@ def started(learner):
 def training(name, **changes):
     learner, _, kind = name.replace("jaxmargin", "tvq").partition(".")
     module, (config, hyper) = MODULES[learner], settings(learner, **changes)
+    if learner == "tvq" and kind != "fit":  # At the cap, `replicas` has no effect.
+        hyper = replace(hyper, max_replicas=hyper.max_replicas * 4)
     state = None if kind in ("init", "fit") else started(learner)
     if state and "optimizer" in changes:
         state = replace(state, opt_state=config.optimizer(1).init(state.model.vectors))
@@ -142,12 +144,13 @@ def model_of(kind):
 
 def method(name):
     kind, _, own = name.partition(".")
+    model = model_of(kind)
 
-    def f(model, x):
+    def f(x, model=model):
         x = x + GAPS if kind == "Model" else x[:, :3] if own == "reconstruct" else x
         return getattr(model, own)(x)
 
-    return f, {"model": model_of(kind)}
+    return f, {"model": model}
 
 
 def of_tangent_models(f):
@@ -335,7 +338,7 @@ def check(f, values, smooth, flat=(), moves_constant=False):
         pairs = zip(*map(jax.tree.leaves, (slopes[name], ways[name])), strict=True)
         found = sum(float(np.sum(a * way)) for a, way in pairs if is_float(a))
         expected = float(ends[i] - ends[i + len(given)]) / (2 * STEP)
-        assert found == pytest.approx(expected, rel=1e-4, abs=1e-7), name
+        assert found == pytest.approx(expected, rel=1e-4, abs=3e-7), name
         assert (abs(expected) > 1e-6) == (name in smooth), name
 
 

@@ -5,6 +5,7 @@ import importlib
 
 import jax
 import numpy as np
+import optax
 import pandas as pd
 import pytest
 from sklearn.datasets import load_iris
@@ -13,7 +14,7 @@ from sklearn.neighbors import NearestNeighbors
 import jaxmargin as jm
 from jaxmargin._base import printing
 from jaxmargin.estimators import MaxMarginClassifier, TVQClassifier
-from jaxmargin.tangent import tvq
+from jaxmargin.tangent import neighbours, td_neuron, tvq
 
 QUICK = {"epochs": 2, "models_per_class": 2}
 
@@ -150,3 +151,62 @@ def test_remoteness_needs_no_rows_set_aside_and_follows_further_learning(iris):
     assert after[y == 0].mean() < before[y == 0].mean() / 10
     with pytest.raises(jm.InputError, match="needs distances, and this Planes"):
         MaxMarginClassifier().fit(x, y).remoteness(x)
+
+
+@pytest.fixture(scope="module")
+def flowers():
+    return jm.make_batch(*load_iris(return_X_y=True))
+
+
+def test_settings_have_one_spelling_and_a_wrong_one_is_explained(flowers):
+    config, hyper = jm.tangent.configure(flowers, optimizer="sgd", reweighting="off")
+    assert config.optimizer is optax.sgd and hyper.replicas == 0
+    assert jm.tangent.configure(flowers, reweighting="forget")[0].forget
+    with pytest.raises(jm.InputError, match="reweighting.*counts.*off"):
+        jm.tangent.configure(flowers, reweighting=False)
+    with pytest.raises(jm.InputError, match="ready-made.*lambda rate"):
+        jm.tangent.configure(flowers, optimizer=optax.chain(optax.adam(0.1)))
+    with pytest.raises(jm.InputError, match="loss.*sigmoid"):
+        dataclasses.replace(config, loss="sigmod")
+
+
+def test_check_names_the_lane_that_diverged(flowers):
+    config, hyper = jm.tangent.configure(flowers, **QUICK, optimizer="sgd")
+
+    def fit(rate):
+        tried = dataclasses.replace(hyper, learning_rate=rate)
+        return tvq.fit(jax.random.key(0), flowers, config, tried)
+
+    results = jax.vmap(fit)(np.array([0.01, 1e6, 0.02]))
+    with pytest.raises(jm.DivergedError, match=r"1 of 3 lanes, the first at \[1\]"):
+        tvq.check(results)
+    tvq.check(jax.tree.map(lambda a: a[::2], results))
+
+
+def test_a_stack_of_models_says_how_to_pick_one(flowers, fitted):
+    points = jm.tangent.make_model(flowers.x[::50], None, [0, 1, 2])
+    models = [
+        points,
+        fitted.predictor.model,
+        jm.tangent.TwoSidedModel(subspaces=points, shape=(2, 2)),
+        td_neuron.Neurons(subspaces=points, steepness=np.ones(3)),
+        neighbours.fit(flowers),
+        jm.qp.Planes(
+            w=np.eye(1, 4), b=np.ones(1), margin=None, gap=None, pairs=np.c_[0, 1]
+        ),
+    ]
+    for model in models:
+        stack = jax.tree.map(lambda a: np.stack([a, a]), model)
+        with pytest.raises(jm.InputError, match=r"stack.*jax.tree.map"):
+            stack.predict(flowers.x)
+
+
+def test_calibrate_gives_probabilities_near_the_true_ones(rng):
+    y = np.arange(4000) % 2
+    x = rng.normal(size=(len(y), 8)) + np.eye(8)[0] * 2 * y[:, None]
+    model = jm.tangent.make_model(np.outer([0, 2], np.eye(8)[0]), None, [0, 1])
+    assert np.isnan(model.probabilities(x)).all()
+    found = jm.tangent.calibrate(model, jm.make_batch(x[:2000], y[:2000]))
+    truth = 1 / (1 + np.exp(2 - 2 * x[2000:, 0]))
+    assert np.abs(found.probabilities(x[2000:])[:, 1] - truth).mean() < 0.03
+    np.testing.assert_array_equal(found.predict(x), model.predict(x))

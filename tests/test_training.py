@@ -8,7 +8,7 @@ import pytest
 import jaxmargin
 from jaxmargin._base.arrays import BLOCK_ROWS, scan_blocks
 from jaxmargin._base.containers import container
-from jaxmargin.training import shuffled_grid
+from jaxmargin.training import scan, shuffled_grid
 
 
 @container
@@ -72,3 +72,10 @@ def test_blocks_cover_every_row_once(n):
     total, doubled = scan_blocks(add, 0, jnp.arange(n))
     assert total == n * (n - 1) // 2
     np.testing.assert_array_equal(doubled, 2 * np.arange(n))
+
+
+@pytest.mark.parametrize("times", [0, 5, 36, 37, 101])
+def test_a_loop_in_stretches_is_a_plain_scan(times):
+    last, found = scan(lambda total, i: (total + i, total), 0, times)
+    totals = np.r_[0, np.arange(times).cumsum()]
+    assert last == totals[-1] and found.tolist() == totals[:-1].tolist()

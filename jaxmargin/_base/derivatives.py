@@ -28,13 +28,13 @@ def differentiated_as(
 
     def rule(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[T, T]:
         leaves, tree = jax.tree.flatten(primals)
-        dots = dict(enumerate(tree.flatten_up_to(tangents)))
+        dots = dict(enumerate(jax.tree.leaves(tangents)))
         # A tangent of 0 is left out, since it would make NaN of an infinite value.
         dots = {i: dot for i, dot in dots.items() if type(dot) is not SymbolicZero}
 
         def of_some(some: dict[int, Array]) -> T:
             given = (some.get(i, leaf) for i, leaf in enumerate(leaves))
-            return plain(*tree.unflatten(given))
+            return plain(*jax.tree.unflatten(tree, given))
 
         return jax.jvp(of_some, ({i: leaves[i] for i in dots},), (dots,))
 

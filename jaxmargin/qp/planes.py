@@ -1,6 +1,7 @@
 """A classifier of several classes: one plane for each pair of them, and a vote."""
 
 import functools
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -8,9 +9,9 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxmargin._base.arrays import as_float, call_in_precision, map_blocks, matmul
+from jaxmargin._base.arrays import T, as_float, call_in_precision, map_blocks, matmul
 from jaxmargin._base.containers import container, static, stored
-from jaxmargin.errors import InputError
+from jaxmargin.errors import InputError, check_single
 from jaxmargin.margins import clearance
 
 
@@ -145,7 +146,7 @@ def vote(planes: Planes, x: Array, gain: Array | None) -> tuple[Array, ...]:
         room = clearance(planes.w, planes.b, x[:, None], gain)
         return *found, jnp.where(own | ~unanimous[:, None], room, jnp.inf).min(1)
 
-    return map_blocks(one_block, as_float(x))
+    return _in_blocks(one_block, planes, x)
 
 
 @jax.jit
@@ -166,7 +167,7 @@ def grade(planes: Planes, x: Array) -> Array:
         best += jnp.nextafter(fixed, jnp.inf) - fixed
         return jnp.where(winner, best, score)
 
-    return map_blocks(one_block, as_float(x))
+    return _in_blocks(one_block, planes, x)
 
 
 @jax.jit
@@ -186,4 +187,9 @@ def couple(planes: Planes, x: Array) -> Array:
         score = jnp.where(winner, jnp.maximum(score, lead), score)
         return score / score.sum(1, keepdims=True)
 
-    return map_blocks(one_block, as_float(x))
+    return _in_blocks(one_block, planes, x)
+
+
+def _in_blocks(f: Callable[[Array], T], planes: Planes, x: Array) -> T:
+    check_single("model", planes.w.ndim - 2)
+    return map_blocks(f, as_float(x))

@@ -159,7 +159,8 @@ def _to_boundary(
     a, b = matmul(own[1:], g), matmul(other[1:], g)
     doubt = _ROUNDING * jnp.finfo(g.dtype).eps
     sine_squared = jnp.maximum(1 - cosine**2, 0)
-    sine = jnp.sqrt(sine_squared.max() + doubt)
+    # Not `max`, whose slope is NaN if XLA works its input out twice and rounds apart.
+    sine = jnp.sqrt(sine_squared[-1] + doubt)
     if not smooth:
         a, b = matmul(a, left), matmul(right, b)
 
@@ -177,7 +178,7 @@ def _to_boundary(
     # Close to the pole at 1/λ, rounding would swamp the dual.
     exact = _root_of_peak(dual, 1 / (sine + jnp.sqrt(doubt)), 24, smooth)
     usual = divide(f, 2 * (root(z_n) + root(z_p)))  # (√zₙ - √zₚ) / 2
-    return jnp.stack([exact, usual, quadratic_bound(f, slope, sine)]).max()
+    return jnp.maximum(jnp.maximum(exact, usual), quadratic_bound(f, slope, sine))
 
 
 def _root_of_peak(

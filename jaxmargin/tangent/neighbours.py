@@ -23,7 +23,7 @@ from jaxmargin._base.arrays import (
     weighted_mean,
 )
 from jaxmargin._base.containers import container, static, stored
-from jaxmargin.errors import check_count
+from jaxmargin.errors import check_count, check_single
 from jaxmargin.invariances.invariance import Invariance
 from jaxmargin.tangent.models import TangentModel
 from jaxmargin.tangent.subspaces import UNUSED
@@ -102,6 +102,7 @@ class Neighbours:
 
     @jax.jit
     def _nearest(self, x: ArrayLike) -> tuple[Array, Array]:
+        check_single("model", self.labels.ndim - 1)
         used = self.labels != UNUSED
         planes = self._planes(self.x)
         origin = weighted_mean(planes[:, 0], used.astype(self.dtype))

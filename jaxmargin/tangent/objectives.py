@@ -103,8 +103,8 @@ def gradient(
     def add_block(total: Array, block: Batch, fresh: Array) -> tuple[Array, Array]:
         mu, _, pair = measure(model, block, margin, unit, attacker)
         rows = block.x, pair, block.weight * fresh * slope(mu)
-        add = functools.partial(_add_rows, margin)
-        add = differentiated_as(add, functools.partial(_in_tiles, add))
+        plain = functools.partial(_add_rows, margin)
+        add = differentiated_as(plain, functools.partial(_in_tiles, plain))
         return add(total, rows, (model.vectors, unit, attacker)), mu
 
     return scan_blocks(add_block, jnp.zeros_like(model.vectors), batch)

@@ -18,7 +18,7 @@ from jax.typing import ArrayLike
 from jaxmargin._base.arrays import as_float, divide, matmul
 from jaxmargin._base.containers import container, static, stored
 from jaxmargin._base.derivatives import root
-from jaxmargin.errors import InputError, check_number
+from jaxmargin.errors import InputError, check_number, check_single
 from jaxmargin.invariances.images import as_image, smooth
 from jaxmargin.invariances.invariance import Invariance
 from jaxmargin.invariances.warps import image_tangents
@@ -133,6 +133,7 @@ class TwoSidedModel(OnSubspaces):
         Returns:
           Squared distances, (rows, models). Those to an unused model are infinite.
         """
+        check_single("model", self.subspaces.vectors.ndim - 3)
 
         def one_row(row: Array) -> Array:
             plane = plane_of(row, self.shape, self.blur, self.invariance)

@@ -163,6 +163,9 @@ class Path:
     radius: Array
 
 
+_Descent = tuple[Array, Array, Array, Array]
+
+
 @jax.jit
 def follow(tree: Tree, x: Array, gain: Array | None) -> Path:
     """Takes rows down a tree. Without a `gain`, it measures no radius."""
@@ -175,12 +178,12 @@ def follow(tree: Tree, x: Array, gain: Array | None) -> Path:
         # A loop of traced length has no reverse mode, so it only finds the nodes.
         own, rows, gains = lax.stop_gradient((tree, x, gain))
 
-        def down(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        def down(state: _Descent) -> _Descent:
             node, nearest, radius, sound = state
             w, b = own.w[node], own.b[node]
             value = jnp.sum(w * rows, axis=1) + b
             child = own.children[node, jnp.where(value < 0, 0, 1)].astype(node.dtype)
-            if gain is not None:
+            if gains is not None:
                 room = clearance(w, b, rows, gains).astype(dtype)
                 nearest = jnp.where(room < radius, node, nearest)
                 radius = jnp.minimum(radius, room)

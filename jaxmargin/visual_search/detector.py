@@ -21,7 +21,7 @@ from jaxmargin._base.arrays import as_float, divide, matmul, weighted_mean
 from jaxmargin._base.containers import container, stored
 from jaxmargin._base.derivatives import root
 from jaxmargin._base.optimisers import Optimizer, optimizer_for, update
-from jaxmargin.errors import InputError
+from jaxmargin.errors import InputError, check_single
 from jaxmargin.training import Batch, run
 
 __all__ = [
@@ -103,6 +103,7 @@ class Detector:
         Returns:
           Half the log odds that there is a target, (rows,).
         """
+        check_single("model", self.layers[0].ndim - 2)
         # With rows along the last axis, the small layers fill whole SIMD vectors.
         h = ((as_float(x) - self.offset) * self.gain).T
         for layer in self.layers:

@@ -213,3 +213,19 @@ def test_projection_on_a_simplex_agrees_with_sorting(rng):
         levels = (np.cumsum(np.sort(v)[::-1]) - 1) / np.arange(1, 31)
         found = projection(v, np.zeros(30), np.ones(30), 1.0)
         np.testing.assert_allclose(found, np.maximum(v - levels.max(), 0), atol=1e-12)
+
+
+def test_a_gram_matrix_gives_libsvms_kernel_machine(rng):
+    x = rng.normal(size=(70, 3))
+    x[-5:] = x[:5]
+    y = np.where((x**2).sum(1) + rng.normal(size=70) > 2.5, 1, -1)
+    gram = np.exp(-0.4 * ((x[:, None] - x) ** 2).sum(2))
+    peer = SVC(C=2.0, kernel="precomputed", tol=1e-9).fit(gram[10:, 10:], y[10:])
+    with jax.enable_x64(True):
+        plane = jax.device_get(qp.kernel_margin(gram[10:, 10:], y[10:], C=2.0))
+        indefinite = qp.kernel_margin(gram[10:, 10:] - np.eye(60), y[10:], C=2.0)
+    found = (gram[:, 10:] @ plane.w + plane.b) / plane.margin
+    np.testing.assert_allclose(found, peer.decision_function(gram[:, 10:]), atol=1e-4)
+    assert indefinite.status == qp.Status.INVALID
+    with pytest.raises(InputError, match="a row and a column for each label"):
+        qp.kernel_margin(x, y)

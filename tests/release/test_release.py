@@ -149,6 +149,11 @@ def test_an_interrupted_run_ends_as_it_would_have(
     # Calibration comes after the last epoch, and follows today's code.
     leaves = (jax.tree.leaves(getattr(e.model, "vectors", e.model)) for e in ends)
     for found, expected in zip(*leaves, strict=True):
+        if (
+            name == "sweep"
+        ):  # Its lanes start again, and a tangent may point either way.
+            found = np.array(found)
+            found[:, 1:] *= np.sign(np.sum(found * expected, 2, keepdims=True))[:, 1:]
         np.testing.assert_allclose(found, expected, rtol=2e-3, atol=2e-3)
     metrics = json.loads(Path("run/metrics.json").read_bytes())
     for entry, expected in released(f"{name} metrics").items():
