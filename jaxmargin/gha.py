@@ -38,7 +38,7 @@ from jaxmargin.errors import (
     check_single,
     worst_lane,
 )
-from jaxmargin.training import Batch, run, steps_per_epoch, take
+from jaxmargin.training import Batch, fixed_padding, run, steps_per_epoch, take
 
 __all__ = [
     "Components",
@@ -296,6 +296,7 @@ def init(key: Array, data: Batch, config: Config, hyper: Hyper) -> State:
     Returns:
       The state before any step.
     """
+    data = fixed_padding(data)
     k, d, dtype = config.n_components, data.x.shape[1], data.x.dtype
     chex.assert_scalar_in(k, 1, d)
     key, weight_key = jax.random.split(key)
@@ -325,6 +326,7 @@ def step(
     Returns:
       The next state, and the `Info` of the batch before the update.
     """
+    batch = fixed_padding(batch)
     old, weight, t = state.model, batch.weight, state.step + 1
     chex.assert_shape(batch.x, (None, len(old.mean)))
     usual = state.weight + (weight.sum() - state.weight) / t

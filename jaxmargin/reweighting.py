@@ -88,6 +88,7 @@ def init(weight: ArrayLike) -> Replicas:
       The counts for round 0.
     """
     counts = as_float(weight)
+    counts = jnp.where(counts > 0, counts, 0)  # Padding has no derivative.
     total = counts.sum()
     return Replicas(
         counts=counts,

@@ -119,6 +119,15 @@ def make_batch(
     return Batch(x=x, y=y, weight=weight, index=as_array(np.arange(n), np.int32))
 
 
+def fixed_padding(rows: Batch) -> Batch:
+    """The same rows, but a weight of 0 is a constant.
+
+    A learner that treats such a row as absent has no derivative by its weight. Without
+    this, sums of the weights would give it part of one.
+    """
+    return dataclasses.replace(rows, weight=jnp.where(rows.weight > 0, rows.weight, 0))
+
+
 def class_sizes(data: Batch) -> np.ndarray:
     """How many rows of each class have weight. It raises unless two classes do."""
     y, weight = np.asarray(data.y), np.asarray(data.weight)

@@ -461,3 +461,15 @@ def test_reverse_mode_keeps_about_the_root_of_the_steps(batch_size):
         return compiled.memory_analysis().temp_size_in_bytes / model.vectors.nbytes
 
     assert memory(2503) < 250  # In states. 2503 is a prime, so a stretch is cut short.
+
+
+@pytest.mark.parametrize("name", ["tvq.fit", "td_neuron.init", "gha.step"])
+def test_padding_has_no_derivative(name):
+    f = training(name)[0]
+
+    def size(weight):
+        model = f(weight=weight)[0]
+        return sum(jnp.sum(a**3) for a in jax.tree.leaves(model) if is_float(a))
+
+    weight = 1.0 * (np.arange(N) % 4 > 0)
+    np.testing.assert_array_equal(jax.jit(jax.grad(size))(weight) != 0, weight > 0)

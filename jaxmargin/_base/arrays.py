@@ -91,11 +91,11 @@ def weighted_mean(values: Array, weight: Array) -> Array:
 
 
 def weighted_median(values: Array, weight: Array) -> Array:
-    """The smallest value with half the weight at or below it."""
+    """The smallest value with half the weight at or below it, or very nearly half."""
     order = jnp.argsort(values)
     below = jnp.cumsum(weight[order])
     # Equal weights reach the half exactly, where the least change would move the value.
-    half = below[-1] / 2 - weight.mean() / 100
+    half = below[-1] * (0.5 - 0.01 / jnp.maximum(jnp.count_nonzero(weight), 1))
     return values[order[jnp.argmax(below >= half)]]
 
 

@@ -30,6 +30,8 @@ def to_frame(table: object) -> "pd.DataFrame":
     """
     import pandas as pd
 
+    if isinstance(table, pd.DataFrame):
+        return table
     if hasattr(table, "to_frame"):
         return table.to_frame()
     arrays = {

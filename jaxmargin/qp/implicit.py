@@ -10,16 +10,18 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxmargin._base.arrays import divide, matmul, weighted_mean
 from jaxmargin._base.derivatives import root
+from jaxmargin.qp.problem import middle_offset
 from jaxmargin.qp.solution import Solution, Status
 
 # From the data, y, the free rows and some first β: w, β, each row's w·x, and |w|².
 Form = Callable[[Array, Array, Array, Array], tuple[Array, ...]]
 
 _WITHOUT_A_PLANE = Status.NOT_SEPARABLE, Status.INVALID
+_MOST_MENDED = 4
 
 
 def by_rows(x: Array, y: Array, free: Array, beta: Array) -> tuple[Array, ...]:
@@ -61,19 +63,34 @@ def _jvp(form: Form, primals: tuple, tangents: tuple) -> tuple[Solution, Solutio
     has_plane = ~jnp.isin(solution.status, jnp.array(_WITHOUT_A_PLANE))
     used = (cost > 0) & has_plane
     bound = used & (solution.alpha >= cost * (1 - 8 * jnp.finfo(y.dtype).eps))
-    free, hard = used & solution.support & ~bound, jnp.isinf(cost).any()
-    y, share = jnp.where(used, y, 0), divide(free, free.sum(dtype=y.dtype))
+    roles = used & solution.support & ~bound, bound
+    y, hard = jnp.where(used, y, 0), jnp.isinf(cost).any()
+
+    def solved(
+        data: Array, cost: Array, free: Array, bound: Array
+    ) -> tuple[Array, ...]:
+        pinned = jnp.where(bound, cost, 0) * y
+        share = divide(free, free.sum(dtype=y.dtype))
+        w, beta, scores, squared = form(data, y, free, pinned - share * pinned.sum())
+        middle = middle_offset(y - scores, y, used, bound)
+        b = jnp.where(free.any(), matmul(share, y - scores), middle)
+        return w, b, y * beta, squared, 1 - y * (scores + b)
+
+    def mend(_: int, roles: tuple[Array, Array]) -> tuple[Array, Array]:
+        """Frees the row that is furthest on the wrong side of the margin, if any is."""
+        (free, bound), hinge = roles, solved(data, cost, *roles)[-1]
+        fault = jnp.where(used & ~free, jnp.where(bound, -hinge, hinge), 0)
+        noise = 4 * jnp.abs(hinge * free).max() + 64 * jnp.finfo(y.dtype).eps
+        worst = (fault > noise) & (jnp.arange(len(y)) == fault.argmax())
+        return free | worst, bound & ~worst
+
+    if y.dtype != jnp.float64:  # The solver may round a small α away.
+        roles = lax.stop_gradient(lax.fori_loop(0, _MOST_MENDED, mend, roles))
 
     def smooth(data: Array, cost: Array) -> dict[str, Array]:
-        pinned = jnp.where(bound, cost, 0) * y
-        w, beta, scores, squared = form(data, y, free, pinned - share * pinned.sum())
-        # With no free row, the offset is the middle of the interval that is left.
-        kinks, above = y - scores, (y > 0) == bound
-        most = jnp.where(used & above, kinks, jnp.inf).min()
-        least = jnp.where(used & ~above, kinks, -jnp.inf).max()
-        b = jnp.where(free.any(), matmul(share, kinks), (least + most) / 2)
+        w, b, alpha, squared, _ = solved(data, cost, *roles)
         margin = divide(1, root(squared))
-        alpha = y * beta * jnp.where(hard, divide(2, squared), 1)
+        alpha *= jnp.where(hard, divide(2, squared), 1)
         return {"w": w * margin, "b": b * margin, "margin": margin, "alpha": alpha}
 
     slopes = jax.jvp(smooth, (data, cost), tangents[1:3])[1]

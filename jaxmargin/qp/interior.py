@@ -16,7 +16,7 @@ from jax.typing import ArrayLike
 
 from jaxmargin._base.arrays import matmul, select
 from jaxmargin.qp.accelerated import project
-from jaxmargin.qp.problem import Iterate, Problem, gap
+from jaxmargin.qp.problem import Iterate, Problem, gap, middle_offset
 
 _MOST_STEPS = 100
 
@@ -87,4 +87,8 @@ def solve_soft(problem: Problem, max_steps: ArrayLike) -> Iterate:
     balanced = jnp.abs(rounded.sum()) <= 64 * eps * jnp.abs(rounded).sum()
     harmless = gap(problem, rounded, w, b) <= gap(problem, unrounded, w, b) + eps**0.5
     beta = jnp.where(balanced & harmless, rounded, unrounded)
+    # With no row on the margin, a whole interval of offsets is best. Take its middle.
+    used, bound = cost > 0, y * beta >= cost * (1 - 8 * eps)
+    middle = middle_offset(y - matmul(problem.x, w), y, used, bound)
+    b = jnp.where((used & (beta != 0) & ~bound).any(), b, middle)
     return Iterate(beta=beta, w=w, b=b, steps=steps, cut_short=cut_short)

@@ -104,6 +104,13 @@ def street(problem: Problem, w: Array) -> tuple[Array, Array]:
     )
 
 
+def middle_offset(kinks: Array, y: Array, used: Array, bound: Array) -> Array:
+    """The middle of the best offsets, if each α is 0 or `bound`. A kink is y - w·x."""
+    above = (y > 0) == bound
+    most = jnp.where(used & above, kinks, jnp.inf).min()
+    return (jnp.where(used & ~above, kinks, -jnp.inf).max() + most) / 2
+
+
 def gap(problem: Problem, beta: Array, w: Array, b: Array) -> Array:
     """How far the plane can be from the best, relative to it.
 

@@ -1,5 +1,6 @@
 """What a solver returns, in the units of the given rows."""
 
+import contextlib
 import enum
 import warnings
 
@@ -60,6 +61,11 @@ class Solution:
     status: Array
     alpha: Array
     steps: Array
+
+    def _shown(self) -> dict[str, object]:
+        with contextlib.suppress(TypeError, ValueError):  # A stack, or under jit.
+            return {"status": Status(int(self.status)).name}
+        return {}
 
     @property
     def support(self) -> Array:

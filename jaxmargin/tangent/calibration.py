@@ -48,7 +48,18 @@ def calibrate(model: TangentModel, data: Batch) -> TangentModel:
     >>> calibrate(model, rows).probabilities(np.array([[2.0]])).round(2).tolist()
     [[0.5, 0.5]]
     """
-    n_classes = max(model.n_classes, len(class_sizes(data)))
+    if not (isinstance(model, TangentModel) and isinstance(data, Batch)):
+        raise InputError(
+            "calibrate takes a TangentModel, such as a result's `model`, and a Batch "
+            f"from make_batch; got a {type(model).__name__} and a {type(data).__name__}"
+        )
+    if (d := data.x.shape[1]) != model.vectors.shape[-1]:
+        raise InputError(f"the rows have {d} features; the model, {model.n_features}")
+    n_classes = model.n_classes
+    if (last := len(class_sizes(data)) - 1) >= n_classes:
+        raise InputError(
+            f"a row has class {last}; the model's are 0 to {n_classes - 1}"
+        )
     z = np.asarray(distances(model.vectors, model.labels, data.x, n_classes))
     rows = z, np.asarray(data.y, int), np.asarray(data.weight)
     if (faulty := np.isnan(z[:, 0]) & (rows[2] > 0)).any():

@@ -39,7 +39,7 @@ from jaxmargin.tangent.two_sided import (
     plane_of,
     slide,
 )
-from jaxmargin.training import Batch, run
+from jaxmargin.training import Batch, fixed_padding, run
 
 __all__ = ["Config", "Hyper", "Info", "State", "fit", "init", "step"]
 
@@ -135,6 +135,7 @@ def init(key: Array, data: Batch, config: Config, hyper: Hyper) -> State:
       InputError: A count is out of range, there are not more features than tangents, or
         the rows are not images of `config.image_shape`.
     """
+    data = fixed_padding(data)
     check_sizes(config, data.x.shape[1])
     key, model_key = jax.random.split(key)
     shape = config.image_shape or ()
@@ -168,6 +169,7 @@ def step(
     Returns:
       The next state, and the `Info` of the batch before the update.
     """
+    batch = fixed_padding(batch)
     old = _subspaces(state.model)
     invariance = None if _slides(config) else hyper.invariance
     if not _slides(config):

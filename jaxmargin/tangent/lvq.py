@@ -31,7 +31,7 @@ from jaxmargin.tangent.models import TangentModel
 from jaxmargin.tangent.outcome import Outcome, check_sizes, has_diverged
 from jaxmargin.tangent.starts import initial_model
 from jaxmargin.tangent.subspaces import UNUSED
-from jaxmargin.training import Batch, run, steps_per_epoch
+from jaxmargin.training import Batch, fixed_padding, run, steps_per_epoch
 
 __all__ = ["Config", "Hyper", "Info", "State", "fit", "init", "step"]
 
@@ -117,6 +117,7 @@ def init(key: Array, data: Batch, config: Config, hyper: Hyper) -> State:
     Raises:
       InputError: A count in `config` is out of range.
     """
+    data = fixed_padding(data)
     chex.assert_shape(data.x, (config.n_rows, None))
     check_sizes(config, data.x.shape[1])
     key, model_key = jax.random.split(key)
@@ -144,6 +145,7 @@ def step(
     Returns:
       The next state, and the `Info` of the batch before the update.
     """
+    batch = fixed_padding(batch)
     model, dtype = state.model, state.model.dtype
     seen = project(model, batch.x)
     z = jnp.where(model.labels[:, None] == UNUSED, jnp.inf, seen.z)

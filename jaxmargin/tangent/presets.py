@@ -190,8 +190,7 @@ def configure(
     if reweighting is None:
         reweighting = "counts" if loss == "margin" or replicas is not None else "off"
     check_choice("reweighting", reweighting, ("counts", "forget", "off"))
-    if reweighting == "off" or replicas is None:
-        replicas = float(reweighting != "off")
+    replicas = 1.0 if replicas is None else check_number("replicas", replicas)
 
     config = Config(
         n_rows=n_rows,
@@ -211,7 +210,7 @@ def configure(
     hyper = Hyper(
         learning_rate=check_number("learning_rate", learning_rate),
         theta=theta,
-        replicas=check_number("replicas", replicas),
+        replicas=replicas * (reweighting != "off"),
         invariance=invariance,
         warps=None if invariance is None else Warps(invariance=invariance),
     )

@@ -37,7 +37,7 @@ from jaxmargin.tangent.models import OnSubspaces, TangentModel
 from jaxmargin.tangent.outcome import Outcome, check_sizes, has_diverged
 from jaxmargin.tangent.starts import centre_and_radius, initial_model
 from jaxmargin.tangent.subspaces import UNUSED
-from jaxmargin.training import Batch, cosine_decay, run, steps_per_epoch
+from jaxmargin.training import Batch, cosine_decay, fixed_padding, run, steps_per_epoch
 
 __all__ = ["Config", "Hyper", "Info", "Neurons", "State", "fit", "init", "step"]
 
@@ -220,6 +220,7 @@ def init(key: Array, data: Batch, config: Config, hyper: Hyper) -> State:
     Raises:
       InputError: A count is out of range, or there are no more features than tangents.
     """
+    data = fixed_padding(data)
     chex.assert_shape(data.x, (config.n_rows, None))
     check_sizes(config, data.x.shape[1])
     check_choice("output", config.output, OUTPUTS)
@@ -262,6 +263,7 @@ def step(
     Returns:
       The next state, and the `Info` of the batch before the update.
     """
+    batch = fixed_padding(batch)
     steps = config.epochs * steps_per_epoch(config.n_rows, config.batch_size)
     turn = jnp.maximum(steps // (1 + config.n_tangents), 1)
     j = jnp.minimum(state.step // turn, config.n_tangents)

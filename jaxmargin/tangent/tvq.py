@@ -44,6 +44,7 @@ from jaxmargin.tangent.subspaces import is_centroid, retract
 from jaxmargin.training import (
     Batch,
     cosine_decay,
+    fixed_padding,
     is_as_good,
     run,
     scan,
@@ -227,6 +228,7 @@ def init(key: Array, data: Batch, config: Config, hyper: Hyper) -> State:
     Returns:
       The state before any step, for `jaxmargin.run` or `step`.
     """
+    data = fixed_padding(data)
     chex.assert_shape(data.x, (config.n_rows, None))
     key, model_key = jax.random.split(key)
     sizes = config.n_classes, config.models_per_class, config.n_tangents
@@ -276,6 +278,7 @@ def step(
     Returns:
       The next state, and the `Info` of the batch before the update.
     """
+    batch = fixed_padding(batch)
     dtype = state.theta.dtype
     theta = state.theta if hyper.theta is None else jnp.asarray(hyper.theta, dtype)
     n_steps = steps_per_epoch(config.n_rows, config.batch_size)

@@ -229,3 +229,23 @@ def test_a_gram_matrix_gives_libsvms_kernel_machine(rng):
     assert indefinite.status == qp.Status.INVALID
     with pytest.raises(InputError, match="a row and a column for each label"):
         qp.kernel_margin(x, y)
+
+
+def test_with_no_row_on_the_margin_the_offset_is_libsvms(rng):
+    y = np.arange(60) % 2 * 2 - 1
+    x = rng.normal(size=(60, 2)) + y[:, None] / 2
+    peer = SVC(C=0.002, kernel="linear", tol=1e-10).fit(x, y)
+    assert np.allclose(np.abs(peer.dual_coef_), 0.002)
+    with jax.enable_x64(True):
+        plane = jax.device_get(qp.max_margin(x, y, C=0.002))
+    assert plane.b / plane.margin == pytest.approx(peer.intercept_[0], abs=1e-6)
+    assert "status='SOLVED'" in repr(plane)
+
+
+def test_derivatives_in_float32_are_those_in_float64():
+    x, y = load_breast_cancer(return_X_y=True)
+    x, y = ((x - x.mean(0)) / x.std(0))[2::6], 2 * y[2::6] - 1
+    slope = jax.jit(jax.grad(lambda x: qp.max_margin(x, y, C=1.0).w[0]))
+    rough = np.asarray(slope(x.astype(np.float32)))
+    with jax.enable_x64(True):
+        np.testing.assert_allclose(rough, slope(x), atol=1e-3)
