@@ -439,6 +439,8 @@ def test_what_has_no_derivative_says_so():
         jax.grad(
             lambda x: tvq.step(state, batch(x), config, hyper)[0].model.vectors.sum()
         )(X)
+    with pytest.raises(InputError, match="kernel_margin.*float64"):
+        jax.grad(lambda k: qp.kernel_margin(k, SIDES).b)(np.eye(N, dtype=np.float32))
     with pytest.raises(InputError, match="tangent.calibrate"):
         jax.grad(lambda x: state.model.probabilities(x).sum())(X)
 

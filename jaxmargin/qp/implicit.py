@@ -14,6 +14,7 @@ from jax import Array, lax
 
 from jaxmargin._base.arrays import divide, matmul, weighted_mean
 from jaxmargin._base.derivatives import root
+from jaxmargin.errors import InputError
 from jaxmargin.qp.problem import middle_offset
 from jaxmargin.qp.solution import Solution, Status
 
@@ -39,6 +40,11 @@ def by_rows(x: Array, y: Array, free: Array, beta: Array) -> tuple[Array, ...]:
 
 def by_gram(gram: Array, y: Array, free: Array, beta: Array) -> tuple[Array, ...]:
     """The same, from the rows' inner products. The normal is given by its β."""
+    if gram.dtype != jnp.float64:
+        raise InputError(
+            "the derivatives of kernel_margin are lost in float32's rounding; give it "
+            "float64, inside `with jax.enable_x64(True):`"
+        )
     weight = free.astype(gram.dtype)
     gram = jnp.where((y != 0) & (y[:, None] != 0), gram + gram.T, 0) / 2
     centring = jnp.diag(weight) - divide(jnp.outer(weight, weight), weight.sum())
