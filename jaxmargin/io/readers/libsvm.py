@@ -76,6 +76,11 @@ def read_libsvm(text: str, source: str, like: Schema | None) -> Dataset:
     return Dataset(train=rows, schema=schema, warnings=tuple(warnings))
 
 
+def _index(part: str) -> int:
+    found = re.match(r"(\d{1,18}):", part)
+    return int(found[1]) if found else -1
+
+
 def _parse(lines: tuple[str, ...], numbers: tuple[int, ...], source: str) -> tuple:
     from sklearn.datasets import load_svmlight_file
 
@@ -84,6 +89,9 @@ def _parse(lines: tuple[str, ...], numbers: tuple[int, ...], source: str) -> tup
             io.BytesIO("\n".join(lines).encode()), zero_based=True
         )
     except (ValueError, OverflowError) as error:
+        ordered = tuple(" ".join(sorted(line.split(), key=_index)) for line in lines)
+        if ordered != lines:  # scikit-learn wants a row's indices to rise.
+            return _parse(ordered, numbers, source)
         if len(lines) == 1:
             raise InputError(
                 f"{source}, line {numbers[0]}: not LIBSVM: {error}"

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 Row = dict[int, object]  # The cells that have a value, by their column from 0.
 
+_ESCAPE = re.compile("_x00([01][0-9A-Fa-f])_")  # How Excel stores a control character.
+
 
 def is_workbook(data: bytes) -> bool:
     """Whether content is a zip archive with a workbook in it."""
@@ -166,4 +168,6 @@ def _text(value: object) -> str:
     if isinstance(value, float | int):
         return repr(value).removesuffix(".0")
     text = "" if value is None else str(value).removesuffix(" 00:00:00")
-    return unicodedata.normalize("NFC", text)
+    if "_x00" in text:
+        text = _ESCAPE.sub(lambda found: chr(int(found[1], 16)), text)
+    return unicodedata.normalize("NFC", text.replace("\r\n", "\n"))
