@@ -29,8 +29,8 @@ T = TypeVar("T")
 
 DATA_HELP = (
     f"A named data set ({', '.join(NAMED)}), a table (CSV, TSV, whitespace, xlsx, "
-    "Parquet, ARFF, Orange, LIBSVM or .ts), an .npz, an .npy, IDX files, or a folder "
-    "of images."
+    "Parquet, Feather, ARFF, Orange, LIBSVM or .ts), an .npz, an .npy, IDX files, or a "
+    "folder of images or of a table's parts."
 )
 GROUP_HELP = (
     "The column, .npz array or .npy file that says whose each row is, such as a "
@@ -212,6 +212,7 @@ def read_parts(options: DataFlags, *, labelled: bool = True) -> Dataset:
         group=options.group,
         time=options.time,
         literal=options.literal or earlier,
+        earlier_rules=earlier,
     )
     if labelled:
         _check_label_column(dataset)
@@ -223,6 +224,7 @@ def read_parts(options: DataFlags, *, labelled: bool = True) -> Dataset:
             group=dataset.grouped_by,
             labelled=labelled,
             drop_unlabelled=True,
+            earlier_rules=earlier,
         )
         dataset = dataclasses.replace(dataset, test=other.test or other.train)
     options.check_digest(options.data, dataset)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from jaxmargin.errors import InputError
 from jaxmargin.io.loading import is_named
+from jaxmargin.io.readers.arrow_files import table_parts
 from jaxmargin.io.readers.idx import idx_files
 from jaxmargin.io.readers.pictures import is_picture
 
@@ -29,6 +30,7 @@ def data_files(flag: str, source: str | None) -> dict[Path, str]:
         return {}
     if path.is_dir():
         found = idx_files(path) or [*filter(is_picture, path.rglob("*"))]
+        found = found or table_parts(path)
     else:  # IDX images have their labels beside them.
         found = [path, *(idx_files(path.parent) if "idx" in path.name else ())]
     return dict.fromkeys(found, flag)

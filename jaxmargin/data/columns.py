@@ -9,8 +9,9 @@ from collections.abc import Sequence
 from jaxmargin.data import identifiers, kinds
 from jaxmargin.data.dataset import Schema
 from jaxmargin.data.groups import NO_GROUPS
+from jaxmargin.data.readings import Remarks
 from jaxmargin.data.tables import CATEGORIES, Cells, Table, TableOptions
-from jaxmargin.data.values import is_number, is_word, whole_number
+from jaxmargin.data.values import MISSING, is_number, is_word, whole_number
 from jaxmargin.errors import InputError
 
 UNNAMED = "", "Unnamed: 0"  # What pandas and R leave above their row numbers.
@@ -37,6 +38,11 @@ class Roles:
     time: int | None
     identifiers: list[int]
     owner: int | None
+
+
+def is_stored_index(name: str) -> bool:
+    """Whether this is the name under which pandas or Dask stores an unnamed index."""
+    return name.startswith(("__index_level_", "__null_dask_index__"))
 
 
 def as_position(name: str) -> int | None:
@@ -84,7 +90,7 @@ class Finder:
 
 
 def choose_columns(
-    table: Table, options: TableOptions, like: Schema | None, notes: list[str]
+    table: Table, options: TableOptions, like: Schema | None, remarks: Remarks
 ) -> Roles:
     """Gives each column its role. An option outranks what the table declares, and
     that outranks a guess."""
@@ -98,6 +104,11 @@ def choose_columns(
                 raise
             return None  # New rows need not have what training set aside.
 
+    def every(option: str, names: Sequence[str]) -> set[int]:
+        found = {find(option, name) for name in names if name not in table.parts}
+        found |= {j for name in names for j in table.parts.get(name, ())}
+        return {j for j in found if j is not None}
+
     label = find("label", options.label, table.label)
     weight = find("weight", options.weight, table.weight)
     kept = [finder.find(name, "keep") for name in options.keep]
@@ -106,7 +117,7 @@ def choose_columns(
     for option, j in (("group", group), ("time", time)):
         if j is not None and j == label:
             raise InputError(f"`{option}` names {table.describe([j])}, the label")
-    ignored = {find("ignore", name) for name in options.ignore} | {*table.aside}
+    ignored = every("ignore", options.ignore) | {*table.aside}
     aside = ignored | {weight, group}
     named: dict[int, Cells] = {}
     free = [j for j in range(table.width) if j not in aside and j != label]
@@ -117,23 +128,32 @@ def choose_columns(
         features, label = _match(table, finder, like.columns(), free, label, spare)
         categorical = {features[j] for j in like.categories()}
     else:
-        categorical = {finder.find(name, "categorical") for name in options.categorical}
+        categorical = every("categorical", options.categorical)
         categorical |= {j for j, kind in table.declared.items() if kind == CATEGORIES}
-        numeric = {finder.find(name, "numeric") for name in options.numeric}
+        numeric = every("numeric", options.numeric)
         categorical -= numeric
         if (
             unnamed
             and 0 not in categorical | numeric
             and kinds.are_row_names(table.head(0))
         ):
-            notes.append("left out the first column, which has no name, as row numbers")
+            note = "left out the first column, which has no name, as row numbers"
+            remarks.notes.append(note)
             free, unnamed = free[1:], False
+        spread = {j for own in table.parts.values() for j in own}
+        indices = [j for j in free if table.names and is_stored_index(table.names[j])]
+        if options.earlier_rules:
+            free = [j for j in free if j not in spread]
+        elif indices := [j for j in indices if j not in categorical | numeric]:
+            remarks.tell(f"left out {table.describe(indices)}, as pandas' row numbers")
+            free = [j for j in free if j not in indices]
         if label is None and free and table.is_file:
-            unused = [j for j in free if j not in (*kept, time)] or free
+            unused = [j for j in free if j not in (*kept, time) and j not in spread]
+            unused = unused or free
             label = _guess_label(table, unused, options.labelled, unnamed)
         features = [j for j in free if j != label and j not in kept]
         if not options.literal:
-            unread = {j for j in ignored if j is not None and j != label}
+            unread = ignored - {label}
             named = _identifiers(table, ({*features} - categorical - numeric) | unread)
         features = [j for j in features if j not in named]
     if not features:
@@ -184,10 +204,21 @@ def _guess_label(
         j for j in free[::-1] if any(table.head(j)) or any(table.texts([j])[j].words)
     )
     last = next(filled, free[-1])
-    measured = any(is_number(c) and whole_number(c) is None for c in table.head(last))
+    given = [cell for cell in table.head(last) if cell.lower() not in MISSING]
+    measured = any(is_number(c) and whole_number(c) is None for c in given)
     # Some published files give no name to their classes, which come first.
     if first_is_unnamed and measured and all(map(is_word, table.head(0))):
         return 0
+    # Series of different lengths are padded with gaps, and have their classes first.
+    gaps = len(table.head(last)) - len(given)
+    is_mostly_gaps = not table.names and gaps > len(given)
+    is_quantity = gaps and measured and 2 * len({*given}) > len(given) > 2
+    if (is_mostly_gaps or is_quantity) and all(map(is_number, given)):
+        raise InputError(
+            f"{table.source}: {table.describe([last])}, the last, has numbers and "
+            "gaps, and does not look like classes; name the label with `label`, as "
+            "`label=0` does the first column"
+        )
     return last
 
 

@@ -17,6 +17,7 @@ from jaxmargin.data.values import as_text, spell_out
 from jaxmargin.errors import InputError
 
 _BLOCK_CELLS = 2**20
+_MOST_CHANNELS_A_STEP = 3
 _OF_EACH_FEATURE = "names", "positions", "levels", "formats", "kinds", "dummies"
 
 
@@ -35,7 +36,8 @@ class Schema:
       label_position: The label's column.
       label_name: That column's name.
       levels: For each feature, the category that it marks, or None for a number. The
-        features of one column share its name and position.
+        features of one column share its name and position. "(all others)" stands for
+        every category that has no feature of its own.
       formats: For each feature, how its column wrote its numbers: a unit, a kind of
         date or duration, or None for plain ones.
       decimal: "," if the table had decimal commas.
@@ -44,6 +46,7 @@ class Schema:
         or truth values; otherwise None.
       dummies: For each feature, the name of its set if it is one of some columns of 0
         and 1 that stand for a category; otherwise None.
+      resamples: Whether the signals differed in length, and so new ones may too.
     """
 
     n_features: int
@@ -59,6 +62,7 @@ class Schema:
     signal_shape: tuple[int, ...] | None = None
     kinds: tuple[str | None, ...] | None = None
     dummies: tuple[str | None, ...] | None = None
+    resamples: bool = False
 
     def __post_init__(self) -> None:
         if self.levels is not None and self.positions is None:
@@ -206,6 +210,7 @@ class Dataset:
       grouped_by: The name of the column that the rows' `groups` are from, if any.
       declares_classes: Whether the labels are known to be classes, though they may look
         like a quantity.
+      declares_shape: Whether the user gave the rows' shape, and not just their array.
       literal: Whether to train on the rows just as they stand. Copies of a row may then
         be parted, wild cells are not limited, and rounding counts as a spread.
     """
@@ -217,6 +222,7 @@ class Dataset:
     warnings: tuple[str, ...] = ()
     grouped_by: str | None = None
     declares_classes: bool = False
+    declares_shape: bool = False
     literal: bool = False
 
 
@@ -228,11 +234,11 @@ def densely(x: Any, source: str) -> Any:
     if np.ma.is_masked(x) and x.dtype.kind in "biuf":
         return x.astype(np.result_type(x.dtype, np.float32)).filled(np.nan)
     if isinstance(x, np.ndarray) and x.dtype == object:
-        return np.where(_are_gaps(x), np.nan, x)
+        return np.where(are_gaps(x), np.nan, x)
     return x
 
 
-def _are_gaps(values: ArrayLike) -> np.ndarray:
+def are_gaps(values: ArrayLike) -> np.ndarray:
     """Marks None, NaN, and pandas' NA and NaT, among objects."""
 
     def is_gap(value: object) -> bool:
@@ -244,20 +250,24 @@ def _are_gaps(values: ArrayLike) -> np.ndarray:
 
 
 def per_row(values: Any, name: str, source: str) -> Any:
-    """Labels or weights in the NumPy type that pandas' own type stands for.
+    """Labels or weights in the NumPy type that a frame's own type stands for.
 
-    It raises if one is masked, or is one of pandas' missing values.
+    It raises if one is masked, or is one of a frame's missing values.
     """
-    if hasattr(values, "iloc") and values.shape[1:] == (1,):
-        values = values.iloc[:, 0]
+    if hasattr(type(values), "columns") and values.shape[1:] == (1,):
+        from narwhals import from_native
+
+        values = from_native(values, eager_only=True)[:, 0].to_native()
     objects = str(getattr(values, "dtype", "")) == "object" and values.ndim == 1
     if hasattr(values, "isna") and values.ndim == 1:
         gaps = np.asarray(values.isna())
         own = getattr(values.dtype, "numpy_dtype", None)
         if own is not None and own.kind in "biuf" and not gaps.any():
             return values.to_numpy(own)
+    elif hasattr(values, "is_null"):  # It is of polars or Arrow.
+        gaps, values = np.asarray(values.is_null()), np.asarray(values)
     elif objects or (isinstance(values, list) and str in map(type, values)):
-        gaps = _are_gaps(values)
+        gaps = are_gaps(values)
     else:
         gaps = np.ma.getmask(values)
     if np.any(gaps):
@@ -345,8 +355,9 @@ def array_schema(shape: Sequence[int]) -> Schema:
     return Schema(n_features=math.prod(sides), image_shape=image_shape)
 
 
-def as_signals(schema: Schema) -> Schema:
+def as_signals(dataset: Dataset) -> Schema:
     """The same rows as signals. A shape of two sides is their channels and steps."""
+    schema = dataset.schema
     if schema.levels:
         raise InputError(
             "signals are numbers, and this table has columns of categories"
@@ -354,6 +365,14 @@ def as_signals(schema: Schema) -> Schema:
     shape = schema.image_shape or schema.signal_shape or (1, schema.n_features)
     if len(shape) != 2:
         raise InputError(f"a signal's shape is (channels, steps); got {shape}")
+    is_guess = schema.image_shape and not (dataset.declares_shape or dataset.literal)
+    if is_guess and shape[0] >= _MOST_CHANNELS_A_STEP * shape[1]:
+        raise InputError(
+            f"{dataset.train.source}: signals are (rows, channels, steps), so these "
+            f"would have {shape[0]} channels of {shape[1]} steps. If they are (rows, "
+            "steps, channels), as tslearn's are, give x.transpose(0, 2, 1); if not, "
+            f"confirm it with `image_shape`, as {shape[0]}x{shape[1]} or {shape}"
+        )
     return dataclasses.replace(schema, image_shape=None, signal_shape=shape)
 
 

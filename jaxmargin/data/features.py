@@ -5,15 +5,17 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import numpy as np
 
-from jaxmargin.data import domains, identifiers, kinds
-from jaxmargin.data.categories import as_categories, one_hot
+from jaxmargin.data import domains, identifiers, times
+from jaxmargin.data.categories import OTHERS, as_categories, choose_levels, one_hot
 from jaxmargin.data.columns import choose_columns
-from jaxmargin.data.dataset import Dataset, Rows, Schema
+from jaxmargin.data.dataset import Dataset, Rows, Schema, blocks
 from jaxmargin.data.groups import NO_GROUPS
-from jaxmargin.data.readings import Column, Remarks, is_time_format
+from jaxmargin.data.readings import DURATION, Column, Remarks, time_kind, with_century
 from jaxmargin.data.tables import Cells, Table, TableOptions
 from jaxmargin.data.values import MISSING, decimal_mark, is_word, to_labels, to_number
 from jaxmargin.errors import InputError
+
+_STORED_TIMES = {"M": "<date>", "m": DURATION}
 
 
 def read_table(
@@ -35,9 +37,17 @@ def read_table(
             read.values[:, place], formats[j] = found
         elif j in read.other or j in roles.categorical:
             categories[j] = read.texts[j].categories(levels.get(place, ()))
+        elif form := _STORED_TIMES.get(table.stored.get(j, "")):
+            formats[j] = wanted.get(j, form)
+            how = "days" if form == DURATION else "days since 1970 (date)"
+            remarks.notes.extend([f"read {table.describe([j])} as {how}"] * (not like))
+        if like is None and (form := formats.get(j)):
+            formats[j] = with_century(form, times.century_of(read.values[:, place]))
 
     read.note_identifiers()
-    gone = set() if like else read.of_no_use(categories, formats)
+    known = {features[place]: own for place, own in levels.items()}
+    known = known if like else read.levels(categories)
+    gone = set() if like else read.of_no_use(categories, known, formats)
     places = [place for place, j in enumerate(features) if j not in gone]
     if not (used := [features[place] for place in places]):
         raise InputError(f"{table.source} has no feature columns with values to use")
@@ -52,11 +62,15 @@ def read_table(
         formats=used_formats if any(used_formats) else None,
         decimal="," if read.decimal == "," else None,
     )
-    x = read.values[:, places] if gone else read.values[:, : len(features)]
     chosen = {place: categories[j] for place, j in enumerate(used) if j in categories}
-    x, schema, surprises = one_hot(x, chosen, columns, table, like)
+    plain = () if like else (at for at in places if features[at] not in categories)
+    own = {features[at]: read.kind(at) for at in plain}
+    for block in blocks(read.values) if gone else ():  # It saves a copy of them all.
+        read.values[block, : len(used)] = read.values[block, places]
+    levels = {place: known[used[place]] for place in chosen}
+    x = read.values[:, : len(used)]
+    x, schema, surprises = one_hot(x, chosen, levels, columns, table)
     if like is None:
-        own = {used[i]: read.kind(at) for i, at in enumerate(places) if i not in chosen}
         schema = domains.described(schema, x, [*map(own.get, schema.positions or ())])
         if chosen:
             described = table.describe([used[place] for place in chosen])
@@ -107,22 +121,21 @@ class _Columns:
     ) -> None:
         self.table, self.options = table, options
         self.remarks = Remarks(table.is_file)
-        self.roles = roles = choose_columns(table, options, like, self.remarks.notes)
-        formats = (like and like.columns().formats) or ()
+        self.roles = roles = choose_columns(table, options, like, self.remarks)
+        formats = (like.columns().formats or [None] * like.n_features) if like else ()
         self.wanted = dict(zip(roles.features, formats, strict=False))
         trained_mark = like.decimal if like else None
         self.positions = [j for j in (*roles.features, roles.weight) if j is not None]
-        free = [
-            j
-            for j in self.positions
-            if j not in roles.categorical and not table.has_points(j)
-        ]
+        stored = {j: kind for j, kind in table.stored.items() if kind in _STORED_TIMES}
+        settled = {*roles.categorical, *stored}
+        free = [j for j in self.positions if not (j in settled or table.has_points(j))]
         self.decimal = options.decimal or _find_mark(map(table.head, free))[0]
         self.values, self.lines, other = table.numbers(
             self.positions, self.decimal or "."
         )
-        timed = (j for j, form in self.wanted.items() if is_time_format(form))
-        self.other = {*other, *timed} - roles.categorical
+        # Dates where the model wants numbers, or the reverse, are judged as text.
+        unlike = (j for j, f in self.wanted.items() if stored.get(j) != time_kind(f))
+        self.other = {*other, *unlike} - roles.categorical
         guessed = options.group is None and options.time is None
         self.group = roles.owner if guessed else roles.group
         wordy = [*self.other, *roles.categorical, *roles.kept, roles.label]
@@ -161,7 +174,7 @@ class _Columns:
     def kind(self, place: int) -> str | None:
         """Whether a column of `values` holds whole numbers or truth values."""
         j = self.positions[place]
-        if letter := self.table.stored.get(j):
+        if (letter := self.table.stored.get(j, "O")) in "biuf":
             return domains.kind_of_type(letter)
         mark = "." if self.table.has_points(j) else self.decimal or "."
         return domains.kind_of_text(self.table.head(j), self.values[:, place], mark)
@@ -178,8 +191,11 @@ class _Columns:
         """Returns each row's time, without repeating the notes on its column."""
         if self.roles.time is None:
             return None
+        if self.table.stored.get(self.roles.time) in _STORED_TIMES:
+            return self.table.numbers([self.roles.time], ".")[0][:, 0]
         column = dataclasses.replace(self.texts[self.roles.time], remarks=Remarks(True))
-        if (found := column.numbers(self.decimal, None, must=False)) is None:
+        are_digits = all(map(str.isdecimal, filter(None, column.cells.words)))
+        if (found := column.numbers(self.decimal, None, must=are_digits)) is None:
             raise InputError(
                 f"`time`: {column.name} of {self.table.source} holds words, and not "
                 "dates or numbers"
@@ -212,22 +228,37 @@ class _Columns:
                 f"to hold out only new values, name it in {option}"
             )
 
+    def levels(self, categories: Mapping[int, Cells]) -> dict[int, list[str]]:
+        """The categories that get features, in each training column of words."""
+        found = {}
+        for j, cells in categories.items():
+            own = choose_levels(cells, j in self.roles.categorical)
+            words = {*cells.words} - {"", *own}
+            found[j] = [] if words and self.options.earlier_rules else own
+            if found[j] and words:
+                self.remarks.tell(
+                    f"kept the {len(own) - 1} commonest categories of "
+                    f"{self.table.describe([j])}; the other {len(words)} share one "
+                    f"feature, {OTHERS}"
+                )
+        return found
+
     def of_no_use(
-        self, categories: Mapping[int, Cells], formats: Mapping[int, str | None]
+        self,
+        categories: Mapping[int, Cells],
+        levels: Mapping[int, list[str]],
+        formats: Mapping[int, str | None],
     ) -> set[int]:
         """The training columns that hold free text, row numbers or no values."""
         table, notes, warnings = self.table, self.remarks.notes, self.remarks.warnings
-        counters, texts, empty = [], [], []
+        counters, texts, empty = list[int](), list[int](), list[int]()
         for place, j in enumerate(self.roles.features):
             column, name = self.values[:, place], table.names and table.names[j]
             if j in categories:
-                cells, given = categories[j], j in self.roles.categorical
-                if not any(cells.words):
-                    empty.append(j)
-                elif not given and kinds.is_free_text(cells.counts()):
-                    texts.append(j)
+                if levels[j]:
+                    self.texts[j].warn_of_twins(levels[j])
                 else:
-                    self.texts[j].warn_of_twins(cells.words)
+                    (texts if any(categories[j].words) else empty).append(j)
             elif np.isnan(column[0]) and np.isnan(column).all():
                 empty.append(j)
             elif formats.get(j) or j in self.roles.numeric or self.options.literal:

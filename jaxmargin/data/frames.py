@@ -1,20 +1,21 @@
-"""pandas data frames, which go through the same column rules as files."""
+"""Data frames of any library, which go through the same column rules as files."""
 
+import collections
 import dataclasses
-import math
+import datetime
 import unicodedata
 import warnings
 from collections.abc import Collection, Sequence
-from decimal import Decimal
-from typing import TYPE_CHECKING, Any, TypeGuard
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxmargin.data import identifiers
-from jaxmargin.data.columns import UNNAMED, choose_columns
+from jaxmargin.data import identifiers, limits, series
+from jaxmargin.data.columns import choose_columns
 from jaxmargin.data.dataset import Dataset, Rows, Schema, make_rows
 from jaxmargin.data.features import read_table
+from jaxmargin.data.readings import Remarks
 from jaxmargin.data.tables import (
     CATEGORIES,
     NUMBERS,
@@ -27,141 +28,172 @@ from jaxmargin.data.values import as_text
 from jaxmargin.errors import InputError
 
 if TYPE_CHECKING:
-    from pandas import DataFrame
+    from jaxmargin.data.fields import Field
+
+_WORDS = str, bytes, datetime.date, datetime.time, datetime.timedelta
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class FrameTable(Table):
-    """A data frame. Its types declare which columns are numbers or categories."""
+    """A data frame, whose `fields` declare which are numbers, dates or categories."""
 
-    frame: "DataFrame"
+    fields: Sequence["Field"]
 
     def head(self, column: int) -> list[str]:
         """See `Table`."""
-        return self._cells(column, SAMPLE_ROWS).spelt_out().tolist()
+        return self._words(column, self.fields[column].cells(SAMPLE_ROWS))
 
     def numbers(
         self, columns: Sequence[int], decimal: str
     ) -> tuple[np.ndarray, None, set[int]]:
         """See `Table`."""
-        typed = np.array([self.declared.get(j) == NUMBERS for j in columns], bool)
-        some = self.frame.iloc[:, np.compress(typed, columns)]
-        values = np.zeros((len(self.frame), len(columns)))
-        values[:, typed] = some.to_numpy(float, na_value=np.nan)
-        return values, None, set(np.compress(~typed, columns).tolist())
+        limits.check_cells(len(self.fields[0].frame), len(columns), self.source)
+        other = {j for j in columns if self.fields[j].dtype.kind == "O"}
+        return self.as_array(columns, is_own=True), None, other
+
+    def as_array(self, columns: Sequence[int], is_own: bool = False) -> np.ndarray:
+        """See `fields.as_array`."""
+        from jaxmargin.data.fields import as_array
+
+        return as_array([self.fields[j] for j in columns], is_own)
 
     def texts(self, columns: Collection[int]) -> dict[int, Cells]:
         """See `Table`."""
         return {j: self._cells(j) for j in columns}
 
-    def _cells(self, j: int, rows: int | None = None) -> Cells:
-        column = self.frame.iloc[:rows, j]
+    def _cells(self, j: int) -> Cells:
+        if (field := self.fields[j]).kind in "UC" or field.dtype.kind != "O":
+            values, codes = field.distinct()
+            return Cells(self._words(j, values), codes)
+        words = self._words(j, field.cells())  # Among objects, 1 is not True.
+        number = {word: i for i, word in enumerate(dict.fromkeys(words))}
+        return Cells([*number], np.fromiter(map(number.get, words), int))
+
+    def _words(self, j: int, values: Sequence[object]) -> list[str]:
         place = f"{self.source}, {self.describe([j])}"
-        is_id = self.names and identifiers.names_an_identifier(self.names[j])
-
-        def text(value: object) -> str:
-            if is_id and isinstance(value, bytes):  # A UUID's bytes are no text.
-                value = value.decode(errors="backslashreplace")
-            return _text(value, place)
-
-        if column.dtype == object:  # Its values may be unhashable, and 1 is not True.
-            column = column.map(text, na_action="ignore")
-        codes, values = column.factorize()
-        words = [*map(text, values)]
-        if (codes < 0).any():
-            codes, words = np.where(codes < 0, len(words), codes), [*words, ""]
-        return Cells(words, codes)
+        if fault := self.fields[j].fault:
+            advice = "name it in `ignore`" if self.is_file else "drop it"
+            raise InputError(
+                f"{place}: its cells are of the type {fault}; only lists of one length "
+                f"and structs become features, so {advice}"
+            )
+        if self.names and identifiers.names_an_identifier(self.names[j]):
+            values = [  # A UUID's bytes are no text.
+                v.decode(errors="backslashreplace") if isinstance(v, bytes) else v
+                for v in values
+            ]
+        return ["" if v is None or v != v else _text(v, place) for v in values]
 
 
 def _text(value: object, place: str = "a column's name") -> str:
     return unicodedata.normalize("NFC", as_text(value, place).strip())
 
 
-def _is_float(value: object) -> bool:
-    return isinstance(value, (float, np.floating, Decimal)) and not math.isnan(value)
+def is_frame(x: object) -> bool:
+    """Whether `x` is a data frame of pandas, polars, Arrow or a library like them."""
+    if not hasattr(type(x), "columns"):
+        return False
+    from narwhals.dependencies import is_into_dataframe, is_into_lazyframe
+
+    is_arrow = hasattr(type(x), "__arrow_c_stream__")
+    return is_arrow or is_into_dataframe(x) or is_into_lazyframe(x)
 
 
-def is_frame(x: Any) -> TypeGuard["DataFrame"]:
-    """Whether `x` is a pandas data frame."""
-    return hasattr(x, "iloc") and x.ndim == 2
+def has_words(x: object) -> bool:
+    """Whether `x` is an array or a list of rows with text or dates in some cells."""
+    if isinstance(x, list | tuple) and x and isinstance(x[0], list | tuple):
+        types = {type(cell) for row in x if np.iterable(row) for cell in row}
+    elif isinstance(x, np.ndarray) and x.ndim == 2 and x.dtype.kind in "OSU":
+        types = {*map(type, x.flat)}
+    else:
+        return False
+    return any(issubclass(own, _WORDS) for own in types)
 
 
-def is_plain(frame: "DataFrame") -> bool:
-    """Whether a frame holds just numbers, and no unnamed column of row numbers."""
-    numeric = all(dtype.kind in "biuf" for dtype in frame.dtypes)
-    return numeric and (frame.empty or frame.columns[0] not in UNNAMED)
+def as_frame(x: object) -> object:
+    """A frame as it is; an array as one whose columns have their cells' own types."""
+    import pandas as pd
+
+    if isinstance(x, list | tuple) and len({*map(np.size, x)}) > 1:
+        raise InputError("the rows must all have the same number of cells")
+    return x if is_frame(x) else pd.DataFrame(x).infer_objects()
 
 
-def may_have_identifiers(names: Sequence[str], x: np.ndarray) -> bool:
-    """Whether the column rules might leave out a column of a plain frame."""
-    return any(
-        identifiers.names_an_identifier(name) or identifiers.counts_rows(values, name)
-        for name, values in zip(names, x.T, strict=True)
-    )
+def frame_table(x: object, source: str, is_file: bool = False) -> FrameTable:
+    """Wraps a frame, or an array of a table's cells, for the column rules."""
+    from jaxmargin.data.fields import fields_of, opened
 
-
-def frame_table(frame: "DataFrame", source: str, is_file: bool = False) -> FrameTable:
-    """Wraps a frame for the column rules."""
-    if frame.empty:
+    frame, own = opened(as_frame(x))
+    if not (len(frame) and (fields := [*fields_of(frame, own)])):
         raise InputError(f"{source} has no rows, or no columns")
-    declared, stored, typed = {}, {}, set()
-    for j, dtype in enumerate(frame.dtypes):
-        if dtype.kind in "biuf":
-            declared[j], stored[j] = NUMBERS, dtype.kind
-        elif dtype.name == "category":
-            declared[j] = CATEGORIES
-        elif dtype.name == "object" and any(map(_is_float, frame.iloc[:, j].tolist())):
-            typed.add(j)
+    declared, parts = {}, collections.defaultdict(list)
+    for j, field in enumerate(fields):
+        if field.kind == "C" or field.dtype.kind in "biuf":
+            declared[j] = CATEGORIES if field.kind == "C" else NUMBERS
+        if field.path[1:]:
+            parts[_text(own[int(field.path[0])])].append(j)
     return FrameTable(
         source=source,
-        width=frame.shape[1],
-        names=tuple(map(_text, frame.columns.tolist())),
+        width=len(fields),
+        names=tuple(map(_text, [field.name for field in fields])),
         declared=declared,
-        typed=typed,
-        stored=stored | dict.fromkeys(typed, "f"),
-        frame=frame,
+        stored={j: field.kind for j, field in enumerate(fields)},
+        parts=parts,
+        fields=fields,
         is_file=is_file,
     )
 
 
 def read_frame(
-    frame: "DataFrame", source: str, options: TableOptions | None = None
+    frame: object, source: str, options: TableOptions | None = None
 ) -> Dataset:
     """Reads a frame's features to train on, and warns of what was decided."""
-    return _warned(read_table(frame_table(frame, source), options or TableOptions()))
+    return warned(read_table(frame_table(frame, source), options or TableOptions()))
 
 
-def _warned(dataset: Dataset) -> Dataset:
+def warned(dataset: Dataset) -> Dataset:
+    """Gives a data set's warnings to Python's user."""
     for message in dataset.warnings:
         warnings.warn(message, stacklevel=3)
     return dataset
 
 
+def is_table(x: object, schema: Schema) -> bool:
+    """Whether `x` is an array of a table's own columns, and not of their features."""
+    if not schema.positions or schema.n_columns is None:
+        return has_words(x)
+    widths = [schema.columns().n_features]
+    widths += [schema.n_columns] * (schema.label_position is None)
+    width = x.shape[1] if isinstance(x, np.ndarray) and x.ndim == 2 else None
+    return (width in widths and width != schema.n_features) or has_words(x)
+
+
 def rows_like(x: ArrayLike, schema: Schema) -> tuple[Rows, Schema]:
     """Returns new rows for a fitted model, and the schema that their messages use.
 
-    A frame's columns are found by name, as a file's are.
+    A frame's columns are found by name, as a file's are. Those of an array with words
+    are taken in training's order. Series are resampled, if the model's were.
     """
-    if not is_frame(x):
+    if not (is_named := is_frame(x)) and not is_table(x, schema):
         own = Schema(n_features=schema.n_features, names=schema.names)
-        return make_rows(x, source="the data"), own
+        return make_rows(series.fitted_to(x, schema), source="the data"), own
     table = frame_table(x, "the data")
-    names = schema.names and tuple(map(_text, schema.names))
-    if _is_taken_in_order(table.names or (), names or ()):
+    is_same = schema.names == table.names
+    names = schema.names if is_same else schema.names and (*map(_text, schema.names),)
+    if not is_named or _is_taken_in_order(table.names or (), names or ()):
         names = None
     # The frame's labels, if it has any, are of no use here.
     like = dataclasses.replace(schema, names=names, label_name=None)
-    if schema.levels or schema.formats or not is_plain(x):
-        dataset = _warned(read_table(table, TableOptions(), like))
-        return dataset.train, dataset.schema
-    found = choose_columns(table, TableOptions(), like, []).features
-    names = table.names and tuple(table.names[j] for j in found)
-    own = Schema(n_features=len(found), names=names, positions=tuple(found))
-    used = x.take(found, axis=1)
-    dtype, *others = {*used.dtypes.tolist()}
-    if others or not isinstance(dtype, np.dtype):
-        return Rows(x=used.to_numpy(float, na_value=np.nan)), own
-    return Rows(x=used.to_numpy()), own  # This needs no copy.
+    if not (schema.levels or schema.formats):
+        found = [*range(table.width)]
+        if not is_same:
+            found = choose_columns(table, TableOptions(), like, Remarks(False)).features
+        if all(table.declared.get(j) == NUMBERS for j in found):
+            names = table.names and tuple(table.names[j] for j in found)
+            own = Schema(n_features=len(found), names=names, positions=tuple(found))
+            return Rows(x=table.as_array(found)), own
+    dataset = warned(read_table(table, TableOptions(), like))
+    return dataset.train, dataset.schema
 
 
 def _is_taken_in_order(given: tuple[str, ...], trained: tuple[str, ...]) -> bool:

@@ -46,6 +46,12 @@ def names_an_identifier(name: str) -> bool:
     return bool(_IDENTIFIER.fullmatch(words)) and not measures
 
 
+def names_a_time(name: str) -> bool:
+    """Whether a column is named for a unit of time, as start_hour is."""
+    pattern = rf"{_TIME.pattern}|\b(min|minute|sec|second)s?\b"
+    return bool(re.search(pattern, _in_words(name)))
+
+
 def is_identifier(name: str, cells: Cells) -> bool:
     """Whether a column with an identifier's name has many values, of few rows each.
 

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import re
 import unicodedata
 from collections.abc import Callable, Collection, Mapping, Sequence
 
@@ -17,6 +18,7 @@ from jaxmargin.data.values import (
 _LEAST_ROWS = 20
 _LEAST_REPEATS = 5
 _ENOUGH_WORDS = 1000
+_CODE = re.compile(r"0\d+")
 
 
 @functools.lru_cache(maxsize=2**15)
@@ -72,6 +74,20 @@ def are_words(cells: Sequence[str]) -> bool:
     return any(map(is_word, cells)) and not any(map(is_value, cells))
 
 
+def are_codes(words: Sequence[str], counts: Mapping[str, int], is_text: bool) -> bool:
+    """Whether digits are codes, and not numbers.
+
+    They are if some have a 0 in front, as postcodes do; or if they were stored as text,
+    have one length, and repeat. A mark such as ? explains why numbers became text.
+    """
+    if not all(map(str.isdecimal, words)):
+        return False
+    if any(map(_CODE.fullmatch, words)):
+        return True
+    one_length = len({*map(len, words)}) == 1 and {*counts} <= {*words, ""}
+    return is_text and one_length and not is_free_text(counts)
+
+
 def is_free_text(counts: Mapping[str, int]) -> bool:
     """Whether most rows have a text of their own, as with names and IDs."""
     given = [n for word, n in counts.items() if word]
@@ -93,11 +109,16 @@ def are_row_names(cells: Sequence[str]) -> bool:
     )
 
 
+def folded(word: str) -> str:
+    """A word without its capitals, and with single spaces."""
+    return " ".join(unicodedata.normalize("NFKC", word).casefold().split())
+
+
 def near_twins(cells: Collection[str]) -> list[str]:
     """Two words that differ only in their capitals, spaces or a full stop, if any."""
     seen: dict[str, str] = {}
     for word in sorted(set(cells)):
-        plain = " ".join(unicodedata.normalize("NFKC", word).casefold().split())
-        if (twin := seen.setdefault(plain.rstrip("."), word)) != word and word[1:]:
+        twin = seen.setdefault(folded(word).rstrip("."), word)
+        if twin != word and word[1:]:
             return [twin, word]
     return []

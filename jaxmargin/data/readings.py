@@ -3,14 +3,16 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Collection, Sequence
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 import numpy as np
 
-from jaxmargin.data import kinds, times
+from jaxmargin.data import identifiers, kinds, times
 from jaxmargin.data.categories import as_categories
 from jaxmargin.data.tables import CATEGORIES, NUMBERS, TEXT, Cells, Table, TableOptions
 from jaxmargin.data.values import (
+    ERRORS,
     MISSING,
     MISSING_WORDS,
     decimal_mark,
@@ -23,15 +25,31 @@ from jaxmargin.data.values import (
 from jaxmargin.errors import InputError
 
 # `Schema.formats` has one of these for a column of times, and else any unit.
-_DATES = {None: "<date>", True: "<date, day first>", False: "<date, month first>"}
+_ORDERS = {None: "", True: ", day first", False: ", month first"}
+_DATE = re.compile(r"<date(, \w+ first|)(?:, years from (\d+))?>")
 DURATION = "<duration>"
+
+_TO_DATES = "convert the column to dates, as pandas.to_datetime does"
 
 Convert = Callable[[str], float | None]
 
 
 def is_time_format(form: str | None) -> bool:
     """Whether an entry of `Schema.formats` stands for dates or durations."""
-    return form == DURATION or form in _DATES.values()
+    return time_kind(form) is not None
+
+
+def time_kind(form: str | None) -> str | None:
+    """NumPy's letter for a format of dates or durations."""
+    return "m" if form == DURATION else "M" if form and _DATE.match(form) else None
+
+
+def with_century(form: str, first_year: int | None) -> str:
+    """A format of dates that also says which hundred years two digits stand for."""
+    found = _DATE.fullmatch(form)
+    if not found or found[2] or not first_year or first_year < 1000:
+        return form
+    return f"<date{found[1]}, years from {first_year}>"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -91,6 +109,11 @@ class Column:
         for word in words:
             if found[word] is None:
                 raise self._not_a_number(word, form, must)
+        if failed := [word for word in self.cells.words if word.lower() in ERRORS]:
+            self.remarks.tell(
+                f"took '{failed[0]}' in {self.name}, a spreadsheet's error, as missing "
+                f"({self._row(failed[0])})"
+            )
         if form is not None and form != wanted:
             how = f"numbers, less '{form}'"
             if is_time_format(form):
@@ -105,6 +128,7 @@ class Column:
         if self._declared == CATEGORIES and not known:
             return as_categories(self.cells, ())
         gaps = self._given_gaps or MISSING_WORDS
+        gaps -= ERRORS if self.options.earlier_rules else set()
         lost = [w for w in self.cells.words if w.lower() in gaps and w not in known]
         self._note_gaps([] if known else lost)
         return as_categories(self.cells, lost)
@@ -155,6 +179,8 @@ class Column:
         counts, timed = self.cells.counts(), is_time_format(wanted)
         mark = "." if self.table.has_points(self.position) else decimal or "."
         number = functools.partial(to_number, decimal=mark)
+        if not must and self._holds_words(words, counts):
+            return None
         if not timed and all(number(word) is not None for word in words):
             return None, number
 
@@ -166,12 +192,36 @@ class Column:
         if wanted == DURATION or mostly(times.is_duration):
             return DURATION, times.to_duration
         if timed or mostly(times.is_time) or (not must and times.are_months(words)):
-            first = self._day_first(words, wanted)
-            return _DATES[first], lambda word: times.to_date(word, bool(first))
+            return self._dates(words, wanted)
         if unit := kinds.find_unit(words):
             return wanted or unit, self._without_unit(words, wanted or unit, decimal)
         slips = not self._declared and kinds.are_numbers_with_slips(words, counts)
         return (None, number) if must or slips or self._declared == NUMBERS else None
+
+    def _holds_words(self, words: list[str], counts: Mapping[str, int]) -> bool:
+        """Whether it is text, however much it looks like numbers or dates."""
+        if self.table.has_points(self.position):
+            return False
+        if self.options.earlier_rules:  # The first release read none of these.
+            values = filter(kinds.is_value, words)
+            return any(w[-1] == "-" or times.names_a_zone(w) for w in values)
+        table, j = self.table, self.position
+        if table.names and identifiers.names_a_time(table.names[j]):
+            return False
+        # Where a table stores even its numbers as text, the type says nothing.
+        is_text = table.stored.get(j) == "U" and NUMBERS in table.declared.values()
+        is_text |= self._declared == TEXT
+        return kinds.are_codes(words, counts, is_text)
+
+    def _dates(self, words: list[str], wanted: str | None) -> tuple[str, Convert]:
+        trained = _DATE.fullmatch(wanted or "")
+        first = self._day_first(words, trained[1] if trained else None)
+        year = times.FIRST_YEAR if trained or self.options.earlier_rules else None
+        year = int(trained[2]) if trained and trained[2] else year
+        days, year = times.to_dates(words, bool(first), year)
+        own = None if year == times.FIRST_YEAR else year
+        form = with_century(f"<date{_ORDERS[first]}>", own)
+        return form, dict(zip(words, days, strict=True)).get
 
     def _without_unit(
         self, words: list[str], unit: str, decimal: str | None
@@ -183,25 +233,25 @@ class Column:
         mark = self.options.decimal or own or decimal or "."
         return lambda word: to_number(parts[word], mark) if word in parts else None
 
-    def _day_first(self, words: list[str], wanted: str | None) -> bool | None:
+    def _day_first(self, words: list[str], order: str | None) -> bool | None:
         if self.options.day_first is not None:
             return self.options.day_first
-        if wanted is None and times.may_have_year_first(words):
+        if order is None and times.may_have_year_first(words):
             raise self._error(
                 words[0],
                 f"'{words[0]}' may have its year first",
                 for_file="write years with four digits, or else give `day_first=True`",
-                for_frame="convert the column with pandas.to_datetime",
+                for_frame=_TO_DATES,
             )
         first, doubt = times.day_order(words)
         if first is None:
-            first = next((key for key, form in _DATES.items() if form == wanted), None)
+            first = next((key for key, own in _ORDERS.items() if own == order), None)
         if first is None and doubt is not None:
             raise self._error(
                 doubt,
                 f"'{doubt}' may have its day or its month first",
                 for_file="say which with `day_first=True` or `day_first=False`",
-                for_frame="convert the column with pandas.to_datetime",
+                for_frame=_TO_DATES,
             )
         return first
 
@@ -223,15 +273,19 @@ class Column:
         told = f"took '{word}' in {self.name} as missing ({self._row(word)})"
         advice = "list only the true marks in `missing`"
         if not self.table.is_file:
-            advice = "make the column a pandas Categorical"
+            advice = "make the column a Categorical"
         self.remarks.tell(f"{told}; to keep it, {advice}")
 
     def _not_a_number(self, word: str, form: str | None, must: bool) -> InputError:
+        if is_time_format(form) and (zone := times.unknown_zone(word)):
+            advice = "write its offset instead, such as +05:30"
+            fault = f"the time zone {zone} in {word[:40]!r} is ambiguous, or unknown"
+            return self._error(word, fault, for_file=advice, for_frame=advice)
         noun = f"number in '{form}'" if form else "number"
         if is_time_format(form):
             noun = "duration" if form == DURATION else "date"
         or_else = ", or name the column in `label`, `ignore` or `categorical`"
-        or_drop = ", or drop the column, or make it a pandas Categorical"
+        or_drop = ", or drop the column, or make it a Categorical"
         return self._error(
             word,
             f"{word[:40]!r} is not a {noun}",

@@ -6,12 +6,13 @@ import collections
 import dataclasses
 import functools
 import itertools
+import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
 from jaxmargin.data import limits
-from jaxmargin.data.values import MISSING
+from jaxmargin.data.values import ERRORS, MISSING
 from jaxmargin.errors import InputError
 
 Line = tuple[int, list[str]]  # A line number, from 1, and the cells on that line.
@@ -21,7 +22,9 @@ NUMBERS, CATEGORIES, TEXT = "numbers", "categories", "text"
 SAMPLE_ROWS = 200
 
 _BLOCK_CELLS = 2**15
-_GAPS = {case(word): "nan" for word in MISSING for case in (str, str.upper, str.title)}
+_CASES = str, str.upper, str.title
+_GAPS = {case(word): "nan" for word in MISSING - ERRORS for case in _CASES}
+_CODE = re.compile(r"\n0\d")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -46,6 +49,7 @@ class TableOptions:
     sheet: str | None = None
     labelled: bool = True
     drop_unlabelled: bool = False
+    earlier_rules: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -82,7 +86,8 @@ class Table(abc.ABC):
       declared: What the file or the frame says that some columns hold. In a column of
         CATEGORIES, only '' is a missing value.
       typed: The columns in which some cells were stored as floats, and not as text.
-      stored: The `dtype.kind` of each column that was stored as numbers.
+      stored: A frame's `Field.kind`s. `numbers` gives days for dates and durations.
+      parts: The columns into which each list or struct was spread, by its name.
       label: The column that it declares to be the label.
       weight: The same for sample weights.
       aside: The columns that it declares not to be features.
@@ -96,6 +101,7 @@ class Table(abc.ABC):
     declared: Mapping[int, str] = dataclasses.field(default_factory=dict)
     typed: Collection[int] = ()
     stored: Mapping[int, str] = dataclasses.field(default_factory=dict)
+    parts: Mapping[str, list[int]] = dataclasses.field(default_factory=dict)
     label: int | None = None
     weight: int | None = None
     aside: Collection[int] = ()
@@ -123,7 +129,8 @@ class Table(abc.ABC):
 
     def has_points(self, column: int) -> bool:
         """Whether a column's decimal mark is a point, whatever the others have."""
-        return column in self.typed or self.declared.get(column) == NUMBERS
+        is_float = column in self.typed or self.stored.get(column) == "f"
+        return is_float or self.declared.get(column) == NUMBERS
 
     def describe(self, columns: Sequence[int]) -> str:
         """How a message refers to some columns."""
@@ -191,9 +198,10 @@ class RowTable(Table):
 
 
 def _plain_numbers(cells: Sequence[str], decimal: str) -> np.ndarray:
-    """Raises `ValueError` unless Python can read each cell as it stands."""
-    joined = "".join(cells)
-    if "_" in joined or (decimal == "," and "." in joined):
+    """Raises `ValueError` for a code such as 007, or a cell that Python cannot read."""
+    joined = "\n".join(cells)
+    is_odd = decimal == "," if "." in joined else _CODE.search(f"\n{joined}")
+    if is_odd or "_" in joined:
         raise ValueError
     if decimal == ",":
         cells = [cell.replace(",", ".") for cell in cells]

@@ -3,12 +3,38 @@
 import datetime
 import functools
 import re
-from collections.abc import Iterable
+import zoneinfo
+from collections.abc import Iterable, Sequence
 from typing import Any
 
+import numpy as np
+
+FIRST_YEAR = 1969  # Of the hundred that two digits stand for, unless a column differs.
+
 _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
+_LOCAL_EPOCH = datetime.datetime(1970, 1, 1)
 _DAY = datetime.timedelta(days=1)
 
+_SHORT = 400  # A two-digit year waits in this century, whose leap years are as ours.
+_LATEST_MIDDLE = 40  # A column of two-digit years that centres on 40 to 99 is of 19xx.
+
+# The abbreviations that are in wide use for just one zone, by its hours from UTC.
+_ZONES = {
+    name: hours
+    for hours, names in {
+        -10: "HST", -9: "AKST", -8: "PST AKDT", -7: "MST PDT", -6: "MDT", -5: "EST CDT",
+        -4: "EDT", -3: "BRT", 0: "Z UT UTC GMT WET", 1: "CET MEZ WEST WAT",
+        2: "CEST MESZ EET SAST CAT", 3: "EEST MSK EAT", 8: "HKT SGT AWST",
+        9: "JST KST", 10: "AEST", 11: "AEDT", 12: "NZST", 13: "NZDT",
+    }.items()
+    for name in names.split()
+}  # fmt: skip
+_ZONE = re.compile(
+    r"(?P<clock>\d:\d\d(?::\d\d(?:[.,]\d+)?)?+(?i: ?[ap]m\b)?+) ?(?=[-+A-Z\[]|utc|gmt)"
+    r"(?P<name>[A-Z]{1,5}\b|[A-Z]{3}(?=[-+])|utc|gmt)? ?"
+    r"(?:(?P<sign>[-+])(?P<hours>\d\d?):?(?P<minutes>\d\d)?(?: [A-Z]{3,5}| \(.*\))?)?"
+    r"(?:\[?(?P<place>[A-Z][a-z]+(?:/[\w-]+)+)\]?)?(?=$| \d{4}$)"
+)
 _ISO = re.compile(r"\d{4}-\d\d-\d\d(?:$|[ T]\d)")
 # With dots and a short year, only the full form is a date: 1.2.10 is a version.
 _NUMERIC = re.compile(
@@ -18,7 +44,7 @@ _NUMERIC = re.compile(
 _PERIOD = re.compile(r"([12]\d{3})(?:-(0[1-9]|1[0-2])|[- ]?Q([1-4]))")
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DAY_OF_MONTH = r"\d\d?(?:st|nd|rd|th|\.)?"
-_TIME = r"(?:,? +\d\d?:[\d:.]+(?: ?[ap]m)?(?: ?(?:utc|gmt|[-+]\d\d:?\d\d))?)?"
+_TIME = r"(?:,? +\d\d?:[\d:.]+(?: ?[ap]m)?)?"
 _SPELT = re.compile(
     rf"(?:[a-z]{{3,9}},? )?(?:{_DAY_OF_MONTH}[- /]?{_MONTH}[- /,]*"
     rf"|{_MONTH}[- /]+{_DAY_OF_MONTH}{_TIME}[- /,]+)(?:\d{{4}}|\d\d){_TIME}"
@@ -30,6 +56,9 @@ _CLOCK = re.compile(
 )
 _MAY_BE_TIME = re.compile(r"[-/.: ]|\d[a-zA-Z]{3}")
 _DAYS = re.compile(r"(-?\d{1,9}) days?(?:,? \+?(\d.*))?")
+
+# A moment, the days that its clock adds, and any name of a zone that is not known.
+_Parsed = tuple[datetime.datetime, float, str | None]
 
 
 def to_duration(cell: str) -> float | None:
@@ -58,39 +87,122 @@ def _clock(text: str | None) -> float | None:
 
 def to_date(cell: str, day_first: bool) -> float | None:
     """The days from the start of 1970, in UTC if the cell names no time zone."""
-    clock = None
-    try:
-        if _ISO.match(cell) and not cell.lower().endswith("m") and cell[12:13] != ":":
-            moment = datetime.datetime.fromisoformat(re.sub(" (UTC|GMT)", "Z", cell))
-        elif found := _NUMERIC.fullmatch(cell):
-            first, _, second, third, clock = found.groups()
-            if len(first) == 4:
-                year, month, day = first, second, third
-            else:
-                day, month = (first, second) if day_first else (second, first)
-                year = third
-            if len(year) == 1:
-                return None
-            moment = datetime.datetime(_full_year(int(year)), int(month), int(day))
-        elif found := _PERIOD.fullmatch(cell):
-            start = int(found[2] or 3 * int(found[3]) - 2)
-            moment = datetime.datetime(int(found[1]), start, 1)
-        elif _SPELT.fullmatch(cell):
-            day, _, last = cell.rpartition(" ")
-            clock = last if _CLOCK.fullmatch(last) else None
-            moment = _parse_spelt(day if clock else cell)
-        else:
-            return None
-    except (ValueError, OverflowError):
+    return _days(_parse(cell, day_first), FIRST_YEAR)
+
+
+def to_dates(
+    cells: Sequence[str], day_first: bool, first_year: int | None
+) -> tuple[list[float | None], int | None]:
+    """`to_date` for a column. Two-digit years lie in the hundred from `first_year`.
+
+    If that is None, they are the hundred that keep the column together. It also
+    returns their first.
+    """
+    parsed = [_parse(cell, day_first) for cell in cells]
+    short = {p[0].year % 100 for p in parsed if p and p[0].year // 100 * 100 == _SHORT}
+    if first_year is None and short:
+        years = sorted(year + 100 * (year < FIRST_YEAR % 100) for year in short)
+        if any(_LATEST_MIDDLE <= year < FIRST_YEAR % 100 for year in short):
+            # The column begins after the widest gap on the circle of a hundred years.
+            start = years[int(np.diff(years, prepend=years[-1] - 100).argmax())]
+            years = sorted(start + (year - start) % 100 for year in short)
+        middle = (years[0] + years[-1] + 1) // 2
+        first_year = 1900 + _LATEST_MIDDLE + (middle - _LATEST_MIDDLE) % 100 - 50
+    return [_days(own, first_year or FIRST_YEAR) for own in parsed], first_year
+
+
+def century_of(days: np.ndarray) -> int | None:
+    """The first of the hundred years around some dates, if the usual ones miss them."""
+    if not len(days := days[np.isfinite(days)]):
         return None
-    moment = moment.replace(tzinfo=moment.tzinfo or datetime.UTC)
-    later = _clock(clock)
-    return None if later is None else (moment - _EPOCH) / _DAY + later
+    years = 1970 + days[:: 1 + len(days) // 10**4] // 365.25
+    low, high = np.quantile(years, [0.01, 0.99])
+    is_usual = low >= FIRST_YEAR and high < FIRST_YEAR + 100
+    return None if is_usual or high - low >= 100 else int(low + high + 1) // 2 - 50
 
 
-def _full_year(year: int, century_specified: bool = False) -> int:
-    """Puts a two-digit year in 1969 to 2068. dateutil's range moves every year."""
-    return year if year > 99 else year + (1900 if year >= 69 else 2000)
+def _days(parsed: _Parsed | None, first_year: int) -> float | None:
+    if parsed is None or parsed[2]:
+        return None
+    moment, later, _ = parsed
+    if _SHORT <= moment.year < _SHORT + 100:
+        try:
+            moment = moment.replace(year=first_year + (moment.year - first_year) % 100)
+        except ValueError:  # There was no 29 February in 1900.
+            return None
+    if moment.tzinfo is None:
+        return (moment - _LOCAL_EPOCH) / _DAY + later
+    if isinstance(moment.tzinfo, zoneinfo.ZoneInfo):  # Its offset changes in the day.
+        moment, later = moment + later * _DAY, 0.0
+    return (moment - _EPOCH) / _DAY + later
+
+
+def _parse(cell: str, day_first: bool) -> _Parsed | None:
+    try:
+        return _parse_plain(cell, day_first)
+    except (ValueError, OverflowError):
+        if not (zone := _ZONE.search(cell)):
+            return None
+    try:
+        plain = cell[: zone.end("clock")] + cell[zone.end() :]
+        moment, later, _ = _parse_plain(plain, day_first)
+        if zone["place"] and not zone["sign"]:
+            return moment.replace(tzinfo=zoneinfo.ZoneInfo(zone["place"])), later, None
+        name = (zone["name"] or "UTC").upper()
+        hours = _ZONES.get(name, 0.0)
+        if zone["sign"]:
+            hours = int(zone["hours"]) + int(zone["minutes"] or 0) / 60
+            hours *= -1 if zone["sign"] == "-" else 1
+        moment = moment.replace(tzinfo=datetime.timezone(hours * _DAY / 24))
+    except (ValueError, OverflowError, KeyError):
+        return None
+    return moment, later, None if zone["sign"] or name in _ZONES else name
+
+
+def _parse_plain(cell: str, day_first: bool) -> _Parsed:
+    """Raises `ValueError` unless it is a date, with no zone but one in ISO's form."""
+    clock = None
+    if _ISO.match(cell) and not cell.lower().endswith("m") and cell[12:13] != ":":
+        moment = datetime.datetime.fromisoformat(cell)
+    elif found := _NUMERIC.fullmatch(cell):
+        first, _, second, third, clock = found.groups()
+        if len(first) == 4:
+            year, month, day = first, second, third
+        else:
+            day, month = (first, second) if day_first else (second, first)
+            year = third
+        if len(year) == 1:
+            raise ValueError(cell)
+        moment = datetime.datetime(_kept_short(int(year)), int(month), int(day))
+    elif found := _PERIOD.fullmatch(cell):
+        start = int(found[2] or 3 * int(found[3]) - 2)
+        moment = datetime.datetime(int(found[1]), start, 1)
+    elif _SPELT.fullmatch(cell):
+        day, _, last = cell.rpartition(" ")
+        clock = last if _CLOCK.fullmatch(last) else None
+        moment = _parse_spelt(day if clock else cell)
+    else:
+        raise ValueError(cell)
+    if (later := _clock(clock)) is None:
+        raise ValueError(cell)
+    return moment, later, None
+
+
+def unknown_zone(cell: str) -> str | None:
+    """The abbreviation in a date, such as CST, if it does not stand for one zone."""
+    found = _parse(cell, True) or _parse(cell, False)
+    return found[2] if found else None
+
+
+def names_a_zone(cell: str) -> bool:
+    """Whether a date has a zone that the first release did not read."""
+    zone = _ZONE.search(cell)
+    was_read = _ISO.match(cell) or not _NUMERIC.fullmatch(cell)
+    return bool(zone and not (was_read and zone["name"] in (None, "Z", "UTC", "GMT")))
+
+
+def _kept_short(year: int, century_specified: bool = False) -> int:
+    return year if year > 99 else _SHORT + year
 
 
 @functools.lru_cache(maxsize=4096)
@@ -103,7 +215,7 @@ def _parser() -> Any:
     from dateutil import parser
 
     info: Any = parser.parserinfo()
-    info.convertyear = _full_year
+    info.convertyear = _kept_short
     return parser.parser(info)
 
 
@@ -128,7 +240,7 @@ def is_time(cell: str) -> bool:
     """Whether a cell is a date, in either order, or a duration."""
     if not _MAY_BE_TIME.search(cell):
         return False
-    dates = (to_date(cell, day_first) for day_first in (True, False))
+    dates = (_parse(cell, day_first) for day_first in (True, False))
     dated = any(date is not None for date in dates) and not _PERIOD.fullmatch(cell)
     return dated or is_duration(cell)
 

@@ -8,7 +8,13 @@ import numpy as np
 
 from jaxmargin.errors import InputError
 
-MISSING = frozenset({"", "?", "na", "n/a", "#n/a", "nan", "null", "none", "<na>"})
+# What a spreadsheet shows for a formula that failed, in some of its languages.
+ERRORS = frozenset({
+    "#div/0!", "#value!", "#null!", "#ref!", "#name?", "#num!", "#spill!", "#calc!",
+    "#wert!", "#zahl!", "#bezug!", "#nv", "#valeur!", "#nombre!", "#nom?", "#¡div/0!",
+    "#¡valor!", "#¡ref!", "#valor!", "#valore!", "#n/d",
+})  # fmt: skip
+MISSING = ERRORS | {"", "?", "na", "n/a", "#n/a", "nan", "null", "none", "<na>"}
 MISSING_WORDS = MISSING - {"none"}  # Among words, "None" is often a real answer.
 
 _INTEGER = re.compile(r"([-+]?(?:0|[1-9]\d{0,17}))(?:\.0*|,(?!000$)0*)?")
@@ -21,7 +27,7 @@ _GROUPED = {
 _MONEY = "[$€£¥₹]"
 _QUANTITY = re.compile(
     rf"(?P<sign>[-+−]?)(?P<before>{_MONEY}?)\s*(?P<open>\(?)"
-    r"(?P<number>[-+]?[.,]?\d(?:[\d.,'’]|\s(?=\d))*)\)?"
+    r"(?P<number>[-+]?[.,]?\d(?:[\d.,'’]|\s(?=\d))*(?:-(?![^\W\d_]))?)\)?"
     rf"(?P<after>\s*(?:%|{_MONEY}|°[CF]?|[^\W\d_]+\d?(?:/\w+)*)|)"
 )
 _MOST_TEXT_BYTES = 2**24
@@ -57,6 +63,8 @@ def to_number(cell: str, decimal: str) -> float | None:
         return _TRUTH.get(cell)
     if cell[0] == "(" and cell[-1] == ")":  # An accountant's negative number.
         cell = f"-{cell[1:-1]}"
+    elif cell[-1] == "-":  # A ledger's.
+        cell = f"-{cell[:-1].rstrip()}"
     group = "." if decimal == "," else ","
     if _GROUPED[decimal].fullmatch(cell):
         cell = re.sub(rf"[{group}'’\s]", "", cell)
@@ -84,6 +92,8 @@ def is_word(cell: str) -> bool:
 def split_quantity(cell: str) -> tuple[str, str] | None:
     """The number and the unit of a cell such as "12%", "($3)" or "5 kg"."""
     bracketed = cell[:1] == "(" and cell[-1:] == ")"
+    if cell[-1:] == "-":  # It may follow the unit.
+        cell = f"-{cell[:-1]}"
     found = _QUANTITY.fullmatch(cell[1:-1] if bracketed else cell)
     if not found or not (unit := found["before"] + found["after"].strip()):
         return None

@@ -16,7 +16,8 @@ from jaxmargin.data.dataset import (
     make_rows,
     per_row,
 )
-from jaxmargin.data.frames import is_frame
+from jaxmargin.data.frames import has_words, is_frame
+from jaxmargin.data.series import fitted_to
 from jaxmargin.estimators._inputs import Column, Estimator
 from jaxmargin.fitting.driver import Fitted, fit
 from jaxmargin.fitting.labels import ClassWeight
@@ -65,7 +66,7 @@ class MarginClassifier(ClassifierMixin, Estimator):
 
         Args:
           X: (rows, features), which may be sparse or masked; or a data frame, whose
-            columns may also hold categories and dates.
+            columns may also hold categories and dates; or a list of series.
           y: Labels of any kind, (rows,).
           sample_weight: A weight of 0 or more for each row, (rows,), or one for all.
           groups: Whose each row is, such as a patient's number: (rows,), or the name of
@@ -186,10 +187,12 @@ class MarginClassifier(ClassifierMixin, Estimator):
           An array or a data frame like `X`. Where no such row was found, every feature
           of the row is missing.
         """
+        check_is_fitted(self, "classifier_")
+        X = X if is_frame(X) else fitted_to(X, self.classifier_.schema)
         rows = self._checked(X)
         found = self.classifier_.counterfactual(rows, norm, bounds, scale, fixed=fixed)
-        if is_frame(X):
-            return found
+        if is_frame(rows) or has_words(rows):
+            return found if is_frame(X) else np.asarray(found)
         if (used := self.classifier_.schema.positions) is not None:
             whole = np.array(densely(X, "X"), found.dtype).reshape(len(found), -1)
             whole[:, used], found = found, whole  # It has the columns left out too.
@@ -262,7 +265,7 @@ class MarginClassifier(ClassifierMixin, Estimator):
     def _dataset(
         self, X: Any, y: Any, sample_weight: Any, least_rows: int = 0, **parting: Column
     ) -> Dataset:
-        read = self._training_rows(X, **parting)
+        read = self._training_rows(X, **parting, is_part=least_rows > 0)
         X, schema = read.train.x, read.schema
         checks = {
             "ensure_all_finite": False,
@@ -280,6 +283,7 @@ class MarginClassifier(ClassifierMixin, Estimator):
             ),
             schema=dataclasses.replace(schema, image_shape=shape),
             declares_classes=y.dtype.kind in "OSU",
+            declares_shape=image_shape is not None,
         )
 
     def _checked(self, X: Any) -> Any:

@@ -179,7 +179,7 @@ class HebbianPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         self, X: Any, reset: bool, groups: Column = None
     ) -> tuple[Split, dict[str, Any]]:
         if reset:
-            read = self._training_rows(X, groups)
+            read = self._training_rows(X, groups, is_part=True)
             X, schema = read.train.x, read.schema
         else:
             schema = self.projector_.schema

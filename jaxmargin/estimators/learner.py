@@ -96,6 +96,9 @@ class LearnerClassifier(MarginClassifier):
         }
         return defaults | super().get_params(deep=False) | self._settings
 
+    def _takes_stacks(self) -> bool:
+        return self._settings.get("invariance") not in (None, "none")
+
     def set_params(self, **params: Any) -> Self:
         """Changes parameters, or the learner's settings.
 

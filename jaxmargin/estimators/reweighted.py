@@ -9,7 +9,7 @@ import numpy as np
 from sklearn import get_config
 from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, clone
 from sklearn.pipeline import Pipeline
-from sklearn.utils import get_tags
+from sklearn.utils import assert_all_finite, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import (
@@ -21,7 +21,7 @@ from sklearn.utils.validation import (
 
 from jaxmargin import reweighting
 from jaxmargin._base.buckets import bucket
-from jaxmargin.data.dataset import make_rows
+from jaxmargin.data.dataset import make_rows, per_row
 from jaxmargin.errors import InputError, check_count, check_number
 from jaxmargin.estimators._base import Column
 from jaxmargin.fitting.labels import sample_weights
@@ -109,7 +109,8 @@ class ReweightedClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         for_groups = groups is not None and _keyword(self.estimator, "groups")
         more = {for_groups: groups} if for_groups else {}
         validate_data(self, X, y, skip_check_array=True)
-        y = column_or_1d(validate_data(self, y=y, reset=False), warn=True)
+        y = column_or_1d(per_row(y, "label", "y"), warn=True)
+        assert_all_finite(y, input_name="y")
         check_classification_targets(y)
         given = sample_weights(
             make_rows(np.ones((len(y), 1)), None, sample_weight, source="X")

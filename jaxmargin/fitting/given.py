@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxmargin.data.dataset import Dataset, array_schema, make_rows
-from jaxmargin.data.frames import is_frame, read_frame
+from jaxmargin.data.frames import has_words, is_frame, read_frame
+from jaxmargin.data.series import is_ragged, read_series
 from jaxmargin.errors import InputError
 from jaxmargin.training import Batch
 
@@ -33,10 +34,13 @@ def as_dataset(data: Data, labelled: bool) -> Dataset:
         raise InputError("this learner needs labels, so give the data as (x, y)")
     if rest and isinstance(rest[0], str):
         raise InputError(f"y must hold the labels, as frame[{rest[0]!r}] does")
-    if not is_frame(x):
+    if is_frame(x) or has_words(x):
+        found = read_frame(x, "x")
+    elif is_ragged(x):
+        found = read_series(x, "x")
+    else:
         rows = make_rows(x, *rest, source="x")
         return Dataset(train=rows, schema=array_schema(np.shape(x)))
-    found = read_frame(x, "x")
     given = make_rows(found.train.x, *rest, source="x")
     rows = dataclasses.replace(found.train, y=given.y, weight=given.weight)
     return dataclasses.replace(found, train=rows)

@@ -251,7 +251,7 @@ def split(
     rng = np.random.default_rng(check_count("seed", seed, 0))
     train, test, schema = dataset.train, dataset.test, dataset.schema
     if scaling == "per_channel":
-        schema = as_signals(schema)
+        schema = as_signals(dataset)
     given = [rows for rows in (train, test) if rows is not None]
     missing = [check_values(rows, schema, allow_missing=True) for rows in given]
 

@@ -18,14 +18,13 @@ from jaxmargin.data.values import to_labels
 from jaxmargin.errors import InputError, check_choice
 from jaxmargin.io.files import read_bytes
 from jaxmargin.io.named import NAMED
-from jaxmargin.io.readers import orange
+from jaxmargin.io.readers import arrow_files, orange
 from jaxmargin.io.readers.arff_files import is_arff, read_arff
 from jaxmargin.io.readers.arrays import read_npy, read_npz
 from jaxmargin.io.readers.cells import TextCells, any_cell_length
 from jaxmargin.io.readers.idx import idx_files, is_idx, read_idx_file, read_idx_folder
 from jaxmargin.io.readers.layout import find_layout, keeps_blanks
 from jaxmargin.io.readers.libsvm import is_libsvm, read_libsvm
-from jaxmargin.io.readers.parquet import is_parquet, read_parquet
 from jaxmargin.io.readers.pictures import is_picture, read_pictures
 from jaxmargin.io.readers.series import is_series, read_series
 from jaxmargin.io.readers.workbooks import is_workbook, read_sheet
@@ -63,6 +62,7 @@ def load_data(
     group: str | int | None = None,
     time: str | int | None = None,
     literal: bool = False,
+    earlier_rules: bool = False,
 ) -> Dataset:
     """Reads a named data set, a table, an array or images, as docs/data.md lists.
 
@@ -100,6 +100,8 @@ def load_data(
       time: Likewise, a column of dates or numbers. The latest rows are held out.
       literal: Whether to take the rows just as they stand: identifiers are features,
         copies of a row may be parted, and wild cells are not limited.
+      earlier_rules: Whether to read columns as release 0.1 did, which a run that it
+        began needs in order to resume.
 
     Returns:
       The rows as they were read. Its `notes` and `warnings` say what was guessed or
@@ -127,6 +129,7 @@ def load_data(
         group=None if group is None else str(group),
         time=None if time is None else str(time),
         literal=literal,
+        earlier_rules=earlier_rules,
         sheet=sheet,
         weight=None if weight is None else str(weight),
         header=header,
@@ -146,7 +149,7 @@ def load_data(
     dataset = _read(source, options, like, shape)
     if shape is not None and dataset.train.files is None:
         schema = dataclasses.replace(dataset.schema, image_shape=shape)
-        dataset = dataclasses.replace(dataset, schema=schema)
+        dataset = dataclasses.replace(dataset, schema=schema, declares_shape=True)
     unused = {
         "label": options.label and not str(source).lower().endswith(".npy"),
         "ignore": options.ignore and not dataset.schema.names,
@@ -238,6 +241,9 @@ def _read(
         )
     if path.is_dir() and idx_files(path):
         return read_idx_folder(path)
+    if path.is_dir() and (parts := arrow_files.table_parts(path)):
+        table = arrow_files.read_parts(path, parts)
+        return _noted(read_table(table, options, like), [f"read {len(parts)} part(s)"])
     if path.is_dir() or is_picture(path):
         if like is not None and like.image_shape is not None:
             image_shape = (*like.image_shape, 1)[:3]
@@ -294,8 +300,10 @@ def _read_content(
     source = str(path)
     if is_idx(data):
         return read_idx_file(data, path)
-    if is_parquet(data):
-        return read_table(read_parquet(data, source), options, like)
+    if arrow_files.is_arrow(data):
+        stored = arrow_files.read_arrow(data, source, options.earlier_rules)
+        del data
+        return read_table(stored, options, like)
     if is_workbook(data) or path.suffix.lower() == ".xlsx":
         lines, typed, notes = read_sheet(data, source, options.sheet)
         table = dataclasses.replace(_layout(lines, source, options, like), typed=typed)
@@ -308,7 +316,7 @@ def _read_content(
                 f"{source} looks like {name}, which cannot be read; save it as CSV"
             )
     if is_series(text) or path.suffix.lower() == ".ts":
-        return _noted(read_series(text, source), notes)
+        return _noted(read_series(text, source, like), notes)
     if is_arff(text) or ".arff" in path.name.lower():
         return _noted(read_table(read_arff(text, source), options, like), notes)
     if options.separator is None and is_libsvm(text):

@@ -42,9 +42,9 @@ def decode(
             ) from None
     if "\0" in text:
         raise InputError(
-            f"{source} is not a text table, a workbook, a Parquet file, an image, an "
-            ".npz, an .npy or an IDX file; if it is text, give its `encoding`, or "
-            "remove its NUL characters"
+            f"{source} is not a text table, a workbook, a Parquet or Feather file, an "
+            "image, an .npz, an .npy or an IDX file; if it is text, give its "
+            "`encoding`, or remove its NUL characters"
         )
     # Files that were joined keep their marks, and DOS ends a file with one of its own.
     text = text.replace("\ufeff", "").removesuffix("\x1a")

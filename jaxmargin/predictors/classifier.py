@@ -12,8 +12,9 @@ from jax import Array
 from jaxmargin._base.containers import stored
 from jaxmargin._base.printing import brief
 from jaxmargin.data.dataset import Rows, Schema
-from jaxmargin.data.frames import is_frame, rows_like
+from jaxmargin.data.frames import as_frame, frame_table, is_frame, is_table, rows_like
 from jaxmargin.data.scaling import check_width
+from jaxmargin.data.series import fitted_to
 from jaxmargin.data.values import spell_out
 from jaxmargin.errors import InputError, check_number
 from jaxmargin.predictors import robustness, twins
@@ -27,7 +28,7 @@ from jaxmargin.predictors.explanations import (
     summary_of,
 )
 from jaxmargin.predictors.inference import Pipeline, map_rows, probabilities
-from jaxmargin.predictors.spelling import column_names, like_frame, sum_by_column
+from jaxmargin.predictors.spelling import column_names, sum_by_column
 from jaxmargin.predictors.terms import Terms
 from jaxmargin.predictors.threats import Threat, threat_for
 
@@ -198,12 +199,18 @@ class Classifier(Pipeline):
 
         Returns:
           The new rows: an array in the shape of `x`, or a data frame like `x`. Where
-          none was found, every feature of the row is missing.
+          none was found, every feature of the row is missing. Series that are resampled
+          come back at the model's length.
         """
+        has_columns = is_frame(x) or is_table(x, self.schema)
+        x = x if has_columns else fitted_to(x, self.schema)
         rows, schema, threat = self._under(x, norm, bounds, scale, fixed)
         found = counterfactuals(self, rows, schema, threat)
-        if is_frame(x):
-            return like_frame(x, rows.x, found, schema, threat.is_truth)
+        if has_columns:
+            from jaxmargin.predictors.rewriting import like_frame
+
+            new = like_frame(as_frame(x), rows.x, found, schema, threat.is_truth)
+            return new if is_frame(x) else np.asarray(new)
         dtype = rows.x.dtype if rows.x.dtype.kind == "f" else float
         return found.astype(dtype, copy=False).reshape(np.shape(x))
 
@@ -321,9 +328,12 @@ class Classifier(Pipeline):
         """The rows, their own schema, and the changes that the arguments allow."""
         rows, schema = rows_like(x, self.schema)
         check_width(rows, self.scaling)
-        types = x.dtypes.iloc[list(schema.positions or ())] if is_frame(x) else ()
+        fields = []
+        if schema.positions:  # They were found among the columns of a table.
+            table = frame_table(x, "the data")
+            fields = [table.fields[j] for j in schema.positions]
         given = norm, bounds, scale, fixed
-        threat = threat_for(self.schema, *given, usual=self.terms, types=list(types))
+        threat = threat_for(self.schema, *given, usual=self.terms, fields=fields)
         if strays := threat.strays(rows, schema):
             warnings.warn(strays, stacklevel=3)
         return rows, schema, threat

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from jaxmargin.data.categories import OTHERS
 from jaxmargin.data.dataset import Schema
 from jaxmargin.data.domains import WHOLE, dummy_sets, has_kind
 from jaxmargin.predictors.threats import Threat
@@ -139,12 +140,14 @@ class Domain:
         is_whole &= ~zoned
         low, high = _inward(threat, ends, is_whole)
         is_number = switches.set_of < 0
+        # No real row has the rare categories' shared feature as its value.
+        most = [level != OTHERS for level in schema.levels or [None] * len(high)]
         return cls(
             threat=threat,
             switches=switches,
             is_whole=is_whole,
             low=np.where(is_number, low, np.maximum(low, 0)),
-            high=np.where(is_number, high, np.minimum(high, 1)),
+            high=np.where(is_number, high, np.minimum(high, most)),
         )
 
     @property

@@ -3,7 +3,7 @@
 import dataclasses
 import datetime
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from jaxmargin._base.printing import brief
 from jaxmargin.certify.moves import check_norm
 from jaxmargin.data import times
 from jaxmargin.data.dataset import Schema
+from jaxmargin.data.frames import frame_table, is_frame
 from jaxmargin.data.readings import is_time_format
 from jaxmargin.errors import InputError
 from jaxmargin.predictors.spelling import column_names
@@ -138,23 +139,29 @@ def _as_mask(fixed: Any) -> Any:
 def _per_feature(name: str, value: Any, default: float, schema: Schema) -> np.ndarray:
     """From one number; one for each feature or column; or some columns' by name."""
     columns, groups = schema.columns(), list(schema.groups)
-    if _by_name(value):
+    is_summary = is_frame(value) and len(value) == 1  # As polars gives its `min()`.
+    if is_summary or _by_name(value):
         given, value = value, [None] * columns.n_features
-        for key, own in given.items():
-            if (j := _column(name, key, schema, given)) is not None:
+        fields = frame_table(given, name).fields if is_summary else ()
+        items = {f.name: f.cells()[0] for f in fields} or dict(given.items())
+        summed_up = () if isinstance(given, Mapping) else items
+        for key, own in items.items():
+            if (j := _column(name, key, schema, summed_up)) is not None:
                 value[j] = own
     # A cast of NumPy's dates to objects would lose their unit.
-    items: Any = np.ravel(value if hasattr(value, "dtype") else np.array(value, object))
-    forms = columns.formats if len(items) == columns.n_features else None
-    timed = [is_time_format(form) for form in forms or [None] * len(items)]
-    if len(items) == columns.n_features and name == "bounds":
+    listed: Any = np.ravel(
+        value if hasattr(value, "dtype") else np.array(value, object)
+    )
+    forms = columns.formats if len(listed) == columns.n_features else None
+    timed = [is_time_format(form) for form in forms or [None] * len(listed)]
+    if len(listed) == columns.n_features and name == "bounds":
         # A frame's least and greatest words are of no use.
         words = schema.categories()
-        items = [None if j in words else item for j, item in enumerate(items)]
+        listed = [None if j in words else item for j, item in enumerate(listed)]
     found = np.array(
         [
             default if item is None else _as_number(name, item, is_time)
-            for item, is_time in zip(items, timed, strict=True)
+            for item, is_time in zip(listed, timed, strict=True)
         ]
     )
     if len(found) in (1, schema.n_features):
@@ -186,7 +193,9 @@ def _as_number(name: str, value: Any, is_time: bool) -> float:
     )
 
 
-def _column(argument: str, key: Any, schema: Schema, given: Any) -> int | None:
+def _column(
+    argument: str, key: Any, schema: Schema, summed_up: Collection[object]
+) -> int | None:
     """The number of the column with this name, or else at this position."""
     columns, text = schema.columns(), str(key).strip()
     for names in (columns.names or (), column_names(schema)):
@@ -196,11 +205,11 @@ def _column(argument: str, key: Any, schema: Schema, given: Any) -> int | None:
     if text.isdecimal() and int(text) in positions:
         return positions.index(int(text))
     known = column_names(schema)
-    if not isinstance(given, Mapping) and schema.positions:
+    if summed_up and schema.positions:
         # A whole frame's summary also has the columns that training left out.
         forms, words = columns.formats or [None] * len(known), schema.categories()
         plain = {n for j, n in enumerate(known) if not forms[j] and j not in words}
-        if plain <= {str(name).strip() for name in given.index}:
+        if plain <= {str(name).strip() for name in summed_up}:
             return None
     raise InputError(
         f"`{argument}` names '{key}', which is none of the model's columns: "

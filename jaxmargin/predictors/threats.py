@@ -4,9 +4,8 @@ import contextlib
 import dataclasses
 import datetime
 import math
-import re
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,7 +15,10 @@ from jaxmargin.data.readings import is_time_format
 from jaxmargin.errors import InputError
 from jaxmargin.predictors.terms import Terms, read_terms
 
-_TICKS_A_DAY = {"s": 864e2, "ms": 864e5, "us": 864e8}
+if TYPE_CHECKING:
+    from jaxmargin.data.fields import Field
+
+_TICKS_A_DAY = {"D": 1.0, "s": 864e2, "ms": 864e5, "us": 864e8}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -127,7 +129,7 @@ def threat_for(
     fixed: Any = None,
     *,
     usual: Terms | None = None,
-    types: Sequence[Any] | None = None,
+    fields: Sequence["Field"] = (),
 ) -> Threat:
     """Checks the arguments of `Classifier.certified_radius`, or the flags' texts.
 
@@ -138,13 +140,13 @@ def threat_for(
       scale: Likewise.
       fixed: Likewise.
       usual: The model's own terms, which stand for any of those four that is None.
-      types: The `dtype` of each feature's column, if the rows are a data frame.
+      fields: Each feature's column, if the rows are a data frame.
     """
     terms = read_terms(
         schema, usual, norm=norm, bounds=bounds, scale=scale, fixed=fixed
     )
     d, gaps = schema.n_features, [None] * schema.n_features
-    types = types or [np.dtype(float)] * d
+    types = [field.dtype for field in fields] or [np.dtype(float)] * d
     has_level = np.array([level is not None for level in schema.levels or gaps])
     # An old model's schema does not say which columns hold truth values.
     is_truth = has_kind(schema, TRUTH) | [dtype.kind == "b" for dtype in types]
@@ -166,8 +168,15 @@ def threat_for(
         is_truth=is_truth & ~has_level,
         bits=np.array([_bits(dtype) for dtype in types]),
         ticks=np.array([_ticks(t) if is_time_format(f) else 0.0 for t, f in forms]),
-        zones={j: t.tz for j, t in enumerate(types) if getattr(t, "tz", None)},
+        zones={j: zone for j, field in enumerate(fields) if (zone := zone_of(field))},
     )
+
+
+def zone_of(field: "Field") -> datetime.tzinfo | None:
+    """The time zone of a column's dates."""
+    if field.kind != "M" or getattr(field.series.dtype, "time_zone", None) is None:
+        return None
+    return next((v.tzinfo for v in field.series.drop_nulls()[:1].to_list()), None)
 
 
 def _local_midnights(days: np.ndarray, zone: datetime.tzinfo) -> np.ndarray:
@@ -185,11 +194,11 @@ def _local_midnights(days: np.ndarray, zone: datetime.tzinfo) -> np.ndarray:
     return np.array([*map(nearest, days.tolist())])
 
 
-def _bits(dtype: Any) -> int:
-    return min(64, 8 * getattr(dtype, "itemsize", 8)) if dtype.kind == "f" else 64
+def _bits(dtype: np.dtype) -> int:
+    return min(64, 8 * dtype.itemsize) if dtype.kind == "f" else 64
 
 
-def _ticks(dtype: Any) -> float:
+def _ticks(dtype: np.dtype) -> float:
     """Dates are read to the microsecond, even from a finer type."""
-    unit = re.search(r"\[(m?s)\b", str(dtype))
-    return _TICKS_A_DAY[unit[1] if unit else "us"]
+    unit = np.datetime_data(dtype)[0] if dtype.kind in "mM" else "us"
+    return _TICKS_A_DAY.get(unit, _TICKS_A_DAY["us"])

@@ -61,7 +61,7 @@ def test_an_arff_date_has_its_declared_order(read):
         (HEAD + "@data\n1,2,r\n", "line 6: a value is not one of those"),
         ('{"a": 1, "y": "p"}\n{"a": 2, "y": "q"}\n', "JSON"),
         (
-            "@problemName t\n@classLabel true p\n@data\n1,2:p\n3:p\n",
+            "@equalLength true\n@classLabel true p\n@data\n1,2:p\n3:p\n",
             "line 5: the series",
         ),
         (b"PAR1\0\0\0", "not Parquet"),

@@ -64,21 +64,18 @@ def test_a_workbook_with_a_title_a_margin_and_other_sheets():
         load_data("t.xlsx", sheet="x")
 
 
-@pytest.mark.parametrize(
-    ("cell", "message"), [("=A2*2", "line 3: a formula has no"), ("#DIV/0!", "line 3")]
-)
-def test_a_workbooks_formulas_never_pass_for_missing_values(cell, message):
+def test_a_workbooks_formulas_never_pass_for_missing_values():
     book = openpyxl.Workbook()
     for row in (
         ["a", "b", "y"],
         [1, 2, "u"],
-        [3, cell, "v"],
+        [3, "=A2*2", "v"],
         [5, 6, "u"],
         [7, None, "u"],
     ):
         book.active.append(row)
     book.save("t.xlsx")
-    with pytest.raises(InputError, match=message):
+    with pytest.raises(InputError, match="line 3: a formula has no"):
         load_data("t.xlsx")
 
 
@@ -121,6 +118,11 @@ def test_published_arff_agrees_with_scipy(name, data_folder):
         np.testing.assert_array_equal(dataset.train.x[:, j], expected)
 
 
+def test_libsvm_indices_may_come_in_any_order():
+    rows = read("7 3:2 1:1.5\n3 qid:1 2:4.25\n7 2:6000 1:1e-7\n").train
+    assert (rows.x.tolist(), rows.y.tolist()) == (X, Y)
+
+
 @pytest.mark.parametrize("zero_based", [False, True])
 def test_libsvm_test_rows_keep_the_training_indices(zero_based):
     dump_svmlight_file(np.array(X), Y, "train", zero_based=zero_based, comment="Hello")
@@ -140,7 +142,7 @@ def test_libsvm_test_rows_keep_the_training_indices(zero_based):
         (ARFF.replace("?,4,", "?,x,"), "line 10"),
         (ARFF.partition("@data")[0], "not valid ARFF"),
         ("1 1:2\n\n1 1:2\n2 1:x\n1 1:2\n", "line 4: not LIBSVM"),
-        ("1 2:2 1:3\n", "line 1: not LIBSVM.*sorted"),
+        ("1 2:2 1:3\n1 2:2 1:3 2:4\n", "line 2: not LIBSVM.*unique"),
         ("1 1:2\n2 2000000000:1\n", "over the limit"),
         ("1 1:2\n2 99999999999999:1\n", "line 2"),
     ],

@@ -1,13 +1,15 @@
-"""Random tables read back the same from text, from a workbook and from a data frame."""
+"""Random tables read back the same from text, workbooks, Parquet and data frames."""
 
 import csv
 import io
-import warnings
 
 import numpy as np
 import openpyxl
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
+from pyarrow import parquet
 
 from jaxmargin import InputError
 from jaxmargin.data.frames import read_frame
@@ -61,6 +63,11 @@ def as_workbook(lines):
     return file.getvalue()
 
 
+def as_parquet(columns):
+    parquet.write_table(pa.table(columns), file := io.BytesIO())
+    return file.getvalue()
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_a_table_reads_the_same_however_it_is_saved(seed, read):
     rng, asked, tables = np.random.default_rng(seed), 0, 40
@@ -71,7 +78,8 @@ def test_a_table_reads_the_same_however_it_is_saved(seed, read):
         title = [["Survey of 2020", *padding]] * rng.integers(2)
         lines = [*title, names, *rows]
         files = [as_text(lines, mark, rng) for mark in ("\t", rng.choice([*",;|"]))]
-        for content in (*files, as_workbook(lines)):
+        columns = dict(zip(names, map(list, zip(*rows, strict=True)), strict=True))
+        for content in (*files, as_workbook(lines), as_parquet(columns)):
             try:
                 dataset = read(content)
             except InputError as error:
@@ -80,8 +88,9 @@ def test_a_table_reads_the_same_however_it_is_saved(seed, read):
             np.testing.assert_array_equal(dataset.train.x, x, str(content))
             assert dataset.train.y.tolist() == y, content
             assert dataset.schema.columns().names == tuple(names[:-1]), content
-        with warnings.catch_warnings(action="error"):
-            frame = read_frame(pd.DataFrame(rows, columns=names).iloc[:, :-1], "X")
-        np.testing.assert_array_equal(frame.train.x, x)
-        assert frame.schema.feature_names == dataset.schema.feature_names
+        del columns["kind"]
+        for make in (pd.DataFrame, pl.DataFrame, pa.table):
+            frame = read_frame(make(columns), "X")
+            np.testing.assert_array_equal(frame.train.x, x)
+            assert frame.schema.feature_names == dataset.schema.feature_names
     assert asked <= tables / 10

@@ -152,6 +152,7 @@ def _metadata(classifier: Classifier, labels: np.ndarray) -> dict[str, str]:
         "categories": [*map(schema.categories().get, range(columns.n_features))],
         "formats": columns.formats or [None] * columns.n_features,
         "image_shape": schema.image_shape,
+        "signal_shape": schema.signal_shape,
         "classes": classes,
         "no_label": None if labels.dtype.kind == "f" else no_label,
         "min_confidence": float(classifier.min_confidence),

@@ -78,10 +78,11 @@ class Graph:
         self._constants: dict[str, np.ndarray] = {}
         self._nodes: list[tuple[str, list[str], str, dict[str, Any]]] = []
 
-    def input(self, name: str, dtype: DTypeLike, width: int) -> Tensor:
+    def input(self, name: str, dtype: DTypeLike, width: int | str) -> Tensor:
         """Declares an input of (rows, width). A name that is taken gains a "_"."""
         tensor = self._claim(name)
-        self._inputs.append((tensor.name, np.dtype(dtype), ["rows", int(width)]))
+        size = width if isinstance(width, str) else int(width)
+        self._inputs.append((tensor.name, np.dtype(dtype), ["rows", size]))
         return tensor
 
     def output(self, name: str, value: Tensor, dtype: DTypeLike, *shape: int) -> None:

@@ -2,19 +2,20 @@
 
 import itertools
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
 from jaxmargin._base.arrays import precision_of
+from jaxmargin.data.categories import MISSING_CODE, NEW_CODE, OTHERS, codes_of, tidied
 from jaxmargin.data.dataset import Schema
 from jaxmargin.data.readings import is_time_format
 from jaxmargin.data.scaling import Scaling
-from jaxmargin.data.values import MISSING_WORDS, whole_number
+from jaxmargin.data.values import MISSING_WORDS, to_number
 from jaxmargin.invariances.images import Preprocessing
 from jaxmargin.io.onnx.graph import Graph, Tensor
 from jaxmargin.predictors.spelling import column_names
 
-_MISSING, _UNSEEN = -1, -2
 _MOST_ROUNDING = 1e-4  # Of a column's spread.
 _LARGEST = 2.0**24  # Above it, float32 skips whole numbers.
 _RANGE = 1e30  # Of spreads that float32 holds with room to spare.
@@ -33,6 +34,9 @@ def too_fine_for_float32(scaling: Scaling, schema: Schema) -> list[int]:
 
 def read_features(graph: Graph, schema: Schema, dtype: str) -> Tensor:
     """Declares the inputs, and returns the features in float64: (rows, features)."""
+    if schema.resamples and schema.signal_shape:
+        values = graph.input("X", dtype, "values").cast(np.float64)
+        return _resampled(values, *schema.signal_shape)
     if not (categories := schema.categories()):
         return graph.input("X", dtype, schema.n_features).cast(np.float64)
     inputs = [
@@ -46,27 +50,50 @@ def read_features(graph: Graph, schema: Schema, dtype: str) -> Tensor:
     return graph.op("Concat", *parts, axis=1)
 
 
+def _resampled(values: Tensor, channels: int, steps: int) -> Tensor:
+    """As `data.series.of_one_length`, for rows of any one length."""
+    graph, series = values.graph, values.op("Reshape", [0, channels, -1])
+    last = (series.op("Shape", start=2) - 1).cast(np.float64)
+    places = graph.constant(np.arange(steps), np.float64) * last
+    places /= graph.constant(max(1, steps - 1), np.float64)
+    before = places.cast(np.int64)
+    share = places - before.cast(np.float64)
+    after = before + share.op("Greater", graph.constant(0, np.float64)).cast(np.int64)
+    low, high = (series.op("Gather", at, axis=2) for at in (before, after))
+    return (low + (high - low) * share).split_rows(channels * steps)
+
+
+def _spellings(level: str) -> Iterator[str]:
+    """The usual ways to write a category. The file cannot compare text loosely."""
+    words = [level]
+    if (number := to_number(level, ".")) is not None and abs(number) < 2**53:
+        words += map(str, [number, np.float32(number), float(np.float32(number))])
+        words += [str(int(number))] * number.is_integer()
+        words += [str(bool(number))] * (number in (0, 1))
+    for word in words:
+        for own in (word, word.lower(), word.upper(), word.title(), word.capitalize()):
+            yield from (own, f"{own} ", f" {own}")
+
+
 def _one_hot(words: Tensor, levels: list[str]) -> Tensor:
     """As `data.categories.one_hot`: NaN for a missing category, and 0 for a new one."""
-    codes = {
-        "".join(letters): _MISSING
-        for word in sorted(MISSING_WORDS)
-        for letters in itertools.product(*zip(word, word.upper(), strict=True))
-    }
-    for i, level in enumerate(levels):
-        if whole_number(level) is not None:  # A column of codes with gaps is of floats.
-            codes[f"{level}.0"] = i
-    codes |= {level: i for i, level in enumerate(levels)}
+    spellings = [*dict.fromkeys(own for level in levels for own in _spellings(level))]
+    meant = [tidied(own.strip()) for own in spellings]
+    codes = dict(zip(spellings, codes_of(meant, levels), strict=True))
+    for word in sorted(MISSING_WORDS):
+        for letters in itertools.product(*zip(word, word.upper(), strict=True)):
+            if (gap := "".join(letters)) not in levels:
+                codes[gap] = MISSING_CODE
     code = words.op(
         "LabelEncoder",
         domain="ai.onnx.ml",
         keys_strings=[*codes],
         values_int64s=[*codes.values()],
-        default_int64=_UNSEEN,
+        default_int64=levels.index(OTHERS) if OTHERS in levels else NEW_CODE,
     )
     marks = code.op("Equal", np.arange(len(levels))).cast(np.float64)
-    gap = words.graph.constant(np.nan, np.float64)
-    return code.op("Equal", _MISSING).where(gap, marks)
+    nan = words.graph.constant(np.nan, np.float64)
+    return code.op("Equal", MISSING_CODE).where(nan, marks)
 
 
 def scale(x: Tensor, scaling: Scaling) -> tuple[Tensor, Tensor]:

@@ -19,13 +19,16 @@ _BY_COMMAS = re.compile(
     rf"{_QUOTED}|%.*|[{{}}]|[^\s,{{}}%](?:[^,{{}}%]*[^\s,{{}}%])?|(?:^|(?<=,))(?=\s*(?:,|$))"
 )
 _SPECIAL = re.compile(r"""['"{}%]""")
+_ZONE = re.compile(
+    r"(?<=[\dM]) ?((?![AP]M)[A-Z]{3,5}\b(?:[-+][\d:]+)?|[-+]\d\d)(?=$| \d{4}$)"
+)
 _ESCAPES = {"n": "\n", "r": "\r", "t": "\t"}
 _GAPS = "?", "<null>", ""
+# A run of letters that is not listed stands for the same as its longest start that is.
 _JAVA_TIMES = {
-    "yyyy": "%Y", "yy": "%y", "MMMM": "%B", "MMM": "%b", "MM": "%m", "M": "%m",
-    "dd": "%d", "d": "%d", "HH": "%H", "H": "%H", "hh": "%I", "h": "%I", "mm": "%M",
-    "ss": "%S", "SSS": "%f", "a": "%p", "EEEE": "%A", "EEE": "%a", "Z": "%z",
-    "X": "%z", "XX": "%z", "XXX": "%z", "z": "%z", "zzz": "%z",
+    "y": "%Y", "yy": "%y", "yyy": "%Y", "M": "%m", "MMM": "%b", "MMMM": "%B", "d": "%d",
+    "D": "%j", "H": "%H", "h": "%I", "m": "%M", "s": "%S", "S": "%f", "a": "%p",
+    "E": "%a", "EEEE": "%A", "Z": "%z", "X": "%z", "z": "%z",
 }  # fmt: skip
 
 
@@ -150,7 +153,10 @@ def _attribute(text: str, place: str) -> _Attribute:
 
 
 def _strptime(found: re.Match[str]) -> str:
-    return found[1] if found[1] is not None else _JAVA_TIMES.get(found[0], found[0])
+    if found[1] is not None:
+        return found[1] or "'"
+    starts = (found[0][:n] for n in range(4, 0, -1))
+    return next(filter(None, map(_JAVA_TIMES.get, starts)), found[0])
 
 
 def _row(line: str, zeros: list[str]) -> tuple[list[str], str | None]:
@@ -190,10 +196,14 @@ def _checked(cell: str, attribute: _Attribute) -> str:
             f"a value is not one of those that '{attribute.name}' lists: '{cell[:40]}'"
         )
     if cell and attribute.pattern:
-        if "%z" in attribute.pattern:
-            cell = re.sub("(UTC|GMT)(?![-+])", "+0000", cell).replace("GMT", "")
+        pattern, zone = attribute.pattern, ""
+        if "%z" in pattern and (named := _ZONE.search(cell)):  # `times` reads zones.
+            pattern = re.sub(" ?%z", "", pattern)
+            cell, zone = cell[: named.start()] + cell[named.end() :], f" {named[1]}"
         try:
-            return datetime.datetime.strptime(cell, attribute.pattern).isoformat()
+            moment = datetime.datetime.strptime(cell, pattern)
+            day = f"{moment:%d %b %y}" if "%y" in pattern else moment.date()
+            return f"{day} {moment.timetz()}{zone}"  # A short year's century is open.
         except (ValueError, re.error):
             raise ValueError(
                 f"'{cell[:40]}' is not a date in the declared form"

@@ -44,7 +44,7 @@ def is_picture(path: Path) -> bool:
 
 def holds_pictures(folder: Path) -> bool:
     """Whether there is an image anywhere below a folder."""
-    return any(map(is_picture, _files(folder)))
+    return any(map(is_picture, files_below(folder)))
 
 
 def read_pictures(
@@ -60,11 +60,12 @@ def read_pictures(
       keep_unlabelled: Whether to hold out a test folder that has no classes, although
         the training folder has. Such images can be predicted, but not scored.
     """
-    found = sorted(_files(path))
+    found = sorted(files_below(path))
     pictures = [file for file in found if is_picture(file)]
     if not pictures:
         raise InputError(
-            f"{path} holds no images, nor IDX files such as train-images-idx3-ubyte.gz"
+            f"{path} holds no images, nor Parquet or Feather files, nor IDX files such "
+            "as train-images-idx3-ubyte.gz"
         )
     roots, split_notes = find_split(path, pictures, keep_unlabelled)
     parts = [[f for f in pictures if f.is_relative_to(root)] for root in roots]
@@ -124,12 +125,13 @@ def _entries(path: Path) -> list[Path]:
     return [p for p in entries if not p.name.startswith((".", "__MACOSX"))]
 
 
-def _files(path: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
+def files_below(path: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
+    """Every file at or below a path, but for hidden ones."""
     if not path.is_dir():
         yield path
     elif (real := path.resolve()) not in above:  # A link may lead back up.
         for entry in _entries(path):
-            yield from _files(entry, above | {real})
+            yield from files_below(entry, above | {real})
 
 
 def _rows(

@@ -113,12 +113,12 @@ def _is_split(
 
 
 def _as_part(folder: Path, pictures: Sequence[Path]) -> _Part | None:
-    if (named := _read_name(folder.name)) is None:
+    if (named := read_name(folder.name)) is None:
         return None
     root, inside = folder, _by_subfolder(folder, pictures)
     if len(inside) == 1:  # Unpacking an archive often repeats the folder's name.
         ((only, own),) = inside.items()
-        if _read_name(only.name) == named and len(own) == len(pictures):
+        if read_name(only.name) == named and len(own) == len(pictures):
             root, inside = only, _by_subfolder(only, own)
     classes = frozenset(subfolder.name for subfolder in inside)
     return _Part(
@@ -126,7 +126,7 @@ def _as_part(folder: Path, pictures: Sequence[Path]) -> _Part | None:
     )
 
 
-def _read_name(name: str) -> tuple[int, tuple[str, ...]] | None:
+def read_name(name: str) -> tuple[int, tuple[str, ...]] | None:
     """The role in a name such as `seg_train`, `TestSet` or `val2017`, and the rest."""
     for spaced in (name, re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)):
         words = re.findall(r"[^\W\d_]+", spaced.lower())
