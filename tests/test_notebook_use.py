@@ -210,3 +210,18 @@ def test_calibrate_gives_probabilities_near_the_true_ones(rng):
     truth = 1 / (1 + np.exp(2 - 2 * x[2000:, 0]))
     assert np.abs(found.probabilities(x[2000:])[:, 1] - truth).mean() < 0.03
     np.testing.assert_array_equal(found.predict(x), model.predict(x))
+
+
+def test_slips_with_fit_and_its_predictor_are_named(flowers):
+    padding = np.arange(150) % 10 == 0
+    padded = jm.make_batch(flowers.x, np.where(padding, -1, flowers.y), ~padding)
+    classifier = jm.fit("lvq", padded, epochs=1).predictor
+    assert classifier.classes.tolist() == [0, 1, 2]
+    with pytest.raises(jm.InputError, match="holds its own labels"):
+        jm.fit("lvq", flowers, flowers.y)
+    with pytest.raises(jm.InputError):
+        jm.fit("lvq", [flowers.x, flowers.y])
+    estimator = TVQClassifier(**QUICK).fit(flowers.x, flowers.y)
+    for each in (classifier, estimator):
+        with pytest.raises(jm.InputError, match="does not work under jit"):
+            jax.jit(each.predict)(flowers.x)

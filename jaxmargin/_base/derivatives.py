@@ -57,8 +57,9 @@ def untraced(f: Callable[P, T]) -> Callable[P, T]:
 
     @functools.wraps(f)
     def call(*arguments: P.args, **named: P.kwargs) -> T:
-        # A list may be a table's rows, and too long to look through.
-        if is_traced([a for a in (*arguments, *named.values()) if type(a) is not list]):
+        # A list may be too long to look through, and a dict's keys may not sort.
+        given = *arguments, *named.values()
+        if is_traced([a for a in given if not isinstance(a, list | dict)]):
             raise InputError(
                 f"{f.__name__} reads the values of its arguments, so it does not work "
                 "under jit, vmap or grad; call it outside them"

@@ -7,6 +7,7 @@ import numbers
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -228,6 +229,11 @@ class Dataset:
 
 def densely(x: Any, source: str) -> Any:
     """A sparse matrix as an array, and a masked array with NaN where it is masked."""
+    if isinstance(x, jax.core.Tracer):
+        raise InputError(
+            f"{source} is traced, but a predictor or an estimator reads values, so it "
+            "does not work under jit, vmap or grad; its `model` does, on scaled rows"
+        )
     if hasattr(x, "toarray") and hasattr(x, "nnz"):
         limits.check_cells(x.shape[0], math.prod(x.shape[1:]), source)
         return x.toarray()

@@ -3,6 +3,7 @@
 import dataclasses
 from typing import Any
 
+import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -20,11 +21,15 @@ def as_dataset(data: Data, labelled: bool) -> Dataset:
     if isinstance(data, Dataset):
         return data
     if isinstance(data, Batch):
+        real = np.asarray(data.weight) != 0  # Padding may have any label.
+        data = data if real.all() else jax.tree.map(lambda a: np.asarray(a)[real], data)
         found = as_dataset((data.x, data.y, data.weight), labelled)
         lots = None if data.lot is None else np.asarray(data.lot)
         rows = dataclasses.replace(found.train, groups=lots)
         return dataclasses.replace(found, train=rows)
     x, *rest = data if isinstance(data, tuple) and data else (data,)
+    if rest and isinstance(x, Batch | Dataset | tuple):
+        raise InputError(f"a {type(x).__name__} holds its own labels, so give no y")
     if x is None or len(rest) > 2 or not (hasattr(x, "shape") or isinstance(x, list)):
         raise InputError(
             "the data must be (x, y), a Batch, or a Dataset as from io.load_data; "
