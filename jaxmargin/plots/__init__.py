@@ -8,6 +8,7 @@ from jaxmargin.plots.curves import (
     plot_margins,
     plot_rejection,
 )
+from jaxmargin.plots.effects import plot_effects
 from jaxmargin.plots.explanations import plot_explanation
 from jaxmargin.plots.prototypes import plot_map, plot_prototypes, plot_relevance
 from jaxmargin.plots.search import plot_display
@@ -21,6 +22,7 @@ __all__ = [
     "plot_components",
     "plot_counterfactuals",
     "plot_display",
+    "plot_effects",
     "plot_errors",
     "plot_explanation",
     "plot_map",

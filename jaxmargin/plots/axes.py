@@ -2,10 +2,12 @@
 
 import contextlib
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
@@ -43,6 +45,15 @@ def as_written(legend: Legend) -> None:
     """Keeps a legend from reading dollar signs in the user's text as mathematics."""
     for text in legend.get_texts():
         text.set_parse_math(False)
+
+
+def legend_of(
+    ax: Axes, handles: Sequence[Artist], labels: Sequence[str], **style: object
+) -> None:
+    """Adds a legend of the user's text; by default beside the axes, not on them."""
+    usual = {"loc": "upper left", "bbox_to_anchor": (1, 1), "fontsize": "small"}
+    given: dict[str, Any] = usual | style
+    as_written(ax.legend(handles, labels, **given))
 
 
 def size_of(text: str, points: float) -> tuple[float, float]:

@@ -69,6 +69,7 @@ def _contributions(classifier: Pipeline, rows: Rows, schema: Schema) -> Contribu
         contributions=found[:, 3:],
         baselines=found[:, 2] - found[:, 3:].sum(1),
         schema=own,
+        classes=classifier.classes,
     )
 
 
@@ -89,6 +90,7 @@ def explain_inputs(classifier: Pipeline, x: np.ndarray) -> Explanation:
         distances=np.sqrt(total[..., 0]),
         shares=shares,
         schema=classifier.schema,
+        classes=classifier.classes,
     )
 
 

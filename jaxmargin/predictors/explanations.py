@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 _PATH_DIGITS = 4
 _PATH_TERMS = 8
+_LEAST_REASON = 0.005  # A smaller one would read as 0.00.
 
 
 @brief
@@ -40,6 +41,7 @@ class Explanation:
       shares: For a table, each column's share of those distances squared:
         (rows, 2, columns). They do not depend on the columns' units. None for images.
       schema: What the features are.
+      classes: All the model's labels, whose order gives each its colour in a figure.
     """
 
     input: np.ndarray
@@ -49,6 +51,7 @@ class Explanation:
     distances: np.ndarray
     shares: np.ndarray | None = None
     schema: Schema | None = None
+    classes: np.ndarray | None = None
 
 
 @brief
@@ -68,6 +71,7 @@ class Contributions:
       baselines: The rest of each margin, which comes from the classes' frequencies and
         from which prototypes are near the row: (rows,).
       schema: What the features are.
+      classes: All the model's labels, whose order gives each its colour in a figure.
     """
 
     input: np.ndarray
@@ -76,6 +80,7 @@ class Contributions:
     contributions: np.ndarray
     baselines: np.ndarray
     schema: Schema
+    classes: np.ndarray | None = None
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -92,9 +97,37 @@ class Contributions:
         Returns:
           Such as "income = 120 (+1.31); home = rent (-0.42)".
         """
+        return self._listed(row, most, np.ones(self.contributions.shape[1], bool))
+
+    def reasons(self, row: int, most: int = 3) -> str:
+        """The columns that speak most for one row's label, `labels[row, 0]`.
+
+        Args:
+          row: The row's position.
+          most: How many columns to name.
+
+        Returns:
+          Such as "income = 120 (+1.31)". It is empty if no column does.
+        """
+        return self._listed(row, most, self.contributions[row] >= _LEAST_REASON)
+
+    def against(self, row: int, most: int = 3) -> str:
+        """The columns that speak most against one row's label, and so for its rival.
+
+        Args:
+          row: The row's position.
+          most: How many columns to name.
+
+        Returns:
+          Such as "home = rent (-0.42)". It is empty if no column does.
+        """
+        return self._listed(row, most, self.contributions[row] <= -_LEAST_REASON)
+
+    def _listed(self, row: int, most: int, among: np.ndarray) -> str:
         cells = spelling.describe_row(self.input[row], self.schema)
         own = self.contributions[row]
-        order = np.argsort(-np.abs(own), kind="stable")[: check_count("most", most)]
+        order = np.argsort(-np.abs(own), kind="stable")
+        order = order[among[order]][: check_count("most", most)]
         return "; ".join(f"{cells[j]} ({own[j]:+.2f})" for j in order)
 
     def to_frame(self) -> "pd.DataFrame":
@@ -106,7 +139,9 @@ class Contributions:
         """
         own = {"label": self.labels[:, 0], "rival": self.labels[:, 1]}
         own |= {"margin": self.margins, "baseline": self.baselines}
-        return _frame(own, dict(zip(self.columns, self.contributions.T, strict=True)))
+        return joined_frame(
+            own, dict(zip(self.columns, self.contributions.T, strict=True))
+        )
 
 
 @brief
@@ -247,10 +282,10 @@ class Prototypes:
             is_text = is_time or is_truth or j in categories
             words = np.where(cells[:, j] == "", np.array(None), cells[:, j])
             typical[name] = words if is_text else self.typical[:, first]
-        return _frame(own | {"group_rows": self.counts}, typical)
+        return joined_frame(own | {"group_rows": self.counts}, typical)
 
 
-def _frame(
+def joined_frame(
     own: dict[str, np.ndarray], columns: dict[str, np.ndarray]
 ) -> "pd.DataFrame":
     """The user's columns keep their names, and one of ours that clashes gains a _."""
