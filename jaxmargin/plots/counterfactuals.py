@@ -10,6 +10,7 @@ from jaxmargin.data.dataset import Schema
 from jaxmargin.data.frames import rows_like
 from jaxmargin.errors import InputError
 from jaxmargin.plots.axes import given_or_new, shorten
+from jaxmargin.plots.colours import class_colours
 from jaxmargin.plots.fonts import with_fonts
 from jaxmargin.plots.tiles import caption, ink, mosaic, signed, signs, traces
 from jaxmargin.predictors.classifier import Classifier
@@ -66,7 +67,9 @@ def plot_counterfactuals(
     if schema.signal_shape is not None:
         pairs = np.stack([old, new], axis=1).reshape(len(old), 2, *schema.signal_shape)
         names = [text.replace("\n→", " →") for text in captions[:_MOST_TRACES]]
-        traces(ax, list(pairs[:_MOST_TRACES]), names, ["Row", "Counterfactual"])
+        palette = class_colours(classifier.classes.astype(str))
+        colours = [[palette[label] for label in pair] for pair in labels]
+        traces(ax, [*pairs[:_MOST_TRACES]], names, colours, ["Row", "Counterfactual"])
     else:
         if schema.image_shape is None:
             _table(ax, old, new, classifier.scaling.gain, schema)
@@ -90,7 +93,7 @@ def _table(
     sizes = sum_by_column(np.abs(np.nan_to_num(new - old)) * gain, schema)
     shares = sizes / np.maximum(sizes.max(1, keepdims=True), 1e-300)
     columns = np.argsort(-(shares**4).sum(0), kind="stable")[:_MOST_COLUMNS]
-    ax.imshow(shares[:, columns].T, cmap="Oranges", vmin=0, vmax=2, aspect="auto")
+    ax.imshow(shares[:, columns].T, cmap="Greys", vmin=0, vmax=2.5, aspect="auto")
     for i, pair in enumerate(zip(old, new, strict=True)):
         before, after = (spell_row(row, schema, 5) for row in pair)
         for place, j in enumerate(columns):

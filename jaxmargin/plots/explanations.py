@@ -5,11 +5,13 @@ from collections.abc import Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.typing import ColorType
 from numpy.typing import ArrayLike
 
 from jaxmargin.data.dataset import Schema
 from jaxmargin.errors import InputError
-from jaxmargin.plots.axes import as_written, given_or_new, shorten
+from jaxmargin.plots.axes import given_or_new, legend_of, shorten
+from jaxmargin.plots.colours import PALE, class_colours
 from jaxmargin.plots.fonts import with_fonts
 from jaxmargin.plots.tiles import caption, ink, mosaic, traces
 from jaxmargin.predictors.explanations import Contributions, Explanation
@@ -116,7 +118,8 @@ def _images(ax: Axes, explanation: Explanation, titles: dict[int, list[str]]) ->
 def _signals(ax: Axes, explanation: Explanation, titles: dict[int, list[str]]) -> None:
     names = [_captions(explanation, *each, " ") for each in titles.items()]
     curves = _with_reconstructions(explanation, list(titles))
-    traces(ax, list(curves), names, ["Input", "Winner", "Rival"])
+    colours = [["black", *_colours(explanation, row)] for row in titles]
+    traces(ax, list(curves), names, colours, ["Input", "Winner", "Rival"])
     ax.set_ylabel("Label (distance)")
 
 
@@ -132,7 +135,8 @@ def _contributions(
     own = found.contributions[row]
     texts, bars = _weightiest(_cells(found, row, names), own, np.abs(own))
     texts, bars = [*texts, "(baseline)"], np.append(bars, found.baselines[row])
-    colours = [*np.where(bars[:-1] < 0, "C1", "C0"), "0.6"]
+    sides = _colours(found, row)
+    colours = [*(sides[int(bar < 0)] for bar in bars[:-1]), PALE]
     ax.barh(range(len(bars)), bars, color=colours)
     _name_bars(ax, texts)
     ax.axvline(0, color="black", linewidth=0.6)
@@ -156,14 +160,24 @@ def _shares(
     else:
         shares = found.shares[row]
     texts, bars = _weightiest(_cells(found, row, names), shares.T, shares.max(0))
-    for i, role in enumerate(("Winner", "Rival")):
-        label = f"{role}: {_caption(found, row, i)}"
-        ax.barh(np.arange(len(bars)) + 0.4 * i - 0.2, bars[:, i], 0.4, label=label)
+    sides = [
+        ax.barh(np.arange(len(bars)) + 0.4 * i - 0.2, bars[:, i], 0.4, color=colour)[0]
+        for i, colour in enumerate(_colours(found, row))
+    ]
     _name_bars(ax, texts)
     ax.xaxis.set_major_formatter(lambda share, _: f"{100 * share:g}%")
     ax.set_xlabel(f"Share of the squared distance from {title} to the model")
     ax.set_title("Where the winning model and its rival miss the row")
-    as_written(ax.legend(title="Label (distance)"))
+    roles = enumerate(("Winner", "Rival"))
+    labels = [f"{role}: {_caption(found, row, i)}" for i, role in roles]
+    legend_of(ax, sides, labels, title="Label (distance)")
+
+
+def _colours(found: Explanation | Contributions, row: int) -> list[ColorType]:
+    """The colours of a row's label and of its rival."""
+    classes = np.unique(found.labels) if found.classes is None else found.classes
+    palette = class_colours(classes)
+    return [palette[label] for label in found.labels[row].tolist()]
 
 
 def _cells(

@@ -4,15 +4,14 @@ from collections.abc import Mapping
 from typing import Any, Protocol
 
 import numpy as np
-from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
-from matplotlib.typing import ColorType
 from numpy.typing import ArrayLike
 
 from jaxmargin.data.readings import is_time_format
 from jaxmargin.errors import InputError
-from jaxmargin.plots.axes import as_written, given_or_new, shorten
+from jaxmargin.plots.axes import given_or_new, legend_of, shorten, size_of
+from jaxmargin.plots.colours import NEUTRAL, class_colours
 from jaxmargin.plots.fonts import with_fonts
 from jaxmargin.predictors.classifier import Classifier
 from jaxmargin.predictors.explanations import Prototypes
@@ -26,6 +25,7 @@ _MOST_PROTOTYPES = 14
 _MOST_COLUMNS = 6
 _MOST_DOTS = 4000
 _MOST_IN_LEGEND = 26
+_NUMBER_POINTS = 8
 
 
 class Estimator(Protocol):
@@ -52,7 +52,7 @@ def plot_relevance(
     ax = given_or_new(ax)
     names = sorted(relevance, key=lambda name: -relevance[name])
     shown, rest = names[:_MOST_BARS], names[_MOST_BARS:]
-    ax.barh(range(len(shown)), [relevance[name] for name in shown])
+    ax.barh(range(len(shown)), [relevance[name] for name in shown], color=NEUTRAL)
     ax.set_yticks(range(len(shown)), map(shorten, shown), parse_math=False)
     ax.invert_yaxis()
     ax.xaxis.set_major_formatter(lambda share, _: f"{100 * share:g}%")
@@ -87,7 +87,7 @@ def plot_prototypes(
         raise InputError("the model is from a release that did not describe prototypes")
     ax = given_or_new(ax, TABLE_INCHES)
     columns = np.argsort([-share for share in relevance.values()])[:_MOST_COLUMNS]
-    colours, support = _colours(classifier), found.support[shown]
+    colours, support = class_colours(classifier.classes), found.support[shown]
     ax.barh(
         range(len(shown)),
         0.6 * support / support.max(),
@@ -173,7 +173,7 @@ def plot_map(
       The axes that were drawn on.
     """
     classifier = _classifier(classifier)
-    found, colours = classifier.prototypes(), _colours(classifier)
+    found, colours = classifier.prototypes(), class_colours(classifier.classes)
     main, labels = _main_prototypes(found, member), np.asarray(labels)
     if np.shape(places) != (len(labels), 2):
         raise InputError(
@@ -184,26 +184,25 @@ def plot_map(
     dots = [colours.get(label, (0.5, 0.5, 0.5, 1)) for label in labels[some].tolist()]
     ax.scatter(places[some, 0], places[some, 1], s=8, c=dots, alpha=0.45, linewidths=0)
     own = found.members == member
+    areas = 50 + 400 * np.sqrt(found.support / found.support[own].max()) ** 1.5
     ax.scatter(
         found.places[own, 0],
         found.places[own, 1],
-        s=50 + 400 * np.sqrt(found.support[own] / found.support[own].max()) ** 1.5,
+        s=areas[own],
         c=[colours[label] for label in found.labels[own].tolist()],
         marker="*",
         edgecolors="black",
         linewidths=0.6,
     )
-    _number_stars(ax, found.places, main[np.argsort(-found.support[main])])
+    _number_stars(ax, found.places, areas, own, main[np.argsort(-found.support[main])])
     named = list(colours)[:_MOST_IN_LEGEND]
-    legend = ax.legend(
+    legend_of(
+        ax,
         [Line2D([], [], marker="o", linestyle="", color=colours[c]) for c in named],
         [shorten(str(label), 20) for label in named],
-        loc="upper left",
-        bbox_to_anchor=(1, 1),
         ncols=1 + len(named) // 15,
         title=f"{len(named)} of {len(colours)} classes" * (len(named) < len(colours)),
     )
-    as_written(legend)
     ax.set(xlabel="First axis of the learned space", ylabel="Second axis")
     ax.set_title("Rows (dots) and the prototypes' groups (stars)")
     return ax
@@ -217,21 +216,44 @@ def _classifier(model: Classifier | Estimator) -> Classifier:
     return found
 
 
-def _number_stars(ax: Axes, places: np.ndarray, numbers: np.ndarray) -> None:
-    """Numbers the prototypes' stars, skipping any number that would overlap."""
-    room = [0.07, 0.04] * np.ptp([ax.get_xlim(), ax.get_ylim()], axis=1)
-    box = {"boxstyle": "round,pad=0.1", "color": "white", "alpha": 0.8}
-    written: list[int] = []
+def _number_stars(
+    ax: Axes,
+    places: np.ndarray,
+    areas: np.ndarray,
+    drawn: np.ndarray,
+    numbers: np.ndarray,
+) -> None:
+    """Numbers stars, each at the nearest spot that covers no star and no other number.
+
+    `areas` are the markers' sizes, and `drawn` marks the stars that are on the map.
+    """
+    ax.autoscale_view()
+    # In points. The legend may yet narrow the axes, so all is taken to lie closer.
+    spots = 0.8 * ax.transData.transform(places) * 72 / ax.figure.dpi
+    radii = np.sqrt(areas) / 2
+    middles, halves = spots[drawn], np.c_[radii, radii][drawn]
+    turns = np.pi / 6 * np.array([1, 5, 11, 7, 3, 9, 0, 6, 2, 4, 8, 10])
+    ways = np.c_[np.cos(turns), np.sin(turns)]
+    ways /= np.abs(ways).max(1, keepdims=True)
     for number in numbers:
-        if (np.abs(places[written] - places[number]) > room).any(1).all():
-            written.append(number)
+        half = np.array(size_of(f"#{number}", _NUMBER_POINTS)) / 2 + 1
+        reach = half + radii[number] + 1
+        moves = np.concatenate([ways * (reach + more) for more in range(0, 60, 10)])
+        apart = np.abs(spots[number] + moves[:, None] - middles) >= halves + half
+        if (free := apart.any(2).all(1)).any():
+            move = moves[free.argmax()]
+            middles = np.vstack([middles, spots[number] + move])
+            halves = np.vstack([halves, half])
             ax.annotate(
                 f"#{number}",
                 places[number],
-                (8, 6),
+                tuple(move),
                 textcoords="offset points",
-                fontsize="small",
-                bbox=box,
+                size=_NUMBER_POINTS,
+                ha="center",
+                va="center",
+                bbox={"boxstyle": "round,pad=0.1", "color": "white", "alpha": 0.7},
+                arrowprops={"arrowstyle": "-", "lw": 0.6, "shrinkB": radii[number] / 2},
             )
 
 
@@ -251,13 +273,3 @@ def _main_prototypes(found: Prototypes, member: int) -> np.ndarray:
     turn = np.tril(classes[:, None] == classes).sum(1)
     picked = np.argsort(turn, kind="stable")[:_MOST_PROTOTYPES]
     return own[picked[np.argsort(classes[picked], kind="stable")]]
-
-
-def _colours(classifier: Classifier) -> dict[object, ColorType]:
-    labels = classifier.classes.tolist()
-    palette = (
-        colormaps["tab10"]
-        if len(labels) <= 10
-        else colormaps["turbo"].resampled(len(labels))
-    )
-    return {label: palette(i) for i, label in enumerate(labels)}

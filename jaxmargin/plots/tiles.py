@@ -8,13 +8,16 @@ from typing import Any
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+from matplotlib.typing import ColorType
 
 from jaxmargin.data.dataset import Schema
-from jaxmargin.plots.axes import shorten, size_of
+from jaxmargin.plots.axes import legend_of, shorten, size_of
 from jaxmargin.plots.fonts import readable
 
 _MOST_CHANNELS = 6
 _LINES_A_PHRASE = 4
+_DASHES = "-", "--", ":"
 _FILL = 0.86  # Of a cell, by its curves or its caption.
 
 
@@ -80,6 +83,7 @@ def traces(
     ax: Axes,
     rows: Sequence[np.ndarray],
     names: Sequence[str],
+    colours: Sequence[Sequence[ColorType]],
     legend: Sequence[str] = (),
 ) -> None:
     """Draws signals over each other, with a column of cells for each channel.
@@ -88,8 +92,9 @@ def traces(
       ax: Where to draw.
       rows: The signals of each row of cells, (curves, channels, steps).
       names: What to call each row.
-      legend: What to call each curve of a row, of which the first is black. Without it,
-        a row's curves share one colour.
+      colours: For each row, the colour of each curve's class.
+      legend: What to call each of a row's two or three curves, which are then told
+        apart by their dashes.
     """
     _, channels, steps = rows[0].shape
     shown = min(channels, _MOST_CHANNELS)
@@ -99,9 +104,8 @@ def traces(
     for i, j in np.ndindex(len(rows), shown):
         heights = (rows[i][:, j] - (low[j] + high[j]) / 2) / ((high[j] - low[j]) or 1)
         for c, curve in enumerate(heights):
-            colour = f"C{i}" if not legend else f"C{c - 1}" if c else "black"
-            label = legend[c] if legend and i == j == 0 else None
-            ax.plot(j + across, i - _FILL * curve, color=colour, lw=1, label=label)
+            dashes = _DASHES[c] if legend else "-"
+            ax.plot(j + across, i - _FILL * curve, dashes, color=colours[i][c], lw=1)
     ranges = [f"Channel {j + 1}\n{low[j]:.3g} to {high[j]:.3g}" for j in range(shown)]
     ax.set(xlim=(-0.5, shown - 0.5), ylim=(len(rows) - 0.5, -0.5))
     caption(ax, ranges)
@@ -113,7 +117,8 @@ def traces(
     more = f"; the first {shown} of {channels} channels" * (shown < channels)
     ax.set_xlabel(f"Time runs to the right, over {steps} steps{more}")
     if legend:
-        ax.legend(loc="upper left", bbox_to_anchor=(1, 1), fontsize="small")
+        keys = [Line2D([], [], ls=own, lw=1, color="black") for own in _DASHES]
+        legend_of(ax, keys[: len(legend)], legend)
     _bare(ax)
 
 

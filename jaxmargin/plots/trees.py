@@ -5,13 +5,13 @@ import textwrap
 from typing import Any, Self
 
 import numpy as np
-from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.patches import Polygon
 from numpy.typing import ArrayLike
 
 from jaxmargin.errors import InputError
-from jaxmargin.plots.axes import as_written, given_or_new, shorten, size_of
+from jaxmargin.plots.axes import given_or_new, legend_of, shorten, size_of
+from jaxmargin.plots.colours import colour_of
 from jaxmargin.plots.fonts import readable, with_fonts
 from jaxmargin.predictors.classifier import Classifier
 from jaxmargin.predictors.foreign_trees import tree_of
@@ -22,10 +22,6 @@ _POINTS = 8
 _GAP = 16  # Between boxes, in points.
 _LINE, _LONGEST = 32, 80  # In letters: of a line in a box, and of a name.
 _AXES_SHARE = 0.77  # Of a figure's width and height, before its layout is worked out.
-
-
-def _colour(label: int) -> tuple[float, float, float, float]:
-    return colormaps["tab20"]((2 * label + label // 10) % 20)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -125,7 +121,8 @@ def plot_tree(classifier: Classifier, depth: int = 3, ax: Axes | None = None) ->
     style: Any = {"size": _POINTS * min(1, *room / diagram.size), "ha": "center"}
     children, counts = np.asarray(tree.children), np.asarray(tree.counts)
     for node, text in diagram.texts.items():
-        colour = "lightgrey" if children[node, 0] else _colour(counts[node].argmax())
+        label = int(counts[node].argmax())
+        colour = "lightgrey" if children[node, 0] else colour_of(label)
         if node in diagram.opened:
             colour = "grey"
             for child, word in zip(children[node], ("yes", "no"), strict=True):
@@ -133,7 +130,8 @@ def plot_tree(classifier: Classifier, depth: int = 3, ax: Axes | None = None) ->
                 ax.plot(*ends.T, color="grey", linewidth=0.8)
                 if node == 0:
                     x, y = ends.mean(0)
-                    ax.text(x, y, word, va="center", backgroundcolor="w", **style)
+                    side = "right" if word == "yes" else "left"
+                    ax.text(x, y, f" {word} ", va="bottom", **style | {"ha": side})
         box = {"boxstyle": "round", "fc": "white", "ec": colour, "lw": 1.5}
         x, y = diagram.places[node]
         ax.text(x, y, text, va="center", bbox=box, parse_math=False, **style)
@@ -191,7 +189,7 @@ def plot_regions(
     for node, inner in enumerate(draft.inner):
         cell = cells.pop(node)
         if not inner:
-            colour = _colour(int(tree.counts[node].argmax()))
+            colour = colour_of(int(tree.counts[node].argmax()))
             fill(cell, facecolor=(colour, 0.18), edgecolor="black", linewidth=0.7)
             continue
         w = draft.w[node] * scaling.gain
@@ -203,13 +201,13 @@ def plot_regions(
         fill(band, facecolor="black", alpha=0.2, linewidth=0)
     dots = [
         ax.scatter(
-            x[y == label, 0], x[y == label, 1], s=10, color=_colour(number), zorder=3
+            x[y == label, 0], x[y == label, 1], s=10, color=colour_of(number), zorder=3
         )
         for number, label in enumerate(classifier.classes)
     ]
     if len(dots) <= 12:
         labels = [shorten(str(label)) for label in classifier.classes]
-        as_written(ax.legend(dots, labels, fontsize=8))
+        legend_of(ax, dots, labels)
     names = [shorten(name, 60) for name in classifier.schema.feature_names]
     ax.set(xlim=(left, right), ylim=(bottom, top))
     ax.set_xlabel(names[0], parse_math=False)

@@ -4,6 +4,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from jaxmargin.plots.axes import given_or_new, shorten
+from jaxmargin.plots.colours import class_colours
 from jaxmargin.plots.fonts import with_fonts
 from jaxmargin.plots.tiles import caption, heat_map, ink, mosaic, signed, signs, traces
 from jaxmargin.predictors.classifier import Classifier
@@ -34,7 +35,10 @@ def plot_centroids(classifier: Classifier, ax: Axes | None = None) -> Axes:
     groups = _models_by_class(classifier)
     if classifier.schema.signal_shape is not None:
         signals = restore(classifier, centroids)
-        traces(ax, [signals[m] for m in groups.values()], [*map(shorten, groups)])
+        palette = class_colours(classifier.classes.astype(str))
+        colours = [[palette[name]] * len(models) for name, models in groups.items()]
+        rows = [signals[models] for models in groups.values()]
+        traces(ax, rows, [*map(shorten, groups)], colours)
     elif classifier.schema.image_shape is None:
         each = max(1, _MOST_ROWS // len(groups))
         shown = [(name, m) for name, models in groups.items() for m in models[:each]]
@@ -111,7 +115,8 @@ def _models_by_class(classifier: Classifier) -> dict[str, np.ndarray]:
 def _moved_signals(
     ax: Axes, classifier: Classifier, vectors: np.ndarray, classes: list[str]
 ) -> None:
-    rows, names = [], []
+    rows, names, colours = [], [], []
+    palette = class_colours(classifier.classes.astype(str))
     for name, model in zip(classes[:_MOST_TRACES], vectors, strict=False):
         own = restore(classifier, model[0])
         for j, tangent in enumerate(
@@ -122,7 +127,8 @@ def _moved_signals(
             change *= _ALONG * spread / (np.linalg.norm(change) or 1)
             rows.append(np.stack([own, own + change, own - change]))
             names.append(f"{shorten(name)}: T{j + 1}")
+            colours.append(["black", palette[name], palette[name]])
     if rows:
-        traces(ax, rows, names, ["Centroid", "+ tangent", "- tangent"])
+        traces(ax, rows, names, colours, ["Centroid", "+ tangent", "- tangent"])
     else:
         ax.set_axis_off()

@@ -90,6 +90,6 @@ def test_no_two_boxes_of_a_tree_overlap(inches, rng):
     tree = MarginTreeClassifier().fit(x, y).classifier_
     ax = plots.plot_tree(tree, ax=canvas.figure.subplots())
     canvas.draw()
-    boxes = [text.get_bbox_patch().get_window_extent() for text in ax.texts]
+    boxes = [(text.get_bbox_patch() or text).get_window_extent() for text in ax.texts]
     assert len(boxes) > 10
     assert not any(a.overlaps(b) for a, b in itertools.combinations(boxes, 2))
