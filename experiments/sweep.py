@@ -16,13 +16,14 @@ Examples:
 
 import dataclasses
 import sys
+import tempfile
 import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import jaxmargin
-from jaxmargin import Learner, sweep
+from jaxmargin import Fitted, Learner, sweep
 from jaxmargin.errors import InputError, check_count
 from jaxmargin.experiments import launcher
 from jaxmargin.experiments.common import cli, sweep_axes
@@ -47,8 +48,9 @@ from jaxmargin.experiments.common.learner_flags import (
 )
 from jaxmargin.experiments.common.own_inputs import sources_of
 from jaxmargin.experiments.common.sweep_axes import TermAxes
-from jaxmargin.experiments.reports import guarantees, scores
+from jaxmargin.experiments.reports import guarantees, page, scores, sections
 from jaxmargin.experiments.reports import sweep as report
+from jaxmargin.experiments.reports.finished import Run
 from jaxmargin.experiments.reports.provenance import Used
 from jaxmargin.fitting import Split, split_for
 from jaxmargin.fitting.record import needs_of
@@ -62,7 +64,7 @@ from jaxmargin.sweep.design import AXES
 from jaxmargin.sweep.metrics import NAMES, Metrics
 from jaxmargin.sweep.results import words
 
-FILES = (*scores.FILES, "best_flags.txt", *report.TABLES, *report.FIGURES)
+FILES = (page.FILE, *scores.FILES, "best_flags.txt", *report.TABLES, *report.FIGURES)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -150,15 +152,25 @@ def run(options: SweepFlags) -> dict[str, Any]:
             for i, (name, split) in enumerate(splits.items())
         ]
         report.print_counts(results, seconds)
-        found, faults = {}, []
+        found, faults, told = {}, [], []
         for (name, flags), data in zip(sources.items(), used, strict=True):
             report.print_ranking(own[name])
+            ranking = report.section(own[name], options.validation_fraction)
             try:
                 given = flags, learners, own[name], data, job.scratch, tags[name]
-                found[name] = _refit(*given)
+                fitted, split, found[name] = _refit(*given)
             except InputError as error:  # The lanes' results are still worth keeping.
                 found[name] = {"best_script": None, "error": str(error)}
                 faults.append(f"{name} has no refitted model: {error}")
+                fault = page.Words("The best could not be trained again.", "warning")
+                parts = [page.Section("", [fault]), ranking]
+            else:
+                with (
+                    tempfile.TemporaryDirectory() as drawn
+                ):  # Only the page keeps these.
+                    done = Run(flags, fitted, split, found[name], Path(drawn))
+                    parts = sections.of_run(done, picking=[ranking])
+            told += [part.about(name) for part in parts] if tags[name] else parts
         metrics = {"data": found} if len(found) > 1 else next(iter(found.values()))
         metrics |= {"learner": options.learner, "sweep_seconds": seconds}
         whole = with_full_paths(options)
@@ -166,6 +178,10 @@ def run(options: SweepFlags) -> dict[str, Any]:
         report.write_tables(job.scratch, results)
         if options.figures:
             report.draw(job.scratch, [*own.values()])
+        told.append(report.figures(job.scratch))
+        told.append(sections.repeating("sweep", options, [u.digest for u in used]))
+        names = ", ".join(Path(flags.data).name for flags in sources.values())
+        page.write(job.scratch, f"The best of several models of {names}", told)
 
     scores.print_files(job.out, files)
     for name, tag in tags.items():
@@ -265,7 +281,7 @@ def _refit(
     used: Used,
     folder: Path,
     tag: str,
-) -> dict[str, Any]:
+) -> tuple[Fitted, Split, dict[str, Any]]:
     """Trains the winner on all the training rows, then tests, saves and prints it."""
     best = {name: value for name, value in results.best.items() if name not in AXES}
     name = results.best.get("learner", next(iter(learners)))
@@ -285,14 +301,14 @@ def _refit(
     metrics |= report.score_on_test_rows(chosen, fitted.predictor, data, metrics)
     if peers.is_peer(learner):
         print(f"\nA model file cannot hold a {learner}, so none was written.")
-        return metrics | {"best_script": None}
+        return fitted, data, metrics | {"best_script": None}
     jaxmargin.save(folder / f"model{tag}.npz", fitted.predictor)
     script, flags = _repeat(with_full_paths(options), name, data)
     flags |= best | dict(fitted.plan.choices) | {"data_digest": used.digest}
     (folder / f"best_flags{tag}.txt").write_text(
         cli.flag_lines(flags), encoding="utf-8"
     )
-    return metrics | {"best_script": script}
+    return fitted, data, metrics | {"best_script": script}
 
 
 def _repeat(

@@ -35,7 +35,8 @@ from jaxmargin.experiments.common.learner_flags import (
     with_settings,
 )
 from jaxmargin.experiments.common.loop import step_through
-from jaxmargin.experiments.reports import guarantees, scores
+from jaxmargin.experiments.reports import guarantees, scores, sections
+from jaxmargin.experiments.reports.finished import Run
 from jaxmargin.experiments.reports.train import (
     FIGURES,
     TABLES,
@@ -45,11 +46,11 @@ from jaxmargin.experiments.reports.train import (
     write_tables,
 )
 
-FILES = (*scores.FILES, *FIGURES, *guarantees.FIGURES, *TABLES)
+FILES = (*scores.FILES, *FIGURES, *sections.FILES, *guarantees.FIGURES, *TABLES)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Options(JobFlags, GuaranteeFlags, TrainingFlags):
+class Options(cli.PageFlags, JobFlags, GuaranteeFlags, TrainingFlags):
     """The script's flags, besides the learner's settings; `options_for` adds those."""
 
     learner: str | None = cli.flag(
@@ -75,6 +76,7 @@ def run(options: Options) -> dict[str, Any]:
         options = for_default_learner(options, Options, dataset.schema)
     learner = find_here(str(options.learner))
     settings, flags = settings_of(options, learner), guarantee_flags(options, learner)
+    examples = "examples" not in settings and options.asks_for_rows()
     with launch(options, "train", FILES) as job:
         data = read_split(options, learner, settings, dataset)
         began = time.perf_counter()
@@ -100,8 +102,10 @@ def run(options: Options) -> dict[str, Any]:
         print_scores(metrics)
         guarantees.print_report(metrics)
         if options.figures:
-            draw(job.scratch, fitted, data)
+            draw(job.scratch, fitted)
             guarantees.draw(job.scratch, fitted.predictor, report)
+        done = Run(options, fitted, data, metrics, job.scratch, examples)
+        sections.write("train", options, done)
     scores.print_files(job.out, FILES)
     return metrics
 

@@ -21,16 +21,23 @@ from jaxmargin.experiments.common.data_flags import DATA_HELP, TrainingFlags, re
 from jaxmargin.experiments.common.guarantee_flags import GuaranteeFlags
 from jaxmargin.experiments.common.learner_flags import settings_of
 from jaxmargin.experiments.common.runs import run_folder
-from jaxmargin.experiments.reports import guarantees, scores
-from jaxmargin.experiments.reports.tree import FIGURES, draw, measure, print_scores
+from jaxmargin.experiments.reports import guarantees, scores, sections
+from jaxmargin.experiments.reports.finished import Run
+from jaxmargin.experiments.reports.tree import (
+    FIGURES,
+    draw,
+    measure,
+    print_scores,
+    section,
+)
 from jaxmargin.learners import TreeSettings
 
 EXPORTS = ("rules.txt", "tree.dot", "tree.dt")
-FILES = (*scores.FILES, *EXPORTS, *FIGURES, *guarantees.FIGURES)
+FILES = (*scores.FILES, *EXPORTS, *FIGURES, *sections.FILES, *guarantees.FIGURES)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Options(TreeSettings, GuaranteeFlags, TrainingFlags):
+class Options(cli.PageFlags, TreeSettings, GuaranteeFlags, TrainingFlags):
     """The script's flags."""
 
     data: str = flag("iris", DATA_HELP)
@@ -47,7 +54,8 @@ def run(options: Options) -> dict[str, Any]:
     """Does the whole job, and returns what it wrote to `metrics.json`."""
     if not 0 < options.delta <= 0.5:
         raise InputError(f"delta must be above 0, and at most 0.5; got {options.delta}")
-    settings = settings_of(options, "tree")
+    settings, as_given = settings_of(options, "tree"), options
+    examples = options.asks_for_rows()
     learner = jaxmargin.learners.LEARNERS["tree"]
     if options.tree is not None:
         for name, value in settings.items():
@@ -87,6 +95,8 @@ def run(options: Options) -> dict[str, Any]:
         if options.figures:
             draw(scratch, fitted.details["result"], fitted.data)
             guarantees.draw(scratch, classifier, report)
+        done = Run(options, fitted, data, metrics, scratch, examples)
+        sections.write("tree", as_given, done, section(metrics))
     scores.print_files(out, FILES)
     return metrics
 

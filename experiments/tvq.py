@@ -23,17 +23,18 @@ from jaxmargin.experiments.common.guarantee_flags import GuaranteeFlags
 from jaxmargin.experiments.common.jobs import Job, JobFlags, launch
 from jaxmargin.experiments.common.learner_flags import settings_of
 from jaxmargin.experiments.common.loop import showing_epochs
-from jaxmargin.experiments.reports import guarantees, scores
+from jaxmargin.experiments.reports import guarantees, scores, sections
+from jaxmargin.experiments.reports.finished import Run
 from jaxmargin.experiments.reports.tvq import FIGURES, draw, measure, print_scores
 from jaxmargin.fitting import Split
 from jaxmargin.learners import TVQSettings
 from jaxmargin.tangent import tvq
 
-FILES = (*scores.FILES, *FIGURES, *guarantees.FIGURES)
+FILES = (*scores.FILES, *FIGURES, *sections.FILES, *guarantees.FIGURES)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Options(JobFlags, TVQSettings, GuaranteeFlags, TrainingFlags):
+class Options(cli.PageFlags, JobFlags, TVQSettings, GuaranteeFlags, TrainingFlags):
     """The script's flags. Those left as None are fitted to the data."""
 
     stream: bool | None = cli.flag(
@@ -65,6 +66,7 @@ def run(options: Options) -> dict[str, Any]:
     Of several processes, only the first writes or returns anything.
     """
     settings = settings_of(options, "tvq")
+    examples = options.asks_for_rows()
     with launch(options, "tvq", FILES) as job:
         data = read_split(options, "tvq", settings, stream=options.stream)
         began = time.perf_counter()
@@ -85,6 +87,8 @@ def run(options: Options) -> dict[str, Any]:
         if options.figures:
             draw(job.scratch, fitted, data, first)
             guarantees.draw(job.scratch, fitted.predictor, report)
+        done = Run(options, fitted, data, metrics, job.scratch, examples)
+        sections.write("tvq", options, done)
     scores.print_files(job.out, FILES)
     return metrics
 

@@ -27,7 +27,7 @@ from absl import flags
 from tqdm import tqdm
 
 from jaxmargin._base.progress import LOGGER as PROGRESS
-from jaxmargin.errors import InputError, TrainingWarning
+from jaxmargin.errors import InputError, TrainingWarning, check_count
 from jaxmargin.experiments.common import compile_cache, flag_files
 from jaxmargin.experiments.common.interrupts import interruptible
 from jaxmargin.io.migrations import DROPPED_INPUTS
@@ -64,6 +64,22 @@ class OutputFlags:
     )
 
 
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class PageFlags:
+    """What a run's page may show. A learner's setting of this name takes it over."""
+
+    examples: int = flag(
+        0,
+        "Above 0, report.html may show single rows and rare values. A prototype model "
+        "also keeps so many training rows for each prototype, in its file.",
+        repeats_run=False,
+    )
+
+    def asks_for_rows(self) -> bool:
+        """Checks the flag, and says whether it is above 0."""
+        return check_count("examples", self.examples, 0) > 0
+
+
 def progress_bar(
     total: int, unit: str, done: int = 0, shown: bool = True, **more: Any
 ) -> tqdm:
@@ -96,10 +112,10 @@ def showing_lanes(shown: bool = True) -> Iterator[Callable[[int, int], None]]:
 
 def log(message: str) -> None:
     """Tells the user something that is not a result."""
-    tqdm.write(_with_flags(message), sys.stderr)  # It steps around a progress bar.
+    tqdm.write(with_flags(message), sys.stderr)  # It steps around a progress bar.
 
 
-def _with_flags(message: str) -> str:
+def with_flags(message: str) -> str:
     """The library names an argument in backticks, and a script names its flag."""
 
     def flag_for(found: re.Match[str]) -> str:

@@ -13,6 +13,7 @@ from jaxmargin.data.dataset import Rows, Schema
 from jaxmargin.experiments.common.cli import log
 from jaxmargin.experiments.reports.places import row_names, row_numbers
 from jaxmargin.experiments.reports.summaries import as_text
+from jaxmargin.predictors.effects import Effects
 from jaxmargin.predictors.explaining import explain_rows, place_rows
 from jaxmargin.predictors.explanations import (
     Contributions,
@@ -37,7 +38,7 @@ FILES = (
 
 _MAPPED_ROWS = 4000
 _MOST_NOTES = 5
-_OF_THE_TREE = "conditions", "children", "stand_ins"
+_OF_THE_MODEL = "classes", "conditions", "children", "stand_ins"
 
 
 Explained = Contributions | Explanation | Paths
@@ -55,7 +56,7 @@ def explain_parts(
 ) -> Explained:
     """Explains several sets of rows, and joins the results into one explanation."""
     each = [explain_rows(classifier, rows, schema) for rows in parts]
-    per_row = _arrays(each[0]).keys() - {*_OF_THE_TREE}
+    per_row = _arrays(each[0]).keys() - {*_OF_THE_MODEL}
     joined: dict[str, Any] = {
         name: np.concatenate([getattr(e, name) for e in each]) for name in per_row
     }
@@ -131,6 +132,13 @@ def write_model_tables(folder: Path, classifier: Classifier) -> None:
         folder / "prototypes.csv", before + names + after, _prototype_lines(found)
     )
     _say_what_is_missing(found)
+
+
+def write_effects(folder: Path, found: Effects) -> None:
+    """Writes a line for each point of each column, with each class's probability."""
+    names = ["column", "value", "share", *(f"p_{label}" for label in found.outputs)]
+    cells = zip(found.columns, found.values, found.shares, *found.means.T, strict=True)
+    _write_table(folder / "effects.csv", names, cells)
 
 
 def _prototype_lines(found: Prototypes) -> Iterator[list[Any]]:
@@ -215,10 +223,15 @@ def _arrays(found: Explained) -> dict[str, Any]:
 def _table(found: Explained) -> Table | None:
     """Returns the content of explanations.csv. Images and signals have none."""
     if isinstance(found, Contributions):
-        names = ["label", "rival", "reasons", "margin", "baseline"]
+        names = ["label", "rival", "reasons", "against", "margin", "baseline"]
         names += [f"adds_{name}" for name in found.columns]
         numbers = np.column_stack([found.margins, found.baselines, found.contributions])
-        return names, lambda i: [*found.labels[i], found.text(i), *numbers[i].tolist()]
+        return names, lambda i: [
+            *found.labels[i],
+            found.reasons(i),
+            found.against(i),
+            *numbers[i].tolist(),
+        ]
     if isinstance(found, Paths):
         names = ["label", "leaf", "path"]
         return names, lambda i: [found.labels[i], found.leaves[i], found.text(i)]

@@ -16,9 +16,11 @@ from jaxmargin._base.buckets import on_padded
 from jaxmargin.data.dataset import Rows, blocks, copy_rows
 from jaxmargin.experiments.common import cli
 from jaxmargin.experiments.common.data_flags import with_full_paths
-from jaxmargin.experiments.reports import held_rows, provenance
+from jaxmargin.experiments.reports import held_rows, page, provenance
 from jaxmargin.experiments.reports.provenance import Used
 from jaxmargin.fitting import Split
+from jaxmargin.fitting.holdout import Holdout
+from jaxmargin.fitting.labels import labels_of
 from jaxmargin.predictors.inference import (
     class_numbers,
     dtype_of,
@@ -29,10 +31,10 @@ from jaxmargin.predictors.tally import Tally
 
 RESULTS = ("metrics.json", "flags.txt", *provenance.FILES)
 FILES = (*RESULTS, "model.npz")
+PARTS = {"train": "training", "validation": "validation", "test": "test"}
 
 _MOST_PRINTED_CLASSES = 30
-_CHIEF_FILES = {"Model:": "model.npz", "Metrics:": "metrics.json"}
-_PARTS = {"train": "training", "validation": "validation", "test": "test"}
+_CHIEF_FILES = {"Report:": page.FILE, "Model:": "model.npz", "Metrics:": "metrics.json"}
 _BESIDE_THE_ERROR = {
     "majority_error": ("majority-class error", "6.2%"),
     "balanced_accuracy": ("balanced accuracy", "7.2%"),
@@ -57,7 +59,7 @@ def measure(fitted: Fitted, whole: Split) -> dict[str, Any]:
     labels = data.classes.tolist() + data.test_only.tolist()
     tallies = {part: Tally(len(data.classes), len(labels)) for part in whole.parts}
     for part, tally in tallies.items():
-        for block in _answers(fitted, whole, part):
+        for block in answers(fitted, whole, part):
             tally.add(*block)
     majority = int(tallies["train"].matrix.sum(1).argmax())
     metrics: dict[str, Any] = {"train_error": None, "test_error": None}
@@ -68,7 +70,7 @@ def measure(fitted: Fitted, whole: Split) -> dict[str, Any]:
     return metrics | held_rows.measure(data, predictor)
 
 
-def _answers(fitted: Fitted, whole: Split, part: str) -> Iterator[list[np.ndarray]]:
+def answers(fitted: Fitted, whole: Split, part: str) -> Iterator[list[np.ndarray]]:
     """Yields a part's true classes, predicted classes and probabilities, in blocks."""
     classifier = fitted.predictor
     chances = functools.partial(probabilities, classifier)
@@ -89,6 +91,14 @@ def _answers(fitted: Fitted, whole: Split, part: str) -> Iterator[list[np.ndarra
                 lambda x: (class_numbers(classifier, x), chances(x)), x[block]
             )
         yield [y[block], *found]
+
+
+def one_of_each_group(whole: Split) -> np.ndarray:
+    """Returns a mask over the test rows that picks one row of each group."""
+    (rows, tested), holdout = whole.parts["test"], whole.holdout
+    if whole.dataset.test is not None or holdout is None:
+        holdout = Holdout.of(rows, labels_of(rows), whole.dataset.literal)
+    return holdout.one_of_each(np.flatnonzero(tested), np.random.default_rng(0))
 
 
 def curve_name(name: str, at_kept_epoch: float | None, score: float | None) -> str:
@@ -146,12 +156,12 @@ def print_scores(metrics: dict[str, Any]) -> None:
         return
     parts = {
         part: {n: metrics[f"{part}_{n}"] for n in ("error", *_BESIDE_THE_ERROR)}
-        for part in _PARTS
+        for part in PARTS
         if f"{part}_rows" in metrics
     }
     for part, found in parts.items():
         print(score_line(f"{part.capitalize()} error", found))
-    warn_if_no_better(f"{_PARTS[part]} rows", found)
+    warn_if_no_better(f"{PARTS[part]} rows", found)
     held_rows.warn(metrics)
     labels = [str(label) for label in metrics["classes"]]
     if len(labels) > _MOST_PRINTED_CLASSES:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ import pandas as pd
 
 from jaxmargin import Classifier, Projector
 from jaxmargin.experiments.common.cli import log
+from jaxmargin.experiments.reports.page import Section, Table, Words, pictures
 from jaxmargin.experiments.reports.scores import as_json
 from jaxmargin.experiments.reports.summaries import as_text
 from jaxmargin.fitting import Split
@@ -123,6 +124,16 @@ def draw(folder: Path, by_data: Sequence[Results]) -> None:
                 plots.plot_sweep_map(results, everywhere[0], everywhere[1], ax)
 
 
+def figures(folder: Path) -> Section:
+    """What `draw` wrote, for the page."""
+    found = pictures(
+        folder,
+        curves="The score against each setting, on rows held out of the training rows.",
+        heatmap="The same score against two settings.",
+    )
+    return Section("How the settings matter", found)
+
+
 def print_counts(results: Results, seconds: float) -> None:
     """Says how many lanes there were, and what went wrong in any."""
     nested = ", and those of the nested estimate," * (results.nested is not None)
@@ -142,6 +153,30 @@ def print_counts(results: Results, seconds: float) -> None:
 
 def print_ranking(results: Results) -> None:
     """Prints one data set's best settings, and any nested estimate."""
+    for block in _ranking(results):
+        if isinstance(block, Words):
+            print(block.text)
+            continue
+        print(f"\n{block.caption}:" if block.caption else "")
+        table = [block.header, *block.lines]
+        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+        for cells in table:
+            print("  ".join(map(str.ljust, cells, widths)).rstrip())
+
+
+def section(results: Results, held_out: float) -> Section:
+    """One data set's ranking, for the page. `held_out` is a single fold's share."""
+    folds = results.epochs.shape[2]
+    how = f"in {folds} folds" if folds > 1 else f"on {held_out:.0%} that were held out"
+    said = (
+        f"{len(results.settings)} setting(s) were compared within the training rows, "
+        f"{how}; no test row had a say. The best was then trained on all the training "
+        "rows. Its validation score is a little too good, since that score picked it."
+    )
+    return Section("What was compared", [Words(said), *_ranking(results)])
+
+
+def _ranking(results: Results) -> Iterator[Table | Words]:
     name, rows = results.metric, results.summary().to_dict("records")
     form = ".2%" if name in (*SHARES_OF_ROWS, "unexplained") else ".4g"
     shown = [n for n in varied(results.settings) if n not in TASKS]
@@ -149,10 +184,16 @@ def print_ranking(results: Results) -> None:
         own = [row for row in rows if row.get("train_rows") == n_rows]
         title = [own[0]["data"]] if "data" in own[0] else []
         title += [f"{n_rows or 'all'} training rows"] * ("train_rows" in own[0])
-        print(f"\n{', '.join(title)}:" if title else "")
-        _print_table(results, own, shown, form)
+        header, *lines = _table(results, own, shown, form)
+        yield Table(", ".join(title), header, lines)
+        if len(own) > _MOST_PRINTED:
+            yield Words(f"summary.csv has all {len(own)}.")
+        if any(row["verdict"] == "stopped" for row in own[:_MOST_PRINTED]):
+            yield Words(
+                "A stopped setting's score is of a shorter run, and cannot be compared."
+            )
         if (verdict := _verdict(own, results.epochs.shape[2])) is not None:
-            print(verdict)
+            yield Words(verdict)
         if results.nested is not None:
             [row] = (
                 row
@@ -161,18 +202,20 @@ def print_ranking(results: Results) -> None:
             )
             outer, score = results.nested.epochs.shape[2], _score(row, name, form)
             score = score if row["verdict"] == "best" else row["verdict"]
-            print(f"Nested estimate of this search, on {outer} outer folds: {score}.")
+            yield Words(
+                f"Nested estimate of this search, on {outer} outer folds: {score}."
+            )
             best = results.settings[own[0]["setting"]]
             alike = sum(
                 results.nested.choices[row["setting"], 0, k] == best
                 for k in range(outer)
             )
-            print(f"The best setting above also won in {alike} of them.")
+            yield Words(f"The best setting above also won in {alike} of them.")
 
 
-def _print_table(
+def _table(
     results: Results, rows: Sequence[Row], shown: list[str], form: str
-) -> None:
+) -> list[list[str]]:
     name, several = results.metric, results.epochs.shape[2] > 1
     heading = f"Validation {name}" + ", higher is better" * results.higher_is_better
     table = [
@@ -199,13 +242,7 @@ def _print_table(
                 label or "the defaults",
             ]
         )
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    for cells in table:
-        print("  ".join(map(str.ljust, cells, widths)).rstrip())
-    if len(rows) > _MOST_PRINTED:
-        print(f"summary.csv has all {len(rows)}.")
-    if any(row["verdict"] == "stopped" for row in rows[:_MOST_PRINTED]):
-        print("A stopped setting's score is of a shorter run, and cannot be compared.")
+    return table
 
 
 def _score(row: Row, name: str, form: str) -> str:

@@ -11,7 +11,7 @@ from jaxmargin.experiments.reports import explanations, scores
 from jaxmargin.fitting import Split
 from jaxmargin.fitting.record import TIE_BREAK, score_names
 
-FIGURES = ("errors.png", *explanations.FIGURES)
+FIGURES = ("errors.png",)
 TABLES = explanations.OF_A_MODEL
 
 _NAMED_COLUMNS = 5
@@ -90,17 +90,7 @@ def write_tables(folder: Path, fitted: Fitted) -> None:
         explanations.write_model_tables(folder, fitted.predictor)
 
 
-def draw(folder: Path, fitted: Fitted, whole: Split) -> None:
-    """Draws those of the `FIGURES` that apply."""
-    _draw_scores(folder, fitted)
-    if explanations.has_summary(fitted.predictor):
-        rows, used = whole.parts["train"]
-        rows = rows.take(used)
-        labels = whole.classes[rows.y]
-        explanations.draw_model(folder, fitted.predictor, rows, whole.schema, labels)
-
-
-def _draw_scores(folder: Path, fitted: Fitted) -> None:
+def draw(folder: Path, fitted: Fitted) -> None:
     """Draws the first score of each part by epoch, if the learner has steps."""
     history, progress = fitted.progress.history, fitted.progress
     keys = (key.partition(".") for key in history)

@@ -1,5 +1,6 @@
 """What the tree script reports: a tree's size, margins, bounds and figures."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -7,14 +8,13 @@ import numpy as np
 
 from jaxmargin import Batch, Fitted, trees
 from jaxmargin.experiments.reports import scores
+from jaxmargin.experiments.reports.page import Section, Table, Words
 from jaxmargin.fitting import Split
-from jaxmargin.fitting.holdout import Holdout
-from jaxmargin.fitting.labels import labels_of
 from jaxmargin.io import Prepared
 from jaxmargin.predictors import twins
 from jaxmargin.trees import Bound
 
-FIGURES = ("tree.png", "regions.png", "regions_before_fat.png")
+FIGURES = ("regions.png", "regions_before_fat.png")
 
 _MOST_PRINTED = 6000
 _BOUND_NAMES = {
@@ -57,7 +57,7 @@ def bounds(
     if data.test is not None:
         missed = misses(tree, data.test)
         if whole is not None:
-            missed = missed[_one_of_each_group(whole)]
+            missed = missed[scores.one_of_each_group(whole)]
         found["holdout"] = trees.holdout_bound(int(missed.sum()), len(missed), delta)
 
     if result.fat is None:
@@ -78,14 +78,6 @@ def bounds(
     if whole is not None and whole.holdout and whole.holdout.time is not None:
         found["holdout"] = Bound(reason="it needs test rows that are drawn at random")
     return found
-
-
-def _one_of_each_group(whole: Split) -> np.ndarray:
-    """Returns a mask over the test rows that picks one row of each group."""
-    (rows, tested), holdout = whole.parts["test"], whole.holdout
-    if whole.dataset.test is not None or holdout is None:
-        holdout = Holdout.of(rows, labels_of(rows), whole.dataset.literal)
-    return holdout.one_of_each(np.flatnonzero(tested), np.random.default_rng(0))
 
 
 def measure(fitted: Fitted, whole: Split, delta: float) -> dict[str, Any]:
@@ -128,21 +120,36 @@ def print_scores(metrics: dict[str, Any], rules: str) -> None:
         if kept := len(gaps) - len(solved):
             print(f"{'Planes that FAT left alone':<34}{kept}")
     print(f"\nBounds on the true error (δ = {metrics['delta']:g} each):")
-    for name, title in _BOUND_NAMES.items():
-        entry = metrics["bounds"][name]
-        print(f"  {title:<32}{Bound(value=entry['value'], reason=entry['reason'])}")
+    for title, bound in _worded_bounds(metrics["bounds"]):
+        print(f"  {title:<32}{bound}")
+
+
+def _worded_bounds(entries: Mapping[str, Mapping[str, Any]]) -> list[tuple[str, str]]:
+    return [
+        (_BOUND_NAMES[name], str(Bound(value=own["value"], reason=own["reason"])))
+        for name, own in entries.items()
+    ]
+
+
+def section(metrics: Mapping[str, Any]) -> Section:
+    """The bounds, for the run's page."""
+    said = (
+        f"The tree has {metrics['leaves']} leaves. Its error on new rows is at most "
+        "each of these bounds, with a probability of "
+        f"{100 - 100 * metrics['delta']:g}% for each. They assume that all rows are "
+        "drawn independently from one source. The hold-out bound is from the test "
+        "rows, and the others from the training rows. A vacuous bound says nothing."
+    )
+    table = Table("", (), _worded_bounds(metrics["bounds"]))
+    return Section("Bounds on the error", [Words(said), table])
 
 
 def draw(folder: Path, result: trees.Result, data: Prepared) -> None:
     """Writes those of the `FIGURES` that apply."""
     from jaxmargin import plots
     from jaxmargin.plots.axes import saved_axes
-    from jaxmargin.plots.trees import Diagram
 
     tree = result.tree
-    classifier = data.classifier(tree)
-    with saved_axes(folder / "tree.png", Diagram.of(classifier).inches) as ax:
-        plots.plot_tree(classifier, ax=ax)
     if tree.n_features != 2:
         return
     x = data.scaling.undo(np.asarray(data.train.x))

@@ -25,7 +25,6 @@ FIGURES = (
     "errors.png",
     "margins.png",
     "rejection.png",
-    "centroids.png",
     "tangents.png",
     "explanations.png",
 )
@@ -138,8 +137,6 @@ def draw(folder: Path, fit: Fitted, whole: Split, first: tvq.State) -> None:
         plots.plot_margins(_margins(fit, first), float(fit.state.theta), ax)
     with saved_axes(folder / "rejection.png") as ax:
         plots.plot_rejection(rejections, ax, chosen=chosen)
-    with saved_axes(folder / "centroids.png", (8, 6)) as ax:
-        plots.plot_centroids(classifier, ax)
     if fit.config.n_tangents:
         with saved_axes(folder / "tangents.png", (9, 6)) as ax:
             plots.plot_tangents(classifier, ax)

@@ -7,12 +7,15 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.colors import to_rgba
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 
 import jaxmargin
 from jaxmargin import InputError, io, plots
 from jaxmargin.estimators import MarginTreeClassifier, PrototypeClassifier
 from jaxmargin.experiments.benchmarks import tables
+from jaxmargin.plots.colours import colour_of
 
 WORDS, YES = r"$\oops$", r"=$\yes$"
 RNG = np.random.default_rng(0)
@@ -124,6 +127,13 @@ def test_train_picks_prototypes_for_a_table_and_predict_explains_it(table, comma
     assert why.label.equals(answers.label) and set(why.label) == {"no", f"'{YES}"}
     adds = why[[f"adds_{name}" for name in FRAME]].sum(axis=1) + why.baseline
     np.testing.assert_allclose(1 / (1 + np.exp(-adds)), answers.confidence, atol=1e-5)
+    parts = why[[f"adds_{name}" for name in FRAME]].to_numpy()
+    for column, sign in ("reasons", 1), ("against", -1):
+        for text, own in zip(why[column].fillna(""), sign * parts, strict=True):
+            listed = sign * np.array(re.findall(r"\(([-+][\d.]+)\)", text), float)
+            expected = np.sort(own[own >= 0.005])[::-1][:3]
+            np.testing.assert_allclose(listed, expected, atol=0.0051)
+    assert why.against.notna().any()
     rows = pd.read_csv("why/prototypes.csv")
     assert set(rows.training_row) == {-1} and not rows.income.isin(FRAME.income).any()
     assert rows.group_rows.min() >= 10 and rows.spread_income.between(1e3, 3e4).all()
@@ -238,6 +248,41 @@ def test_a_path_has_dates_and_says_what_stood_in_for_a_gap():
         f"; score is missing, and counts as {frame.score.mean():.6g}"
     )
     np.testing.assert_array_equal(paths.missing[:, 1], frame.score.isna() & ~late)
+
+
+def test_a_class_has_one_colour_in_every_figure(model):
+    def axes():
+        return Figure().subplots()
+
+    legend = plots.plot_map(model, model.map(FRAME), Y, ax=axes()).get_legend()
+    keys = [to_rgba(key.get_color()) for key in legend.legend_handles]
+    colours = dict(zip(model.classes_, keys, strict=True))
+    assert len({*keys}) == 2 and len({*map(colour_of, range(60))}) == 60
+    why = model.explain(FRAME)
+    for label in model.classes_:
+        row = int(np.argmax(why.labels[:, 0] == label))
+        for bar in plots.plot_explanation(why, [row], ax=axes()).patches[:-1]:
+            favoured = why.labels[row, int(bar.get_width() < 0)]
+            assert bar.get_facecolor() == colours[favoured]
+    ax = plots.plot_prototypes(model, ax=axes())
+    for bar, name in zip(ax.patches, ax.get_yticklabels(), strict=True):
+        assert bar.get_facecolor() == colours[name.get_text().partition(",")[0]]
+    effects = model.effects(FRAME, "score")
+    line = plots.plot_effects(effects, figure=Figure()).axes[0].lines[0]
+    assert to_rgba(line.get_color()) == colours[YES]
+    np.testing.assert_array_equal(line.get_ydata(), effects.means[:-1, 0])
+
+
+def test_the_maps_numbers_cover_no_star_and_no_other_number(model):
+    ax = Figure(layout="constrained").subplots()
+    plots.plot_map(model, model.map(FRAME), Y, ax=ax).figure.draw_without_rendering()
+    stars = ax.transData.transform(ax.collections[1].get_offsets())
+    boxes = [Text.get_window_extent(number) for number in ax.texts]
+    assert len(boxes) > 3
+    for box in boxes:
+        assert box.count_overlaps(boxes) == 1 and not box.padded(4).count_contains(
+            stars
+        )
 
 
 def test_the_figures_take_the_estimator(model):

@@ -38,8 +38,9 @@ def test_the_main_job(command):
     assert str(folder / "model.npz") in out
     assert "stratified split" in err
     assert "100%" in err
-    unasked = {"certified.png", "counterfactuals.png"}
-    assert {path.name for path in folder.iterdir()} == {*tvq.FILES} - unasked
+    written = {path.name for path in folder.iterdir()}
+    drawn = {"centroids.png", "precision.png", "reliability.png", *tvq.FIGURES}
+    assert written == {*tvq.scores.FILES, "report.html", *drawn} <= {*tvq.FILES}
 
     assert command("tvq", f"--flagfile={folder}/flags.txt", "--out=again")[0] == 0
     first, second = (jaxmargin.load(Path(f, "model.npz")) for f in (folder, "again"))

@@ -55,7 +55,8 @@ def test_fat_on_two_features(command, wedge):
     assert found["margins"][0] > found["margins_before_fat"][0]
     statuses = [bound["status"] for bound in found["bounds"].values()]
     assert statuses == ["vacuous", "vacuous", "holds", "holds"]
-    assert len(list(Path("a").glob("*.png"))) == 3
+    drawn = {path.stem for path in Path("a").glob("*.png")}
+    assert drawn >= {"tree", "regions", "regions_before_fat"}
 
     from matplotlib.figure import Figure
 
