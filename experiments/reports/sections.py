@@ -171,11 +171,14 @@ def _holding_out(run: Run) -> Iterator[Block]:
     if holdout.named:
         name = data.dataset.grouped_by or "group"
         name = Path(name).name if name.endswith(".npy") else name
-        yield Words(f"Rows that share a value of “{name}” were never parted.")
+        yield Words(
+            f"The run's splits kept together rows that share a value of “{name}”."
+        )
     elif holdout.groups is not None:
         copies = len(holdout.y) - 1 - holdout.groups.max()
         yield Words(
-            f"{copies:,} rows are copies of others, and were not parted from them."
+            f"{copies:,} rows are copies of others, and the run's splits kept them "
+            "together."
         )
     elif data.dataset.literal:
         yield Words(

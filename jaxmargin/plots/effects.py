@@ -57,8 +57,7 @@ def plot_effects(
     panels = _panels(figure, len(names), 0.3 if of_two else 0.5)
     for name, ax in zip(names, panels, strict=True):
         ax.set_ylim(0, 1.08 * top or 1)
-        _draw_column(ax, effects, name, lines[name])
-        title = shorten(name, 34)
+        title = _draw_column(ax, effects, name, lines[name])
         ax.set_title(title, size=11, y=1, pad=5 if of_two else 19, parse_math=False)
         if not of_two:
             labels = [shorten(str(effects.outputs[i]), 11) for i in lines[name]]
@@ -102,7 +101,9 @@ def _lines(effects: Effects, name: str) -> list[int]:
     return sorted(np.argsort(-spans, kind="stable")[:_MOST_LINES].tolist())
 
 
-def _draw_column(ax: Axes, effects: Effects, name: str, lines: list[int]) -> None:
+def _draw_column(ax: Axes, effects: Effects, name: str, lines: list[int]) -> str:
+    """Draws one panel, and returns its title."""
+    title = shorten(name, 34)
     own = np.flatnonzero(effects.columns == name)
     is_gap = (effects.values[own] == MISSING) & np.isnan(effects.numbers[own])
     gap, given = own[is_gap][:1], own[~is_gap]
@@ -116,7 +117,7 @@ def _draw_column(ax: Axes, effects: Effects, name: str, lines: list[int]) -> Non
         lefts, widths, aside = edges[:-1], np.diff(edges), (1.25, 0.1)
     else:
         if len(given) > _MOST_WORDS:
-            ax.set_xlabel(f"The {_MOST_WORDS} commonest", size=8, labelpad=0)
+            title = f"{shorten(name, 20)} ({_MOST_WORDS} commonest)"
         given = given[:_MOST_WORDS]
         x = ticks = np.arange(len(given), dtype=float)
         texts = [*effects.values[given]]
@@ -145,6 +146,7 @@ def _draw_column(ax: Axes, effects: Effects, name: str, lines: list[int]) -> Non
     ax.tick_params(labelsize=8.5)
     ax.grid(axis="y", alpha=0.3)
     ax.spines[["top", "right"]].set_visible(False)
+    return title
 
 
 def _number_axis(
