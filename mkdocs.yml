@@ -41,6 +41,7 @@ nav:
       - Data: data.md
       - Holding rows out: holdout.md
       - Runs and model files: files.md
+      - The report, and column effects: report.md
       - Exporting to ONNX: export.md
       - scikit-learn estimators: estimators.md
       - Sweeps: sweeps.md

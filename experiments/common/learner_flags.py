@@ -92,7 +92,7 @@ def flag_settings(learner: Learner, options: type) -> dict[str, dataclasses.Fiel
     fields = fields_of(learner.settings)
     if is_peer(learner):
         return {name: field for name, field in fields.items() if name not in taken}
-    for name in sorted(fields.keys() & taken - {"metric"}):
+    for name in sorted(fields.keys() & taken - {"metric", "examples"}):
         raise InputError(
             f"--{name} is one of this script's own flags, so rename that setting of "
             f"{learner}"

@@ -1,9 +1,11 @@
 """What the classifiers share, on the way to `jaxmargin.fit` and back."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.metaestimators import available_if
@@ -25,6 +27,7 @@ from jaxmargin.fitting.record import find
 from jaxmargin.fitting.remembering import terms_and_settings
 from jaxmargin.fitting.splits import split_for
 from jaxmargin.predictors.classifier import Classifier
+from jaxmargin.predictors.effects import Effects
 from jaxmargin.predictors.explanations import Contributions, Explanation, Paths
 
 # These parameters describe the rows. The others, but for the seed, are the learner's.
@@ -197,6 +200,23 @@ class MarginClassifier(ClassifierMixin, Estimator):
             whole = np.array(densely(X, "X"), found.dtype).reshape(len(found), -1)
             whole[:, used], found = found, whole  # It has the columns left out too.
         return found.reshape(np.shape(X)) if np.ndim(X) > 2 else found
+
+    @available_if(lambda self: self._has_probabilities())
+    def effects(
+        self, X: ArrayLike, columns: Sequence[str] | None = None, least_rows: int = 10
+    ) -> Effects:
+        """How the probabilities vary with each column.
+
+        Args:
+          X: As for `predict`. These rows give the values to try, and are averaged over.
+          columns: The names of those to measure; by default the 20 that matter most.
+          least_rows: A value that fewer rows have is left out, or rounded.
+
+        Returns:
+          The mean probabilities when every row is given one value in one column.
+        """
+        X = self._checked(X)
+        return self.classifier_.effects(X, columns, least_rows)
 
     def rejected(self, X: Any) -> np.ndarray:
         """Marks the rows that are too doubtful to meet `target_error`.

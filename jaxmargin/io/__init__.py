@@ -10,6 +10,7 @@ from jaxmargin.io.checkpoints import Checkpoint
 from jaxmargin.io.dt_files import read_dt, write_dt
 from jaxmargin.io.loading import load_data
 from jaxmargin.io.onnx.export import export_onnx
+from jaxmargin.predictors.effects import Effects
 from jaxmargin.predictors.explanations import (
     Contributions,
     Explanation,
@@ -23,6 +24,7 @@ __all__ = [
     "Checkpoint",
     "Contributions",
     "Dataset",
+    "Effects",
     "Explanation",
     "Paths",
     "Prepared",

@@ -3,11 +3,12 @@
 import dataclasses
 import math
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 import numpy as np
 from jax import Array
+from numpy.typing import ArrayLike
 
 from jaxmargin._base.containers import stored
 from jaxmargin._base.printing import brief
@@ -20,6 +21,7 @@ from jaxmargin.errors import InputError, check_number
 from jaxmargin.predictors import robustness, twins
 from jaxmargin.predictors.conformal import SetAside
 from jaxmargin.predictors.counterfactuals import counterfactuals
+from jaxmargin.predictors.effects import Effects, class_effects
 from jaxmargin.predictors.explaining import explain_rows, place_rows
 from jaxmargin.predictors.explanations import (
     Prototypes,
@@ -287,6 +289,21 @@ class Classifier(Pipeline):
           nearest model and its rival make of it.
         """
         return explain_rows(self, *rows_like(x, self.schema))
+
+    def effects(
+        self, x: ArrayLike, columns: Sequence[str] | None = None, least_rows: int = 10
+    ) -> Effects:
+        """How the probabilities vary with each column. It raises if there are none.
+
+        Args:
+          x: As for `predict`. These rows give the values to try, and are averaged over.
+          columns: The names of those to measure; by default the 20 that matter most.
+          least_rows: A value that fewer rows have is left out, or rounded.
+
+        Returns:
+          The mean probabilities when every row is given one value in one column.
+        """
+        return class_effects(self, *rows_like(x, self.schema), columns, least_rows)
 
     def relevance(self) -> dict[str, float]:
         """How much each column decides. It raises unless this is a prototype model.
