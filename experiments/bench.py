@@ -19,6 +19,7 @@ import jax
 
 from jaxmargin.errors import check_choice, check_count
 from jaxmargin.experiments.benchmarks import (
+    boosters,
     bounds,
     digits,
     extensions,
@@ -43,6 +44,8 @@ from jaxmargin.experiments.reports import scores as report
 
 BENCHMARKS: dict[str, Callable[[int], Figures]] = {
     "tables": tables.prototypes,
+    "more_tables": boosters.classes,
+    "decisions": boosters.decisions,
     "tables_tvq": tables.tvq,
     "tables_tree": tables.tree,
     "tables_letter": tables.letter,

@@ -12,6 +12,7 @@ Examples:
   jaxmargin predict --model=runs/flowers --data=new.csv --keep=id --probabilities
   jaxmargin predict --model=runs/usps --data=usps --explain=why --out=labels.csv
   jaxmargin predict --model=runs/usps --data=usps --radius=0.1 --norm=inf --bounds=-1,1
+  jaxmargin predict --model=runs/flowers --data=new.csv --counterfactuals=changed.csv
   jaxmargin predict --learner=mylab:LINEAR --model=runs/linear --data=new.csv
 """
 
@@ -42,7 +43,7 @@ from jaxmargin.experiments.common.data_flags import DATA_HELP, TableFlags, read
 from jaxmargin.experiments.common.learner_flags import find_here, look_here
 from jaxmargin.experiments.common.own_inputs import data_files, refuse_to_replace
 from jaxmargin.experiments.common.runs import run_folder
-from jaxmargin.experiments.reports import explanations
+from jaxmargin.experiments.reports import changes, explanations
 from jaxmargin.experiments.reports.answers import AnswerFlags, Answers, Columns
 from jaxmargin.experiments.reports.summaries import as_text
 from jaxmargin.fitting import invariances
@@ -73,7 +74,7 @@ class Options(AnswerFlags, TableFlags):
         "With --explain: how many of the training rows that a prototype model holds to "
         "write out for each prototype.",
     )
-    overwrite: bool = flag(False, "Replace --out and the explanations if they exist.")
+    overwrite: bool = flag(False, "Replace any output that exists.")
     invariance: str | None = flag(
         None, "For a two-sided model with a transform of your own: its MODULE:OBJECT."
     )
@@ -85,8 +86,6 @@ def run(options: Options) -> np.ndarray:
         raise InputError("predict needs --model and --data")
     check_choice("split", options.split, ("test", "train", "all"))
     out = None if options.out is None else Path(options.out).expanduser()
-    if out is not None and out.is_dir():
-        raise InputError(f"--out must be a file, and {out} is a folder")
     path = Path(options.model).expanduser()
     path = path / "model.npz" if path.is_dir() else path
     _check_outputs(options, path, out)
@@ -117,6 +116,7 @@ def run(options: Options) -> np.ndarray:
     blanks = [_fill_blank_rows(rows, model.scaling) for rows in parts]
     answers = None
     if isinstance(model, jaxmargin.Classifier):
+        model = model if options.costs is None else model.with_costs(options.costs)
         answers = Answers(model, dataset.schema, options)
     project = functools.partial(_project, model, dataset.schema, options)
     results: list[np.ndarray] = []
@@ -136,6 +136,11 @@ def run(options: Options) -> np.ndarray:
                 results.append(result)
         if options.explain is not None and isinstance(model, jaxmargin.Classifier):
             _explain(model, parts, dataset.schema, np.concatenate(blanks), options)
+        if answers and options.counterfactuals is not None:
+            with _output(Path(options.counterfactuals).expanduser()) as other:
+                asked = dataset.schema, answers.threat, answers.wish, blanks
+                n = changes.write(other, answers.classifier, parts, *asked)
+            log(f"Wrote counterfactuals for {n} row(s) into {options.counterfactuals}.")
     found = np.concatenate(results)
     sources = " and ".join(rows.source for rows in parts)
     verb = "Classified" if answers else "Projected"
@@ -156,12 +161,21 @@ def _check_outputs(options: Options, model: Path, out: Path | None) -> None:
     if options.explain is not None:
         folder = Path(options.explain).expanduser()
         outputs = [folder / name for name in explanations.FILES]
-    if out is not None and out.resolve() in map(Path.resolve, outputs):
-        raise InputError(f"--explain writes {out} too; choose another --out")
-    outputs += [out] if out else []
+    named = {"--out": out} if out else {}
+    if options.counterfactuals is not None:
+        named["--counterfactuals"] = Path(options.counterfactuals).expanduser()
+    for name, path in named.items():
+        if path.is_dir():
+            raise InputError(f"{name} must be a file, and {path} is a folder")
+        if path.resolve() in map(Path.resolve, outputs):
+            raise InputError(f"another flag writes {path} too; choose another {name}")
+        outputs.append(path)
     refuse_to_replace(inputs | data_files("--label", options.label), outputs)
-    if out is not None and out.exists() and not options.overwrite:
-        raise InputError(f"{out} exists; choose another --out, or pass --overwrite")
+    for name, path in named.items():
+        if path.exists() and not options.overwrite:
+            raise InputError(
+                f"{path} exists; choose another {name}, or pass --overwrite"
+            )
 
 
 @contextlib.contextmanager

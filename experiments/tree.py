@@ -93,7 +93,7 @@ def run(options: Options) -> dict[str, Any]:
         print_scores(metrics, io.to_rules(classifier))
         guarantees.print_report(metrics)
         if options.figures:
-            draw(scratch, fitted.details["result"], fitted.data)
+            draw(scratch, fitted)
             guarantees.draw(scratch, classifier, report)
         done = Run(options, fitted, data, metrics, scratch, examples)
         sections.write("tree", as_given, done, section(metrics))

@@ -38,9 +38,9 @@ def _makers(*names: str) -> Makers:
     return {name: makers[name] for name in names}
 
 
-def table_paths() -> dict[str, Path]:
-    """The files in tables/, by name. The last column of each is its label."""
-    paths = data_paths("tables", "*.csv", "*.csv.gz")
+def table_paths(folder: str = "tables") -> dict[str, Path]:
+    """The files in a data folder, by name. The last column of each is its label."""
+    paths = data_paths(folder, "*.csv", "*.csv.gz")
     return {path.name.partition(".")[0]: path for path in paths}
 
 

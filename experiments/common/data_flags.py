@@ -24,6 +24,7 @@ from jaxmargin.io import Checkpoint, Dataset, Schema, load_data
 from jaxmargin.io.loading import is_named
 from jaxmargin.io.named import NAMED
 from jaxmargin.io.provenance import digest
+from jaxmargin.predictors.costs import by_label
 
 T = TypeVar("T")
 
@@ -297,16 +298,7 @@ def announce(options: DataFlags, data: Split) -> None:
 
 
 def _class_weight(text: str | None) -> ClassWeight:
-    if text is None or text == "balanced":
-        return text
-    try:
-        pairs = [item.rsplit(":", 1) for item in text.split(",")]
-        factors = {label.strip(): float(factor) for label, factor in pairs}
-    except ValueError:
-        raise InputError(
-            f"class_weight is 'balanced' or a list such as cat:2,dog:0.5; got '{text}'"
-        ) from None
-    return {label: check_number("class_weight", f) for label, f in factors.items()}
+    return text if text in (None, "balanced") else by_label("class_weight", str(text))
 
 
 def _label_column(schema: Schema) -> str:

@@ -9,6 +9,7 @@ from jaxmargin.experiments.common.cli import flag
 from jaxmargin.fitting import find
 from jaxmargin.fitting.settings import fields_of, taken_over
 from jaxmargin.io import Schema
+from jaxmargin.predictors.costs import COSTS_HELP, read_costs
 from jaxmargin.predictors.terms import (
     BOUNDS_HELP,
     NORM_HELP,
@@ -58,6 +59,7 @@ class GuaranteeFlags(ThreatFlags):
     """Adds the flags that change training: those of rejection and guarantees."""
 
     norm: float = flag(2.0, NORM_HELP)
+    costs: str | None = flag(None, COSTS_HELP)
     target_error: float | None = flag(
         None, "Reject doubtful rows, so that the error of the rest is about this."
     )
@@ -79,8 +81,9 @@ class GuaranteeFlags(ThreatFlags):
 
     @property
     def promise(self) -> dict[str, Any]:
-        """--target_error and --guarantee, as keywords of `fit`."""
-        return {"target_error": self.target_error, "guarantee": self.guarantee}
+        """--target_error, --guarantee and any --costs, as keywords of `fit`."""
+        found = {"target_error": self.target_error, "guarantee": self.guarantee}
+        return found | ({} if self.costs is None else {"costs": self.costs})
 
 
 def guarantee_flags(options: Any, learner: str | Learner) -> GuaranteeFlags:
@@ -94,6 +97,7 @@ def check_for(flags: GuaranteeFlags, data: Any) -> None:
     """Refuses flags that do not suit a `Split`, before any time goes on training."""
     if flags != GuaranteeFlags() and not len(data.classes):
         raise InputError("certificates and guarantees need a learner that classifies")
+    read_costs(flags.costs, data.classes)
     threat = flags.threat(data.schema)
     if flags.bounds is not None:
         for rows in (data.dataset.train, data.dataset.test):

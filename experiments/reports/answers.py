@@ -18,7 +18,15 @@ from jaxmargin.experiments.reports import guarantees, scores
 from jaxmargin.experiments.reports.summaries import as_text
 from jaxmargin.predictors import robustness, twins
 from jaxmargin.predictors.classifier import scores_for
-from jaxmargin.predictors.inference import Function, map_blocks_of_rows, probabilities
+from jaxmargin.predictors.conformal import label_sets
+from jaxmargin.predictors.costs import COSTS_HELP
+from jaxmargin.predictors.counterfactuals import Wish
+from jaxmargin.predictors.inference import (
+    Function,
+    confidence_in,
+    map_blocks_of_rows,
+    probabilities,
+)
 from jaxmargin.predictors.tally import Tally, label_numbers
 
 Columns = dict[str, list[Any]]
@@ -36,6 +44,14 @@ class AnswerFlags(ThreatFlags):
     coverage: float | None = flag(
         None, "How often a row's set of labels must hold the true one; by default 0.9."
     )
+    by_class: bool = flag(False, "Make the sets meet --coverage for each class.")
+    allow_empty: bool = flag(False, "Let a set lack the predicted class, and be empty.")
+    costs: str | None = flag(None, f"{COSTS_HELP} By default the model's own; or none.")
+    counterfactuals: str | None = flag(
+        None, "A CSV file to write, with a nearby row of another label for each row."
+    )
+    target: str | None = flag(None, "The label that those rows must get.")
+    most_changes: int | None = flag(None, "How many of their columns may change.")
     tight: bool | None = flag(
         None,
         "Search for each row's certified radius, which takes about 1 to 50 ms a row. "
@@ -57,6 +73,9 @@ class Answers:
         self, classifier: Classifier, schema: Schema, options: AnswerFlags
     ) -> None:
         self.classifier, self.schema, self.options = classifier, schema, options
+        self.wish = Wish.of(classifier.classes, options.target, options.most_changes)
+        if options.counterfactuals is None and self.wish != Wish():
+            raise InputError("--target and --most_changes need --counterfactuals")
         self.tally = Tally(len(classifier.classes), len(classifier.classes) + 1)
         self.verdicts: list[tuple[Any, ...]] = []
         self.threat = options.threat(classifier.schema, classifier.terms)
@@ -64,16 +83,21 @@ class Answers:
         if options.min_confidence is not None:
             self.level = check_number("min_confidence", options.min_confidence, 0, 1)
         aside, self.least = classifier.set_aside, None
-        if options.coverage is not None:
+        if options.coverage is not None or options.by_class or options.allow_empty:
             aside = scores_for(classifier, "`coverage`", "truth")
         if aside is not None and aside.truth is not None:
             coverage = 0.9 if options.coverage is None else options.coverage
-            self.least = aside.least_probability(coverage)
+            each = classifier.classes if options.by_class else None
+            self.least = aside.least_probability(coverage, each)
         self.certifies, self.warned = True, False
+        # The terms may be given only for the counterfactuals.
+        for_radii = options.counterfactuals is None or options.radius is not None
+        self.checks = options.bounds is not None and for_radii
         if robustness.needs_search(classifier, self.threat):
-            if options.names_a_threat() and options.tight is False:
+            asked = options.names_a_threat() and for_radii
+            if asked and options.tight is False:
                 raise InputError("these flags need a search, which --notight forbids")
-            self.certifies = options.names_a_threat() or bool(options.tight)
+            self.certifies = asked or bool(options.tight)
             if options.tight is None and not self.certifies:
                 log("certified_radius is empty, since it takes a search; see --tight.")
 
@@ -90,7 +114,7 @@ class Answers:
         if aside is not None and aside.remoteness is not None:
             wanted.append(twins.of(classifier.model).remoteness)
         check_width(rows, classifier.scaling)
-        if self.options.bounds is not None:
+        if self.checks:
             self.threat.check(rows, self.schema)
         elif not self.warned and (strays := self.threat.strays(rows, self.schema)):
             log(f"warning: {strays}")
@@ -112,6 +136,8 @@ class Answers:
         if not self.tally.matrix[:-1].any():
             return
         scored = self.tally.scores()
+        if self.classifier.costs is not None:
+            scored |= self.tally.costs(self.classifier.costs)
         say(scores.score_line("Error", scored))
         if self.verdicts:
             right, radii, beaten = (
@@ -153,7 +179,10 @@ class Answers:
         self, numbers: np.ndarray, chances: np.ndarray, radii: np.ndarray, more: Columns
     ) -> Columns:
         options = self.options
-        classes, confidence = self.classifier.classes.tolist(), chances.max(1)
+        classes, confidence = (
+            self.classifier.classes.tolist(),
+            confidence_in(numbers, chances),
+        )
         if np.isnan(confidence).any() and (
             options.probabilities or options.min_confidence is not None
         ):
@@ -170,10 +199,8 @@ class Answers:
         }
         if self.least is not None:
             names = np.array(classes, str)
-            sets = (
-                " | ".join(names[row]) for row in chances.astype(float) >= self.least
-            )
-            columns["set"] = [as_text(text) for text in sets]
+            sets = label_sets(chances, self.least, numbers, options.allow_empty)
+            columns["set"] = [as_text(" | ".join(names[row])) for row in sets]
         columns |= more
         if options.probabilities:
             each = zip(classes, chances.T, strict=True)

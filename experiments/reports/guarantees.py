@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,8 @@ from jaxmargin.experiments.reports.places import row_numbers
 from jaxmargin.fitting import Split
 from jaxmargin.fitting.feeds import gather
 from jaxmargin.predictors import counterfactuals, robustness
-from jaxmargin.predictors.inference import map_rows, probabilities
+from jaxmargin.predictors.conformal import label_sets
+from jaxmargin.predictors.inference import confidence_in, map_rows, probabilities
 from jaxmargin.predictors.threats import Threat
 
 FIGURES = "certified.png", "counterfactuals.png"
@@ -24,6 +26,7 @@ FIGURES = "certified.png", "counterfactuals.png"
 _MOST_ROWS = 20_000
 _MEASURED_IN_FULL = 1000
 _DRAWN = 8
+_LISTED = 10
 _COVERAGE = 0.9
 
 
@@ -61,7 +64,7 @@ def measure(
     label, found = map_rows(classifier, rows, whole.schema, chances)
     right, metrics = label == rows.y, _promises(classifier, flags)
     if part == "test" and not np.isnan(found).any():
-        metrics |= _kept(classifier, flags, found.astype(float), rows.y, right)
+        metrics |= _kept(classifier, flags, found.astype(float), rows.y, label)
     if not certify:
         return Report(metrics=metrics)
     report = _robustness(classifier, rows, whole.schema, flags, right, numbers)
@@ -116,6 +119,7 @@ def _spread(items: np.ndarray, most: int) -> np.ndarray:
 
 def _promises(classifier: Classifier, flags: GuaranteeFlags) -> dict[str, Any]:
     metrics = {name: v for name, v in flags.promise.items() if v is not None}
+    metrics.pop("costs", None)  # The scores have them.
     if flags.target_error is not None:
         metrics["min_confidence"] = classifier.min_confidence
     if classifier.set_aside is not None:
@@ -129,20 +133,29 @@ def _kept(
     flags: GuaranteeFlags,
     chances: np.ndarray,
     y: Any,
-    right: np.ndarray,
+    label: np.ndarray,
 ) -> dict[str, Any]:
     """Measures how well the rejections and the sets of labels keep their promises."""
-    metrics: dict[str, Any] = {}
+    metrics, right = dict[str, Any](), label == y
     if flags.target_error is not None:
-        accepted = chances.max(1) >= classifier.min_confidence
+        accepted = confidence_in(label, chances) >= classifier.min_confidence
         metrics["test_rejected"] = float(np.mean(~accepted))
         error = float(np.mean(~right[accepted])) if accepted.any() else None
         metrics["test_accepted_error"] = error
-    if classifier.set_aside is not None:
-        sets = chances >= classifier.set_aside.least_probability(_COVERAGE)
+    if (aside := classifier.set_aside) is None:
+        return metrics
+    labels = [str(name) for name in classifier.classes.tolist()]
+    usual = aside.least_probability(_COVERAGE)
+    with warnings.catch_warnings(action="ignore"):  # Their size shows a scarce class.
+        each = aside.least_probability(_COVERAGE, classifier.classes)
+    for name, least in (("test_set", usual), ("test_class_set", each)):
+        sets = label_sets(chances, least, label)
         holds = (sets & (y[:, None] == np.arange(sets.shape[1]))).any(1)
-        metrics["test_set_coverage"] = float(holds.mean())
-        metrics["test_set_size"] = float(sets.sum(1).mean())
+        metrics[f"{name}_coverage"] = float(holds.mean())
+        metrics[f"{name}_size"] = float(sets.sum(1).mean())
+        metrics[f"{name}_coverage_by_class"] = {
+            own: float(holds[y == i].mean()) for i, own in enumerate(labels) if i in y
+        }
     return metrics
 
 
@@ -167,6 +180,8 @@ def _robustness(
         if due.any():
             some = rows.take(due)
             radii[due] = robustness.radii(classifier, some, schema, threat, up_to)
+            if classifier.costs is not None and not np.isnan(radii[due]).all():
+                radii[np.isnan(radii)] = 0  # Costs leave some labels uncertified.
 
     certify(right & sample, math.inf)
     median = float(np.median(np.maximum(radii[sample], 0)))
@@ -226,6 +241,12 @@ def print_report(metrics: dict[str, Any]) -> None:
             f"{metrics['test_set_coverage']:.2%} of the test rows, with "
             f"{metrics['test_set_size']:.2f} labels on average."
         )
+        lines.append(f"For each class, that is: {_by_class(metrics, 'test_set')}.")
+        lines.append(
+            f"Sets that must cover each class (predict --by_class) have "
+            f"{metrics['test_class_set_size']:.2f} labels on average, and cover: "
+            f"{_by_class(metrics, 'test_class_set')}."
+        )
     if line := accuracy_line(metrics):
         median = metrics["median_radius"]
         line += f" The median radius is {median:.3g}." if median else ""
@@ -234,6 +255,14 @@ def print_report(metrics: dict[str, Any]) -> None:
         lines.append(line)
     if lines:
         print("", *lines, sep="\n")
+
+
+def _by_class(metrics: dict[str, Any], sets: str) -> str:
+    """The classes' coverages, the least first."""
+    shares = sorted(metrics[f"{sets}_coverage_by_class"].items(), key=lambda s: s[1])
+    listed = ", ".join(f"{label} {share:.0%}" for label, share in shares[:_LISTED])
+    rest = len(shares) - _LISTED
+    return listed + f", and no less for {rest} others" * (rest > 0)
 
 
 def draw(folder: Path, classifier: Classifier, report: Report) -> None:

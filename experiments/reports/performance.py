@@ -98,8 +98,25 @@ def summary(run: Run, found: Answers) -> Iterator[Block]:
             "on here, and new rows will do worse.",
             "warning",
         )
-    if right <= usual < n:
+    if (costs := run.classifier.costs) is not None:
+        yield from _costs(run, costs)
+    elif right <= usual < n:
         yield Words("The model is right no more often than that answer.", "warning")
+
+
+def _costs(run: Run, costs: np.ndarray) -> Iterator[Words]:
+    each = zip(run.data.classes, costs, strict=True)
+    listed = ", ".join(f"{cost:g} for “{label}”" for label, cost in each if cost != 1)
+    own, one = (run.metrics[f"{run.part}_{n}"] for n in ("cost", "one_answer_cost"))
+    yield Words(
+        f"To miss a class costs {listed + ', and otherwise ' if listed else ''}1. The "
+        "model gives the label of least expected cost, even where another is more "
+        f"probable. Its mean cost for a row is {own:.3f}. That of the cheapest single "
+        f"answer, “{run.metrics['cheapest_answer']}”, is {one:.3f}.",
+        "lead",
+    )
+    if own >= one > 0:
+        yield Words("The model costs no less than that answer.", "warning")
 
 
 def quality(run: Run, found: Answers) -> Iterator[Block]:
@@ -144,19 +161,23 @@ def _scores(run: Run, found: Answers) -> Table:
         "balanced_accuracy": bool(sizes[found.majority]) / np.count_nonzero(sizes),
         "log_loss": _log_loss_of_frequencies(run, sizes),
         "auc": 0.5,
+        "cost": run.metrics.get(f"{run.part}_one_answer_cost"),
     }
     titles = {
+        "cost": ("Mean cost, beside that of the cheapest single answer", ".3f"),
         "error": ("Error (lower is better)", ".1%"),
         "balanced_accuracy": ("Accuracy, averaged over the classes", ".1%"),
         "log_loss": ("Log loss of the probabilities (lower is better)", ".3f"),
         "auc": ("Area under the ROC curve", ".3f"),
     }
     for name, (title, form) in titles.items():
-        if (value := run.metrics[f"{run.part}_{name}"]) is not None:
+        if (value := run.metrics.get(f"{run.part}_{name}")) is not None:
             values = [baseline[name], *(run.metrics[f"{p}_{name}"] for p in parts)]
             cells = ["-" if v is None else f"{v:{form}}" for v in values]
             if run.part == "test":
-                cells[1] = _ranged(value, _interval(name, value, found), form)
+                cells[1] = _ranged(
+                    value, _interval(name, value, found, run.classifier.costs), form
+                )
             lines.append([title, *cells])
     names = {"test": "Test rows (95% interval)", "validation": "Validation rows"}
     return Table(
@@ -176,7 +197,9 @@ def _log_loss_of_frequencies(run: Run, sizes: np.ndarray) -> float | None:
     return float(-np.average(np.log(shares), weights=sizes[sizes > 0]))
 
 
-def _interval(name: str, value: float, found: Answers) -> Interval:
+def _interval(
+    name: str, value: float, found: Answers, costs: np.ndarray | None
+) -> Interval:
     """The 95% interval of one of the test scores."""
     hits, sizes = found.matrix.diagonal(), found.matrix.sum(1)
     n = sizes.sum()
@@ -197,6 +220,8 @@ def _interval(name: str, value: float, found: Answers) -> Interval:
         return max(value - half, 0), min(value + half, 1)
     true = found.y[:, None] == np.arange(found.chances.shape[1])
     losses = -np.log(np.maximum((found.chances * true).sum(1), np.finfo("f").eps))
+    if name == "cost" and costs is not None:
+        losses = (found.y != found.guess) * np.where(true.any(1), true @ costs, 1)
     half = _NORMAL * losses.std() / math.sqrt(n * found.independent)
     return max(value - half, 0), value + half
 

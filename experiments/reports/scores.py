@@ -40,6 +40,8 @@ _BESIDE_THE_ERROR = {
     "balanced_accuracy": ("balanced accuracy", "7.2%"),
     "log_loss": ("log loss", ".3f"),
     "auc": ("AUC", ".3f"),
+    "cost": ("mean cost", ".3f"),
+    "one_answer_cost": ("cost of the cheapest single answer", ".3f"),
 }
 
 
@@ -65,6 +67,12 @@ def measure(fitted: Fitted, whole: Split) -> dict[str, Any]:
     metrics: dict[str, Any] = {"train_error": None, "test_error": None}
     for part, tally in tallies.items():
         metrics |= {f"{part}_{n}": value for n, value in tally.scores(majority).items()}
+    if (costs := predictor.costs) is not None:
+        stakes = tallies["train"].matrix.sum(1)[: len(costs)] * costs
+        metrics["costs"] = costs.tolist()
+        metrics["cheapest_answer"] = labels[answer := int(stakes.argmax())]
+        for part, tally in tallies.items():
+            metrics |= {f"{part}_{n}": v for n, v in tally.costs(costs, answer).items()}
     shown = tallies.get("test", tallies["train"]).matrix
     metrics |= {"classes": labels, "confusion_matrix": shown.tolist()}
     return metrics | held_rows.measure(data, predictor)
@@ -128,7 +136,7 @@ def score_line(title: str, found: dict[str, Any]) -> str:
     cells = [f"{title:<17}{found['error']:7.2%}"] + [
         f"{words} {found[name]:{form}}"
         for name, (words, form) in _BESIDE_THE_ERROR.items()
-        if found[name] is not None
+        if found.get(name) is not None
     ]
     return "   ".join(cells)
 
@@ -140,7 +148,13 @@ def warn_if_no_better(rows: str, found: dict[str, Any]) -> None:
       rows: What to call the rows.
       found: From `Tally.scores`. Rows that are all of that class give no warning.
     """
-    if found["error"] >= found["majority_error"] > 0:
+    if found.get("cost") is not None:  # More errors may then be the better bargain.
+        if found["cost"] >= found["one_answer_cost"] > 0:
+            cli.log(
+                f"warning: the model costs {found['cost']:.3f} on the {rows}, and "
+                f"always giving one answer only {found['one_answer_cost']:.3f}"
+            )
+    elif found["error"] >= found["majority_error"] > 0:
         cli.log(
             f"warning: the model does no better than the majority class: it errs on "
             f"{found['error']:.2%} of the {rows}, and always answering that class on "
@@ -155,7 +169,7 @@ def print_scores(metrics: dict[str, Any]) -> None:
     if "confusion_matrix" not in metrics:
         return
     parts = {
-        part: {n: metrics[f"{part}_{n}"] for n in ("error", *_BESIDE_THE_ERROR)}
+        part: {n: metrics.get(f"{part}_{n}") for n in ("error", *_BESIDE_THE_ERROR)}
         for part in PARTS
         if f"{part}_rows" in metrics
     }

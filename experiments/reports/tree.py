@@ -1,5 +1,6 @@
 """What the tree script reports: a tree's size, margins, bounds and figures."""
 
+import dataclasses
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -95,6 +96,11 @@ def measure(fitted: Fitted, whole: Split, delta: float) -> dict[str, Any]:
         name: {"value": bound.value, "status": bound.status, "reason": bound.reason}
         for name, bound in bounds(result, data, delta, whole).items()
     }
+    if fitted.predictor.costs is not None:
+        reason = "it is for labels that follow no costs"
+        unfit = {"value": None, "status": Bound(reason=reason).status, "reason": reason}
+        found["bounds"] = dict.fromkeys(found["bounds"], unfit)
+        found.pop("test_error_before_fat", None)
     return scores.measure(fitted, whole) | scores.as_json(found)
 
 
@@ -144,13 +150,13 @@ def section(metrics: Mapping[str, Any]) -> Section:
     return Section("Bounds on the error", [Words(said), table])
 
 
-def draw(folder: Path, result: trees.Result, data: Prepared) -> None:
+def draw(folder: Path, fitted: Fitted) -> None:
     """Writes those of the `FIGURES` that apply."""
     from jaxmargin import plots
     from jaxmargin.plots.axes import saved_axes
 
-    tree = result.tree
-    if tree.n_features != 2:
+    data, result = fitted.data, fitted.details["result"]
+    if (tree := result.tree).n_features != 2:
         return
     x = data.scaling.undo(np.asarray(data.train.x))
     y = data.classes[np.asarray(data.train.y)]
@@ -159,4 +165,5 @@ def draw(folder: Path, result: trees.Result, data: Prepared) -> None:
         shown["regions_before_fat.png"] = "Before FAT", result.grown
     for name, (title, tree) in shown.items():
         with saved_axes(folder / name, (6, 5)) as ax:
-            plots.plot_regions(data.classifier(tree), x, y, ax).set_title(title)
+            own = dataclasses.replace(fitted.predictor, model=tree)
+            plots.plot_regions(own, x, y, ax).set_title(title)

@@ -72,7 +72,8 @@ class PrototypeRivals:
         z = np.tensordot(curves.projection, model.encoding.apply(moves.x, np), (0, 0))
         halves = np.square(curves.prototypes).sum(-1, keepdims=True) / 2
         self.near = np.moveaxis(curves.prototypes @ z - halves, -1, 0)
-        logits = self._logits(np.arange(len(halves)), self.near)
+        self.classes = np.arange(len(halves))
+        logits = self._logits(self.classes, self.near)
         self.winner = logits.argmax(1)
         size = np.abs(curves.heights).max((0, 2, 3, 4)).sum() + halves.max()
         self.rounding = (

@@ -32,7 +32,7 @@ class TreeRivals:
     """The `Rivals` of a block of rows."""
 
     def __init__(self, leaves: Leaves, moves: Moves) -> None:
-        self.leaves, self.moves = leaves, moves
+        self.leaves, self.moves, self.classes = leaves, moves, leaves.label
         self.sides = sides = Sides(leaves.tree.w, leaves.tree.b, moves)
         self.cells = (leaves.planes.shape[1] + 8) * len(moves.gain)
         # A leaf is no nearer than the furthest plane that lies in the way to it.

@@ -45,11 +45,13 @@ class Rivals(Protocol):
       moves: The rows, and the moves that they may make.
       screen: A quick lower bound on each distance, (rows, rivals). It is infinite for
         what is no rival of that row.
+      classes: The label that each rival would give, (rivals,).
       cells: About how many numbers the work on one pair holds.
     """
 
     moves: Moves
     screen: Floats
+    classes: Ints
     cells: int
 
     def bound(self, rows: Ints, rivals: Ints, cap: Floats) -> Floats:
@@ -122,6 +124,7 @@ def counterfactual(
     norm: float = 2,
     bounds: Bounds | None = None,
     predict: Labeller | None = None,
+    target: int | None = None,
 ) -> Floats:
     """Searches for a row near each row that gets another label.
 
@@ -132,6 +135,7 @@ def counterfactual(
       norm: Likewise.
       bounds: Likewise.
       predict: What checks the labels, in place of `model.predict`.
+      target: The class number to reach; by default any other.
 
     Returns:
       Rows in the units of the model and in float64, (rows, features). Where none was
@@ -142,10 +146,20 @@ def counterfactual(
         spare = bucket(len(x), factor=8) - len(x)  # So there are few sizes of program.
         with precision_of(model.dtype), np.errstate(over="ignore"):
             padded = np.pad(x.astype(model.dtype), ((0, spare), (0, 0)))
-            return np.asarray((predict or model.predict)(padded))[: len(x)]
+            found = np.asarray((predict or model.predict)(padded))[: len(x)]
+        return as_hit_or_miss(found, target)
 
-    blocks = _blocks(model, x, gain, bounds, check_norm(norm))
-    return np.concatenate([_nearest_flips(each, label) for each, _ in blocks])
+    found = []
+    for rivals, _ in _blocks(model, x, gain, bounds, check_norm(norm)):
+        if target is not None:
+            rivals.screen[:, rivals.classes != target] = np.inf
+        found.append(_nearest_flips(rivals, label))
+    return np.concatenate(found)
+
+
+def as_hit_or_miss(labels: Ints, target: int | None) -> Ints:
+    """Labels in which all classes but the `target` are one, so any flip reaches it."""
+    return labels if target is None else np.where(labels < 0, -1, labels == target)
 
 
 def _blocks(

@@ -74,7 +74,7 @@ class TangentRivals(Centred):
 
     def __init__(self, model: Subspaces, moves: Moves) -> None:
         super().__init__(model)
-        self.moves, used = moves, self.labels != UNUSED
+        self.moves, self.classes, used = moves, self.labels, self.labels != UNUSED
         # In such a ball, the winner alone gives nearly the whole radius.
         free = np.isinf(moves.down).all(1) & np.isinf(moves.up).all(1)
         self.plain = free & (moves.norm == 2 and moves.gain.min() == 1)

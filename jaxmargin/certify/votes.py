@@ -18,6 +18,7 @@ class VoteRivals:
     def __init__(self, model: Planes, moves: Moves) -> None:
         self.moves, self.sides = moves, Sides(model.w, model.b, moves)
         self.pairs, classes = np.asarray(model.pairs), np.arange(model.n_classes)
+        self.classes = classes
         self.cells = (2 * len(classes) + 8) * len(moves.gain)
         # Each class's planes, with the side that votes for it; 0 pads.
         member = (self.pairs == classes[:, None, None]).any(2)

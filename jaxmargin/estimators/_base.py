@@ -27,6 +27,7 @@ from jaxmargin.fitting.record import find
 from jaxmargin.fitting.remembering import terms_and_settings
 from jaxmargin.fitting.splits import split_for
 from jaxmargin.predictors.classifier import Classifier
+from jaxmargin.predictors.costs import Costs
 from jaxmargin.predictors.effects import Effects
 from jaxmargin.predictors.explanations import Contributions, Explanation, Paths
 
@@ -46,6 +47,7 @@ class MarginClassifier(ClassifierMixin, Estimator):
     """A scikit-learn classifier whose `fit` makes a `jaxmargin.Classifier`."""
 
     class_weight: ClassWeight = None
+    costs: Costs = None
     target_error: float | None = None
     guarantee: float | None = None
     calibration_fraction: float = 0.0
@@ -176,6 +178,8 @@ class MarginClassifier(ClassifierMixin, Estimator):
         scale: Any = None,
         *,
         fixed: Any = None,
+        target: object = None,
+        most_changes: int | None = None,
     ) -> Any:
         """Finds a possible row near each row that really gets another label.
 
@@ -185,6 +189,8 @@ class MarginClassifier(ClassifierMixin, Estimator):
           bounds: Likewise. The new rows lie within them, or else the training range.
           scale: Likewise.
           fixed: Likewise. These columns keep their values.
+          target: The label to reach; by default any other.
+          most_changes: How many columns may change; by default all.
 
         Returns:
           An array or a data frame like `X`. Where no such row was found, every feature
@@ -193,7 +199,15 @@ class MarginClassifier(ClassifierMixin, Estimator):
         check_is_fitted(self, "classifier_")
         X = X if is_frame(X) else fitted_to(X, self.classifier_.schema)
         rows = self._checked(X)
-        found = self.classifier_.counterfactual(rows, norm, bounds, scale, fixed=fixed)
+        found = self.classifier_.counterfactual(
+            rows,
+            norm,
+            bounds,
+            scale,
+            fixed=fixed,
+            target=target,
+            most_changes=most_changes,
+        )
         if is_frame(rows) or has_words(rows):
             return found if is_frame(X) else np.asarray(found)
         if (used := self.classifier_.schema.positions) is not None:
@@ -230,18 +244,30 @@ class MarginClassifier(ClassifierMixin, Estimator):
         X = self._checked(X)
         return self.classifier_.rejected(X)
 
-    def predict_set(self, X: Any, coverage: float = 0.9) -> np.ndarray:
+    def predict_set(
+        self,
+        X: Any,
+        coverage: float = 0.9,
+        *,
+        by_class: bool = False,
+        allow_empty: bool = False,
+    ) -> np.ndarray:
         """Gives each row a set of labels. It needs a `guarantee`, to set rows aside.
 
         Args:
           X: As for `predict`.
           coverage: The least share of rows whose set holds their true label.
+          by_class: Whether that share must hold among the rows of each class. If not,
+            the sets may all lack a rare class.
+          allow_empty: Whether a set may lack the predicted class, and so be empty.
 
         Returns:
           Whether each of `classes_` is in each row's set, (rows, classes).
         """
         X = self._checked(X)
-        return self.classifier_.predict_set(X, coverage)
+        return self.classifier_.predict_set(
+            X, coverage, by_class=by_class, allow_empty=allow_empty
+        )
 
     def remoteness(self, X: Any) -> np.ndarray:
         """How far each row is from the model, which ranks rows by how strange they are.
@@ -270,6 +296,12 @@ class MarginClassifier(ClassifierMixin, Estimator):
         """
         X = self._checked(X)
         return self.classifier_.typicality(X)
+
+    def _log_stakes(self, X: Any) -> np.ndarray:
+        """A `decision_function` that agrees with labels that follow `costs`."""
+        stakes = self.predict_proba(X) * self.classifier_.costs
+        logs = np.log(np.maximum(stakes, np.finfo(float).tiny))
+        return logs[:, 1] - logs[:, 0] if logs.shape[1] == 2 else logs
 
     def _describe(self, fitted: Fitted) -> None:
         """Sets any further fitted attributes."""

@@ -9,11 +9,10 @@ from jaxmargin.errors import InputError, check_choice
 from jaxmargin.estimators._base import MarginClassifier
 from jaxmargin.fitting.labels import ClassWeight
 from jaxmargin.fitting.record import Learner, find, needs_of
-from jaxmargin.fitting.remembering import terms_and_settings
+from jaxmargin.fitting.remembering import KEPT, terms_and_settings
 from jaxmargin.fitting.settings import fields_of
 from jaxmargin.io.migrations import DROPPED_INPUTS, with_todays_names
 from jaxmargin.predictors.inference import gives_probabilities
-from jaxmargin.predictors.terms import TERMS
 
 
 class LearnerClassifier(MarginClassifier):
@@ -36,7 +35,7 @@ class LearnerClassifier(MarginClassifier):
       calibration_fraction: The share of rows to set aside. By default a guarantee takes
         a quarter, or about 5,000 of many.
       **settings: The learner's settings. Those left out keep their defaults. It also
-        takes `norm`, `bounds`, `scale` and `fixed`, as `jaxmargin.fit` does.
+        takes `costs`, `norm`, `bounds`, `scale` and `fixed`, as `jaxmargin.fit` does.
 
     Attributes:
       classes_: The labels, sorted.
@@ -111,7 +110,7 @@ class LearnerClassifier(MarginClassifier):
         own = self._get_param_names()
         if declared := self._declared(params.get("learner", self.learner)):
             for name in params:
-                check_choice("each parameter", name, [*own, *declared, *TERMS])
+                check_choice("each parameter", name, [*own, *declared, *KEPT])
         self.__dict__.update(params)
         return self
 

@@ -22,6 +22,8 @@ class MaxMarginClassifier(MarginClassifier):
       scaling: The space in which margins are measured: "per_feature" (standardised),
         "shared" or "none".
       class_weight: "balanced", or a factor on C for each of some labels.
+      costs: What it costs to miss each of some labels, such as {"bad": 5}. A row then
+        gets the label of least expected cost. The probabilities do not change.
       target_error: Makes `rejected` mark enough rows to bring the error down to this.
       guarantee: The probability with which `target_error` is met; without it, that is
         an estimate. It sets rows aside, which `predict_set` and `typicality` need too.
@@ -61,7 +63,11 @@ class MaxMarginClassifier(MarginClassifier):
           For two classes, the signed distance from the plane in the scaled space,
           (rows,). For more, (rows, classes): each class's votes, give or take up to a
           third for how far the row is from its planes. The largest is the prediction.
+          With `costs`, it is the log of each probability times its cost; or for two
+          classes, the second's less the first's.
         """
+        if getattr(getattr(self, "classifier_", None), "costs", None) is not None:
+            return self._log_stakes(X)
         X = self._checked(X)
         classifier, planes = self.classifier_, self.classifier_.model
         rows, n_classes = rows_like(X, classifier.schema), len(self.classes_)

@@ -32,6 +32,8 @@ class PrototypeClassifier(ExplainingClassifier):
       examples: How many whole training rows the model keeps for each prototype.
       class_weight: "balanced", or a factor for each of some labels.
       validation_fraction: The share of rows held out to pick the best epoch.
+      costs: What it costs to miss each of some labels, such as {"bad": 5}. A row then
+        gets the label of least expected cost. The probabilities do not change.
       target_error: Makes `rejected` mark enough rows to bring the error down to this.
       guarantee: The probability with which `target_error` is met; without it, that is
         an estimate. It sets rows aside, which `predict_set` and `typicality` need too.

@@ -32,6 +32,8 @@ class MarginTreeClassifier(ExplainingClassifier):
       rounds: For "accurate", how often to prune, grow again and refit.
       shrinkage: How far a leaf's probabilities move toward its ancestors', as a number
         of rows; see `jaxmargin.trees.shrink`. By default it goes by the features.
+      costs: What it costs to miss each of some labels, such as {"bad": 5}. A row then
+        gets the label of least expected cost. The probabilities do not change.
       target_error: Makes `rejected` mark enough rows to bring the error down to this.
       guarantee: The probability with which `target_error` is met; without it, that is
         an estimate. It sets rows aside, which `predict_set` and `typicality` need too.

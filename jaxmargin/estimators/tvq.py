@@ -42,6 +42,8 @@ class TVQClassifier(ExplainingClassifier):
       class_weight: "balanced", or a factor for each of some labels.
       validation_fraction: The share of rows held out to pick the best epoch.
       radius: What the robust preset trains to certify, in the units of `X`.
+      costs: What it costs to miss each of some labels, such as {"bad": 5}. A row then
+        gets the label of least expected cost. The probabilities do not change.
       target_error: Makes `rejected` mark enough rows to bring the error down to this.
       calibrate: Whether to fit probabilities, which takes held-out rows or more runs.
       loss: "margin", "theta" or "sigmoid"; or a function `(margins, theta)` that gives
@@ -141,14 +143,14 @@ class TVQClassifier(ExplainingClassifier):
           This estimator.
 
         Raises:
-          InputError: It has a `target_error`, a `guarantee` or rows to set aside, which
-            need held-out rows of every class.
+          InputError: It has a `target_error`, a `guarantee`, `costs` or rows to set
+            aside, which need held-out rows of every class.
         """
         given, options, seed = self._settings_and_options()
-        promised = given.pop("guarantee"), given["target_error"]
-        if promised != (None, None) or options["calibration_fraction"]:
+        promised = given.pop("guarantee"), given["target_error"], given.pop("costs")
+        if promised != (None, None, None) or options["calibration_fraction"]:
             raise InputError(
-                "partial_fit cannot keep a target_error, a guarantee or a "
+                "partial_fit cannot keep a target_error, a guarantee, costs or a "
                 "calibration_fraction, since their rows are gone; use fit"
             )
         told, given = terms_and_settings(find(self._learner), given)
@@ -189,7 +191,11 @@ class TVQClassifier(ExplainingClassifier):
         Returns:
           Margins in [-1, 1], (rows, classes), of which only the predicted class's is
           positive. With two classes it is the second one's alone, (rows,).
+          With `costs`, it is the log of each probability times its cost; or for two
+          classes, the second's less the first's.
         """
+        if getattr(getattr(self, "classifier_", None), "costs", None) is not None:
+            return self._log_stakes(X)
         X, own = self._checked(X), self.classifier_
         margins = twins.of(own.model).decision_function
         found = map_rows(own, *rows_like(X, own.schema), margins)[1]

@@ -30,6 +30,7 @@ from jaxmargin.fitting.record import DIVERGED, Learner
 from jaxmargin.fitting.remembering import terms_and_settings, terms_for
 from jaxmargin.fitting.settings import as_dict, fields_of, resolve
 from jaxmargin.fitting.splits import Split, split_for, suited
+from jaxmargin.predictors.costs import read_costs
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -133,7 +134,9 @@ def fit(
         also gives the classifier `predict_set` and `typicality`.
       **settings: The learner's settings. Those left out keep their defaults. Any
         classifier also takes `norm`, `bounds`, `scale` and `fixed`, and keeps them as
-        the defaults of its `certified_radius` and `counterfactual`.
+        the defaults of its `certified_radius` and `counterfactual`. With `costs`, such
+        as {"bad": 5} for what it costs to miss that class, its labels are those of
+        least expected cost.
 
     Returns:
       The predictor, with the state and the settings that it came from.
@@ -205,10 +208,10 @@ def plan(
     if isinstance(checkpoint, str | os.PathLike):
         raise InputError(f"checkpoint must be io.Checkpoint({str(checkpoint)!r})")
     told, settings = terms_and_settings(learner, settings)
-    data = _split(learner, data, settings, seed)
+    data, costs = _split(learner, data, settings, seed), told.pop("costs", None)
     if checkpoint is not None and isinstance(data, Split):
         data = checkpoint.own_split(data, learner, settings)
-    data = with_rows_aside(data, learner, settings, target_error, guarantee)
+    data = with_rows_aside(data, learner, settings, target_error, guarantee, costs)
     split = data if isinstance(data, Split) and data.aside is not None else None
     if split is None and target_error is not None:  # The learner estimates it.
         settings["target_error"] = target_error
@@ -219,6 +222,7 @@ def plan(
     data = load_parts(data, seed) if isinstance(data, Split) else data
     promise = Promise(
         terms=terms_for(data, told),
+        costs=None if read_costs(costs, data.classes) is None else costs,
         data=data,
         split=split,
         target_error=target_error,

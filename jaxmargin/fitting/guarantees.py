@@ -16,7 +16,8 @@ from jaxmargin.fitting.settings import fields_of
 from jaxmargin.fitting.splits import Split, split_for
 from jaxmargin.predictors import conformal, twins
 from jaxmargin.predictors.classifier import Classifier
-from jaxmargin.predictors.inference import map_rows, probabilities
+from jaxmargin.predictors.costs import Costs
+from jaxmargin.predictors.inference import confidence_in, map_rows, probabilities
 from jaxmargin.predictors.projector import Projector
 from jaxmargin.predictors.terms import Terms
 
@@ -31,6 +32,7 @@ class Promise:
 
     Attributes:
       terms: The defaults of its radii and counterfactuals.
+      costs: As given to `fit`.
       data: Its rows before any planning, whose range it keeps.
       split: The split of those rows, if it set any aside.
       target_error: As given to `fit`.
@@ -38,6 +40,7 @@ class Promise:
     """
 
     terms: Terms
+    costs: Costs
     data: Prepared
     split: Split | None
     target_error: float | None
@@ -48,6 +51,8 @@ class Promise:
         if not isinstance(predictor, Classifier):
             return predictor
         predictor = remembering(predictor, self.terms, self.data)
+        if self.costs is not None:
+            predictor = predictor.with_costs(self.costs)
         if self.split is None:
             return predictor
         return _scored(predictor, self.split, self.target_error, self.guarantee)
@@ -64,6 +69,7 @@ def with_rows_aside(
     settings: Mapping[str, Any],
     target_error: float | None,
     guarantee: float | None,
+    costs: Costs = None,
 ) -> Any:
     """The data, split again if these need rows set aside and it has none."""
     if target_error is not None:
@@ -72,7 +78,7 @@ def with_rows_aside(
         conformal.check_chance("guarantee", guarantee)
         if target_error is not None:
             conformal.check_chance("target_error with a guarantee", target_error)
-    elif target_error is None or estimates_itself(learner):
+    elif target_error is None or (estimates_itself(learner) and not costs):
         return data
     if not isinstance(data, Split) or not data.request:
         raise InputError(
@@ -114,7 +120,7 @@ def _scored(
             f"target_error and guarantee need probabilities, and this "
             f"{type(model).__name__} gives none"
         )
-    confidence, correct = chances.max(1), label == rows.y
+    confidence, correct = confidence_in(label, chances), label == rows.y
     if target_error is not None and guarantee is None:
         level = conformal.estimated_level(
             confidence, correct, target_error, rows.weight
@@ -123,11 +129,13 @@ def _scored(
         own = confidence[counted].astype(float), correct[counted]
         unit = "groups" if grouped else "rows"
         level = conformal.guaranteed_level(*own, target_error, guarantee, unit)
-    truth = chances[np.arange(len(label)), rows.y]
+    y = np.asarray(rows.y)[counted]
+    truth = confidence_in(y, chances[counted])
     aside = conformal.SetAside(
         n_rows=int(counted.sum()),
         grouped=grouped,
-        truth=np.sort(truth[counted]) if graded else None,
+        truth=np.sort(truth) if graded else None,
+        labels=y[np.argsort(truth)] if graded else None,
         remoteness=np.sort(remote[0][counted]) if remote else None,
         target_error=target_error,
         guarantee=guarantee,

@@ -15,16 +15,18 @@ from jaxmargin.fitting.settings import fields_of, taken_over
 from jaxmargin.predictors.classifier import Classifier
 from jaxmargin.predictors.terms import TERMS, Terms, read_terms
 
+KEPT = *TERMS, "costs"
+
 
 def terms_and_settings(
     learner: Learner, given: Mapping[str, Any]
 ) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Sorts keywords into the terms for the model to keep, and the learner's settings.
+    """Sorts keywords into the terms and costs for the model to keep, and the settings.
 
     A setting that is `shared`, such as TVQ's `norm`, is both.
     """
     declared, own = fields_of(learner.settings), taken_over(learner.settings)
-    terms = {n: given[n] for n in TERMS if n in given and n not in own}
+    terms = {n: given[n] for n in KEPT if n in given and n not in own}
     return terms, {n: v for n, v in given.items() if n in declared or n not in terms}
 
 

@@ -21,6 +21,7 @@ from jaxmargin.errors import InputError
 from jaxmargin.io.files import read_bytes, write_atomically
 from jaxmargin.io.text import decode
 from jaxmargin.predictors.classifier import Classifier
+from jaxmargin.predictors.costs import folded
 from jaxmargin.predictors.foreign_trees import in_user_units, tree_of, unscaled
 from jaxmargin.trees.structure import Draft
 from jaxmargin.trees.tree import LEAF, Tree
@@ -41,9 +42,10 @@ def write_dt(path: str | os.PathLike[str], classifier: Classifier) -> None:
 
     Category i is `classifier.classes[i - 1]`. The format has no place for a lone leaf,
     so that becomes a plane that sends every row to the right. Its counts are whole
-    numbers, so a weighted tree's are rounded; each leaf keeps its class.
+    numbers, so a weighted tree's are rounded; each leaf keeps its class. Any `costs`
+    count as weights.
     """
-    tree, draft = tree_of(classifier), in_user_units(classifier)
+    tree, draft = tree_of(folded(classifier)), in_user_units(classifier)
     counts = _whole_counts(tree)
     counts = np.pad(counts, ((0, 0), (0, len(classifier.classes) - tree.n_classes)))
 

@@ -89,11 +89,15 @@ def as_todays(saved: Saved, version: int, now: Inputs) -> Saved:
     outdated = "keep_states" in inputs  # Its lanes skipped their plans.
     is_tvq_run = inputs.get("learner") == "tvq" and _TVQS_MODELS in arrays
     choices = _choices_of_tvq(saved.inputs, arrays) if is_tvq_run else {}
+    if is_prototypes := inputs.get("learner") == "prototypes" and not outdated:
+        # Its defaults have changed. A penalty that is given is not eased.
+        chosen = "config.prototypes_per_class", "hyper.penalty"
+        choices = {n.partition(".")[2]: inputs[n] for n in chosen if n in inputs}
     # These follow from inputs that are compared, or from the choices.
     derived = ("configured.", "folds.", "scored.") * outdated + (
         "config.",
         "hyper.",
-    ) * is_tvq_run
+    ) * (is_tvq_run or is_prototypes)
     found = {
         name: value
         for name, value in inputs.items()
@@ -161,13 +165,13 @@ def _choices_of_tvq(inputs: Inputs, arrays: Arrays) -> Inputs:
 
 
 def completed(name: str, saved: np.ndarray | None, fresh: np.ndarray) -> Any:
-    """A leaf of an old TVQ state, given the same leaf of a fresh one.
+    """A leaf of an old state, given the same leaf of a fresh one.
 
-    `tvq.init` did not keep its first score, nor the replicas the rows' weights, and
-    version 1 did not pad its rows.
+    `tvq.init` did not keep its first score, nor the replicas the rows' weights. The
+    prototypes' penalty was not eased, and version 1 did not pad its rows.
     """
     if saved is None:
-        added = ".first." in name or name.endswith("replicas.weight")
+        added = ".first." in name or name.endswith(("replicas.weight", ".ease"))
         return fresh if added else None
     if name.endswith("replicas.counts") and len(saved) < len(fresh):
         return np.pad(saved, (0, len(fresh) - len(saved)))

@@ -50,7 +50,7 @@ class PrototypeSettings:
     penalty: float | None = setting(
         None,
         "How strongly the metric is kept small and sparse; by default 12 down to 3, by "
-        "the locality.",
+        "the locality, and less once training shows little overfit.",
         hyper=True,
         grid=(1.0, 3.0, 10.0, 30.0),
     )

@@ -15,7 +15,7 @@ from jaxmargin.plots.colours import colour_of
 from jaxmargin.plots.fonts import readable, with_fonts
 from jaxmargin.predictors.classifier import Classifier
 from jaxmargin.predictors.foreign_trees import tree_of
-from jaxmargin.predictors.rules import node_texts
+from jaxmargin.predictors.rules import node_classes, node_texts
 from jaxmargin.trees.structure import Draft
 
 _POINTS = 8
@@ -119,9 +119,9 @@ def plot_tree(classifier: Classifier, depth: int = 3, ax: Axes | None = None) ->
     ax, (width, height) = given_or_new(ax, diagram.inches), diagram.size
     room = np.array(ax.get_window_extent().size) * 72 / ax.figure.dpi
     style: Any = {"size": _POINTS * min(1, *room / diagram.size), "ha": "center"}
-    children, counts = np.asarray(tree.children), np.asarray(tree.counts)
+    children, numbers = np.asarray(tree.children), node_classes(classifier)
     for node, text in diagram.texts.items():
-        label = int(counts[node].argmax())
+        label = int(numbers[node])
         colour = "lightgrey" if children[node, 0] else colour_of(label)
         if node in diagram.opened:
             colour = "grey"
@@ -176,7 +176,7 @@ def plot_regions(
     x, y = np.asarray(x, float), np.asarray(y)
     if tree.n_features != 2:
         raise InputError(f"regions need 2 features, and the tree has {tree.n_features}")
-    ax, draft = given_or_new(ax), Draft.of(tree)
+    ax, draft, numbers = given_or_new(ax), Draft.of(tree), node_classes(classifier)
     low, high = np.nanmin(x, axis=0), np.nanmax(x, axis=0)
     room = np.where(high > low, (high - low) / 20, 1)
     (left, bottom), (right, top) = low - room, high + room
@@ -189,7 +189,7 @@ def plot_regions(
     for node, inner in enumerate(draft.inner):
         cell = cells.pop(node)
         if not inner:
-            colour = colour_of(int(tree.counts[node].argmax()))
+            colour = colour_of(int(numbers[node]))
             fill(cell, facecolor=(colour, 0.18), edgecolor="black", linewidth=0.7)
             continue
         w = draft.w[node] * scaling.gain

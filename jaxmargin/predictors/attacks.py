@@ -12,10 +12,15 @@ from jaxmargin._base.arrays import precision_of
 from jaxmargin._base.buckets import on_padded
 from jaxmargin._base.programs import program
 from jaxmargin.certify.moves import Bounds, Floats, Moves, cross
-from jaxmargin.certify.search import flips, shorten
+from jaxmargin.certify.search import as_hit_or_miss, flips, shorten
 from jaxmargin.errors import InputError
-from jaxmargin.predictors import twins
-from jaxmargin.predictors.inference import Pipeline, Steps, dtype_of
+from jaxmargin.predictors.inference import (
+    Pipeline,
+    Steps,
+    class_numbers,
+    dtype_of,
+    gives_probabilities,
+)
 
 _STEPS = 30
 _OVERSHOOT = 1.1
@@ -38,23 +43,38 @@ def can_attack(classifier: Pipeline) -> bool:
 
 
 @functools.partial(program, thrifty=False)
-def _lead_and_slope(model: Any, preprocessing: Steps, x: Array) -> tuple[Array, Array]:
-    """By how much each row's class leads the next, and the gradient of that."""
+def _lead_and_slope(
+    model: Any,
+    preprocessing: Steps,
+    x: Array,
+    costs: Array | None = None,
+    target: Array | None = None,
+) -> tuple[Array, Array]:
+    """By how much each row's class leads the next or the target, and its gradient."""
 
     def lead(x: Array) -> Array:
         x = x if preprocessing is None else preprocessing.apply(x)
-        if hasattr(model, "nearest_points"):
+        if hasattr(model, "nearest_points") and costs is None:
             nearest = model.nearest_points(jax.lax.stop_gradient(x))[2]
             return jnp.diff(jnp.sum((x[:, None] - nearest) ** 2, axis=2))[:, 0]
-        two = jax.lax.top_k(model.probabilities(x), 2)[0]
-        return -jnp.diff(jnp.log(two + jnp.finfo(two.dtype).tiny))[:, 0]
+        stakes = model.probabilities(x)
+        stakes *= 1 if costs is None else costs[: stakes.shape[1]]
+        logs = jnp.log(stakes + jnp.finfo(stakes.dtype).tiny)
+        first, second = jax.lax.top_k(logs, 2)[0].T
+        return first - (second if target is None else logs[:, target])
 
     value, pull = jax.vjp(lead, x)
     return value, pull(jnp.ones_like(value))[0]
 
 
 def by_gradient(
-    classifier: Pipeline, x: Floats, gain: Floats, *, norm: float, bounds: Bounds
+    classifier: Pipeline,
+    x: Floats,
+    gain: Floats,
+    *,
+    norm: float,
+    bounds: Bounds,
+    target: int | None = None,
 ) -> np.ndarray:
     """Stands in for a model's `counterfactual`, on rows before preprocessing.
 
@@ -68,15 +88,22 @@ def by_gradient(
     model, preprocessing = classifier.model, classifier.preprocessing
     dtype, moves = dtype_of(model), Moves.of(x.astype(float), gain, norm, bounds)
 
-    def labels(x: np.ndarray) -> Array:
-        return twins.of(model).predict(classifier._preprocess(x))
+    def labels(x: np.ndarray) -> np.ndarray:
+        found = class_numbers(classifier, classifier._preprocess(x))
+        return as_hit_or_miss(found, target)
 
     def label(points: np.ndarray) -> np.ndarray:
         return on_padded(labels, points.astype(dtype))
 
     own, v, best = label(moves.x), np.zeros(x.shape), np.full(x.shape, np.nan)
     rng, no_cap = np.random.default_rng(0), np.full(len(x), np.inf)
-    differentiate = functools.partial(_lead_and_slope, model, preprocessing)
+    costs = classifier.costs
+    if costs is None and target is not None and gives_probabilities(classifier):
+        costs = np.ones(len(classifier.classes))
+
+    def differentiate(x: np.ndarray) -> tuple[Array, Array]:
+        return _lead_and_slope(model, preprocessing, x, costs, target)
+
     for _ in range(_STEPS):
         jitter = _JITTER * rng.normal(size=len(gain)) * (preprocessing is not None)
         points = (moves.points(v) + jitter).astype(dtype)

@@ -1,10 +1,11 @@
 """A trained model together with what it takes to use it on raw data."""
 
 import dataclasses
+import functools
 import math
 import warnings
-from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from collections.abc import Iterator, Sequence
+from typing import Any, Protocol, Self
 
 import numpy as np
 from jax import Array
@@ -19,8 +20,9 @@ from jaxmargin.data.series import fitted_to
 from jaxmargin.data.values import spell_out
 from jaxmargin.errors import InputError, check_number
 from jaxmargin.predictors import robustness, twins
-from jaxmargin.predictors.conformal import SetAside
-from jaxmargin.predictors.counterfactuals import counterfactuals
+from jaxmargin.predictors.conformal import SetAside, label_sets
+from jaxmargin.predictors.costs import Costs, read_costs
+from jaxmargin.predictors.counterfactuals import Wish, counterfactuals
 from jaxmargin.predictors.effects import Effects, class_effects
 from jaxmargin.predictors.explaining import explain_rows, place_rows
 from jaxmargin.predictors.explanations import (
@@ -29,7 +31,14 @@ from jaxmargin.predictors.explanations import (
     plain_schema,
     summary_of,
 )
-from jaxmargin.predictors.inference import Pipeline, map_rows, probabilities
+from jaxmargin.predictors.inference import (
+    Pipeline,
+    confidence_in,
+    gives_probabilities,
+    map_blocks_of_rows,
+    map_rows,
+    probabilities,
+)
 from jaxmargin.predictors.spelling import column_names, sum_by_column
 from jaxmargin.predictors.terms import Terms
 from jaxmargin.predictors.threats import Threat, threat_for
@@ -80,6 +89,8 @@ class Classifier(Pipeline):
         They are the defaults of `certified_radius` and `counterfactual`.
       training_range: Each feature's least and greatest training value, (2, features).
         Without bounds, counterfactuals stay within it.
+      costs: What it costs to miss each of `classes`, if that was given. A row's label
+        is then the one of least expected cost.
     """
 
     min_confidence: float = 0.0
@@ -107,6 +118,10 @@ class Classifier(Pipeline):
         n_classes = getattr(self.model, "n_classes", 0)
         if self.classes.ndim != 1 or n_classes > len(self.classes):
             raise InputError("the model has classes that have no label")
+        if self.costs is not None and not (
+            np.shape(self.costs) == self.classes.shape and np.all(self.costs > 0)
+        ):
+            raise InputError("there must be a cost above 0 for each class")
 
     def _shown(self) -> dict[str, object]:
         names = self.schema.names and column_names(self.schema)
@@ -124,6 +139,31 @@ class Classifier(Pipeline):
         """
         return spell_out(self.classes, map_rows(self, *rows_like(x, self.schema))[0])
 
+    def with_costs(self, costs: Costs) -> Self:
+        """Gives the same model other costs, and so other labels. It needs no training.
+
+        Args:
+          costs: What it costs to miss some classes, such as {"bad": 5}. Any other
+            costs 1. None takes the costs away.
+
+        Returns:
+          A classifier with the same probabilities.
+
+        Raises:
+          InputError: The model has no probabilities; or it has a level of rejection,
+            which was chosen for its present labels.
+        """
+        found = read_costs(costs, self.classes)
+        if found is not None and not gives_probabilities(self):
+            kind = type(self.model).__name__
+            raise InputError(f"`costs` need probabilities, and this {kind} gives none")
+        if self.min_confidence and np.any(found != self.costs):
+            raise InputError(
+                "this model rejects rows by a level that was chosen for its labels; "
+                "train it again with these `costs`"
+            )
+        return dataclasses.replace(self, costs=found)
+
     def predict_proba(self, x: Any) -> np.ndarray:
         """How probable each class is. It raises if the model has no probabilities.
 
@@ -133,7 +173,7 @@ class Classifier(Pipeline):
         Returns:
           (rows, classes), with the columns in the order of `classes`.
         """
-        return self._probable(x, lambda found: found)
+        return self._probable(x)[1]
 
     def certified_radius(
         self,
@@ -168,13 +208,16 @@ class Classifier(Pipeline):
         Returns:
           The distances, (rows,). They are NaN if the model has no certificate, or if
           its preprocessing is not linear; and infinite if no move changes the label.
-          A row outside the model's own bounds gets NaN, with a warning.
+          A row outside the model's own bounds gets NaN, with a warning. With `costs`,
+          a tangent model or a vote of planes certifies only the dearest class.
 
         Raises:
           InputError: A row lies outside the `bounds` that were given here.
         """
         limit = math.inf if up_to in (None, math.inf) else check_number("up_to", up_to)
         rows, schema, threat = self._under(x, norm, bounds, scale, fixed)
+        if strays := threat.strays(rows, schema):
+            warnings.warn(strays, stacklevel=2)
         return robustness.radii(self, rows, schema, threat, limit)
 
     def counterfactual(
@@ -185,6 +228,8 @@ class Classifier(Pipeline):
         scale: Any = None,
         *,
         fixed: Any = None,
+        target: object = None,
+        most_changes: int | None = None,
     ) -> Any:
         """Finds a possible row near each row that really gets another label.
 
@@ -194,10 +239,14 @@ class Classifier(Pipeline):
         Args:
           x: As for `predict`.
           norm: As for `certified_radius`.
-          bounds: Likewise. The new rows lie within them. A column that has none stays
-            within its training range, or between that and the row's own value.
+          bounds: Likewise. The new rows lie within them, even if the old ones do not.
+            A column that has none stays within its training range, or between that
+            and the row's own value.
           scale: Likewise.
           fixed: Likewise. These columns keep their values.
+          target: The label to reach; by default any other. A row that has it already
+            comes back as it is.
+          most_changes: How many columns may change; by default all.
 
         Returns:
           The new rows: an array in the shape of `x`, or a data frame like `x`. Where
@@ -207,7 +256,8 @@ class Classifier(Pipeline):
         has_columns = is_frame(x) or is_table(x, self.schema)
         x = x if has_columns else fitted_to(x, self.schema)
         rows, schema, threat = self._under(x, norm, bounds, scale, fixed)
-        found = counterfactuals(self, rows, schema, threat)
+        wish = Wish.of(self.classes, target, most_changes)
+        found = counterfactuals(self, rows, schema, threat, wish)
         if has_columns:
             from jaxmargin.predictors.rewriting import like_frame
 
@@ -216,7 +266,14 @@ class Classifier(Pipeline):
         dtype = rows.x.dtype if rows.x.dtype.kind == "f" else float
         return found.astype(dtype, copy=False).reshape(np.shape(x))
 
-    def predict_set(self, x: Any, coverage: float = 0.9) -> np.ndarray:
+    def predict_set(
+        self,
+        x: Any,
+        coverage: float = 0.9,
+        *,
+        by_class: bool = False,
+        allow_empty: bool = False,
+    ) -> np.ndarray:
         """Gives each row a set of labels, which holds the true one often enough.
 
         It needs rows that training set aside, as it does when given a `guarantee`.
@@ -224,13 +281,17 @@ class Classifier(Pipeline):
         Args:
           x: As for `predict`.
           coverage: The least share of rows whose set holds their true label.
+          by_class: Whether that share must hold among the rows of each class. If not,
+            the sets may all lack a rare class.
+          allow_empty: Whether a set may lack the predicted class, and so be empty.
 
         Returns:
-          Whether each of `classes` is in each row's set, (rows, classes). A set may be
-          empty.
+          Whether each of `classes` is in each row's set, (rows, classes).
         """
-        least = scores_for(self, "predict_set", "truth").least_probability(coverage)
-        return self._probable(x, lambda found: found).astype(float) >= least
+        aside = scores_for(self, "predict_set", "truth")
+        least = aside.least_probability(coverage, self.classes if by_class else None)
+        numbers, chances = self._probable(x)
+        return label_sets(chances, least, numbers, allow_empty)
 
     def remoteness(self, x: Any) -> np.ndarray:
         """How far each row is from the model, which ranks rows by how strange they are.
@@ -272,9 +333,10 @@ class Classifier(Pipeline):
           x: As for `predict`.
 
         Returns:
-          Whether each row's largest probability is below `min_confidence`, (rows,).
+          Whether each label's probability is below `min_confidence`, (rows,).
         """
-        confidence = self._probable(x, lambda found: found.max(1))
+        each = self._probable_blocks(x)
+        confidence = np.concatenate([confidence_in(*block) for block in each])
         return confidence.astype(float) < self.min_confidence
 
     def explain(self, x: Any) -> Any:
@@ -351,18 +413,19 @@ class Classifier(Pipeline):
             fields = [table.fields[j] for j in schema.positions]
         given = norm, bounds, scale, fixed
         threat = threat_for(self.schema, *given, usual=self.terms, fields=fields)
-        if strays := threat.strays(rows, schema):
-            warnings.warn(strays, stacklevel=3)
         return rows, schema, threat
 
-    def _probable(self, x: Any, reduce: Callable[[np.ndarray], Any]) -> np.ndarray:
-        rows, schema = rows_like(x, self.schema)
-        _, found = map_rows(
-            self, rows, schema, lambda x: reduce(probabilities(self, x))
-        )
-        if np.isnan(found).any():
-            raise InputError(f"this {type(self.model).__name__} gives no probabilities")
-        return found
+    def _probable(self, x: Any) -> list[np.ndarray]:
+        """The rows' class numbers, and their probabilities."""
+        return [*map(np.concatenate, zip(*self._probable_blocks(x), strict=True))]
+
+    def _probable_blocks(self, x: Any) -> Iterator[list[np.ndarray]]:
+        chances = functools.partial(probabilities, self)
+        for block in map_blocks_of_rows(self, *rows_like(x, self.schema), chances):
+            if np.isnan(block[1]).any():
+                kind = type(self.model).__name__
+                raise InputError(f"this {kind} gives no probabilities")
+            yield block
 
 
 def scores_for(classifier: Classifier, method: str, kind: str) -> SetAside:

@@ -34,6 +34,7 @@ class SetAside:
       target_error: The error that `min_confidence` was chosen for, if any.
       guarantee: The probability with which it meets that; None for an estimate.
       grouped: Whether each of the rows stands for a group, from which it was drawn.
+      labels: The class number of each entry of `truth`. An earlier release kept none.
     """
 
     n_rows: int
@@ -42,6 +43,7 @@ class SetAside:
     target_error: float | None = None
     guarantee: float | None = None
     grouped: bool = False
+    labels: np.ndarray | None = None
 
     def __post_init__(self) -> None:
         for scores in (self.truth, self.remoteness):
@@ -49,28 +51,54 @@ class SetAside:
                 scores.shape != (self.n_rows,) or not np.all(scores[1:] >= scores[:-1])
             ):
                 raise InputError("the scores of the rows set aside are not in order")
+        if self.labels is not None and self.labels.shape != (self.n_rows,):
+            raise InputError("the rows set aside must have one label each")
 
-    def least_probability(self, coverage: float) -> float:
-        """The probability that a class needs, to be in a set of this coverage."""
+    def least_probability(
+        self, coverage: float, classes: np.ndarray | None = None
+    ) -> np.ndarray:
+        """The probability that a class needs, to be in a set of this coverage.
+
+        It is one number; or, given the model's `classes`, one that covers each of them.
+        """
         assert self.truth is not None
-        missed = 1 - check_chance("coverage", coverage)
-        rank = math.floor(missed * (self.n_rows + 1) + 1e-9)
-        if not rank:
+        missed, parts = 1 - check_chance("coverage", coverage), [self.truth]
+        if classes is not None and self.labels is None:
+            raise InputError(
+                "`by_class` needs the labels of the rows set aside, which this model "
+                "from an earlier release did not keep; train it again"
+            )
+        if classes is not None:
+            parts = [self.truth[self.labels == i] for i in range(len(classes))]
+        ranks = np.array([math.floor(missed * (len(own) + 1) + 1e-9) for own in parts])
+        if not ranks.all():
             needed = math.ceil(1 / missed - 1 - 1e-9)
             unit = "groups" if self.grouped else "rows"
-            warnings.warn(
-                f"a coverage of {coverage:g} needs {needed} {unit} set aside, and "
-                f"there are {self.n_rows}, so every set has every class",
-                TrainingWarning,
-                stacklevel=3,
+            why = f"there are {self.n_rows}, so every set has every class"
+            if classes is not None:
+                few = ", ".join(f"'{label}'" for label in classes[ranks == 0][:10])
+                why = f"there are fewer of {few}, so every set has each such class"
+            _warn(
+                f"a coverage of {coverage:g} needs {needed} {unit} set aside, and {why}"
             )
-        return float(self.truth[rank - 1]) * (1 - _ROUNDING) if rank else 0.0
+        each = zip(parts, ranks, strict=True)
+        least = [float(own[rank - 1]) if rank else 0.0 for own, rank in each]
+        return np.array(least) * (1 - _ROUNDING)
 
     def p_values(self, remoteness: np.ndarray) -> np.ndarray:
         """The share of the rows, a new one among them, that are as remote as it."""
         assert self.remoteness is not None
         nearer = np.searchsorted(self.remoteness, remoteness * (1 - _ROUNDING))
         return (1 + self.n_rows - nearer) / (1 + self.n_rows)
+
+
+def label_sets(
+    chances: Floats, least: Floats, numbers: Ints, allow_empty: bool = False
+) -> np.ndarray:
+    """Marks the classes that are probable enough and, by default, each row's label."""
+    sets = chances.astype(float) >= least
+    sets[np.arange(len(sets)), numbers] |= not allow_empty
+    return sets
 
 
 def check_chance(name: str, value: float) -> float:

@@ -1,5 +1,7 @@
 """Asking a classifier's model why rows got their labels, in the user's units."""
 
+import dataclasses
+
 import jax
 import numpy as np
 
@@ -8,6 +10,7 @@ from jaxmargin.data.dataset import Rows, Schema
 from jaxmargin.errors import InputError, check_count
 from jaxmargin.invariances.images import Preprocessing
 from jaxmargin.predictors import twins
+from jaxmargin.predictors.costs import folded
 from jaxmargin.predictors.explanations import (
     Contributions,
     Explanation,
@@ -16,15 +19,20 @@ from jaxmargin.predictors.explanations import (
     summary_of,
     trace_paths,
 )
-from jaxmargin.predictors.inference import Pipeline, dtype_of, map_rows
+from jaxmargin.predictors.inference import Pipeline, class_numbers, dtype_of, map_rows
 from jaxmargin.predictors.spelling import sum_by_column
+from jaxmargin.tangent.models import TangentModel
+from jaxmargin.tangent.subspaces import UNUSED
 
 
 def explain_rows(
     classifier: Pipeline, rows: Rows, schema: Schema
 ) -> Explanation | Contributions | Paths:
     """`Classifier.explain`, with messages that point into the rows' own file."""
-    model = classifier.model
+    model = (classifier := folded(classifier)).model
+    if classifier.costs is not None and type(model) is not TangentModel:
+        kind = type(model).__name__
+        raise InputError(f"a {kind} cannot explain labels that follow `costs`")
     if hasattr(model, "nearest_points"):
         x = map_rows(classifier, rows, schema, lambda x: x)[1]
         return explain_inputs(classifier, x)
@@ -78,6 +86,8 @@ def explain_inputs(classifier: Pipeline, x: np.ndarray) -> Explanation:
     model = classifier.model
     with precision_of(dtype_of(model)):
         pair, numbers, nearest = map(np.asarray, twins.of(model).nearest_points(x))
+        if classifier.costs is not None:
+            pair, numbers, nearest = _by_costs(classifier, x, [pair, numbers, nearest])
     squares = np.square(x[:, None] - nearest)
     total, shares = squares.sum(-1, keepdims=True), None
     if not (classifier.schema.image_shape or classifier.schema.signal_shape):
@@ -92,6 +102,22 @@ def explain_inputs(classifier: Pipeline, x: np.ndarray) -> Explanation:
         schema=classifier.schema,
         classes=classifier.classes,
     )
+
+
+def _by_costs(
+    classifier: Pipeline, x: np.ndarray, found: list[np.ndarray]
+) -> list[np.ndarray]:
+    """Where costs change the label, its nearest model goes before the winner."""
+    model, found = classifier.model, [np.array(each) for each in found]
+    labels = class_numbers(classifier, x)
+    changed = labels != found[1][:, 0]
+    for label in np.unique(labels[changed]):
+        alone = np.where(np.asarray(model.labels) == label, label, UNUSED)
+        own = dataclasses.replace(model, labels=alone.astype(model.labels.dtype))
+        rows = changed & (labels == label)
+        for old, new in zip(found, twins.of(own).nearest_points(x), strict=True):
+            old[rows] = np.stack([np.asarray(new)[rows, 0], old[rows, 0]], axis=1)
+    return found
 
 
 def restore(classifier: Pipeline, rows: np.ndarray) -> np.ndarray:

@@ -41,6 +41,7 @@ class Pipeline:
     schema: Schema
     preprocessing: Steps = None
     training_range: np.ndarray | None = None
+    costs: np.ndarray | None = None
 
     def _preprocess(self, x: np.ndarray) -> np.ndarray:
         """What the model sees of scaled rows."""
@@ -73,7 +74,24 @@ def gives_probabilities(classifier: Pipeline) -> bool:
 
 
 def class_numbers(classifier: Pipeline, x: np.ndarray) -> np.ndarray:
-    """The model's prediction for rows that are scaled and preprocessed, checked."""
+    """The labels, by any costs, of rows that are scaled and preprocessed."""
+    found = _predicted(classifier, x)
+    if classifier.costs is None:
+        return found
+    with precision_of(dtype_of(classifier.model)):
+        stakes = probabilities(classifier, x) * classifier.costs
+    rows = np.arange(len(x))  # In a tie, the model's own label stands.
+    stays = (found < 0) | (stakes[rows, found] >= stakes.max(1))
+    return np.where(stays, found, stakes.argmax(1))
+
+
+def confidence_in(numbers: np.ndarray, chances: np.ndarray) -> np.ndarray:
+    """The probability of each row's label."""
+    return chances[np.arange(len(numbers)), numbers]
+
+
+def _predicted(classifier: Pipeline, x: np.ndarray) -> np.ndarray:
+    """The model's own prediction, checked."""
     with precision_of(dtype_of(classifier.model)):
         found = np.asarray(twins.of(classifier.model).predict(x))
     n_classes = len(classifier.classes)

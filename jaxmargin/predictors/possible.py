@@ -1,6 +1,7 @@
 """The rows that a search may visit, and the nearest of those to any point."""
 
 import dataclasses
+import functools
 import itertools
 from collections.abc import Sequence
 
@@ -155,11 +156,28 @@ class Domain:
         """Whether a feature moves only in whole steps."""
         return self.is_whole | (self.switches.set_of >= 0)
 
+    @functools.cached_property
+    def columns(self) -> np.ndarray:
+        """A number for each feature, which those of one set share. Sets come first."""
+        sets = self.switches.set_of
+        return np.where(sets < 0, sets.max() + np.cumsum(sets < 0), sets)
+
+    def changes(self, x: np.ndarray, moved: np.ndarray) -> np.ndarray:
+        """Marks the `columns` in which rows have moved, (rows, columns)."""
+        found = np.zeros((len(x), self.columns.max() + 1), bool)
+        rows, features = np.nonzero(np.abs(moved - x) > 0)
+        found[rows, self.columns[features]] = True
+        return found
+
     def box(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's low and high ends. They hold the row, and are NaN at its gaps."""
+        """Each row's low and high ends. They are NaN at its gaps.
+
+        They hold the row, unless it must move to come within the user's bounds.
+        """
         held = (self.threat.scale == 0) | (self.low > self.high)
         held = held | self.switches.stuck(np.where(held, x, np.minimum(self.low, x)))
-        low, high = np.minimum(self.low, x), np.maximum(self.high, x)
+        inside = np.where(self.threat.outside(x), np.clip(x, self.low, self.high), x)
+        low, high = np.minimum(self.low, inside), np.maximum(self.high, inside)
         return np.where(held, x, low), np.where(held, x, high)
 
     def nearest(

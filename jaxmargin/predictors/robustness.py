@@ -19,7 +19,13 @@ from jaxmargin.certify.moves import Bounds, Floats, Ints
 from jaxmargin.certify.search import certified_radius, kind_of
 from jaxmargin.data.dataset import Rows, Schema
 from jaxmargin.predictors import twins
-from jaxmargin.predictors.inference import Pipeline, dtype_of, map_blocks_of_rows
+from jaxmargin.predictors.costs import folded
+from jaxmargin.predictors.inference import (
+    Pipeline,
+    class_numbers,
+    dtype_of,
+    map_blocks_of_rows,
+)
 from jaxmargin.predictors.possible import Domain
 from jaxmargin.predictors.threats import Threat
 from jaxmargin.tangent.models import TangentModel
@@ -47,6 +53,15 @@ def radii_of_block(
     classifier: Pipeline, raw: Floats, x: Floats, threat: Threat, up_to: float
 ) -> Floats:
     """`radii`, for some rows as they were given and as the model sees them."""
+    classifier = folded(classifier)
+    if (costs := classifier.costs) is not None:
+        # While the dearest class is also the most probable, it stays the label.
+        plain = dataclasses.replace(classifier, costs=None)
+        own = on_padded(functools.partial(class_numbers, plain), x)
+        sound = (costs[own] == costs.max()) & _is_searched(plain.model)
+        found = np.full(len(raw), np.nan)
+        found[sound] = radii_of_block(plain, raw[sound], x[sound], threat, up_to)
+        return found
     found, inside = np.full(len(raw), np.nan), ~threat.outside(raw).any(1)
     threat, raw, x = threat.held_in(raw.dtype), raw[inside].astype(float), x[inside]
     radius = _less_rounding(classifier, raw, x, _numbers_only(threat), up_to)

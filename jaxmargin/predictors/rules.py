@@ -5,9 +5,15 @@ import numpy as np
 from jaxmargin.errors import check_count
 from jaxmargin.predictors.classifier import Classifier
 from jaxmargin.predictors.conditions import condition_text
+from jaxmargin.predictors.costs import folded
 from jaxmargin.predictors.foreign_trees import in_user_units, tree_of
 
 _DEEPEST_INDENT = 30
+
+
+def node_classes(classifier: Classifier) -> np.ndarray:
+    """The class number of a row that ends at each node, by any costs."""
+    return np.asarray(tree_of(folded(classifier)).counts).argmax(1)
 
 
 def node_texts(
@@ -22,6 +28,7 @@ def node_texts(
     """
     tree, draft = tree_of(classifier), in_user_units(classifier)
     inner, weights = draft.inner, np.asarray(tree.counts)
+    numbers = node_classes(classifier)
     if digits is not None:
         digits = check_count("digits", digits)
 
@@ -29,9 +36,8 @@ def node_texts(
         if inner[node]:
             plane = draft.w[node], draft.b[node]
             return condition_text(classifier, *plane, digits, joint, most_terms)
-        counts = weights[node]
-        label = classifier.classes[counts.argmax()]
-        return f"{label} ({counts.max():.6g} of {counts.sum():.6g})"
+        counts, label = weights[node], classifier.classes[numbers[node]]
+        return f"{label} ({counts[numbers[node]]:.6g} of {counts.sum():.6g})"
 
     return [text(node) for node in range(len(draft.b))]
 

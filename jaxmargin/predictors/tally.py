@@ -66,6 +66,20 @@ class Tally:
             "rows": n,
         }
 
+    def costs(self, costs: np.ndarray, answer: int | None = None) -> dict[str, float]:
+        """The rows' mean cost, and what it would be if they all got one `answer`.
+
+        By default that is the cheapest. A class that the model does not know costs 1.
+        """
+        sizes = self.matrix.sum(1)
+        each = np.r_[costs, np.ones(len(sizes) - len(costs))] / sizes.sum()
+        saved = (sizes * each)[: len(costs)]
+        saved = saved.max() if answer is None else saved[answer]
+        return {
+            "cost": float((sizes - self.matrix.diagonal()) @ each),
+            "one_answer_cost": float(sizes @ each - saved),
+        }
+
 
 def _auc(first: np.ndarray, second: np.ndarray) -> float:
     """The share of pairs in which the second class's row is higher; a tie is half."""

@@ -90,7 +90,7 @@ class Threat:
         j = int(self.outside(rows.x[found[0]]).argmax())
         return (
             f"{len(found)} row(s) lie outside the bounds that the model was trained "
-            f"with, and so have no radius or counterfactual. The first is "
+            f"with, and so have no radius. The first is "
             f"{rows.place(found[0])}, {schema.column(j)}: {rows.x[found[0], j]:g} is "
             f"not from {self.low[j]:g} to {self.high[j]:g}. Give other `bounds`, or "
             "`bounds='none'`"

@@ -25,6 +25,9 @@ _WARM_UP = 0.05  # The share of the steps in which the rate rises.
 _RANK_RATE, _UNIT_RATE = 0.25, 0.35
 _ROWS_A_START = 3
 _PENALTY_SPREAD = 4.0  # The members' penalties lie within this factor of the given one.
+# While the penalty is above so many times the members' overfit, it is eased: at this
+# pace over the whole run, and by at most this in its log.
+_OVERFITS, _EASING_PACE, _MOST_EASE = 1.5, 10.0, 3.0
 _PERIOD = 17  # A prime, so that a pattern in the rows' order seldom shares it.
 _ABSENT = -1e4  # A log weight that gives a probability of exactly 0.
 
@@ -69,6 +72,8 @@ class Hyper:
       step_weight: The mean total weight of a batch.
       n_rows: How many rows of equal weight the training rows are worth.
       variance: The sum of the variances of the features' ranks.
+      easing: 1 to ease the penalty, the noise and the dropping while the members do
+        nearly as well on rows that they leave out as on the others; 0 to keep them.
     """
 
     encoding: Encoding
@@ -80,6 +85,7 @@ class Hyper:
     step_weight: float
     n_rows: float
     variance: float
+    easing: float = 0.0
 
 
 @container
@@ -91,12 +97,14 @@ class State:
       opt_state: Adam's moments of `model.members`.
       key: The source of the shuffles, the noise and the dropped prototypes.
       step: How many steps are done.
+      ease: The penalty is `Hyper.penalty` times the exponential of minus this.
     """
 
     model: Model
     opt_state: optax.OptState
     key: Array
     step: Array
+    ease: Array
 
 
 @container
@@ -155,7 +163,11 @@ def init(key: Array, data: Batch, config: Config, hyper: Hyper) -> State:
         steepness=jnp.ones((), dtype),
     )
     return State(
-        model=model, opt_state=_ADAM.init(members), key=key, step=jnp.zeros((), "int32")
+        model=model,
+        opt_state=_ADAM.init(members),
+        key=key,
+        step=jnp.zeros((), "int32"),
+        ease=jnp.zeros((), dtype),
     )
 
 
@@ -165,7 +177,7 @@ def step(
     """One step of Adam for every member, on its own cross-entropy and penalty.
 
     The members differ in their start and in their penalty. Each also leaves out a few
-    rows of its own, on which `calibrate` judges it.
+    rows of its own. They show whether it overfits, and `calibrate` judges it on them.
 
     Args:
       state: From `init`, or the last step.
@@ -183,7 +195,8 @@ def step(
     targets = jax.nn.one_hot(batch.y, config.n_classes, axis=0, dtype=dtype)
     targets += smoothing * (jnp.exp(model.log_prior)[:, None] - targets)
 
-    weight = batch.weight * ~left_out(lots_of(batch), config.members)
+    unseen = left_out(lots_of(batch), config.members)
+    penalty = hyper.penalty * jnp.exp(-state.ease) / hyper.n_rows
 
     def cross_entropy(prototypes: Array, z: Array) -> Array:
         near = closeness(prototypes, z + noise) + dropped[..., None]
@@ -193,10 +206,11 @@ def step(
     def objective(members: Members) -> tuple[Array, Array]:
         z = points(members.projection(model.encoding), units)
         losses = jax.vmap(cross_entropy, (1, 0))(members.prototypes, z)
-        total = jnp.sum(losses * weight) / hyper.step_weight
-        return total + hyper.penalty / hyper.n_rows * _size(members), losses.sum(0)
+        total = jnp.sum(losses * batch.weight * ~unseen) / hyper.step_weight
+        return total + penalty * _size(members), losses
 
     gradient, losses = jax.grad(objective, has_aux=True)(model.members)
+    price = penalty * _size(model.members) / config.members
     direction, opt_state = update(lambda _: _ADAM, None, gradient, state.opt_state)
     warm = jnp.minimum((state.step + 0.5) / (_WARM_UP * hyper.steps), 1)
     shape = warm * cosine_decay(state.step + 0.5, hyper.steps)
@@ -213,8 +227,30 @@ def step(
         opt_state=opt_state,
         key=state.key,
         step=state.step + 1,
+        ease=_eased(state, losses, unseen, batch.weight, price, hyper),
     )
-    return state, Info(loss=weighted_mean(losses, batch.weight) / config.members)
+    return state, Info(loss=weighted_mean(losses.mean(0), batch.weight))
+
+
+def _eased(
+    state: State,
+    losses: Array,
+    unseen: Array,
+    weight: Array,
+    price: Array,
+    hyper: Hyper,
+) -> Array:
+    """The next `ease`, which brings the penalty's `price` down towards the overfit.
+
+    The overfit is how much more a row costs the member that leaves it out than it costs
+    the others. It is near 0 on a table of exact rules, which needs little penalty.
+    """
+    overfit = losses - divide(jnp.sum(losses * ~unseen, 0), jnp.sum(~unseen, 0))
+    shares = unseen * weight * _PERIOD / (hyper.step_weight * len(losses))
+    slack = divide(jnp.sum(shares * (price - _OVERFITS * overfit)), price)
+    pace = hyper.easing * _EASING_PACE / hyper.steps * (state.step > hyper.steps / 10)
+    ease = jnp.clip(state.ease + pace * jnp.clip(slack, -4, 4), 0, _MOST_EASE)
+    return ease.astype(state.ease.dtype)
 
 
 @jax.jit
@@ -257,9 +293,9 @@ def _disturbances(
     # Rows come last, so that padding them for a mesh changes no other row's noise.
     size = count + len(batch.x) * config.dimensions
     draws = _uniform(state.key, state.step, size).astype(batch.x.dtype)
-    noise = hyper.noise * 12**0.5 * (draws[count:] - 0.5)
+    noise = hyper.noise * jnp.exp(-0.3 * state.ease) * 12**0.5 * (draws[count:] - 0.5)
     lots = draws[:count].reshape(shape)
-    out = lots < 0.3 - 0.25 * hyper.locality
+    out = lots < (0.3 - 0.25 * hyper.locality) * jnp.exp(-state.ease / 2)
     out &= ~out.all(1, keepdims=True)
     return noise.reshape(-1, config.dimensions).T, _ABSENT * out.astype(draws.dtype)
 

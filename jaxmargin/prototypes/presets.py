@@ -73,8 +73,8 @@ def configure(
       data: The training rows, scaled, with class numbers. NaN is a missing value.
         Without `groups`, each feature is a column of its own.
       members: The models in the ensemble.
-      prototypes_per_class: In each member. By default a member has about 64 in all, and
-        at least 8 a class; fewer on small tables, and up to 128 on large ones.
+      prototypes_per_class: In each member. By default from 2 to 64: more where a class
+        has many rows and many rivals.
       dimensions: Of a member's space. By default 16, or 32 for more than 12 classes.
       ramps: The most ramps between a number's quantiles. By default 16, and fewer for
         more than 256 features.
@@ -83,7 +83,8 @@ def configure(
       batch_size: By default 128, and up to 512 on large tables.
       learning_rate: Adam's highest rate. By default 0.04 for batches of 128, and up to
         0.08 for larger ones.
-      penalty: By default from 12 down to 3, by `locality`.
+      penalty: By default from 12 down to 3, by `locality`; training then eases it
+        if the model does not overfit. One that is given stays as it is.
       locality: From 0 for noisy classes to 1 for fine detail. By default it is measured
         by how well a row's nearest neighbour predicts it, beside a vote of 15.
       measures: What has been measured of these rows already. A sweep passes it.
@@ -96,15 +97,11 @@ def configure(
     measures = measures or measure(data, ramps, locality is None)
     locality = measures.locality if locality is None else locality
     locality = check_number("locality", locality, 0, 1)
-    if penalty is None:
+    if easing := penalty is None:
         penalty = 12 * 0.25**locality
 
     large = math.sqrt(max(n / _SAMPLE_ROWS, 1))
-    in_all = 64 if n <= _SAMPLE_ROWS // 2 else 128
-    usual: Any = min(
-        max(8, in_all // n_classes),
-        max(2, 2 ** int(math.log2(max(1, n / n_classes / 2)))),
-    )
+    usual = _prototypes_per_class(n, n_classes)
     batch_size = _count(
         "batch_size", batch_size, min(128 * 2 ** int(math.log2(large)), 512)
     )
@@ -136,7 +133,20 @@ def configure(
         step_weight=float(weight.sum() / steps),
         n_rows=float(1 / (shares @ shares)),
         variance=measures.variance,
+        easing=float(easing),
     )
+
+
+def _prototypes_per_class(n_rows: int, n_classes: int) -> int:
+    """A member has at least 64 in all. A class with many rivals has many boundaries,
+    and gets more; but each needs a few rows, and their time limits them to 640."""
+
+    def power_of_2(most: float) -> int:
+        return 2 ** int(math.log2(max(most, 2)))
+
+    rows, in_all = n_rows / n_classes, 64 if n_rows <= _SAMPLE_ROWS // 2 else 128
+    least = min(max(8, in_all // n_classes), power_of_2(rows / 2))
+    return max(least, power_of_2(min(12 * n_classes, 640 / n_classes, rows / 4)))
 
 
 def _count(name: str, given: Any, usual: int, least: int = 1) -> int:

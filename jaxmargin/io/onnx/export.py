@@ -41,6 +41,7 @@ def export_onnx(
         `Tree` or `Planes`. Any preprocessing of images must be linear.
       dtype: The type of the numeric inputs: "float32", "float64", or "auto". That is
         float32 unless it would blur a column, such as one of dates or of large IDs.
+        With float32, a model that computes in it gives a graph that has no float64.
 
     Returns:
       Under "inputs" and "outputs", each name with its type and shape, as text.
@@ -52,15 +53,18 @@ def export_onnx(
       UserWarning: `dtype` is float32, and that blurs a column.
     """
     _check_exportable(classifier)
-    labels = _labels(classifier.classes)
-    graph = Graph(dtype_of(classifier.model), reserved=("label", "probabilities"))
-    input_type = _input_type(classifier, dtype)
+    labels, input_type = _labels(classifier.classes), _input_type(classifier, dtype)
+    graph = Graph(dtype_of(classifier.model), input_type, ("label", "probabilities"))
+    if labels.dtype.kind == "f" and (labels.astype(graph.wide) == labels)[:-1].all():
+        labels = labels.astype(graph.wide)
     x = inputs.read_features(graph, classifier.schema, input_type)
     x, filled = inputs.scale(x, classifier.scaling)
     if isinstance(classifier.preprocessing, Preprocessing):
         x = inputs.preprocess(x, classifier.preprocessing)
     model = jax.device_get(classifier.model)
     answer = WRITERS[type(model)](x, model)
+    if classifier.costs is not None:
+        answer = _by_costs(answer, classifier.costs[: model.n_classes])
     refused = _not_finite(filled).op("Or", _not_finite(answer.scores))
     _add_outputs(answer, refused, labels, model.n_classes)
     content = graph.serialize(type(model).__name__, _metadata(classifier, labels))
@@ -124,6 +128,16 @@ def _labels(classes: np.ndarray) -> np.ndarray:
     )
 
 
+def _by_costs(answer: Answer, costs: np.ndarray) -> Answer:
+    """As `inference.class_numbers`: in a tie, the model's own label stands."""
+    assert answer.probabilities is not None
+    stakes = answer.probabilities * (costs / costs.max())
+    own = stakes.op("GatherElements", answer.number, axis=1)
+    beaten = own.op("Less", stakes.reduce("Max", 1))
+    number = beaten.where(stakes.op("ArgMax", axis=1), answer.number)
+    return answer._replace(number=number)
+
+
 def _not_finite(values: Tensor) -> Tensor:
     """Marks the rows that have such a value, (rows, 1)."""
     return (values - values).sum(1).is_nan()
@@ -155,6 +169,7 @@ def _metadata(classifier: Classifier, labels: np.ndarray) -> dict[str, str]:
         "signal_shape": schema.signal_shape,
         "classes": classes,
         "no_label": None if labels.dtype.kind == "f" else no_label,
+        "costs": None if classifier.costs is None else classifier.costs.tolist(),
         "min_confidence": float(classifier.min_confidence),
     }
     return {key: json.dumps(value, default=int) for key, value in found.items()}

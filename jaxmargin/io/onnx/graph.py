@@ -68,10 +68,13 @@ class Graph:
 
     Attributes:
       dtype: The type that the model computes in.
+      wide: The type that rows are scaled in: the wider of that and the inputs' own.
     """
 
-    def __init__(self, dtype: DTypeLike, reserved: Collection[str]) -> None:
-        self.dtype = np.dtype(dtype)
+    def __init__(
+        self, dtype: DTypeLike, inputs: DTypeLike, reserved: Collection[str]
+    ) -> None:
+        self.dtype, self.wide = np.dtype(dtype), np.result_type(dtype, inputs)
         self._taken = set(reserved)
         self._inputs: list[tuple[str, np.dtype, list[str | int]]] = []
         self._outputs: list[tuple[str, np.dtype, list[str | int]]] = []

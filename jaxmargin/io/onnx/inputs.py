@@ -33,18 +33,18 @@ def too_fine_for_float32(scaling: Scaling, schema: Schema) -> list[int]:
 
 
 def read_features(graph: Graph, schema: Schema, dtype: str) -> Tensor:
-    """Declares the inputs, and returns the features in float64: (rows, features)."""
+    """Declares the inputs, and returns the features: (rows, features)."""
     if schema.resamples and schema.signal_shape:
-        values = graph.input("X", dtype, "values").cast(np.float64)
+        values = graph.input("X", dtype, "values").cast(graph.wide)
         return _resampled(values, *schema.signal_shape)
     if not (categories := schema.categories()):
-        return graph.input("X", dtype, schema.n_features).cast(np.float64)
+        return graph.input("X", dtype, schema.n_features).cast(graph.wide)
     inputs = [
         graph.input(name, object if j in categories else dtype, 1)
         for j, name in enumerate(column_names(schema))
     ]
     parts = [
-        _one_hot(column, categories[j]) if j in categories else column.cast(np.float64)
+        _one_hot(column, categories[j]) if j in categories else column.cast(graph.wide)
         for j, column in enumerate(inputs)
     ]
     return graph.op("Concat", *parts, axis=1)
@@ -53,12 +53,12 @@ def read_features(graph: Graph, schema: Schema, dtype: str) -> Tensor:
 def _resampled(values: Tensor, channels: int, steps: int) -> Tensor:
     """As `data.series.of_one_length`, for rows of any one length."""
     graph, series = values.graph, values.op("Reshape", [0, channels, -1])
-    last = (series.op("Shape", start=2) - 1).cast(np.float64)
-    places = graph.constant(np.arange(steps), np.float64) * last
-    places /= graph.constant(max(1, steps - 1), np.float64)
+    last = (series.op("Shape", start=2) - 1).cast(graph.wide)
+    places = graph.constant(np.arange(steps), graph.wide) * last
+    places /= graph.constant(max(1, steps - 1), graph.wide)
     before = places.cast(np.int64)
-    share = places - before.cast(np.float64)
-    after = before + share.op("Greater", graph.constant(0, np.float64)).cast(np.int64)
+    share = places - before.cast(graph.wide)
+    after = before + share.op("Greater", graph.constant(0, graph.wide)).cast(np.int64)
     low, high = (series.op("Gather", at, axis=2) for at in (before, after))
     return (low + (high - low) * share).split_rows(channels * steps)
 
@@ -91,17 +91,21 @@ def _one_hot(words: Tensor, levels: list[str]) -> Tensor:
         values_int64s=[*codes.values()],
         default_int64=levels.index(OTHERS) if OTHERS in levels else NEW_CODE,
     )
-    marks = code.op("Equal", np.arange(len(levels))).cast(np.float64)
-    nan = words.graph.constant(np.nan, np.float64)
+    graph = words.graph
+    marks = code.op("Equal", np.arange(len(levels))).cast(graph.wide)
+    nan = graph.constant(np.nan, graph.wide)
     return code.op("Equal", MISSING_CODE).where(nan, marks)
 
 
 def scale(x: Tensor, scaling: Scaling) -> tuple[Tensor, Tensor]:
     """`Scaling.apply`; and the same rows without the gaps that are allowed."""
-    offset, gain = (
-        x.graph.constant(a, np.float64) for a in (scaling.offset, scaling.gain)
-    )
-    scaled = ((x - offset) * gain).cast()
+    # In float32, the offset takes a second term to keep its digits.
+    wide, constant = x.graph.wide, x.graph.constant
+    centred = x - constant(offset := scaling.offset.astype(wide), wide)
+    gain = constant(scaling.gain, wide)
+    rest = (scaling.offset - offset) * scaling.gain
+    scaled = (centred * gain).cast()
+    scaled = scaled - rest if rest.any() else scaled
     filled = x.is_nan().where(0.0, scaled) if scaling.impute else scaled
     return scaled if scaling.keeps_gaps else filled, filled
 

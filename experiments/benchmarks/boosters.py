@@ -1,0 +1,134 @@
+"""The prototypes beside CatBoost and the Explainable Boosting Machine, on tables."""
+
+import time
+import types
+import warnings
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from jaxmargin.experiments.benchmarks.measure import Figures, in_new_process, timed
+from jaxmargin.experiments.benchmarks.tables import split_table, table_paths
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from sklearn.base import BaseEstimator
+
+_MOST_SECONDS = 40  # Of CPU time, after which a peer stops adding to its model.
+_LEAST_PROBABILITY = 1e-6
+
+
+def classes(repeats: int) -> Figures:
+    """Prototypes, CatBoost and the EBM on each file in more-tables/."""
+    found = _compare("more-tables", ["prototypes", "catboost", "ebm"], repeats)
+    ours, peer = found["prototypes"], found["catboost"]
+    behind = np.subtract(peer["accuracy"], ours["accuracy"])
+    return found | {
+        "most_points_behind_catboost": float(100 * behind.max()),
+        "lower_log_losses": int(np.less(ours["log_loss"], peer["log_loss"]).sum()),
+    }
+
+
+def _compare(folder: str, entrants: list[str], repeats: int) -> Figures:
+    """Each entrant has a process of its own. The peers are slow, and get one seed."""
+    paths = table_paths(folder)
+    found: Figures = {"tables": [*paths]}
+    for name in entrants:
+        seeds = repeats if name == "prototypes" else 1
+        found[name] = in_new_process(scores, name, [*paths.values()], seeds)
+    seconds = [found[name]["total_cpu_seconds"] for name in ("prototypes", "catboost")]
+    return found | {"cpu_time_over_catboosts": seconds[0] / seconds[1]}
+
+
+def scores(name: str, paths: list[Path], seeds: int) -> Figures:
+    """An entrant's mean scores over seeds, and the CPU time of each first fit."""
+    warnings.simplefilter("ignore")
+    each = []
+    for path in paths:
+        split = split_table(path, one_hot=False)
+        runs = [_fit_and_score(name, seed, *split) for seed in range(seeds)]
+        means = {key: float(np.mean([run[key] for run in runs])) for key in runs[0]}
+        each.append(means | {"cpu_seconds": runs[0]["cpu_seconds"]})
+    found: Figures = {key: [own[key] for own in each] for key in each[0]}
+    total = sum(found["cpu_seconds"])
+    means = {f"mean_{k}": float(np.mean(v)) for k, v in found.items() if "cpu" not in k}
+    return found | means | {"total_cpu_seconds": total}
+
+
+def _fit_and_score(
+    name: str,
+    seed: int,
+    x: "pd.DataFrame",
+    test_x: "pd.DataFrame",
+    y: np.ndarray,
+    test_y: np.ndarray,
+) -> dict[str, float]:
+    if name == "catboost":  # It takes no gap among words.
+        words = dict.fromkeys(x.select_dtypes(exclude="number"), "missing")
+        x, test_x = (
+            a.astype(dict.fromkeys(words, object)).fillna(words) for a in (x, test_x)
+        )
+    began = time.process_time()
+    model = _fitted(name, seed, x, y)
+    seconds = time.process_time() - began
+    true = test_y[:, None] == model.classes_
+    chances = np.maximum(
+        (model.predict_proba(test_x) * true).sum(1), _LEAST_PROBABILITY
+    )
+    return {
+        "accuracy": float(np.mean(np.ravel(model.predict(test_x)) == test_y)),
+        "log_loss": float(-np.log(chances).mean()),
+        "cpu_seconds": seconds,
+    }
+
+
+def _fitted(name: str, seed: int, x: "pd.DataFrame", y: np.ndarray) -> "BaseEstimator":
+    """The peers use one thread, so that none of their CPU time is spent waiting."""
+    end = time.process_time() + _MOST_SECONDS
+    if name == "catboost":
+        from catboost import CatBoostClassifier
+
+        quiet = {"verbose": False, "allow_writing_files": False, "thread_count": 1}
+        limit = types.SimpleNamespace(
+            after_iteration=lambda _: time.process_time() < end
+        )
+        words = [*x.select_dtypes(exclude="number")]
+        model = CatBoostClassifier(random_seed=seed, cat_features=words, **quiet)
+        return model.fit(x, y, callbacks=[limit])
+    if name == "ebm":
+        from interpret.glassbox import ExplainableBoostingClassifier
+
+        own = {
+            "outer_bags": 2,
+            "n_jobs": 1,
+            "callback": lambda *_: time.process_time() > end,
+        }
+        return ExplainableBoostingClassifier(random_state=seed, **own).fit(x, y)
+    from jaxmargin.estimators import PrototypeClassifier
+
+    return PrototypeClassifier(random_state=seed).fit(x, y)
+
+
+def decisions(repeats: int) -> Figures:
+    """Credit, where a bad loan costs 5: mean costs, and advice for the refused rows."""
+    from jaxmargin.estimators import PrototypeClassifier
+
+    x, test_x, y, test_y = split_table(table_paths()["credit"], one_hot=False)
+    costs, runs = np.where(test_y == "bad", 5, 1), []
+    for seed in range(repeats):
+        plain = PrototypeClassifier(random_state=seed).fit(x, y).classifier_
+        model = plain.with_costs({"bad": 5})
+        refused = test_x[model.predict(test_x) == "bad"]
+        seconds, new = timed(
+            lambda m=model, r=refused: m.counterfactual(
+                r, target="good", most_changes=3
+            )
+        )
+        found = new.notna().any(axis=1)
+        changes = (refused.notna() & (new != refused)).sum(axis=1)[found]
+        valid = (model.predict(new[found]) == "good") & (changes <= 3)
+        paid = [np.mean((m.predict(test_x) != test_y) * costs) for m in (plain, model)]
+        runs.append([*paid, valid.sum() / len(new), changes.mean(), seconds / len(new)])
+    names = "cost_without", "cost", "advised", "changes", "seconds_a_row"
+    return dict(zip(names, np.mean(runs, 0).tolist(), strict=True))
