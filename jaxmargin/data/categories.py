@@ -1,6 +1,5 @@
 """Columns of categories, which become one feature of 0 or 1 for each category."""
 
-import collections
 import dataclasses
 from collections.abc import Collection, Mapping, Sequence
 
@@ -43,7 +42,8 @@ def choose_levels(cells: Cells, is_declared: bool) -> list[str]:
     if not (are_many or is_text):
         return sorted(counts)
     room = min(limits.MOST_CATEGORIES - 1, max(_ALWAYS_ROOM, _ROOMY_CELLS // n))
-    common = [(-k, word) for word, k in counts.items() if k >= _LEAST_ROWS]
+    fewest = _LEAST_ROWS if is_text or max(counts.values()) >= _LEAST_ROWS else 2
+    common = [(-k, word) for word, k in counts.items() if k >= fewest]
     kept = {word: -k for k, word in sorted(common)[:room] if word != OTHERS}
     # Among many names, a few repeat by chance.
     least = _LEAST_SHARE * counts.total()
@@ -59,16 +59,13 @@ def codes_of(words: Sequence[str], levels: Sequence[str]) -> list[int]:
     A word that is no level stands for the one level that it spells in another way, as
     ROME does Rome and 1 does True; or else for any `OTHERS`.
     """
-    exact = {level: i for i, level in enumerate(levels)} | {"": MISSING_CODE}
-    alike = collections.defaultdict(list)
-    for i, level in enumerate(levels if {*words} - exact.keys() else ()):
-        alike[_meaning(level)].append(i)
-
-    def nearest(word: str) -> int:
-        found = alike.get(_meaning(word), ())
-        return found[0] if len(found) == 1 else exact.get(OTHERS, NEW_CODE)
-
-    return [exact[word] if word in exact else nearest(word) for word in words]
+    codes = {level: i for i, level in enumerate(levels)} | {"": MISSING_CODE}
+    if new := {*words} - codes.keys():
+        alike, other = dict[str | float, int](), codes.get(OTHERS, NEW_CODE)
+        for i, meaning in enumerate(map(_meaning, levels)):
+            alike[meaning] = other if meaning in alike else i
+        codes |= {word: alike.get(_meaning(word), other) for word in new}
+    return [codes[word] for word in words]
 
 
 def _meaning(word: str) -> str | float:

@@ -211,9 +211,10 @@ def _guess_label(
         return 0
     # Series of different lengths are padded with gaps, and have their classes first.
     gaps = len(table.head(last)) - len(given)
-    is_mostly_gaps = not table.names and gaps > len(given)
-    is_quantity = gaps and measured and 2 * len({*given}) > len(given) > 2
-    if (is_mostly_gaps or is_quantity) and all(map(is_number, given)):
+    varies = 2 * len({*given}) > len(given) or not given
+    is_padding = not table.names and gaps > len(given) and (measured or varies)
+    is_quantity = gaps and measured and varies and len(given) > 2
+    if (is_padding or is_quantity) and all(map(is_number, given)):
         raise InputError(
             f"{table.source}: {table.describe([last])}, the last, has numbers and "
             "gaps, and does not look like classes; name the label with `label`, as "

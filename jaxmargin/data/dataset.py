@@ -246,13 +246,9 @@ def densely(x: Any, source: str) -> Any:
 
 def are_gaps(values: ArrayLike) -> np.ndarray:
     """Marks None, NaN, and pandas' NA and NaT, among objects."""
+    import pandas as pd
 
-    def is_gap(value: object) -> bool:
-        if isinstance(value, float):
-            return math.isnan(value)
-        return type(value).__name__ in ("NoneType", "NAType", "NaTType")
-
-    return np.vectorize(is_gap, [bool])(np.asarray(values, object))
+    return pd.isna(np.asarray(values, object))
 
 
 def per_row(values: Any, name: str, source: str) -> Any:
@@ -272,7 +268,7 @@ def per_row(values: Any, name: str, source: str) -> Any:
             return values.to_numpy(own)
     elif hasattr(values, "is_null"):  # It is of polars or Arrow.
         gaps, values = np.asarray(values.is_null()), np.asarray(values)
-    elif objects or (isinstance(values, list) and str in map(type, values)):
+    elif objects or (isinstance(values, list) and {str} < {*map(type, values)}):
         gaps = are_gaps(values)
     else:
         gaps = np.ma.getmask(values)

@@ -26,7 +26,7 @@ def read_table(
     roles, remarks, wanted = read.roles, read.remarks, read.wanted
     features, label, names = roles.features, roles.label, table.names
 
-    levels = like.categories() if like else {}
+    trained = {features[k]: v for k, v in like.categories().items()} if like else {}
     categories: dict[int, Cells] = {}
     formats: dict[int, str | None] = {}
     for place, j in enumerate(read.positions):
@@ -36,7 +36,7 @@ def read_table(
         ):
             read.values[:, place], formats[j] = found
         elif j in read.other or j in roles.categorical:
-            categories[j] = read.texts[j].categories(levels.get(place, ()))
+            categories[j] = read.texts[j].categories(trained.get(j, ()))
         elif form := _STORED_TIMES.get(table.stored.get(j, "")):
             formats[j] = wanted.get(j, form)
             how = "days" if form == DURATION else "days since 1970 (date)"
@@ -45,8 +45,7 @@ def read_table(
             formats[j] = with_century(form, times.century_of(read.values[:, place]))
 
     read.note_identifiers()
-    known = {features[place]: own for place, own in levels.items()}
-    known = known if like else read.levels(categories)
+    known = trained if like else read.levels(categories)
     gone = set() if like else read.of_no_use(categories, known, formats)
     places = [place for place, j in enumerate(features) if j not in gone]
     if not (used := [features[place] for place in places]):
@@ -191,8 +190,6 @@ class _Columns:
         """Returns each row's time, without repeating the notes on its column."""
         if self.roles.time is None:
             return None
-        if self.table.stored.get(self.roles.time) in _STORED_TIMES:
-            return self.table.numbers([self.roles.time], ".")[0][:, 0]
         column = dataclasses.replace(self.texts[self.roles.time], remarks=Remarks(True))
         are_digits = all(map(str.isdecimal, filter(None, column.cells.words)))
         if (found := column.numbers(self.decimal, None, must=are_digits)) is None:

@@ -17,7 +17,7 @@ from jaxmargin.errors import InputError
 
 _NUMBERS = "Int8 Int16 Int32 Int64 UInt8 UInt16 UInt32 UInt64 Float16 Float32 Float64"
 _DTYPES = {name: np.dtype(name.lower()) for name in _NUMBERS.split()}
-_DTYPES["Boolean"] = np.dtype(bool)
+_DTYPES |= {"Boolean": np.dtype(bool), "Date": np.dtype("M8[D]")}
 _OBJECT = np.dtype(object)
 _YEARS = np.array(["0001-01-02", "9999-12-31T23:59:59.999999"], "M8[us]")
 _FEW_ROWS = 10**5
@@ -58,7 +58,8 @@ class Field:
             if ((dates < _YEARS[0]) | (dates > _YEARS[1])).any():  # Python has none.
                 return [None if np.isnat(date) else date for date in dates]
         cells = np.fromiter(some.to_list(), object, len(some))
-        return np.where(pd.isna(cells), np.array(None), cells).tolist()
+        cells[pd.isna(cells)] = None
+        return cells.tolist()
 
     def distinct(self) -> tuple[list[object], np.ndarray]:
         """Its different values, and each row's number among them."""
@@ -111,26 +112,25 @@ def fields_of(
 ) -> Iterator[Field]:
     """A frame's columns, with each list or struct replaced by its parts."""
     is_pandas = frame.implementation.is_pandas()
-    types = frame.to_native().dtypes.tolist() if is_pandas else [None]
-    if not {*types} <= {*_DTYPES.values()}:  # Narwhals is slow for many columns.
-        types = [_DTYPES.get(type(own).__name__) for own in frame.schema.values()]
-    for j, (key, dtype) in enumerate(zip(frame.columns, types, strict=True)):
+    types = frame.to_native().dtypes.tolist() if is_pandas else [None] * len(names)
+    for j, (key, own) in enumerate(zip(frame.columns, types, strict=True)):
         path = (*whole.path, key) if whole else (j,)
-        if dtype is None:
-            yield from _typed(Field(names[j], frame, key, path))
+        if isinstance(own, np.dtype) and own.kind in "biuf":  # Narwhals is slower.
+            yield Field(names[j], frame, key, path, own, own.kind)
         else:
-            yield Field(names[j], frame, key, path, dtype, dtype.kind)
+            yield from _typed(Field(names[j], frame, key, path))
 
 
 def _typed(field: Field) -> Iterator[Field]:
-    """Fills in the type of a column that is not plainly numbers, or takes it apart."""
+    """Fills in a column's type, or takes it apart."""
     series, parts = field.series, []
     declared, native = series.dtype, series.to_native()
     own = getattr(native, "dtype", None)
     is_sparse = isinstance(own, pd.SparseDtype) and own.kind in "biuf"
-    if is_sparse or isinstance(declared, nw.Datetime | nw.Duration | nw.Date):
-        day = np.dtype("M8[D]")
-        field.dtype = day if declared == nw.Date else series.head(0).to_numpy().dtype
+    if (name := type(declared).__name__) in _DTYPES:
+        field.dtype, field.kind = _DTYPES[name], _DTYPES[name].kind
+    elif is_sparse or isinstance(declared, nw.Datetime | nw.Duration):
+        field.dtype = series.head(0).to_numpy().dtype
         field.kind = field.dtype.kind
     elif isinstance(declared, nw.Categorical | nw.Enum):
         field.kind = "C"
@@ -183,12 +183,10 @@ def as_array(fields: Sequence[Field], is_own: bool = False) -> np.ndarray:
     # pandas may hold them side by side already, and is slow to give them up one by one.
     is_whole = frame.implementation.is_pandas() and all(not f.path[1:] for f in fields)
     block = {j: f.path[0] for j, f in enumerate(fields) if f.dtype.kind in "biuf"}
-    native, places = frame.to_native(), np.array([*block.values()])
-    if is_whole and dtype.kind in "iuf" and (np.diff(places) == 1).all():
-        run = slice(places[0], places[-1] + 1)
-        some = native if len(places) == native.shape[1] else native.iloc[:, run]
-        if {*some.dtypes.tolist()} == {dtype}:
-            return some.to_numpy()
+    native, places = frame.to_native(), [*block.values()]
+    is_same = is_whole and dtype.kind in "iuf" and places == [*range(native.shape[1])]
+    if is_same and {*native.dtypes.tolist()} == {dtype}:
+        return native.to_numpy()
     x = np.zeros((len(frame), len(fields)), dtype if dtype.kind == "f" else float, "F")
     if at_once := block if is_whole and len(x) < _FEW_ROWS else {}:
         x[:, [*block]] = native.take(places, axis=1).to_numpy(float, na_value=np.nan)

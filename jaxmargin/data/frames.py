@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from jaxmargin.data.fields import Field
 
 _WORDS = str, bytes, datetime.date, datetime.time, datetime.timedelta
+_FEW_ROWS = 10  # So few are read sooner one by one.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -62,7 +63,9 @@ class FrameTable(Table):
         return {j: self._cells(j) for j in columns}
 
     def _cells(self, j: int) -> Cells:
-        if (field := self.fields[j]).kind in "UC" or field.dtype.kind != "O":
+        field = self.fields[j]
+        is_typed = field.kind in "UC" or field.dtype.kind != "O"
+        if is_typed and len(field.frame) > _FEW_ROWS:
             values, codes = field.distinct()
             return Cells(self._words(j, values), codes)
         words = self._words(j, field.cells())  # Among objects, 1 is not True.
@@ -148,6 +151,8 @@ def read_frame(
     frame: object, source: str, options: TableOptions | None = None
 ) -> Dataset:
     """Reads a frame's features to train on, and warns of what was decided."""
+    if series.is_nested(frame):
+        return series.read_series(frame, source)
     return warned(read_table(frame_table(frame, source), options or TableOptions()))
 
 
@@ -174,7 +179,8 @@ def rows_like(x: ArrayLike, schema: Schema) -> tuple[Rows, Schema]:
     A frame's columns are found by name, as a file's are. Those of an array with words
     are taken in training's order. Series are resampled, if the model's were.
     """
-    if not (is_named := is_frame(x)) and not is_table(x, schema):
+    is_named = is_frame(x) and not (schema.signal_shape and series.is_nested(x))
+    if not (is_named or is_table(x, schema)):
         own = Schema(n_features=schema.n_features, names=schema.names)
         return make_rows(series.fitted_to(x, schema), source="the data"), own
     table = frame_table(x, "the data")
@@ -198,6 +204,8 @@ def rows_like(x: ArrayLike, schema: Schema) -> tuple[Rows, Schema]:
 
 def _is_taken_in_order(given: tuple[str, ...], trained: tuple[str, ...]) -> bool:
     """Whether one side has no names, but only the numbers that pandas gives columns."""
+    if trained and trained[0].startswith("[\n"):  # Release 0.1's printouts of Arrow.
+        return True
     numbers = tuple(map(str, range(len(given))))
     if given == numbers:
         return not {*trained} <= {*given}

@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import re
 import unicodedata
 from collections.abc import Callable, Collection, Mapping, Sequence
 
@@ -18,7 +17,6 @@ from jaxmargin.data.values import (
 _LEAST_ROWS = 20
 _LEAST_REPEATS = 5
 _ENOUGH_WORDS = 1000
-_CODE = re.compile(r"0\d+")
 
 
 @functools.lru_cache(maxsize=2**15)
@@ -77,15 +75,24 @@ def are_words(cells: Sequence[str]) -> bool:
 def are_codes(words: Sequence[str], counts: Mapping[str, int], is_text: bool) -> bool:
     """Whether digits are codes, and not numbers.
 
-    They are if some have a 0 in front, as postcodes do; or if they were stored as text,
-    have one length, and repeat. A mark such as ? explains why numbers became text.
+    They are if some have a 0 in front, as postcodes do, and that is no stray slip; or
+    if they were stored as text, have one length, and repeat. A mark such as ? explains
+    why numbers became text.
     """
     if not all(map(str.isdecimal, words)):
         return False
-    if any(map(_CODE.fullmatch, words)):
-        return True
-    one_length = len({*map(len, words)}) == 1 and {*counts} <= {*words, ""}
-    return is_text and one_length and not is_free_text(counts)
+    one_length = len({*map(len, words)}) == 1
+    if padded := sum(word[0] == "0" and len(word) > 1 for word in words):
+        return one_length or 5 * padded >= len(words)
+    has_marks = {*counts} - {*words, ""}
+    return is_text and one_length and not (has_marks or is_free_text(counts))
+
+
+def are_grades(words: Sequence[str], counts: Mapping[str, int]) -> bool:
+    """Whether it is a short scale, such as 1, 1- and 2, whose minus is no sign."""
+    marked = [w for w in words if w[-1] == "-"] if len(words) <= _LEAST_ROWS else []
+    common = [w for w in marked if w[:-1].isdecimal() and counts[w] >= _LEAST_REPEATS]
+    return bool(marked) and common == marked
 
 
 def is_free_text(counts: Mapping[str, int]) -> bool:

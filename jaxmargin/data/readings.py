@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 import numpy as np
 
 from jaxmargin.data import identifiers, kinds, times
-from jaxmargin.data.categories import as_categories
+from jaxmargin.data.categories import as_categories, choose_levels
 from jaxmargin.data.tables import CATEGORIES, NUMBERS, TEXT, Cells, Table, TableOptions
 from jaxmargin.data.values import (
     ERRORS,
@@ -26,7 +26,7 @@ from jaxmargin.errors import InputError
 
 # `Schema.formats` has one of these for a column of times, and else any unit.
 _ORDERS = {None: "", True: ", day first", False: ", month first"}
-_DATE = re.compile(r"<date(, \w+ first|)(?:, years from (\d+))?>")
+_DATE = re.compile(r"<date(, \w+ first|)(?:, years from (-?\d+))?>")
 DURATION = "<duration>"
 
 _TO_DATES = "convert the column to dates, as pandas.to_datetime does"
@@ -46,10 +46,9 @@ def time_kind(form: str | None) -> str | None:
 
 def with_century(form: str, first_year: int | None) -> str:
     """A format of dates that also says which hundred years two digits stand for."""
-    found = _DATE.fullmatch(form)
-    if not found or found[2] or not first_year or first_year < 1000:
+    if first_year in (None, times.FIRST_YEAR) or time_kind(form) != "M":
         return form
-    return f"<date{found[1]}, years from {first_year}>"
+    return form if "years" in form else f"{form[:-1]}, years from {first_year}>"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -211,17 +210,22 @@ class Column:
         # Where a table stores even its numbers as text, the type says nothing.
         is_text = table.stored.get(j) == "U" and NUMBERS in table.declared.values()
         is_text |= self._declared == TEXT
-        return kinds.are_codes(words, counts, is_text)
+        if not kinds.are_codes(words, counts, is_text):
+            return kinds.are_grades(words, counts)
+        if is_text or choose_levels(self.cells, is_declared=False):
+            return True
+        self.remarks.tell(f"read {self.name} as padded numbers, since few repeat")
+        return False
 
     def _dates(self, words: list[str], wanted: str | None) -> tuple[str, Convert]:
         trained = _DATE.fullmatch(wanted or "")
         first = self._day_first(words, trained[1] if trained else None)
-        year = times.FIRST_YEAR if trained or self.options.earlier_rules else None
-        year = int(trained[2]) if trained and trained[2] else year
-        days, year = times.to_dates(words, bool(first), year)
-        own = None if year == times.FIRST_YEAR else year
-        form = with_century(f"<date{_ORDERS[first]}>", own)
-        return form, dict(zip(words, days, strict=True)).get
+        year = int(trained[2]) if trained and trained[2] else None
+        if not (trained or self.options.earlier_rules):
+            year = times.first_year_of(words)
+        form = with_century(f"<date{_ORDERS[first]}>", year)
+        start = year or times.FIRST_YEAR
+        return form, lambda word: times.to_date(word, bool(first), start)
 
     def _without_unit(
         self, words: list[str], unit: str, decimal: str | None

@@ -2,6 +2,8 @@
 
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, TypeGuard, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,6 +11,9 @@ from numpy.typing import ArrayLike
 from jaxmargin.data import limits
 from jaxmargin.data.dataset import Dataset, Rows, Schema
 from jaxmargin.errors import InputError
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 
 def of_one_length(
@@ -48,12 +53,28 @@ def of_one_length(
     )
 
 
+def is_nested(x: object) -> TypeGuard["DataFrame"]:
+    """Whether `x` is sktime's kind of frame, with a pandas series in each cell."""
+    if not (hasattr(x, "iat") and hasattr(x, "columns")) or cast("DataFrame", x).empty:
+        return False
+    return all(hasattr(x.iat[0, j], "iat") for j in range(len(x.columns)))
+
+
+def channels_of(x: "DataFrame", like: Schema | None) -> list[object]:
+    """A nested frame's columns, in a model's order if it has their names."""
+    firsts = [n[:-3] for n in (like and like.names) or () if n.endswith("[0]")]
+    own = {str(key): key for key in x.columns}
+    if absent := [name for name in firsts if name not in own]:
+        raise InputError(f"the data lacks the columns {', '.join(absent)}")
+    return [own[name] for name in firsts or own]
+
+
 def is_ragged(x: object, lists_too: bool = False) -> bool:
     """Whether `x` lists arrays that differ in shape. A short list may be a slip."""
     is_boxed = isinstance(x, np.ndarray) and x.dtype == object and x.ndim == 1
     rows = x if isinstance(x, list | tuple) else [*np.asarray(x)] if is_boxed else []
     if not (rows and (lists_too or getattr(rows[0], "shape", ()))):
-        return False
+        return is_nested(x)
     try:
         return (is_boxed and np.ndim(rows[0]) > 0) or len({*map(np.shape, rows)}) > 1
     except ValueError:  # Even the channels of one row differ.
@@ -62,21 +83,25 @@ def is_ragged(x: object, lists_too: bool = False) -> bool:
 
 def read_series(x: ArrayLike, source: str, like: Schema | None = None) -> Dataset:
     """`of_one_length` for arrays of (steps,) or (channels, steps), with a warning."""
+    keys = channels_of(x, like) if is_nested(x) else []
     try:
-        rows = [np.atleast_2d(np.asarray(row, float)) for row in x]  # type: ignore
+        given = x[keys].to_numpy() if keys else map(np.atleast_2d, x)  # type: ignore
+        rows = [[np.array(own, float, ndmin=1) for own in row] for row in given]
     except (TypeError, ValueError) as error:
         raise InputError(f"{source}: a series must hold numbers; {error}") from None
     for i, row in enumerate(rows):
-        if row.ndim != 2 or len(row) != len(rows[0]):
+        if len(row) != len(rows[0]) or any(own.ndim > 1 for own in row):
             raise InputError(
-                f"{source}: row 0 has the shape {rows[0].shape}, and row {i} has "
-                f"{row.shape}; series are (channels, steps), and may differ only in "
-                "their steps, so transpose any that are (steps, channels)"
+                f"{source}: row 0 has the shape {np.shape(rows[0])}, and row {i} has "
+                f"{np.shape(row)}; series are (channels, steps), and may differ only "
+                "in their steps, so transpose any that are (steps, channels)"
             )
-    found = of_one_length([*map(list, rows)], source, like)
+    found = of_one_length(rows, source, like)
     for message in found.warnings if like else found.notes:
         warnings.warn(message, stacklevel=3)
-    return found
+    steps = range(found.schema.n_features // len(rows[0]))
+    names = tuple(f"{key}[{step}]" for key in keys for step in steps) or None
+    return replace(found, schema=replace(found.schema, names=names))
 
 
 def fitted_to(x: ArrayLike, schema: Schema) -> ArrayLike:
@@ -88,4 +113,5 @@ def fitted_to(x: ArrayLike, schema: Schema) -> ArrayLike:
     ):
         return x
     found = read_series(x, "the data", schema).train.x
-    return found.reshape(-1, *shape[-np.ndim(x[0]) :])  # type: ignore
+    axes = 2 if is_nested(x) else np.ndim(x[0])  # type: ignore
+    return found.reshape(-1, *shape[-axes:])

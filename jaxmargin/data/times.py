@@ -4,18 +4,15 @@ import datetime
 import functools
 import re
 import zoneinfo
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
 FIRST_YEAR = 1969  # Of the hundred that two digits stand for, unless a column differs.
 
-_EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
-_LOCAL_EPOCH = datetime.datetime(1970, 1, 1)
+_EPOCH = datetime.datetime(1970, 1, 1)
+_UTC_EPOCH = _EPOCH.replace(tzinfo=datetime.UTC)
 _DAY = datetime.timedelta(days=1)
-
-_SHORT = 400  # A two-digit year waits in this century, whose leap years are as ours.
 _LATEST_MIDDLE = 40  # A column of two-digit years that centres on 40 to 99 is of 19xx.
 
 # The abbreviations that are in wide use for just one zone, by its hours from UTC.
@@ -30,11 +27,12 @@ _ZONES = {
     for name in names.split()
 }  # fmt: skip
 _ZONE = re.compile(
-    r"(?P<clock>\d:\d\d(?::\d\d(?:[.,]\d+)?)?+(?i: ?[ap]m\b)?+) ?(?=[-+A-Z\[]|utc|gmt)"
-    r"(?P<name>[A-Z]{1,5}\b|[A-Z]{3}(?=[-+])|utc|gmt)? ?"
-    r"(?:(?P<sign>[-+])(?P<hours>\d\d?):?(?P<minutes>\d\d)?(?: [A-Z]{3,5}| \(.*\))?)?"
-    r"(?:\[?(?P<place>[A-Z][a-z]+(?:/[\w-]+)+)\]?)?(?=$| \d{4}$)"
+    r"(?P<clock>\d:\d\d(?::\d\d(?:[.,]\d+)?)?+(?i: ?[ap]m\b)?+) ?(?=[^\d\s])"
+    rf"(?:\(?(?P<name>[A-Z]{{1,5}}|(?i:{'|'.join(_ZONES)}))\b\)?)? ?"
+    r"(?:(?P<hours>[-+]\d\d?):?(?P<minutes>\d\d)?(?: [A-Z]{3,5}| \(.*\))?)?"
+    r"(?:\[?(?P<place>[A-Z][A-Za-z]+(?:/[\w-]+)+)\]?)?(?=$| \d{4}$)"
 )
+_SHORT_YEAR = re.compile(r"\D*\d\d?\D+(?:\d\d?\D+)?(\d\d)(?:$|[ T,]+\d\d?:)")
 _ISO = re.compile(r"\d{4}-\d\d-\d\d(?:$|[ T]\d)")
 # With dots and a short year, only the full form is a date: 1.2.10 is a version.
 _NUMERIC = re.compile(
@@ -56,9 +54,6 @@ _CLOCK = re.compile(
 )
 _MAY_BE_TIME = re.compile(r"[-/.: ]|\d[a-zA-Z]{3}")
 _DAYS = re.compile(r"(-?\d{1,9}) days?(?:,? \+?(\d.*))?")
-
-# A moment, the days that its clock adds, and any name of a zone that is not known.
-_Parsed = tuple[datetime.datetime, float, str | None]
 
 
 def to_duration(cell: str) -> float | None:
@@ -85,30 +80,33 @@ def _clock(text: str | None) -> float | None:
     return -days if sign else days
 
 
-def to_date(cell: str, day_first: bool) -> float | None:
-    """The days from the start of 1970, in UTC if the cell names no time zone."""
-    return _days(_parse(cell, day_first), FIRST_YEAR)
+def to_date(cell: str, day_first: bool, first_year: int = FIRST_YEAR) -> float | None:
+    """The days from the start of 1970, in UTC if the cell names no time zone.
 
-
-def to_dates(
-    cells: Sequence[str], day_first: bool, first_year: int | None
-) -> tuple[list[float | None], int | None]:
-    """`to_date` for a column. Two-digit years lie in the hundred from `first_year`.
-
-    If that is None, they are the hundred that keep the column together. It also
-    returns their first.
+    A two-digit year lies in the hundred from `first_year`.
     """
-    parsed = [_parse(cell, day_first) for cell in cells]
-    short = {p[0].year % 100 for p in parsed if p and p[0].year // 100 * 100 == _SHORT}
-    if first_year is None and short:
-        years = sorted(year + 100 * (year < FIRST_YEAR % 100) for year in short)
-        if any(_LATEST_MIDDLE <= year < FIRST_YEAR % 100 for year in short):
-            # The column begins after the widest gap on the circle of a hundred years.
-            start = years[int(np.diff(years, prepend=years[-1] - 100).argmax())]
-            years = sorted(start + (year - start) % 100 for year in short)
-        middle = (years[0] + years[-1] + 1) // 2
-        first_year = 1900 + _LATEST_MIDDLE + (middle - _LATEST_MIDDLE) % 100 - 50
-    return [_days(own, first_year or FIRST_YEAR) for own in parsed], first_year
+    plain, zone = _split_zone(cell)
+    try:
+        moment, later = _parse(plain, day_first, first_year)
+        if zone:
+            moment, later = moment + later * _DAY, 0.0
+            moment -= _offset(zone, moment)
+    except (ValueError, OverflowError, KeyError):
+        return None
+    return (moment - (_UTC_EPOCH if moment.tzinfo else _EPOCH)) / _DAY + later
+
+
+def first_year_of(cells: Iterable[str]) -> int | None:
+    """The first of the hundred years that keep a column's two-digit years together."""
+    if not (short := {int(own[1]) for own in map(_SHORT_YEAR.match, cells) if own}):
+        return None
+    years = sorted(year + 100 * (year < FIRST_YEAR % 100) for year in short)
+    if any(_LATEST_MIDDLE <= year < FIRST_YEAR % 100 for year in short):
+        # The column begins after the widest gap on the circle of a hundred years.
+        start = years[int(np.diff(years, prepend=years[-1] - 100).argmax())]
+        years = sorted(start + (year - start) % 100 for year in short)
+    middle = (years[0] + years[-1] + 1) // 2
+    return 1900 + _LATEST_MIDDLE + (middle - _LATEST_MIDDLE) % 100 - 50
 
 
 def century_of(days: np.ndarray) -> int | None:
@@ -121,49 +119,26 @@ def century_of(days: np.ndarray) -> int | None:
     return None if is_usual or high - low >= 100 else int(low + high + 1) // 2 - 50
 
 
-def _days(parsed: _Parsed | None, first_year: int) -> float | None:
-    if parsed is None or parsed[2]:
-        return None
-    moment, later, _ = parsed
-    if _SHORT <= moment.year < _SHORT + 100:
-        try:
-            moment = moment.replace(year=first_year + (moment.year - first_year) % 100)
-        except ValueError:  # There was no 29 February in 1900.
-            return None
-    if moment.tzinfo is None:
-        return (moment - _LOCAL_EPOCH) / _DAY + later
-    if isinstance(moment.tzinfo, zoneinfo.ZoneInfo):  # Its offset changes in the day.
-        moment, later = moment + later * _DAY, 0.0
-    return (moment - _EPOCH) / _DAY + later
+def _split_zone(cell: str) -> tuple[str, re.Match[str] | None]:
+    zone = _ZONE.search(cell)
+    return cell[: zone.end("clock")] + cell[zone.end() :] if zone else cell, zone
 
 
-def _parse(cell: str, day_first: bool) -> _Parsed | None:
-    try:
-        return _parse_plain(cell, day_first)
-    except (ValueError, OverflowError):
-        if not (zone := _ZONE.search(cell)):
-            return None
-    try:
-        plain = cell[: zone.end("clock")] + cell[zone.end() :]
-        moment, later, _ = _parse_plain(plain, day_first)
-        if zone["place"] and not zone["sign"]:
-            return moment.replace(tzinfo=zoneinfo.ZoneInfo(zone["place"])), later, None
-        name = (zone["name"] or "UTC").upper()
-        hours = _ZONES.get(name, 0.0)
-        if zone["sign"]:
-            hours = int(zone["hours"]) + int(zone["minutes"] or 0) / 60
-            hours *= -1 if zone["sign"] == "-" else 1
-        moment = moment.replace(tzinfo=datetime.timezone(hours * _DAY / 24))
-    except (ValueError, OverflowError, KeyError):
-        return None
-    return moment, later, None if zone["sign"] or name in _ZONES else name
+def _offset(zone: re.Match[str], moment: datetime.datetime) -> datetime.timedelta:
+    """Raises `KeyError` if the zone is unknown."""
+    if hours := zone["hours"]:
+        minutes = int(hours[0] + (zone["minutes"] or "0"))
+        return datetime.timedelta(minutes=60 * int(hours) + minutes)
+    if zone["place"]:
+        return zoneinfo.ZoneInfo(zone["place"]).utcoffset(moment) or 0 * _DAY
+    return datetime.timedelta(hours=_ZONES[zone["name"].upper()])
 
 
-def _parse_plain(cell: str, day_first: bool) -> _Parsed:
-    """Raises `ValueError` unless it is a date, with no zone but one in ISO's form."""
+def _parse(cell: str, day_first: bool, start: int) -> tuple[datetime.datetime, float]:
+    """A moment, and the days that its clock adds; or else a `ValueError`."""
     clock = None
     if _ISO.match(cell) and not cell.lower().endswith("m") and cell[12:13] != ":":
-        moment = datetime.datetime.fromisoformat(cell)
+        moment = datetime.datetime.fromisoformat(cell.replace(" UTC", "Z"))
     elif found := _NUMERIC.fullmatch(cell):
         first, _, second, third, clock = found.groups()
         if len(first) == 4:
@@ -173,25 +148,26 @@ def _parse_plain(cell: str, day_first: bool) -> _Parsed:
             year = third
         if len(year) == 1:
             raise ValueError(cell)
-        moment = datetime.datetime(_kept_short(int(year)), int(month), int(day))
+        moment = datetime.datetime(_full_year(int(year), start), int(month), int(day))
     elif found := _PERIOD.fullmatch(cell):
-        start = int(found[2] or 3 * int(found[3]) - 2)
-        moment = datetime.datetime(int(found[1]), start, 1)
+        month = found[2] or 3 * int(found[3]) - 2
+        moment = datetime.datetime(int(found[1]), int(month), 1)
     elif _SPELT.fullmatch(cell):
         day, _, last = cell.rpartition(" ")
         clock = last if _CLOCK.fullmatch(last) else None
-        moment = _parse_spelt(day if clock else cell)
+        moment = _spelt_reader(start)(day if clock else cell)
     else:
         raise ValueError(cell)
     if (later := _clock(clock)) is None:
         raise ValueError(cell)
-    return moment, later, None
+    return moment, later
 
 
 def unknown_zone(cell: str) -> str | None:
     """The abbreviation in a date, such as CST, if it does not stand for one zone."""
-    found = _parse(cell, True) or _parse(cell, False)
-    return found[2] if found else None
+    zone = _ZONE.search(cell)
+    name = zone["name"] if zone and not zone["hours"] else None
+    return name if name and name.upper() not in _ZONES else None
 
 
 def names_a_zone(cell: str) -> bool:
@@ -201,22 +177,20 @@ def names_a_zone(cell: str) -> bool:
     return bool(zone and not (was_read and zone["name"] in (None, "Z", "UTC", "GMT")))
 
 
-def _kept_short(year: int, century_specified: bool = False) -> int:
-    return year if year > 99 else _SHORT + year
-
-
-@functools.lru_cache(maxsize=4096)
-def _parse_spelt(text: str) -> datetime.datetime:
-    return _parser().parse(text, dayfirst=True, default=_EPOCH)
+def _full_year(year: int, start: int) -> int:
+    return year if year > 99 else start + (year - start) % 100
 
 
 @functools.cache
-def _parser() -> Any:
+def _spelt_reader(start: int) -> Callable[[str], datetime.datetime]:
     from dateutil import parser
 
-    info: Any = parser.parserinfo()
-    info.convertyear = _kept_short
-    return parser.parser(info)
+    class Years(parser.parserinfo):
+        def convertyear(self, year: int, century_specified: bool = False) -> int:
+            return _full_year(year, start)  # dateutil's own range moves every year.
+
+    read = functools.partial(parser.parser(Years(dayfirst=True)).parse, default=_EPOCH)
+    return functools.lru_cache(maxsize=4096)(read)
 
 
 def are_months(cells: Iterable[str]) -> bool:
@@ -240,7 +214,7 @@ def is_time(cell: str) -> bool:
     """Whether a cell is a date, in either order, or a duration."""
     if not _MAY_BE_TIME.search(cell):
         return False
-    dates = (_parse(cell, day_first) for day_first in (True, False))
+    dates = (to_date(_split_zone(cell)[0], day_first) for day_first in (True, False))
     dated = any(date is not None for date in dates) and not _PERIOD.fullmatch(cell)
     return dated or is_duration(cell)
 

@@ -39,10 +39,6 @@ def _is_stack(X: Any) -> bool:
         ) from None
 
 
-def _flat(X: Any) -> Any:
-    return np.reshape(X, (len(X), -1))
-
-
 def _as_named(X: Any) -> Any:
     """What scikit-learn takes names and a width from. A stored index is no column."""
     if not is_frame(X):
@@ -102,9 +98,9 @@ class Estimator(BaseEstimator):
             c if isinstance(c, str) else None for c in (groups, time)
         )
         by_name = time_name is not None or (group_name is not None and not alone)
-        if by_name and not is_frame(X):
+        if by_name and (series.is_nested(X) or not is_frame(X)):
             raise InputError("groups and time can name a column only of a data frame")
-        if is_frame(X) or has_words(X):
+        if (is_frame(X) or has_words(X)) and not series.is_nested(X):
             table = frame_table(X, "X")
             validate_data(self, _as_named(X), skip_check_array=True)
             # Groups that are given outrank any identifier.
@@ -121,15 +117,16 @@ class Estimator(BaseEstimator):
     def _array_rows(self, X: Any) -> Dataset:
         """Reads an array of numbers, or a list of series."""
         invariance = self.get_params().get("invariance")
-        if invariance != "image" and series.is_ragged(
-            X, lists_too=invariance == "signal"
-        ):
+        if invariance != "image" and series.is_ragged(X, invariance == "signal"):
             read = series.read_series(X, "X")
             validate_data(self, read.train.x, skip_check_array=True)
             return read
         shape = None
         if self._takes_stacks() and _is_stack(X):
-            shape, X = array_schema(np.shape(X)).image_shape, _flat(X)
+            shape, X = (
+                array_schema(np.shape(X)).image_shape,
+                np.reshape(X, (len(X), -1)),
+            )
         x = validate_data(self, densely(X, "X"), ensure_all_finite=False)
         schema = Schema(n_features=x.shape[1], image_shape=shape)
         return Dataset(train=Rows(x=x, source="X"), schema=schema)
@@ -140,19 +137,22 @@ class Estimator(BaseEstimator):
 
     def _new_rows(self, X: Any, schema: Schema) -> Any:
         """Checks `X` as scikit-learn asks. A frame is left for `rows_like` to match."""
-        if is_frame(X) or has_words(X) or schema.levels or schema.formats:
+        if schema.signal_shape and series.is_nested(X):
+            return X
+        is_table = is_frame(X) or has_words(X)
+        if is_table or schema.levels or schema.formats:
             # A frame need not have the columns that training left out.
             named, trained = _as_named(X), getattr(self, "feature_names_in_", ())
             given = getattr(named, "column_names", getattr(named, "columns", trained))
             if not (schema.positions and {*given} < {*trained}):
                 validate_data(self, named, reset=False, skip_check_array=True)
-            return X if is_frame(X) or has_words(X) else as_frame(densely(X, "X"))
+            return X if is_table else as_frame(densely(X, "X"))
         X = series.fitted_to(X, schema)
         if (self._takes_stacks() or schema.resamples) and _is_stack(X):
             own = schema.signal_shape or schema.image_shape or (schema.n_features,)
             if array_schema(np.shape(X)) != array_schema((0, *own)):
                 raise InputError(f"X has rows of {np.shape(X)[1:]}, and not of {own}")
-            X = _flat(X)
+            X = np.reshape(X, (len(X), -1))
         X = validate_data(self, densely(X, "X"), reset=False, ensure_all_finite=False)
         return X if schema.positions is None else X[:, schema.positions]
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import datetime
-import functools
 import numbers
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
@@ -10,11 +9,13 @@ from typing import cast
 
 import narwhals as nw
 import numpy as np
+import pandas as pd
 
 from jaxmargin.data.categories import codes_of, tidied
 from jaxmargin.data.dataset import Schema
 from jaxmargin.data.fields import Field, fields_of, opened, renamed
 from jaxmargin.data.readings import DURATION, is_time_format
+from jaxmargin.data.series import channels_of, is_nested
 from jaxmargin.data.values import to_number
 from jaxmargin.predictors.spelling import sum_by_column
 from jaxmargin.predictors.threats import zone_of
@@ -29,6 +30,11 @@ def like_frame(
 
     A column keeps its type if that can hold its new values.
     """
+    if schema.positions is None and is_nested(x):  # Its series were resampled.
+        channels, copy = channels_of(x, schema), x.copy()
+        for name, steps in zip(channels, np.hsplit(new, len(channels)), strict=True):
+            copy[name] = np.fromiter(map(pd.Series, steps), object)
+        return copy
     (frame, names), columns = opened(x), schema.columns()
     fields, keys = [*fields_of(frame, names)], frame.columns
     firsts = np.flatnonzero(np.diff(schema.groups, prepend=-1))
@@ -38,35 +44,32 @@ def like_frame(
         field, rows = fields[(columns.positions or ())[j]], changed[:, j]
         cells, values = field.cells(), new[:, firsts[j]]
         form = columns.formats[j] if columns.formats else None
-        is_text = any(isinstance(cell, str) for cell in cells)
         if levels := categories.get(j):
             picks = new[:, firsts[j] : firsts[j] + len(levels)].argmax(1)
             own = _categories(levels, picks, cells, field)
         elif is_time_format(form):
-            own, rows = _times(values, form == DURATION, field), rows | is_text
+            own = _times(values, form == DURATION, field)
         elif is_truth[firsts[j]]:
-            own, rows = (values > 0).tolist(), rows | is_text
+            own = (values > 0).tolist()
         else:
-            # Text may have units or decimal commas, so all of it becomes numbers.
             own = [int(v) if v.is_integer() else v for v in values.tolist()]
-            rows = rows | is_text
+        # Text may have units or decimal commas, so all of it becomes numbers.
+        rows = rows | (not levels and any(isinstance(cell, str) for cell in cells))
         key = keys[owner := int(field.path[0])]
         whole = Field(key, frame, key, (owner,))
         found = rewritten[owner] = rewritten.get(owner) or whole.cells()
         for i in np.flatnonzero(rows).tolist():
             value = None if np.isnan(values[i]) else own[i]
             found[i] = _with_part(found[i], field.path[1:], value)
-    native = frame.clone().to_native()
-    for j, found in rewritten.items():
-        column = _column(found, frame.get_column(keys[j]))
-        native = nw.from_native(native).with_columns(column).to_native()
+    written = (_column(own, frame.get_column(keys[j])) for j, own in rewritten.items())
+    native = frame.clone().with_columns(*written).to_native()
     return native if keys == names else renamed(native, names)
 
 
 def _with_part(cell: object, path: Sequence[object], value: object) -> object:
     """A copy of a list or a struct, with the part at the end of a path replaced."""
     if not path or cell is None:
-        return value if not path else None
+        return None if path else value
     if isinstance(cell, Mapping):
         return {**cell, path[0]: _with_part(cell.get(path[0]), path[1:], value)}
     return [
@@ -83,27 +86,18 @@ def _categories(
     given = [cell for cell in [*cells, *declared] if cell is not None]
     words = [unicodedata.normalize("NFC", str(cell).strip()) for cell in given]
     # Text keeps the model's spelling, and other values their own type.
+    spelt = {*levels}
     pairs = zip(codes_of([*map(tidied, words)], levels), given, words, strict=True)
-    known = {
-        k: c
-        for k, c, word in pairs
-        if k >= 0 and (not isinstance(c, str) or word == levels[k])
-    }
-
-    @functools.cache
-    def spelt(k: int) -> object:
+    known = {k: c for k, c, w in pairs if not isinstance(c, str) or w in spelt}
+    for k in {*picks.tolist()} - known.keys():
         number = to_number(levels[k], ".")
-        if (
-            k in known
-            or number is None
-            or not all(isinstance(c, numbers.Real) for c in given)
-        ):
-            return known.get(k, levels[k])
-        if all(isinstance(cell, bool) for cell in given):
-            return bool(number)
-        return int(number) if number.is_integer() else number
-
-    return [*map(spelt, picks.tolist())]
+        if number is None or not all(isinstance(c, numbers.Real) for c in given):
+            known[k] = levels[k]
+        elif all(isinstance(cell, bool) for cell in given):
+            known[k] = bool(number)
+        else:
+            known[k] = int(number) if number.is_integer() else number
+    return [known[k] for k in picks.tolist()]
 
 
 def _times(days: np.ndarray, are_durations: bool, field: Field) -> list[object]:
@@ -135,17 +129,14 @@ def _column(values: list[object], like: nw.Series) -> nw.Series:
             found = found.infer_objects() if own is None else found.astype(own)
         return nw.from_native(found, series_only=True).alias(like.name)
 
+    # A list or a struct keeps its type, even if that rounds its parts.
+    has_parts = any(np.iterable(own) and not isinstance(own, str) for own in given)
     for own in _types(like, given):
         with contextlib.suppress(TypeError, ValueError, OverflowError):
             held = (found := typed(own)).drop_nulls().to_list()
-            if len(held) == len(given) and all(map(_is_same, held, given)):
+            if len(held) == len(given) and (has_parts or held == given):
                 return found
     return typed(None)
-
-
-def _is_same(held: object, given: object) -> bool:
-    """A list or a struct keeps its type, even if that rounds its parts."""
-    return (np.iterable(given) and not isinstance(given, str)) or held == given
 
 
 def _types(like: nw.Series, given: list[object]) -> list[object]:

@@ -164,6 +164,10 @@ def test_arff_dates(form, cells, expected, read):
         "Fri Oct 13 2023 04:05:01 GMT+0100 (British Summer Time)",
         "Thu Oct 12 23:05:01 EDT 2023",
         "2023-10-13T05:05:01[Europe/Rome]",
+        "2023-10-12 23:05:01 US/Eastern",
+        "2023-10-12 22:05:01 est",
+        "2023-10-13 03:05:01 (UTC)",
+        "2023-10-12 23:35:01-03:30",
     ],
 )
 def test_a_date_may_name_its_zone(cell, read):
@@ -215,3 +219,34 @@ def test_a_run_of_the_first_release_reads_its_columns_as_it_did(read):
     dataset = read(frame.assign(y=1).to_csv(index=False), earlier_rules=True)
     assert dataset.schema.names == ("zip", "day")
     assert dataset.train.x[0].tolist() == [1234, *days("2062-07-13")]
+
+
+@pytest.mark.parametrize(
+    "cells", [[f"{37 * i:06}" for i in range(99)], [*map(str, range(30))] * 9 + ["07"]]
+)
+def test_padded_numbers_and_a_stray_zero_are_no_codes(cells, read):
+    assert read(table(cells)).train.x[:, 0].tolist() == [*map(int, cells)]
+
+
+def test_a_grades_minus_is_no_sign(read):
+    assert read(table(["1", "1-", "2"] * 5)).schema.levels == ("1", "1-", "2")
+    assert read(table(["1", "1-", "2"])).train.x[:, 0].tolist() == [1, -1, 2]
+
+
+def test_many_categories_of_a_few_rows_each_are_not_free_text(read):
+    dataset = read(table([f"shop {i % 1001}" for i in range(3003)]))
+    assert dataset.train.x.sum(0).tolist() == [3] * 999 + [6]
+
+
+def test_classes_that_most_rows_lack_are_still_the_label(read):
+    text = "".join(f"{i % 7},{'?' if i % 3 else i % 2}\n" for i in range(60))
+    assert read(text, drop_unlabelled=True).train.y.tolist() == [0, 1] * 10
+
+
+@pytest.mark.parametrize(
+    ("cell", "date"),
+    [("0450-01-01", "0450-01-01"), ("2023-10-13 04 UTC", "2023-10-13T04")],
+)
+def test_unusual_iso_dates_are_the_true_ones(cell, date, read):
+    expected = np.datetime64(date, "h").astype(int) / 24
+    assert read(table([cell] * 2)).train.x[0, 0] == expected

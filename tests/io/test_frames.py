@@ -15,6 +15,7 @@ from sklearn.linear_model import LogisticRegression
 
 import jaxmargin
 from jaxmargin import InputError
+from jaxmargin.data.dataset import Schema
 from jaxmargin.data.frames import read_frame, rows_like
 from jaxmargin.estimators import MarginTreeClassifier, ReweightedClassifier
 from jaxmargin.io import load_data
@@ -315,3 +316,16 @@ def test_training_and_test_files_are_not_joined(tmp_path):
         )
     with pytest.raises(InputError, match="both training and held-out rows"):
         load_data(tmp_path)
+
+
+def test_only_some_parts_may_have_a_stored_index(tmp_path):
+    frame = pd.DataFrame({"x": np.arange(5) / 2, "y": [0, 1, 0, 1, 0]})
+    frame[:2].to_parquet(tmp_path / "a.parquet")
+    frame.iloc[[3, 2, 4]].to_parquet(tmp_path / "b.parquet")
+    assert load_data(tmp_path).train.x.tolist() == [[0], [0.5], [1.5], [1], [2]]
+
+
+def test_a_model_that_has_arrows_printouts_for_names_takes_columns_in_order():
+    table = pa.table({"a": [0.5, 1.5], "b": [7, 8]})
+    schema = Schema(n_features=2, names=tuple(map(str, table.columns)))
+    assert rows_like(table, schema)[0].x.tolist() == [[0.5, 7], [1.5, 8]]

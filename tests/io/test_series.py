@@ -2,11 +2,13 @@
 
 import numpy as np
 import onnxruntime
+import pandas as pd
 import pytest
 from scipy.interpolate import make_interp_spline
 
 import jaxmargin
 from jaxmargin import InputError, io
+from jaxmargin.data.frames import read_frame, rows_like
 from jaxmargin.estimators import LearnerClassifier, MarginTreeClassifier
 
 HEAD = "@problemName t\n@dimensions 2\n@classLabel true a b\n@data\n"
@@ -147,3 +149,30 @@ def test_steps_before_channels_are_refused_until_confirmed(rng):
     )
     with pytest.raises(InputError, match=r"transpose any that are \(steps, channels\)"):
         make().fit([row[i:] for i, row in enumerate(x)], y)
+
+
+def test_sktimes_frame_is_resampled_and_its_channels_are_found_by_name(waves):
+    x, y = waves
+    frame = pd.DataFrame([[*map(pd.Series, row)] for row in x], columns=["u", "v"])
+    with pytest.warns(UserWarning, match="resampled series of 28 to 31 steps"):
+        estimator = MarginTreeClassifier().fit(frame, y)
+        schema = read_frame(frame, "X").schema
+    assert schema.signal_shape == (2, 31)
+    expected = [stretched(row, 31).ravel() for row in x]
+    for new in (frame, frame[["v", "u"]], frame[:1], x):
+        found = rows_like(new, schema)[0].x
+        np.testing.assert_allclose(found, expected[: len(new)], atol=1e-12)
+        assert estimator.predict(new).tolist() == y[: len(new)].tolist()
+    moved = estimator.counterfactual(frame[["v", "u"]][2:6])
+    assert [*moved.columns] == ["v", "u"] and [*moved.index] == [2, 3, 4, 5]
+    assert estimator.predict(moved).tolist() == [1, 0, 1, 0]
+    with pytest.raises(InputError, match="lacks the columns v"):
+        estimator.predict(frame[["u"]])
+
+
+def test_the_channels_of_sktimes_frame_may_differ_in_length_or_be_missing():
+    long, short = pd.Series([1.0, 2, 3]), pd.Series([4.0, 6])
+    frame = pd.DataFrame({"u": [long, long], "v": [short, None]})
+    with pytest.warns(UserWarning, match="resampled"):
+        x = read_frame(frame, "X").train.x
+    np.testing.assert_array_equal(x, [[1, 2, 3, 4, 5, 6], [1, 2, 3] + [np.nan] * 3])

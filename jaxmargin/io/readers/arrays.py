@@ -47,14 +47,17 @@ _DAMAGE = (
 
 
 @contextlib.contextmanager
-def _reporting_damage(path: Path, kind: str) -> Iterator[None]:
+def reporting_damage(
+    path: Path | str, kind: str, *more: type[Exception]
+) -> Iterator[None]:
+    """Turns what a library raises for a bad file into an error that names the file."""
     try:
         yield
     except InputError:
         raise
-    except _DAMAGE as error:
+    except _DAMAGE + more as error:
         if isinstance(error, OSError) and error.errno == errno.ENOMEM:
-            size = path.stat().st_size
+            size = Path(path).stat().st_size
             raise MemoryError(f"mapping {path} needs {size:,} bytes") from error
         raise InputError(f"{path} is damaged, or is not {kind}: {error}") from error
 
@@ -68,7 +71,7 @@ def read_archive(
     """
     with (
         path.open("rb") as file,
-        _reporting_damage(path, kind),
+        reporting_damage(path, kind),
         zipfile.ZipFile(file) as archive,
     ):
         arrays: dict[str, np.ndarray] = {}
@@ -187,7 +190,7 @@ def _beside(name: str | None, what: str) -> np.ndarray | None:
 
 
 def _map(path: Path) -> np.ndarray:
-    with _reporting_damage(path, "an .npy file"), path.open("rb") as file:
+    with reporting_damage(path, "an .npy file"), path.open("rb") as file:
         _read_header(file, path)
         return np.lib.format.open_memmap(path, mode="r")
 
@@ -234,13 +237,11 @@ def _dense(path: Path, stored: dict[str, np.ndarray]) -> np.ndarray:
     """Reads a sparse matrix as an array. SciPy trusts its indices, so check them."""
     from scipy import sparse
 
-    with _reporting_damage(path, "a sparse matrix"):
-        try:
-            rows, columns = map(int, stored["shape"])
-            limits.check_cells(rows, columns, path)
-            matrix = sparse.load_npz(path)
-        except (AttributeError, KeyError, TypeError, ZeroDivisionError) as error:
-            raise ValueError(error) from error
+    faults = AttributeError, KeyError, TypeError, ZeroDivisionError
+    with reporting_damage(path, "a sparse matrix", *faults):
+        rows, columns = map(int, stored["shape"])
+        limits.check_cells(rows, columns, path)
+        matrix = sparse.load_npz(path)
         if hasattr(matrix, "indptr"):
             if (np.diff(matrix.indptr) < 0).any():
                 raise ValueError("its index pointers fall")

@@ -1,9 +1,8 @@
 """Parquet and Feather, as files or folders of parts. They are read as Arrow tables."""
 
 import base64
-import contextlib
 import re
-from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import unquote
@@ -11,11 +10,13 @@ from urllib.parse import unquote
 import numpy as np
 
 from jaxmargin.data import limits
+from jaxmargin.data.columns import is_stored_index
 from jaxmargin.data.frames import frame_table
 from jaxmargin.data.tables import Table
 from jaxmargin.data.values import whole_number
 from jaxmargin.errors import InputError
 from jaxmargin.io.files import read_bytes
+from jaxmargin.io.readers.arrays import reporting_damage
 from jaxmargin.io.readers.pictures import files_below, holds_pictures
 from jaxmargin.io.readers.split_folders import read_name
 
@@ -57,7 +58,7 @@ def read_arrow(data: bytes, source: str, earlier_rules: bool = False) -> Table:
 def read_parts(folder: Path, parts: list[Path]) -> Table:
     """One table, whose last columns come from subfolders such as year=2020."""
     places = [part.relative_to(folder) for part in parts]
-    if any((folder / name).exists() for name in ("_delta_log", "metadata", ".hoodie")):
+    if any((folder / name).is_dir() for name in ("_delta_log", "metadata", ".hoodie")):
         raise InputError(
             f"{folder} is a table with versions, whose old parts are no longer its "
             "rows; export it as plain Parquet"
@@ -73,7 +74,8 @@ def read_parts(folder: Path, parts: list[Path]) -> Table:
         with _reporting(str(part)):
             tables.append(table := _read(read_bytes(part), str(part)))
         limits.check_cells(rows := rows + len(table), table.num_columns, folder)
-        if odd := {*table.column_names} ^ {*tables[0].column_names}:
+        differing = {*table.column_names} ^ {*tables[0].column_names}
+        if odd := [name for name in differing if not is_stored_index(name)]:
             raise InputError(
                 f"{part} and {parts[0]} are not parts of one table: only one of them "
                 f"has the column '{min(odd)}'"
@@ -91,11 +93,10 @@ def read_parts(folder: Path, parts: list[Path]) -> Table:
                 whole = [word and whole_number(word) for word in words]
                 values = whole if whole.count(None) == words.count(None) else words
                 table = table.append_column(name, pyarrow.array(values).take(owners))
-        return _as_table(_with_categories(table), str(folder))
+        return _as_table(_with_categories(table, set()), str(folder))
 
 
-@contextlib.contextmanager
-def _reporting(source: str) -> Iterator[None]:
+def _reporting(source: str) -> AbstractContextManager[None]:
     try:
         import pyarrow
     except ImportError:
@@ -103,15 +104,8 @@ def _reporting(source: str) -> Iterator[None]:
             f"{source} is Parquet or Feather, which needs pyarrow; install it, or the "
             "parquet extra"
         ) from None
-    try:
-        yield
-    except InputError:
-        raise
-    except (pyarrow.ArrowException, OSError, ValueError, KeyError, OverflowError) as e:
-        raise InputError(
-            f"{source} is damaged, is not Parquet or Feather of one table, or has a "
-            f"value that is out of range: {e}"
-        ) from e
+    kind = "Parquet or Feather (version 2) whose values can be read as one table"
+    return reporting_damage(source, kind, pyarrow.ArrowException, KeyError)
 
 
 def _read(data: bytes, source: str, earlier_rules: bool = False) -> "pyarrow.Table":
@@ -125,21 +119,18 @@ def _read(data: bytes, source: str, earlier_rules: bool = False) -> "pyarrow.Tab
     unit, content = "ns" if earlier_rules else "us", pyarrow.BufferReader(data)
     file = parquet.ParquetFile(content, coerce_int96_timestamp_unit=unit)
     limits.check_cells(file.metadata.num_rows, file.metadata.num_columns, source)
-    written = (file.metadata.metadata or {}).get(b"ARROW:schema")
-    return file.read() if earlier_rules else _with_categories(file.read(), written)
+    # Parquet gives categories of numbers back as numbers, but its metadata tells.
+    names = set[str]()
+    if schema := (file.metadata.metadata or {}).get(b"ARROW:schema"):
+        fields = ipc.read_schema(pyarrow.py_buffer(base64.b64decode(schema)))
+        names = {own.name for own in fields if pyarrow.types.is_dictionary(own.type)}
+    return file.read() if earlier_rules else _with_categories(file.read(), names)
 
 
-def _with_categories(
-    table: "pyarrow.Table", schema: bytes | None = None
-) -> "pyarrow.Table":
-    """Parquet gives categories of numbers back as numbers, but its metadata tells."""
-    import pyarrow
-
+def _with_categories(table: "pyarrow.Table", names: set[str]) -> "pyarrow.Table":
+    """Makes categories of these columns, and of those that pandas had as such."""
     described = (table.schema.pandas_metadata or {}).get("columns", ())
-    names = {own["name"] for own in described if own["pandas_type"] == "categorical"}
-    if schema is not None:
-        fields = pyarrow.ipc.read_schema(pyarrow.py_buffer(base64.b64decode(schema)))
-        names |= {own.name for own in fields if pyarrow.types.is_dictionary(own.type)}
+    names |= {own["name"] for own in described if own["pandas_type"] == "categorical"}
     for j, name in enumerate(table.column_names):
         if name in names:
             table = table.set_column(j, name, table[j].dictionary_encode())

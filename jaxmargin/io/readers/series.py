@@ -1,13 +1,13 @@
 """The `.ts` files of sktime and aeon, in which each row is a time series."""
 
 import dataclasses
-import functools
 import io
 import re
 
 import numpy as np
 
 from jaxmargin.data import series, times
+from jaxmargin.data.categories import NEW_CODE, codes_of
 from jaxmargin.data.dataset import Dataset, Schema
 from jaxmargin.data.values import to_labels, to_number
 from jaxmargin.errors import InputError
@@ -18,6 +18,7 @@ _KEYWORDS = (
 _START = re.compile(rf"(?:\s|[#%][^\r\n]*+)*+@(?:{_KEYWORDS})\b", re.IGNORECASE)
 _OUTSIDE_BRACKETS = re.compile(r":(?![^()]*\))")
 _POINT = re.compile(r"\(([^()]*),([^(),]*)\)")
+_WORD = re.compile(r"[^\s'\"]+")
 _EVEN = 0.15  # Months differ by less than this share, and count as even steps.
 
 
@@ -39,7 +40,7 @@ def read_series(text: str, source: str, like: Schema | None) -> Dataset:
     true = {keyword for keyword, values in header.items() if values[:1] == ["true"]}
     labelled = bool({"@classlabel", "@targetlabel"} & true)
     stamped = "@timestamp" in true
-    classes = {*map(_as_class, header.get("@classlabel", [])[1:])}
+    classes = _WORD.findall(" ".join(header.get("@classlabel", [])[1:]))
     declared = "".join(header.get("@dimension", ["1"] * ("@univariate" in true))[:1])
     width = int(declared) if declared.isdecimal() else None
     numbers, labels, rows = [], [], list[list[np.ndarray]]()
@@ -53,8 +54,8 @@ def read_series(text: str, source: str, like: Schema | None) -> Dataset:
                     f"it must have {width or 1} channel(s){' and a label' * labelled}, "
                     "with colons between"
                 )
-            is_listed = {*map(_as_class, label.lower().split())} <= classes
-            if label != "?" and not (is_listed if classes else "," not in label):
+            codes = codes_of(_WORD.findall(label.lower()), classes)
+            if label != "?" and (NEW_CODE in codes if classes else "," in label):
                 raise ValueError(f"'{label[:40]}' is not a class that the header lists")
             rows.append([_channel(part, stamped) for part in parts])
             if "@equallength" in true and {*map(len, rows[-1])} != {len(rows[0][0])}:
@@ -77,12 +78,6 @@ def read_series(text: str, source: str, like: Schema | None) -> Dataset:
         train=dataclasses.replace(found.train, y=y, lines=np.array(numbers)),
         notes=(note, *found.notes),
     )
-
-
-@functools.lru_cache
-def _as_class(word: str) -> str | float:
-    number = to_number(word := word.strip("'\""), ".")
-    return word if number is None or np.isnan(number) else number
 
 
 def _channel(text: str, stamped: bool) -> np.ndarray:
