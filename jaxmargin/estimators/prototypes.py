@@ -29,6 +29,7 @@ class PrototypeClassifier(ExplainingClassifier):
       learning_rate: Adam's highest rate.
       penalty: How strongly the metric is kept small and sparse.
       locality: From 0, for classes that overlap, to 1, for fine detail or repeats.
+      smoothing: The share of each label that is spread over the classes.
       examples: How many whole training rows the model keeps for each prototype.
       class_weight: "balanced", or a factor for each of some labels.
       validation_fraction: The share of rows held out to pick the best epoch.
@@ -69,6 +70,7 @@ class PrototypeClassifier(ExplainingClassifier):
     learning_rate: float | None = None
     penalty: float | None = None
     locality: float | None = None
+    smoothing: float = 0.0
     examples: int = 0
     validation_fraction: float = 0.0
 

@@ -91,8 +91,9 @@ def as_todays(saved: Saved, version: int, now: Inputs) -> Saved:
     choices = _choices_of_tvq(saved.inputs, arrays) if is_tvq_run else {}
     if is_prototypes := inputs.get("learner") == "prototypes" and not outdated:
         # Its defaults have changed. A penalty that is given is not eased.
-        chosen = "config.prototypes_per_class", "hyper.penalty"
-        choices = {n.partition(".")[2]: inputs[n] for n in chosen if n in inputs}
+        chosen = "config.prototypes_per_class", "config.dimensions", "hyper.penalty"
+        choices = {n.partition(".")[2]: inputs[n] for n in chosen}
+        choices["smoothing"] = 0.03 * inputs["hyper.locality"]
     # These follow from inputs that are compared, or from the choices.
     derived = ("configured.", "folds.", "scored.") * outdated + (
         "config.",

@@ -61,6 +61,12 @@ class PrototypeSettings:
         hyper=True,
         grid=(0.0, 0.5, 1.0),
     )
+    smoothing: float = setting(
+        0.0,
+        "The share of each label that is spread over the classes, such as 0.03 where "
+        "some labels are wrong.",
+        hyper=True,
+    )
     examples: int = setting(
         0,
         "How many whole training rows to keep for each prototype. They go in the model "

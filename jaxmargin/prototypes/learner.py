@@ -65,8 +65,7 @@ class Hyper:
       learning_rate: Adam's highest rate. It rises to this, then falls to 0 by a cosine.
       penalty: The weight of the penalty on the parameters, counted in rows of loss.
       locality: From 0, which suits noisy classes, to 1, which suits fine detail. It
-        sets how many prototypes a step drops, the smoothing of the labels, and the
-        model's `sharpness`.
+        sets how many prototypes a step drops, and the model's `sharpness`.
       noise: The standard deviation of what a step adds to each coordinate of z.
       steps: How many steps the run has.
       step_weight: The mean total weight of a batch.
@@ -74,6 +73,7 @@ class Hyper:
       variance: The sum of the variances of the features' ranks.
       easing: 1 to ease the penalty, the noise and the dropping while the members do
         nearly as well on rows that they leave out as on the others; 0 to keep them.
+      smoothing: The share of each label that is spread over the classes, by frequency.
     """
 
     encoding: Encoding
@@ -86,6 +86,7 @@ class Hyper:
     n_rows: float
     variance: float
     easing: float = 0.0
+    smoothing: float = 0.0
 
 
 @container
@@ -191,9 +192,8 @@ def step(
     model, dtype = state.model, batch.x.dtype
     units = model.encoding.apply(batch.x)
     noise, dropped = _disturbances(state, batch, config, hyper)
-    smoothing = 0.03 * hyper.locality
     targets = jax.nn.one_hot(batch.y, config.n_classes, axis=0, dtype=dtype)
-    targets += smoothing * (jnp.exp(model.log_prior)[:, None] - targets)
+    targets += hyper.smoothing * (jnp.exp(model.log_prior)[:, None] - targets)
 
     unseen = left_out(lots_of(batch), config.members)
     penalty = hyper.penalty * jnp.exp(-state.ease) / hyper.n_rows

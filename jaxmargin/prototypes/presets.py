@@ -65,6 +65,7 @@ def configure(
     learning_rate: float | None = None,
     penalty: float | None = None,
     locality: float | None = None,
+    smoothing: float = 0.0,
     measures: Measures | None = None,
 ) -> tuple[Config, Hyper]:
     """Fits the encoding, and picks each setting that is None. It runs on the host.
@@ -75,7 +76,7 @@ def configure(
       members: The models in the ensemble.
       prototypes_per_class: In each member. By default from 2 to 64: more where a class
         has many rows and many rivals.
-      dimensions: Of a member's space. By default 16, or 32 for more than 12 classes.
+      dimensions: Of a member's space. By default 16, or 32 for more than 4 classes.
       ramps: The most ramps between a number's quantiles. By default 16, and fewer for
         more than 256 features.
       epochs: By default from 30 to 100, by `locality`. Small tables get at least 100
@@ -87,6 +88,8 @@ def configure(
         if the model does not overfit. One that is given stays as it is.
       locality: From 0 for noisy classes to 1 for fine detail. By default it is measured
         by how well a row's nearest neighbour predicts it, beside a vote of 15.
+      smoothing: The share of each label that is spread over the classes, which makes
+        wrong labels do less harm.
       measures: What has been measured of these rows already. A sweep passes it.
 
     Returns:
@@ -116,7 +119,7 @@ def configure(
         prototypes_per_class=_count(
             "prototypes_per_class", prototypes_per_class, usual
         ),
-        dimensions=_count("dimensions", dimensions, 16 if n_classes <= 12 else 32),
+        dimensions=_count("dimensions", dimensions, 16 if n_classes <= 4 else 32),
         epochs=_count(
             "epochs", epochs, math.ceil(max(passes, _LEAST_STEPS / steps)), 0
         ),
@@ -134,6 +137,7 @@ def configure(
         n_rows=float(1 / (shares @ shares)),
         variance=measures.variance,
         easing=float(easing),
+        smoothing=check_number("smoothing", smoothing, 0, 1),
     )
 
 
