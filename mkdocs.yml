@@ -48,6 +48,7 @@ nav:
       - Scale: scale.md
   - Methods:
       - Prototypes for tables: prototypes.md
+      - Predicting a quantity: regression.md
       - Re-weighting and TVQ: tvq.md
       - Accuracy, certificates and confidence: certificates.md
       - Guarantees: guarantees.md
@@ -83,6 +84,7 @@ nav:
       - jaxmargin.tangent.td_neuron: reference/td_neuron.md
       - jaxmargin.tangent.neighbours: reference/neighbours.md
       - jaxmargin.prototypes: reference/prototypes.md
+      - jaxmargin.regression: reference/regression.md
       - jaxmargin.qp: reference/qp.md
       - jaxmargin.trees: reference/trees.md
       - jaxmargin.certify: reference/certify.md

@@ -1,4 +1,4 @@
-"""Writes a saved classifier as an ONNX model, and prints its inputs and outputs.
+"""Writes a saved predictor as an ONNX model, and prints its inputs and outputs.
 
 The model takes rows in their own units, since scaling and imputation are inside it. It
 runs in onnxruntime, without JAX. Exporting needs: pip install 'jaxmargin[onnx]'
@@ -50,7 +50,7 @@ def run(options: Options) -> Path:
         print(f"{side.capitalize()}:")
         for name, kind in values.items():
             print(f"  {name}: {kind}")
-    if "probabilities" not in signature["outputs"]:
+    if [*signature["outputs"]] == ["label"]:
         log("This model gives no probabilities, so the file has only labels.")
     log(f"Exported {path} to {out}.")
     return out

@@ -1,10 +1,11 @@
-"""Classifies rows with a saved model, and writes a CSV with one row for each.
+"""Gives rows to a saved model, and writes a CSV with one row for each.
 
 Its columns are label, confidence, certified_radius and rejected. A cell is empty where
 the model has no such figure. A model that set rows aside adds set and typicality, and
---radius adds certified and attacked. Image files also get a column, file. A model from
-the gha script gives each row's coordinates instead. If the rows have labels, the
-model's scores on them are printed too.
+--radius adds certified and attacked. Image files also get a column, file. A model of a
+quantity gives prediction instead, with low and high if it set rows aside; and one from
+the gha script gives each row's coordinates. If the rows have labels, the model's scores
+on them are printed too.
 
 Examples:
   jaxmargin predict --model=runs/flowers/model.npz --data=new.csv --out=labels.csv
@@ -43,7 +44,7 @@ from jaxmargin.experiments.common.data_flags import DATA_HELP, TableFlags, read
 from jaxmargin.experiments.common.learner_flags import find_here, look_here
 from jaxmargin.experiments.common.own_inputs import data_files, refuse_to_replace
 from jaxmargin.experiments.common.runs import run_folder
-from jaxmargin.experiments.reports import changes, explanations
+from jaxmargin.experiments.reports import changes, explanations, quantities
 from jaxmargin.experiments.reports.answers import AnswerFlags, Answers, Columns
 from jaxmargin.experiments.reports.summaries import as_text
 from jaxmargin.fitting import invariances
@@ -95,7 +96,9 @@ def run(options: Options) -> np.ndarray:
         look_here(options.invariance)
         choice_or_function("invariance", options.invariance, invariances.NAMES)
     model = jaxmargin.load(path)
-    if not isinstance(model, jaxmargin.Classifier | jaxmargin.Projector):
+    if not isinstance(
+        model, jaxmargin.Classifier | jaxmargin.Regressor | jaxmargin.Projector
+    ):
         raise InputError(
             f"{path} holds a bare {type(model).__name__}, with no labels or scaling; "
             "save a jaxmargin.Classifier"
@@ -114,11 +117,16 @@ def run(options: Options) -> np.ndarray:
         both = [dataset.train, dataset.test]
         parts = {"train": both[:1], "test": both[1:], "all": both}[options.split]
     blanks = [_fill_blank_rows(rows, model.scaling) for rows in parts]
-    answers = None
-    if isinstance(model, jaxmargin.Classifier):
+    answers: Answers | quantities.Answers | None = None
+    if isinstance(model, jaxmargin.Regressor):
+        _refuse_flags(options, "coverage", "explain")
+        answers = quantities.Answers(model, dataset.schema, options.coverage)
+    elif isinstance(model, jaxmargin.Projector):
+        _refuse_flags(options)
+    else:
         model = model if options.costs is None else model.with_costs(options.costs)
         answers = Answers(model, dataset.schema, options)
-    project = functools.partial(_project, model, dataset.schema, options)
+    project = functools.partial(_project, model, dataset.schema)
     results: list[np.ndarray] = []
     with _output(out) as file:
         writer = csv.writer(file, lineterminator="\n")
@@ -127,27 +135,34 @@ def run(options: Options) -> np.ndarray:
             for result, columns in answers.of(rows) if answers else project(rows):
                 block = slice(start, start := start + len(result))
                 for row in np.flatnonzero(blank[block]):
-                    result[row] = -1 if answers else np.nan
+                    result[row] = -1 if isinstance(answers, Answers) else np.nan
                     for cells in columns.values():
                         cells[row] = ""
                 columns = _with_sources(columns, rows, block)
                 writer.writerows([map(as_text, columns)] * (not results))
                 writer.writerows(zip(*columns.values(), strict=True))
                 results.append(result)
-        if options.explain is not None and isinstance(model, jaxmargin.Classifier):
+        if options.explain is not None and not isinstance(model, jaxmargin.Projector):
             _explain(model, parts, dataset.schema, np.concatenate(blanks), options)
-        if answers and options.counterfactuals is not None:
+        if isinstance(answers, Answers) and options.counterfactuals is not None:
             with _output(Path(options.counterfactuals).expanduser()) as other:
                 asked = dataset.schema, answers.threat, answers.wish, blanks
                 n = changes.write(other, answers.classifier, parts, *asked)
             log(f"Wrote counterfactuals for {n} row(s) into {options.counterfactuals}.")
     found = np.concatenate(results)
     sources = " and ".join(rows.source for rows in parts)
-    verb = "Classified" if answers else "Projected"
+    verb = (
+        "Classified"
+        if isinstance(answers, Answers)
+        else "Answered"
+        if answers
+        else "Projected"
+    )
     log(f"{verb} {len(found)} row(s) of {sources}" + f" into {out}" * bool(out) + ".")
-    if isinstance(model, jaxmargin.Projector) or answers is None:
+    if answers:
+        answers.print_scores(print if out else log)  # Standard output may be the CSV.
+    if not isinstance(model, jaxmargin.Classifier):
         return found
-    answers.print_scores(print if out else log)  # Standard output may be the CSV.
     unanswered = any(blank.any() for blank in blanks)
     return spell_out(
         np.append(model.classes.astype(str), "") if unanswered else model.classes, found
@@ -219,19 +234,23 @@ def _with_sources(columns: Columns, rows: Rows, block: slice) -> Columns:
     } | columns
 
 
+def _refuse_flags(options: Options, *but: str) -> None:
+    """Raises if a flag was given that only a classifier can serve."""
+    for name, usual in ({"explain": None} | vars(AnswerFlags())).items():
+        if name not in ("model", *but) and getattr(options, name) != usual:
+            raise InputError(f"--{name} needs a classifier")
+
+
 def _project(
-    projector: Any, schema: Schema, options: Options, rows: Rows
+    projector: Any, schema: Schema, rows: Rows
 ) -> Iterator[tuple[np.ndarray, Columns]]:
     """Yields blocks of coordinates, with their cells."""
-    for name, usual in ({"explain": None} | vars(AnswerFlags())).items():
-        if name != "model" and getattr(options, name) != usual:
-            raise InputError(f"--{name} needs a classifier")
     for _, y in project_blocks(projector, rows, schema):
         yield np.array(y), {f"component_{i}": a.tolist() for i, a in enumerate(y.T, 1)}
 
 
 def _explain(
-    classifier: jaxmargin.Classifier,
+    classifier: jaxmargin.Classifier | jaxmargin.Regressor,
     parts: list[Rows],
     schema: Schema,
     blank: np.ndarray,
@@ -246,9 +265,9 @@ def _explain(
     with run_folder(where, "predict", explanations.FILES) as (scratch, out):
         explanations.write_explanation(scratch, found, parts, blank, truth)
         if explanations.has_summary(classifier):
-            classifier = explanations.with_examples(classifier, options.examples)
-            explanations.write_model_tables(scratch, classifier)
-            explanations.draw_model(scratch, classifier, parts[-1], schema)
+            shown = explanations.with_examples(classifier, options.examples)
+            explanations.write_model_tables(scratch, shown)
+            explanations.draw_model(scratch, shown, parts[-1], schema)
         written = sorted(path.name for path in scratch.iterdir())
     log(f"Explained them in {out}: {', '.join(written)}.")
 

@@ -34,6 +34,7 @@ from jaxmargin.experiments.common.data_flags import (
     TrainingFlags,
     announce,
     began_earlier,
+    check_label_column,
     for_source,
     read_parts,
     split_settings,
@@ -74,14 +75,15 @@ class SweepFlags(JobFlags, TermAxes, TrainingFlags):
     data: str = flag("digits", f"{DATA_HELP} Several may have commas between.")
     learner: str = flag(
         "tvq",
-        f"{LEARNER_HELP} A scikit-learn classifier is named likewise, as in "
+        f"{LEARNER_HELP} A scikit-learn estimator is named likewise, as in "
         "sklearn.svm:SVC. To compare several, put commas between.",
     )
     metric: Sequence[str] = flag(
         (),
         f"What ranks: {', '.join(NAMES)}; or MODULE:OBJECT for a function (predictor, "
-        "x, y) for which lower is better. By default the error, or a learner's own "
-        "first score. Any that follow after commas are measured too.",
+        "x, y) for which lower is better. By default the error, mse for a quantity, "
+        "or a learner's own first score. Any that follow after commas are measured "
+        "too.",
     )
     train_rows: Sequence[str] = flag(
         (), "Numbers of rows to train on, for a learning curve; all is a fold's own."
@@ -219,6 +221,7 @@ def _as_for_fit(
 def _read(options: SweepFlags, learner: Learner, setting: dict[str, Any]) -> Split:
     labelled = needs_of(learner, setting).labelled
     dataset = read_parts(options, labelled=labelled)
+    check_label_column(dataset, needs_of(learner, setting))
     if labelled and began_earlier(options):
         dataset = with_earlier_test_groups(dataset, options.test_fraction, options.seed)
     announce(options, split := _split(options, dataset, learner, setting))
@@ -316,7 +319,7 @@ def _repeat(
 ) -> tuple[str, dict[str, Any]]:
     """The script that trains this learner, and its flags for these rows."""
     flags = cli.repeated_flags(options) | {"literal": data.dataset.literal}
-    shared = vars(TrainingFlags() if len(data.classes) else DataFlags())
+    shared = vars(TrainingFlags() if data.labelled else DataFlags())
     flags = {
         n: v for n, v in flags.items() if n in shared and n != "validation_fraction"
     }

@@ -1,12 +1,13 @@
 """Trains any learner, the library's or your own, and writes the model and its scores.
 
-Without --learner, a table gets prototypes and images get tvq. The learner's settings
-are flags too; put --help after --learner to see them. A module of your own may lie in
-the current folder.
+Without --learner, a table gets prototypes, images get tvq, and labels that are a
+quantity get regression. The learner's settings are flags too; put --help after
+--learner to see them. A module of your own may lie in the current folder.
 
 Examples:
   jaxmargin train --data=flowers.csv --label=species
   jaxmargin train --data=loans.csv --target_error=0.05 --guarantee=0.9
+  jaxmargin train --data=houses.csv --label=price --calibration_fraction=0.2
   jaxmargin train --learner=lvq --data=flowers.csv --label=species
   jaxmargin train --learner=hss --data=usps --models_per_class=3
   jaxmargin train --learner=mylab:LINEAR --learning_rate=0.1 --out=runs/linear
@@ -18,9 +19,11 @@ import time
 from typing import Any
 
 import jaxmargin
+from jaxmargin.errors import InputError, check_choice
 from jaxmargin.experiments.common import cli
 from jaxmargin.experiments.common.data_flags import (
     TrainingFlags,
+    began_earlier,
     read_parts,
     read_split,
 )
@@ -30,6 +33,7 @@ from jaxmargin.experiments.common.learner_flags import (
     LEARNER_HELP,
     find_here,
     for_default_learner,
+    is_quantity,
     settings_of,
     with_default_settings,
     with_settings,
@@ -45,6 +49,7 @@ from jaxmargin.experiments.reports.train import (
     print_scores,
     write_tables,
 )
+from jaxmargin.fitting.record import needs_of
 
 FILES = (*scores.FILES, *FIGURES, *sections.FILES, *guarantees.FIGURES, *TABLES)
 
@@ -55,6 +60,11 @@ class Options(cli.PageFlags, JobFlags, GuaranteeFlags, TrainingFlags):
 
     learner: str | None = cli.flag(
         None, f"{LEARNER_HELP} By default it goes by the data."
+    )
+    task: str | None = cli.flag(
+        None,
+        "regression if the labels are a quantity, or classification. By default it "
+        "goes by the learner, or else by the labels.",
     )
 
 
@@ -71,11 +81,18 @@ def run(options: Options) -> dict[str, Any]:
     Of several processes, only the first writes or returns anything.
     """
     dataset = None
+    if options.task is not None:
+        check_choice("task", options.task, ("classification", "regression"))
     if options.learner is None:
         dataset = read_parts(options)
-        options = for_default_learner(options, Options, dataset.schema)
+        task = "classification" if began_earlier(options) else options.task
+        quantity = is_quantity(dataset, task)
+        options = for_default_learner(options, Options, dataset.schema, quantity)
     learner = find_here(str(options.learner))
     settings, flags = settings_of(options, learner), guarantee_flags(options, learner)
+    needs = needs_of(learner, settings)
+    if options.task and (options.task == "regression") != needs.quantity:
+        raise InputError(f"{learner} is no learner for --task={options.task}")
     examples = "examples" not in settings and options.asks_for_rows()
     with launch(options, "train", FILES) as job:
         data = read_split(options, learner, settings, dataset)

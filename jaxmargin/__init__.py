@@ -10,6 +10,7 @@ from jaxmargin import (
     parallel,
     prototypes,
     qp,
+    regression,
     reweighting,
     sweep,
     tangent,
@@ -25,6 +26,7 @@ from jaxmargin.fitting.settings import setting
 from jaxmargin.io.model_files import load, save
 from jaxmargin.predictors.classifier import Classifier
 from jaxmargin.predictors.projector import Projector
+from jaxmargin.predictors.regressor import Regressor
 from jaxmargin.training import Batch, State, make_batch, run
 
 __version__ = "0.2.0"
@@ -38,6 +40,7 @@ __all__ = [
     "Learner",
     "Needs",
     "Projector",
+    "Regressor",
     "State",
     "TrainingWarning",
     "certify",
@@ -53,6 +56,7 @@ __all__ = [
     "parallel",
     "prototypes",
     "qp",
+    "regression",
     "reweighting",
     "run",
     "save",

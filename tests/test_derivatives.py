@@ -21,6 +21,7 @@ from jaxmargin import (
     margins,
     prototypes,
     qp,
+    regression,
     reweighting,
     tangent,
     trees,
@@ -38,7 +39,7 @@ ROWS = [
 TABLE = {name: row[1:] for row in ROWS if len(row) == 3 for name in row[0]}
 HOST = [name for row in ROWS if len(row) == 1 for name in row[0]]
 MODULES = jaxmargin, certify, gha, margins, prototypes, qp, reweighting, tangent, trees
-MODULES += head, hss, lvq, neighbours, td_neuron, tvq, detector
+MODULES += regression, head, hss, lvq, neighbours, td_neuron, tvq, detector
 MODULES = {module.__name__.rpartition(".")[2]: module for module in MODULES}
 
 N, D, CONSTANT = 36, 9, 1
@@ -60,8 +61,9 @@ def named(name):
     return getattr(MODULES[name.partition(".")[0]], name.partition(".")[2])
 
 
-def batch(x=X, weight=None):
-    return jaxmargin.make_batch(x, Y, weight)
+def batch(x=X, weight=None, learner=None):
+    y = Y + X[:, 0] / 2 if learner == "regression" else Y
+    return jaxmargin.make_batch(x, y, weight)
 
 
 def settings(learner, **changes):
@@ -73,6 +75,15 @@ def settings(learner, **changes):
     elif learner == "prototypes":
         small = {"members": 2, "dimensions": 2, "ramps": 2, "locality": 0.4}
         found = prototypes.configure(batch(X + GAPS), **small, epochs=2, batch_size=20)
+    elif learner == "regression":
+        small = {
+            "members": 2,
+            "dimensions": 2,
+            "ramps": 2,
+            "prototypes": 3,
+            "epochs": 2,
+        }
+        found = regression.configure(batch(learner=learner), **small, batch_size=20)
     else:
         found = {
             "hss": lambda: (hss.Config(**sizes, n_tangents=2), hss.Hyper()),
@@ -94,8 +105,10 @@ def settings(learner, **changes):
 def started(learner):
     """A state after an epoch, so that re-weighting and the optimiser have a past."""
     module, (config, hyper) = MODULES[learner], settings(learner)
-    state = module.init(jax.random.key(0), batch(), config, hyper)
-    state = jaxmargin.run(module.step, state, batch(), config, hyper, 1)[0]
+    state = module.init(
+        jax.random.key(0), rows := batch(learner=learner), config, hyper
+    )
+    state = jaxmargin.run(module.step, state, rows, config, hyper, 1)[0]
     return replace(state, step=state.step * 0 + 1)
 
 
@@ -109,7 +122,7 @@ def training(name, **changes):
         state = replace(state, opt_state=config.optimizer(1).init(state.model.vectors))
 
     def f(x=X, weight=None, model=None, **traced):
-        data = batch(x + GAPS if learner == "prototypes" else x, weight)
+        data = batch(x + GAPS if learner == "prototypes" else x, weight, learner)
         given = data, config, replace(hyper, **traced)
         if state is None:
             found = named(name)(jax.random.key(0), *given)
@@ -126,6 +139,10 @@ def training(name, **changes):
 def model_of(kind):
     if kind == "Model":
         return started("prototypes").model
+    if kind == "Regression":
+        return regression.calibrate(
+            started("regression").model, batch(learner="regression")
+        )
     if kind == "TangentModel":
         numbers = {"sharpness": 3.0, "floor": 0.5, "bias": jnp.arange(3.0) / 9}
         return replace(started("tvq").model, **numbers)

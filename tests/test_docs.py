@@ -62,6 +62,7 @@ def examples(command, monkeypatch, mylab):
     frame.assign(patient=np.arange(150) % 20, y=iris.target).to_csv(
         "trial.csv", index=False
     )
+    frame.assign(price=np.sqrt(np.arange(150))).to_csv("houses.csv", index=False)
     np.savetxt("train.data", np.c_[iris.data, iris.target + 1], "%g")
     assert command("tree", "--data=train.data", "--test_fraction=0", "--out=t")[0] == 0
     shutil.copy("t/tree.dt", "train.dt")

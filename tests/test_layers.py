@@ -15,7 +15,7 @@ from jaxmargin.learners import LEARNERS
 
 ROOT = Path(__file__).parent.parent
 METHODS = "margins", "reweighting", "gha", "invariances", "qp", "tangent", "trees"
-METHODS += "prototypes", "visual_search"
+METHODS += "prototypes", "regression", "visual_search"
 # Each line's rooms import only themselves and those of earlier lines. The ground is
 # `_base` and every other file at the top of the package; "" is its `__init__`.
 ROOMS = [
@@ -42,6 +42,7 @@ HOST = {
     "tangent.presets",
     "qp.pairwise",
     "qp.solvers",
+    "regression.presets",
     *(
         f"prototypes.{n}"
         for n in ["calibration", "medians", "presets", "ramps", "summary"]

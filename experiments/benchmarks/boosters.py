@@ -1,5 +1,9 @@
 """The prototypes beside CatBoost and the Explainable Boosting Machine, on tables."""
 
+import dataclasses
+import functools
+import importlib
+import itertools
 import time
 import types
 import warnings
@@ -9,7 +13,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from jaxmargin.experiments.benchmarks.measure import Figures, in_new_process, timed
-from jaxmargin.experiments.benchmarks.tables import split_table, table_paths
+from jaxmargin.experiments.benchmarks.tables import (
+    is_quantity,
+    split_table,
+    table_paths,
+)
+from jaxmargin.fitting import split_for
+from jaxmargin.fitting.driver import fit
+from jaxmargin.learners import LEARNERS
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -17,6 +28,7 @@ if TYPE_CHECKING:
 
 _MOST_SECONDS = 40  # Of CPU time, after which a peer stops adding to its model.
 _LEAST_PROBABILITY = 1e-6
+_WITHOUT_SPREADS = dataclasses.replace(LEARNERS["regression"], deliver=None)
 
 
 def classes(repeats: int) -> Figures:
@@ -28,6 +40,34 @@ def classes(repeats: int) -> Figures:
         "most_points_behind_catboost": float(100 * behind.max()),
         "lower_log_losses": int(np.less(ours["log_loss"], peer["log_loss"]).sum()),
     }
+
+
+def quantities(repeats: int) -> Figures:
+    """Prototypes, CatBoost, the EBM and boosting on each file in regression/."""
+    entrants = ["prototypes", "catboost", "ebm", "boosting"]
+    return _compare("regression", entrants, repeats)
+
+
+def intervals(repeats: int) -> Figures:
+    """90% intervals on each file in regression/, beside those of one width."""
+    paths, each = table_paths("regression"), []
+    for path, seed in itertools.product(paths.values(), range(repeats)):
+        x, test_x, y, test_y = split_table(path, one_hot=False)
+        runs = []
+        for learner in (LEARNERS["regression"], _WITHOUT_SPREADS):
+            data = split_for(learner, (x, y), calibration_fraction=0.2, seed=seed)
+            low, high = (
+                fit(learner, data, seed=seed).predictor.predict_interval(test_x).T
+            )
+            runs += [np.mean((low <= test_y) & (test_y <= high)), np.mean(high - low)]
+        each.append([runs[0], runs[2], runs[1] / runs[3]])
+    names = "coverage", "coverage_of_one_width", "width_over_one_width"
+    means = np.reshape(each, (len(paths), repeats, -1)).mean(1).T
+    found: Figures = {
+        "tables": [*paths],
+        **dict(zip(names, means.tolist(), strict=True)),
+    }
+    return found | {f"mean_{name}": float(np.mean(found[name])) for name in names}
 
 
 def _compare(folder: str, entrants: list[str], repeats: int) -> Figures:
@@ -46,8 +86,8 @@ def scores(name: str, paths: list[Path], seeds: int) -> Figures:
     warnings.simplefilter("ignore")
     each = []
     for path in paths:
-        split = split_table(path, one_hot=False)
-        runs = [_fit_and_score(name, seed, *split) for seed in range(seeds)]
+        split, quantity = split_table(path, name == "boosting"), is_quantity(path)
+        runs = [_fit_and_score(name, seed, quantity, *split) for seed in range(seeds)]
         means = {key: float(np.mean([run[key] for run in runs])) for key in runs[0]}
         each.append(means | {"cpu_seconds": runs[0]["cpu_seconds"]})
     found: Figures = {key: [own[key] for own in each] for key in each[0]}
@@ -59,6 +99,7 @@ def scores(name: str, paths: list[Path], seeds: int) -> Figures:
 def _fit_and_score(
     name: str,
     seed: int,
+    quantity: bool,
     x: "pd.DataFrame",
     test_x: "pd.DataFrame",
     y: np.ndarray,
@@ -70,8 +111,11 @@ def _fit_and_score(
             a.astype(dict.fromkeys(words, object)).fillna(words) for a in (x, test_x)
         )
     began = time.process_time()
-    model = _fitted(name, seed, x, y)
+    model = _fitted(name, seed, quantity, x, y)
     seconds = time.process_time() - began
+    if quantity:
+        r2 = 1 - np.mean((model.predict(test_x) - test_y) ** 2) / test_y.var()
+        return {"r2": float(r2), "cpu_seconds": seconds}
     true = test_y[:, None] == model.classes_
     chances = np.maximum(
         (model.predict_proba(test_x) * true).sum(1), _LEAST_PROBABILITY
@@ -83,31 +127,39 @@ def _fit_and_score(
     }
 
 
-def _fitted(name: str, seed: int, x: "pd.DataFrame", y: np.ndarray) -> "BaseEstimator":
+def _fitted(
+    name: str, seed: int, quantity: bool, x: "pd.DataFrame", y: np.ndarray
+) -> "BaseEstimator":
     """The peers use one thread, so that none of their CPU time is spent waiting."""
     end = time.process_time() + _MOST_SECONDS
-    if name == "catboost":
-        from catboost import CatBoostClassifier
 
+    def entrant(module: str, name: str) -> type["BaseEstimator"]:
+        kind = "Regressor" if quantity else "Classifier"
+        return getattr(importlib.import_module(module), name + kind)
+
+    if name == "catboost":
         quiet = {"verbose": False, "allow_writing_files": False, "thread_count": 1}
         limit = types.SimpleNamespace(
             after_iteration=lambda _: time.process_time() < end
         )
         words = [*x.select_dtypes(exclude="number")]
-        model = CatBoostClassifier(random_seed=seed, cat_features=words, **quiet)
+        model = entrant("catboost", "CatBoost")(
+            random_seed=seed, cat_features=words, **quiet
+        )
         return model.fit(x, y, callbacks=[limit])
     if name == "ebm":
-        from interpret.glassbox import ExplainableBoostingClassifier
-
         own = {
             "outer_bags": 2,
             "n_jobs": 1,
             "callback": lambda *_: time.process_time() > end,
         }
-        return ExplainableBoostingClassifier(random_state=seed, **own).fit(x, y)
-    from jaxmargin.estimators import PrototypeClassifier
-
-    return PrototypeClassifier(random_state=seed).fit(x, y)
+        make = entrant("interpret.glassbox", "ExplainableBoosting")
+        return make(random_state=seed, **own).fit(x, y)
+    if name == "boosting":
+        return entrant("sklearn.ensemble", "HistGradientBoosting")(
+            random_state=seed
+        ).fit(x, y)
+    return entrant("jaxmargin.estimators", "Prototype")(random_state=seed).fit(x, y)
 
 
 def decisions(repeats: int) -> Figures:
@@ -120,11 +172,8 @@ def decisions(repeats: int) -> Figures:
         plain = PrototypeClassifier(random_state=seed).fit(x, y).classifier_
         model = plain.with_costs({"bad": 5})
         refused = test_x[model.predict(test_x) == "bad"]
-        seconds, new = timed(
-            lambda m=model, r=refused: m.counterfactual(
-                r, target="good", most_changes=3
-            )
-        )
+        asked = {"target": "good", "most_changes": 3}
+        seconds, new = timed(functools.partial(model.counterfactual, refused, **asked))
         found = new.notna().any(axis=1)
         changes = (refused.notna() & (new != refused)).sum(axis=1)[found]
         valid = (model.predict(new[found]) == "good") & (changes <= 3)

@@ -30,6 +30,7 @@ def _makers(*names: str) -> Makers:
 
     makers = {
         "prototypes": estimators.PrototypeClassifier,
+        "regression": estimators.PrototypeRegressor,
         "tvq": estimators.TVQClassifier,
         "tree": estimators.MarginTreeClassifier,
         "forest": RandomForestClassifier,
@@ -44,15 +45,21 @@ def table_paths(folder: str = "tables") -> dict[str, Path]:
     return {path.name.partition(".")[0]: path for path in paths}
 
 
+def is_quantity(path: Path) -> bool:
+    """Whether a table lies in the folder of those whose label is a number."""
+    return path.parent.name == "regression"
+
+
 def split_table(path: Path, one_hot: bool) -> list[Any]:
-    """A stratified 70% to train on, as x, test x, y and test y."""
+    """70% to train on, stratified by any classes, as x, test x, y and test y."""
     import pandas as pd
     from sklearn.model_selection import train_test_split
 
     frame = pd.read_csv(path)
     x, y = frame.iloc[:, :-1], frame.iloc[:, -1].to_numpy()
     x = pd.get_dummies(x).to_numpy(float) if one_hot else x
-    return train_test_split(x, y, test_size=0.3, stratify=y, random_state=0)
+    classes = None if is_quantity(path) else y
+    return train_test_split(x, y, test_size=0.3, stratify=classes, random_state=0)
 
 
 def _measure(
@@ -133,13 +140,18 @@ def letter(repeats: int) -> Figures:
     }
 
 
-def growth(repeats: int) -> Figures:
+def growth(repeats: int, quantity: bool = False) -> Figures:
     """Prototypes: seconds and added memory at 100,000 and 1,000,000 rows."""
-    runs = [in_new_process(_fit_mixture, n) for n in (100_000, 1_000_000)]
+    runs = [in_new_process(_fit_mixture, n, quantity) for n in (100_000, 1_000_000)]
     return {name: [run[name] for run in runs] for name in runs[0]}
 
 
-def _fit_mixture(n: int) -> Figures:
+def regression_growth(repeats: int) -> Figures:
+    """The same, for prototypes that predict a quantity."""
+    return growth(repeats, quantity=True)
+
+
+def _fit_mixture(n: int, quantity: bool) -> Figures:
     """Fits 30 overlapping Gaussians of 3 classes in 16 columns, with 2% of gaps.
 
     The time includes compiling. The memory is what a fit adds to that of a small one.
@@ -151,11 +163,13 @@ def _fit_mixture(n: int) -> Figures:
     for j, column in enumerate(x.T):
         column += centres[cluster, j]
         column[rng.random(len(x)) < 0.02] = np.nan
-    model = _makers("prototypes")["prototypes"]().fit(x[:3000], y[:3000])
+    name = "regression" if quantity else "prototypes"
+    labels = y + rng.normal(0, 0.1, len(y)) if quantity else y
+    model = _makers(name)[name]().fit(x[:3000], labels[:3000])
     before = peak_megabytes()
     return {
         "rows": n,
-        "seconds": timed(lambda: model.fit(x[:n], y[:n]))[0],
+        "seconds": timed(lambda: model.fit(x[:n], labels[:n]))[0],
         "added_megabytes": peak_megabytes() - before,
-        "accuracy": model.score(x[n:], y[n:]),
+        "r2" if quantity else "accuracy": model.score(x[n:], labels[n:]),
     }

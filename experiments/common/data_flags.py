@@ -17,7 +17,7 @@ from jaxmargin.experiments.common.own_inputs import sources_of
 from jaxmargin.experiments.common.runs import CHECKPOINT
 from jaxmargin.fitting.guarantees import with_rows_aside
 from jaxmargin.fitting.labels import ClassWeight
-from jaxmargin.fitting.record import Learner, find, needs_of
+from jaxmargin.fitting.record import Learner, Needs, find, needs_of
 from jaxmargin.fitting.settings import fields_of
 from jaxmargin.fitting.splits import Split, split_for
 from jaxmargin.io import Checkpoint, Dataset, Schema, load_data
@@ -215,8 +215,8 @@ def read_parts(options: DataFlags, *, labelled: bool = True) -> Dataset:
         literal=options.literal or earlier,
         earlier_rules=earlier,
     )
-    if labelled:
-        _check_label_column(dataset)
+    if getattr(options, "task", None) == "classification":
+        dataset = dataclasses.replace(dataset, declares_classes=True)
     if options.test_data is not None:
         other = read(
             options.test_data,
@@ -243,8 +243,9 @@ def read_split(
 
     A `dataset` from `read_parts` saves reading it again. `more` goes to `split_for`.
     """
-    labelled = needs_of(find(learner), settings).labelled
-    dataset = dataset or read_parts(options, labelled=labelled)
+    needs = needs_of(find(learner), settings)
+    dataset = dataset or read_parts(options, labelled=needs.labelled)
+    check_label_column(dataset, needs)
     flags = guarantee_flags(options, learner)
     more["calibration_fraction"] = flags.calibration_fraction
     data = split_for(learner, dataset, settings, **split_settings(options) | more)
@@ -272,7 +273,7 @@ def announce(options: DataFlags, data: Split) -> None:
     ):
         # Only a fold can lack a class, and these are all the rows.
         raise InputError(f"class_weight names '{label}', which is none of the classes")
-    describe = _describe if len(data.classes) else _describe_without_labels
+    describe = _describe if data.labelled else _describe_without_labels
     log(f"Read {options.data}: {describe(data)}.")
     if (holdout := data.holdout) is not None:
         if holdout.groups is not None and not holdout.named:
@@ -308,14 +309,17 @@ def _label_column(schema: Schema) -> str:
     return f"column {name}"
 
 
-def _check_label_column(dataset: Dataset) -> None:
-    """Refuses labels that are mostly unique: they are a measurement or an id."""
+def check_label_column(dataset: Dataset, needs: Needs) -> None:
+    """Refuses classes that are mostly unique: they are a measurement or an id."""
     y, schema = dataset.train.y, dataset.schema
-    if y is None or len(y) < 20 or (distinct := len(np.unique(y))) <= len(y) / 2:
+    if y is None or needs.quantity or not needs.labelled:
+        return
+    if len(y) < 20 or (distinct := len(np.unique(y))) <= len(y) / 2:
         return
     problem = f"{distinct} different labels in {len(y)} rows do not look like classes"
     if schema.label_position is not None:
         problem += f"; they are from {_label_column(schema)}, and --label picks another"
+    problem += ". For a quantity, use --learner=regression"
     raise InputError(f"{dataset.train.source}: {problem}")
 
 
@@ -341,6 +345,8 @@ def _describe(data: Split) -> str:
         features += f" ({'x'.join(map(str, schema.image_shape))} images)"
     names = ", ".join(map(str, data.classes[:10])) + ", ..." * (len(data.classes) > 10)
     classes = f"{len(data.classes)} classes ({names})"
+    if data.target:
+        classes = f"a quantity ({data.target.mean:.4g} ± {data.target.unit:.3g})"
     if schema.label_position is not None:
         classes += f" in {_label_column(schema)}"
     names_of = {"train": "training", "validation": "validation", "test": "test"}

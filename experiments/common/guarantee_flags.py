@@ -71,7 +71,7 @@ class GuaranteeFlags(ThreatFlags):
     calibration_fraction: float = flag(
         0.0,
         "The share of the training rows to set aside. By default --guarantee takes a "
-        "quarter, or about 5,000 of many.",
+        "quarter, or about 5,000 of many. For a quantity, they give its intervals.",
     )
 
     def sets_rows_aside(self) -> bool:
@@ -95,8 +95,12 @@ def guarantee_flags(options: Any, learner: str | Learner) -> GuaranteeFlags:
 
 def check_for(flags: GuaranteeFlags, data: Any) -> None:
     """Refuses flags that do not suit a `Split`, before any time goes on training."""
-    if flags != GuaranteeFlags() and not len(data.classes):
-        raise InputError("certificates and guarantees need a learner that classifies")
+    allowed = flags.calibration_fraction if data.target else 0.0
+    if flags != GuaranteeFlags(calibration_fraction=allowed) and not len(data.classes):
+        raise InputError(
+            "certificates and guarantees need a learner that classifies"
+            + "; for intervals, give `calibration_fraction`" * bool(data.target)
+        )
     read_costs(flags.costs, data.classes)
     threat = flags.threat(data.schema)
     if flags.bounds is not None:

@@ -47,13 +47,13 @@ def find_leaks(data: Split) -> Iterator[str]:
 def _giveaways(data: Split) -> list[int]:
     """The columns in whose order a row's neighbour nearly always has its class."""
     (rows, used), rng = data.parts["train"], np.random.default_rng(0)
-    assert rows.y is not None and data.holdout is not None
+    assert data.holdout is not None
     numbers = np.flatnonzero(used)
     size = np.clip(_SAMPLE_CELLS // rows.x.shape[1], _LEAST_ROWS, _MOST_ROWS)
     numbers = numbers[:: -(-len(numbers) // size)]
     numbers = numbers[data.holdout.one_of_each(numbers, rng)]
     order = rng.permutation(len(numbers))  # The file may be sorted by its labels.
-    x, y = gather_rows(rows.x, numbers)[order], rows.y[numbers][order]
+    x, y = gather_rows(rows.x, numbers)[order], data.holdout.y[numbers][order]
     shares = np.bincount(y) / len(y)
     firsts = np.flatnonzero(np.diff(data.schema.groups, prepend=-1))
     found, words = [], data.schema.categories()

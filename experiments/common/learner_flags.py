@@ -10,14 +10,17 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from jaxmargin import InputError, Learner
 from jaxmargin._base.imports import is_path
+from jaxmargin.data.quantities import judge
 from jaxmargin.experiments.common.cli import flag, log
 from jaxmargin.experiments.common.guarantee_flags import GuaranteeFlags
 from jaxmargin.fitting import find
 from jaxmargin.fitting.record import model_of
 from jaxmargin.fitting.settings import fields_of
-from jaxmargin.io import Schema
+from jaxmargin.io import Dataset, Schema
 from jaxmargin.io.model_files import check_storable
 from jaxmargin.learners import DEFAULTS, LEARNERS
 from jaxmargin.sweep.peers import is_peer
@@ -106,9 +109,25 @@ def with_default_settings(options: type) -> type:
     return with_settings(options, learners, lambda hint: (hint | None, None))
 
 
-def for_default_learner(options: Any, base: type, schema: Schema) -> Any:
+def is_quantity(dataset: Dataset, task: str | None) -> bool:
+    """Whether to predict the labels as a quantity: by --task, or else by their look."""
+    if task is not None or (y := dataset.train.y) is None:
+        return task == "regression"
+    verdict = judge(dataset, *np.unique(y, return_counts=True))
+    if verdict and verdict.is_likely:
+        log(
+            f"T{verdict.found[1:]}, so they are taken as a quantity. If they "
+            "are classes, add --task=classification."
+        )
+    return bool(verdict and verdict.is_likely)
+
+
+def for_default_learner(
+    options: Any, base: type, schema: Schema, quantity: bool
+) -> Any:
     """Options without a learner, as those of the one that suits the data."""
     kind = "tables" if schema.image_shape is None else "images"
+    kind = "quantities" if quantity else kind
     learner = DEFAULTS[kind]
     chosen = with_settings(base, {learner: LEARNERS[learner]})
     given = {name: value for name, value in vars(options).items() if value is not None}

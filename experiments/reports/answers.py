@@ -42,7 +42,7 @@ class AnswerFlags(ThreatFlags):
         None, "Reject rows below this confidence, in place of the model's own level."
     )
     coverage: float | None = flag(
-        None, "How often a row's set of labels must hold the true one; by default 0.9."
+        None, "How often a row's set or interval must hold its label; by default 0.9."
     )
     by_class: bool = flag(False, "Make the sets meet --coverage for each class.")
     allow_empty: bool = flag(False, "Let a set lack the predicted class, and be empty.")

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxmargin import Classifier, Projector
+from jaxmargin import Classifier, Projector, Regressor
 from jaxmargin.data.dataset import Rows, Schema
 from jaxmargin.experiments.common.cli import log
 from jaxmargin.experiments.reports.places import row_names, row_numbers
@@ -20,8 +20,11 @@ from jaxmargin.predictors.explanations import (
     Explanation,
     Paths,
     Prototypes,
+    Sums,
 )
 from jaxmargin.predictors.inference import map_rows
+from jaxmargin.predictors.predictor import Predictor
+from jaxmargin.predictors.regressor import explain_sums
 from jaxmargin.predictors.spelling import column_names
 from jaxmargin.prototypes import Summary
 from jaxmargin.prototypes.summary import GROUP_ROWS
@@ -41,21 +44,26 @@ _MOST_NOTES = 5
 _OF_THE_MODEL = "classes", "conditions", "children", "stand_ins"
 
 
-Explained = Contributions | Explanation | Paths
+Explained = Sums | Contributions | Explanation | Paths
 # The names of a table's columns, and a function that gives the cells of row i.
 Table = tuple[list[str], Callable[[int], list[object]]]
 
 
-def has_summary(predictor: Classifier | Projector) -> bool:
+def has_summary(predictor: Predictor | Projector) -> bool:
     """Whether the model has relevances, prototypes and a map."""
     return isinstance(getattr(predictor.model, "summary", None), Summary)
 
 
 def explain_parts(
-    classifier: Classifier, parts: Sequence[Rows], schema: Schema
+    classifier: Classifier | Regressor, parts: Sequence[Rows], schema: Schema
 ) -> Explained:
     """Explains several sets of rows, and joins the results into one explanation."""
-    each = [explain_rows(classifier, rows, schema) for rows in parts]
+    each = [
+        explain_sums(classifier, rows, schema)
+        if isinstance(classifier, Regressor)
+        else explain_rows(classifier, rows, schema)
+        for rows in parts
+    ]
     per_row = _arrays(each[0]).keys() - {*_OF_THE_MODEL}
     joined: dict[str, Any] = {
         name: np.concatenate([getattr(e, name) for e in each]) for name in per_row
@@ -105,7 +113,7 @@ def write_explanation(
             plots.plot_explanation(found, shown, None, called, ax, truth=truth)
 
 
-def with_examples(classifier: Classifier, most: int) -> Classifier:
+def with_examples(classifier: Predictor, most: int) -> Predictor:
     """Returns a prototype classifier with at most `most` example rows a prototype."""
     summary = classifier.model.summary
     summary = dataclasses.replace(
@@ -115,7 +123,7 @@ def with_examples(classifier: Classifier, most: int) -> Classifier:
     return dataclasses.replace(classifier, model=model)
 
 
-def write_model_tables(folder: Path, classifier: Classifier) -> None:
+def write_model_tables(folder: Path, classifier: Predictor) -> None:
     """Writes each column's relevance, and each prototype with any examples of it."""
     ranked = sorted(classifier.relevance().items(), key=lambda item: -item[1])
     _write_table(folder / "relevance.csv", ["column", "relevance"], ranked)
@@ -131,12 +139,14 @@ def write_model_tables(folder: Path, classifier: Classifier) -> None:
     _write_table(
         folder / "prototypes.csv", before + names + after, _prototype_lines(found)
     )
-    _say_what_is_missing(found)
+    if isinstance(classifier, Classifier):
+        _say_what_is_missing(found)
 
 
 def write_effects(folder: Path, found: Effects) -> None:
-    """Writes a line for each point of each column, with each class's probability."""
-    names = ["column", "value", "share", *(f"p_{label}" for label in found.outputs)]
+    """Writes a line for each point of each column, with the mean outputs."""
+    outputs = [f"p_{label}" for label in found.outputs]
+    names = ["column", "value", "share", *(outputs if outputs[1:] else ["prediction"])]
     cells = zip(found.columns, found.values, found.shares, *found.means.T, strict=True)
     _write_table(folder / "effects.csv", names, cells)
 
@@ -190,7 +200,7 @@ def _say_what_is_missing(found: Prototypes) -> None:
 
 def draw_model(
     folder: Path,
-    classifier: Classifier,
+    classifier: Predictor,
     rows: Rows,
     schema: Schema,
     labels: np.ndarray | None = None,
@@ -208,7 +218,10 @@ def draw_model(
     some = np.arange(0, len(rows.x), 1 + len(rows.x) // _MAPPED_ROWS)
     rows, kind = rows.take(some), "predicted" if labels is None else "true"
     if labels is None:
-        labels = classifier.classes[map_rows(classifier, rows, schema)[0]]
+        labels = map_rows(classifier, rows, schema)[0]
+        labels = (
+            classifier.classes[labels] if isinstance(classifier, Classifier) else labels
+        )
     else:
         labels = labels[some]
     with saved_axes(folder / "map.png", (8, 5.5)) as ax:
@@ -222,6 +235,15 @@ def _arrays(found: Explained) -> dict[str, Any]:
 
 def _table(found: Explained) -> Table | None:
     """Returns the content of explanations.csv. Images and signals have none."""
+    if isinstance(found, Sums):
+        names = ["prediction", "reasons", "baseline"]
+        names += [f"adds_{name}" for name in found.columns]
+        return names, lambda i: [
+            repr(float(found.predictions[i])),
+            found.text(i),
+            repr(float(found.baselines[i])),
+            *found.contributions[i].tolist(),
+        ]
     if isinstance(found, Contributions):
         names = ["label", "rival", "reasons", "against", "margin", "baseline"]
         names += [f"adds_{name}" for name in found.columns]

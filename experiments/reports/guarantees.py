@@ -54,7 +54,7 @@ def measure(
     measures radii even if no flag asks for them.
     """
     certify = certify or flags.names_a_threat()
-    if not (certify or flags.sets_rows_aside()):
+    if whole.target or not (certify or flags.sets_rows_aside()):
         return Report(metrics={})
     part = "test" if "test" in whole.parts else "train"
     rows, used = whole.parts[part]

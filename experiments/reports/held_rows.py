@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 from scipy.spatial import KDTree
 
-from jaxmargin import Classifier
 from jaxmargin.data.dataset import blocks
 from jaxmargin.experiments.common.cli import log
 from jaxmargin.io import Prepared
+from jaxmargin.predictors.predictor import Predictor
 from jaxmargin.prototypes.model import Groups
 
 _SKETCH = 4  # Rows are matched along so many random directions, and then in full.
 _NAMED_CLASSES = 5
 
 
-def measure(data: Prepared, classifier: Classifier) -> dict[str, Any]:
+def measure(data: Prepared, predictor: Predictor) -> dict[str, Any]:
     """Counts the training rows that the model holds, and lists classes of one row."""
     x, y = np.asarray(data.train.x), np.asarray(data.train.y)
     directions = np.random.default_rng(0).normal(size=(x.shape[1], _SKETCH))
@@ -26,7 +26,7 @@ def measure(data: Prepared, classifier: Classifier) -> dict[str, Any]:
         return np.vstack([_filled(rows[block]) @ directions for block in blocks(rows)])
 
     own, held = sketch(x), np.zeros(len(x), bool)
-    for vectors in _vectors(classifier.model, x.shape[1]):
+    for vectors in _vectors(predictor.model, x.shape[1]):
         if vectors.dtype.kind != "f":
             continue
         nearest = KDTree(sketch(vectors)).query(own)[1]
@@ -37,7 +37,7 @@ def measure(data: Prepared, classifier: Classifier) -> dict[str, Any]:
     used = np.asarray(data.train.weight) > 0
     alone = [
         label
-        for label in np.unique(y[used])
+        for label in (np.unique(y[used]) if len(data.classes) else ())
         if np.allclose(same := own[used & (y == label)], same[0], 1e-9, 0)
     ]
     return {

@@ -78,6 +78,12 @@ class Answers:
         return _ranged(hits / rows, self.interval(hits, rows), ".1%")
 
 
+def blocks(run: Run) -> tuple[list[Block], list[Block], list[Block]]:
+    """The result in brief, the scores with their figures, and any promise."""
+    found = Answers.of(run)
+    return [*summary(run, found)], [*quality(run, found)], [*promises(run)]
+
+
 def summary(run: Run, found: Answers) -> Iterator[Block]:
     """The result in two sentences, and any reason to doubt it."""
     right, sizes = found.matrix.trace(), found.matrix.sum(1)
@@ -92,12 +98,6 @@ def summary(run: Run, found: Answers) -> Iterator[Block]:
         f", is right for {usual / n:.1%}.",
         "lead",
     )
-    if not tested:
-        yield Words(
-            "There are no test rows. The model learned from the rows that it is judged "
-            "on here, and new rows will do worse.",
-            "warning",
-        )
     if (costs := run.classifier.costs) is not None:
         yield from _costs(run, costs)
     elif right <= usual < n:
@@ -308,15 +308,7 @@ def promises(run: Run) -> Iterator[Block]:
     with contextlib.redirect_stdout(io.StringIO()) as printed:
         guarantees.print_report(dict(metrics))
     yield from map(Words, filter(None, printed.getvalue().splitlines()))
-    if aside is not None:
-        unit = "groups" if aside.grouped else "rows"
-        yield Words(
-            f"This rests on {aside.n_rows:,} {unit} that were set aside from training. "
-            f"It assumes that new {unit} come from the same source as those, "
-            "independently and with no drift. It is about rows on average, and not "
-            "about any one row."
-        )
-    elif target is not None:
+    if aside is None and target is not None:
         yield Words("This assumes that new rows are like the training rows.")
     if "judged_rows" in metrics:
         rows = run.rows_of(metrics["judged_part"], metrics["judged_rows"])

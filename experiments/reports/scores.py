@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 from jax.sharding import Mesh
 
-from jaxmargin import Classifier, Fitted, save
+from jaxmargin import Classifier, Fitted, Regressor, save
 from jaxmargin._base.arrays import precision_of
 from jaxmargin._base.buckets import on_padded
 from jaxmargin.data.dataset import Rows, blocks, copy_rows
 from jaxmargin.experiments.common import cli
 from jaxmargin.experiments.common.data_flags import with_full_paths
-from jaxmargin.experiments.reports import held_rows, page, provenance
+from jaxmargin.experiments.reports import held_rows, page, provenance, quantities
 from jaxmargin.experiments.reports.provenance import Used
 from jaxmargin.fitting import Split
 from jaxmargin.fitting.holdout import Holdout
@@ -46,12 +46,15 @@ _BESIDE_THE_ERROR = {
 
 
 def measure(fitted: Fitted, whole: Split) -> dict[str, Any]:
-    """Scores a classifier on all the rows, or finds the variance that axes capture.
+    """Scores a predictor on all the rows, or finds the variance that axes capture.
 
     Every row counts once, whatever its weight, and the majority class is the training
     one. The confusion matrix is of the test rows or, without those, the training rows.
     """
     predictor = fitted.predictor
+    if isinstance(predictor, Regressor):
+        held = held_rows.measure(fitted.data, predictor)
+        return quantities.measure(predictor, whole) | held
     if not isinstance(predictor, Classifier):
         has_shares = hasattr(predictor.model, "total_variance")
         return (
@@ -166,6 +169,9 @@ def print_scores(metrics: dict[str, Any]) -> None:
     """Prints what `measure` found."""
     if "captured_variance" in metrics:
         print(f"The axes capture {metrics['captured_variance']:.2%} of the variance.")
+    if "train_r2" in metrics:
+        quantities.print_scores(metrics)
+        held_rows.warn(metrics)
     if "confusion_matrix" not in metrics:
         return
     parts = {

@@ -9,17 +9,16 @@ from pathlib import Path
 import numpy as np
 
 import jaxmargin
-from jaxmargin import Classifier
 from jaxmargin.experiments.common import cli
 from jaxmargin.experiments.common.data_flags import TrainingFlags
 from jaxmargin.experiments.common.leaks import find_leaks
-from jaxmargin.experiments.reports import page, performance, scores, workings
+from jaxmargin.experiments.reports import errors, page, performance, scores, workings
 from jaxmargin.experiments.reports.finished import Run
 from jaxmargin.experiments.reports.page import Block, Section, Table, Words
 from jaxmargin.fitting import Split
 from jaxmargin.predictors.spelling import column_names
 
-FILES = (page.FILE, *performance.FIGURES, *workings.FILES)
+FILES = (page.FILE, *performance.FIGURES, *errors.FIGURES, *workings.FILES)
 
 _MOST_NAMES = 30
 
@@ -43,7 +42,7 @@ def of_run(run: Run, *more: Section, picking: Sequence[Section] = ()) -> list[Se
         *picking,
     ]
     learner = Words(f"It was trained by the learner “{run.fitted.plan.learner}”.")
-    if not isinstance(run.fitted.predictor, Classifier):
+    if not run.data.labelled:
         share = run.metrics.get("captured_variance")
         said = (
             f"The model's axes capture {share or 0:.1%} of the training rows' variance."
@@ -52,17 +51,39 @@ def of_run(run: Run, *more: Section, picking: Sequence[Section] = ()) -> list[Se
         return [Section("", [*lead, learner]), *data, *more]
     if run.options.figures:
         workings.draw_model(run)
-    answers = performance.Answers.of(run)
+    summary, quality, promises = (errors if run.data.target else performance).blocks(
+        run
+    )
     leaks = [_told(run, leak, "warning") for leak in find_leaks(run.data)]
     return [
-        Section("", [*performance.summary(run, answers), *leaks, learner]),
+        Section("", [*summary, *_untested(run), *leaks, learner]),
         *data,
-        Section("How good the model is", [*performance.quality(run, answers)]),
+        Section("How good the model is", quality),
         Section("What matters, and how", [*workings.influences(run)]),
         Section("Typical cases", [*workings.prototypes(run)]),
-        Section("Guarantees", [*performance.promises(run)]),
+        Section("Guarantees", [*promises, *_assumptions(run)]),
         *more,
     ]
+
+
+def _untested(run: Run) -> Iterator[Words]:
+    if run.part != "test":
+        yield Words(
+            "There are no test rows. The model learned from the rows that it is judged "
+            "on here, and new rows will do worse.",
+            "warning",
+        )
+
+
+def _assumptions(run: Run) -> Iterator[Words]:
+    if (aside := run.fitted.predictor.set_aside) is not None:
+        unit = "groups" if aside.grouped else "rows"
+        yield Words(
+            f"What is promised of new {unit} rests on {aside.n_rows:,} that were set "
+            "aside from training. It assumes that they come from the same source as "
+            "those, independently and with no drift. It is about rows on average, and "
+            "not about any one row."
+        )
 
 
 def repeating(script: str, options: TrainingFlags, digests: Sequence[str]) -> Section:
@@ -97,8 +118,8 @@ def _reading(run: Run) -> Iterator[Block]:
         facts["Columns used"] = _listed(column_names(schema))
     if len(data.classes):
         facts["Classes"] = _listed([*map(str, data.classes)])
-        if schema.label_position is not None:
-            facts["Label"] = f"Column “{schema.label_name or schema.label_position}”"
+    if data.labelled and schema.label_position is not None:
+        facts["Label"] = f"Column “{schema.label_name or schema.label_position}”"
     if options.ignore:
         facts["Left out on request"] = _listed(options.ignore)
     if data.dataset.train.weight is not None:
@@ -193,4 +214,5 @@ def _how_picked(data: Split) -> str:
         return "They were given as test rows."
     if data.holdout is not None and data.holdout.time is not None:
         return "They are the latest."
-    return "They were drawn at random, with each class in proportion."
+    each = "each range of the label" if data.target else "each class"
+    return f"They were drawn at random, with {each} in proportion."

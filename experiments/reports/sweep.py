@@ -64,12 +64,11 @@ def score_on_test_rows(
     if "test" not in data.parts:
         return {}
     rows = Rows.take(*data.parts["test"])
-    labels = np.concatenate([data.classes, data.test_only])
     names = tuple(n for n in asked.names if n in asked.functions or n == "brier")
     found = dataclasses.replace(asked, names=names).asked_for(
         predictor,
-        dataclasses.replace(rows, y=labels[rows.y]),
-        {} if had["test_brier"] is None else {"brier": had["test_brier"]},
+        dataclasses.replace(rows, y=data.labels(np.asarray(rows.y))),
+        {} if had.get("test_brier") is None else {"brier": had["test_brier"]},
     )
     if found:
         print("\nTest " + "   ".join(f"{name} {v:.4g}" for name, v in found.items()))

@@ -15,7 +15,7 @@ from jaxmargin.experiments.reports.finished import Run
 from jaxmargin.experiments.reports.page import Block, Words, pictures
 from jaxmargin.fitting.feeds import gather
 from jaxmargin.fitting.splits import SAMPLE_ROWS
-from jaxmargin.predictors.effects import class_effects, some_rows
+from jaxmargin.predictors.effects import effects_of, some_rows
 from jaxmargin.predictors.inference import gives_probabilities
 from jaxmargin.prototypes.summary import GROUP_ROWS
 from jaxmargin.tangent import TangentModel
@@ -37,7 +37,7 @@ def draw_model(run: Run) -> None:
     if explanations.has_summary(shown):
         rows, used = run.data.parts["train"]
         rows = rows.take(used)
-        labels = run.data.classes[rows.y]
+        labels = run.data.labels(np.asarray(rows.y))
         explanations.draw_model(run.folder, shown, rows, run.data.schema, labels)
     elif isinstance(shown.model, Tree):
         with saved_axes(run.folder / "tree.png", Diagram.of(shown).inches) as ax:
@@ -91,7 +91,7 @@ def influences(run: Run) -> Iterator[Block]:
     rows = run.rows_of("train")
     yield from pictures(
         run.folder,
-        relevance="Each column's share of what decides a label. It is measured on "
+        relevance="Each column's share of what decides an answer. It is measured on "
         f"{run.rows_of('train', SAMPLE_ROWS)}. Columns that say the same thing share "
         "their part.",
         tree=f"The top of the tree, with counts of {rows}. A row goes left if the "
@@ -99,7 +99,11 @@ def influences(run: Run) -> Iterator[Block]:
     )
     schema = run.data.schema
     is_table = not (schema.image_shape or schema.signal_shape)
-    if run.options.figures and is_table and gives_probabilities(run.classifier):
+    if (
+        run.options.figures
+        and is_table
+        and (run.data.target or gives_probabilities(run.classifier))
+    ):
         yield from _effects(run)
 
 
@@ -113,7 +117,7 @@ def _effects(run: Run) -> Iterator[Block]:
     numbers = np.flatnonzero(used)
     rows = gather(rows, numbers[some_rows(len(numbers), schema.n_features)])
     least = 1 if run.shows_rows else GROUP_ROWS
-    found = class_effects(run.classifier, rows, schema, None, least)
+    found = effects_of(run.classifier, rows, schema, None, least)
     if not found.strengths:
         return
     explanations.write_effects(run.folder, found)
@@ -121,7 +125,7 @@ def _effects(run: Run) -> Iterator[Block]:
     axes.save_figure(figure, run.folder / "effects.png")
     yield from pictures(
         run.folder,
-        effects=f"The columns that move the probabilities most. "
+        effects="The columns that move the answers most. "
         f"At each point, {run.rows_of('train', found.n_rows)} were all given that "
         "value, and kept their other values. Grey bars show where the training rows "
         "lie. This is how the model behaves, and not what causes what. Where columns "
@@ -135,7 +139,9 @@ def prototypes(run: Run) -> Iterator[Block]:
     yield from pictures(
         run.folder,
         prototypes="The main prototypes of the ensemble's first member. Each stands "
-        f"for a group among {rows}, and its support is that group's share of them.",
+        f"for a group among {rows}, and its support is that group's share of them."
+        + " Its name begins with its prediction."
+        * bool(run.data.target),
         centroids=f"The middle of each of the model's prototypes, learned from {rows}.",
     )
     if not run.shows_rows:

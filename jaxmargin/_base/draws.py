@@ -98,3 +98,13 @@ def draw(
         count = max(min(least, size // 8), int(np.ceil(share * len(members))))
         picks.append(rng.choice(members, min(count, len(members)), replace=False))
     return np.sort(np.concatenate(picks))
+
+
+def strata(y: np.ndarray, count: int) -> np.ndarray:
+    """Numbers from 0 for up to so many ranges of a quantity, with about equal rows.
+
+    There are at least two, unless all the values are the same.
+    """
+    edges = np.quantile(y, np.arange(1, max(count, 2)) / max(count, 2), method="lower")
+    below_top = y.max(where=y < y.max(), initial=y.min())
+    return np.searchsorted(np.unique(np.minimum(edges, below_top)), y).astype(np.int32)

@@ -1,9 +1,9 @@
 """Thin scikit-learn wrappers around the library's learners."""
 
 from jaxmargin.estimators.gha import HebbianPCA
-from jaxmargin.estimators.learner import LearnerClassifier
+from jaxmargin.estimators.learner import LearnerClassifier, LearnerRegressor
 from jaxmargin.estimators.max_margin import MaxMarginClassifier
-from jaxmargin.estimators.prototypes import PrototypeClassifier
+from jaxmargin.estimators.prototypes import PrototypeClassifier, PrototypeRegressor
 from jaxmargin.estimators.reweighted import ReweightedClassifier
 from jaxmargin.estimators.tree import MarginTreeClassifier
 from jaxmargin.estimators.tvq import TVQClassifier
@@ -11,9 +11,11 @@ from jaxmargin.estimators.tvq import TVQClassifier
 __all__ = [
     "HebbianPCA",
     "LearnerClassifier",
+    "LearnerRegressor",
     "MarginTreeClassifier",
     "MaxMarginClassifier",
     "PrototypeClassifier",
+    "PrototypeRegressor",
     "ReweightedClassifier",
     "TVQClassifier",
 ]

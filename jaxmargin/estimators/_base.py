@@ -1,4 +1,4 @@
-"""What the classifiers share, on the way to `jaxmargin.fit` and back."""
+"""What the estimators share, on the way to `jaxmargin.fit` and back."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import ClassifierMixin
+from sklearn.base import ClassifierMixin, is_classifier
 from sklearn.utils import check_random_state
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
@@ -30,6 +30,7 @@ from jaxmargin.predictors.classifier import Classifier
 from jaxmargin.predictors.costs import Costs
 from jaxmargin.predictors.effects import Effects
 from jaxmargin.predictors.explanations import Contributions, Explanation, Paths
+from jaxmargin.predictors.predictor import Predictor
 
 # These parameters describe the rows. The others, but for the seed, are the learner's.
 _OF_THE_SPLIT = "class_weight", "scaling", "validation_fraction", "calibration_fraction"
@@ -43,16 +44,11 @@ def seed_from(random_state: int | np.random.RandomState | None) -> int:
 
 
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
-class MarginClassifier(ClassifierMixin, Estimator):
-    """A scikit-learn classifier whose `fit` makes a `jaxmargin.Classifier`."""
+class Supervised(Estimator):
+    """A scikit-learn estimator whose `fit` calls `jaxmargin.fit` on labelled rows."""
 
-    class_weight: ClassWeight = None
-    costs: Costs = None
-    target_error: float | None = None
-    guarantee: float | None = None
     calibration_fraction: float = 0.0
 
-    classifier_: Classifier = dataclasses.field(init=False)
     _learner: ClassVar[Any]  # A record, or its name.
     _least_rows = 1
     # With metadata routing, they come unasked, as they do to a splitter.
@@ -72,7 +68,7 @@ class MarginClassifier(ClassifierMixin, Estimator):
         Args:
           X: (rows, features), which may be sparse or masked; or a data frame, whose
             columns may also hold categories and dates; or a list of series.
-          y: Labels of any kind, (rows,).
+          y: (rows,). A classifier's labels may be of any kind.
           sample_weight: A weight of 0 or more for each row, (rows,), or one for all.
           groups: Whose each row is, such as a patient's number: (rows,), or the name of
             a column of `X`, which is then no feature. Wherever training holds rows out,
@@ -96,7 +92,9 @@ class MarginClassifier(ClassifierMixin, Estimator):
 
     def _fit(self, dataset: Dataset, **changes: Any) -> Fitted:
         settings, options, seed = self._settings_and_options()
-        promise = {name: settings.pop(name) for name in ("target_error", "guarantee")}
+        promise = {
+            name: settings.pop(name, None) for name in ("target_error", "guarantee")
+        }
         data = split_for(
             self._learner,
             dataset,
@@ -108,10 +106,80 @@ class MarginClassifier(ClassifierMixin, Estimator):
         fitted = fit(self._learner, data, seed=seed, **promise, **settings)
         # A missing value may first turn up in a test fold.
         scaling = dataclasses.replace(fitted.predictor.scaling, impute=True)
-        self.classifier_ = dataclasses.replace(fitted.predictor, scaling=scaling)
-        self.classes_ = data.classes
+        self._adopt(dataclasses.replace(fitted.predictor, scaling=scaling), fitted)
         self._describe(fitted)
         return fitted
+
+    def remoteness(self, X: Any) -> np.ndarray:
+        """How far each row is from the model, which ranks rows by how strange they are.
+
+        It needs a model with distances, but no rows set aside.
+
+        Args:
+          X: As for `predict`.
+
+        Returns:
+          (rows,), as from `Classifier.remoteness`.
+        """
+        X = self._checked(X)
+        return self._predictor.remoteness(X)
+
+    @property
+    def _predictor(self) -> Predictor:
+        """What `fit` made. It raises if there has been none."""
+        raise NotImplementedError
+
+    def _adopt(self, predictor: Any, fitted: Fitted) -> None:
+        """Keeps that, under its public name."""
+        raise NotImplementedError
+
+    def _describe(self, fitted: Fitted) -> None:
+        """Sets any further fitted attributes."""
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def _dataset(
+        self, X: Any, y: Any, sample_weight: Any, least_rows: int = 0, **parting: Column
+    ) -> Dataset:
+        read = self._training_rows(X, **parting, is_part=least_rows > 0)
+        X, schema = read.train.x, read.schema
+        checks = {
+            "ensure_all_finite": False,
+            "ensure_min_samples": least_rows or self._least_rows,
+        }
+        X, y = check_X_y(X, per_row(y, "label", "y"), estimator=self, **checks)
+        if is_classifier(self):
+            check_classification_targets(y)
+        image_shape = self._parameters().get("image_shape")
+        shape = schema.image_shape if image_shape is None else tuple(image_shape)
+        rows = make_rows(X, y, sample_weight, source="X")
+        return dataclasses.replace(
+            read,
+            train=dataclasses.replace(
+                read.train, x=rows.x, y=rows.y, weight=rows.weight
+            ),
+            schema=dataclasses.replace(schema, image_shape=shape),
+            declares_classes=y.dtype.kind in "OSU",
+            declares_shape=image_shape is not None,
+        )
+
+    def _checked(self, X: Any) -> Any:
+        return self._new_rows(X, self._predictor.schema)
+
+
+@dataclasses.dataclass(eq=False, repr=False, kw_only=True)
+class MarginClassifier(ClassifierMixin, Supervised):
+    """A scikit-learn classifier whose `fit` makes a `jaxmargin.Classifier`."""
+
+    class_weight: ClassWeight = None
+    costs: Costs = None
+    target_error: float | None = None
+    guarantee: float | None = None
+
+    classifier_: Classifier = dataclasses.field(init=False)
 
     def predict(self, X: Any) -> np.ndarray:
         """Classifies rows.
@@ -269,20 +337,6 @@ class MarginClassifier(ClassifierMixin, Estimator):
             X, coverage, by_class=by_class, allow_empty=allow_empty
         )
 
-    def remoteness(self, X: Any) -> np.ndarray:
-        """How far each row is from the model, which ranks rows by how strange they are.
-
-        It needs a model with distances, but no rows set aside.
-
-        Args:
-          X: As for `predict`.
-
-        Returns:
-          (rows,), as from `Classifier.remoteness`.
-        """
-        X = self._checked(X)
-        return self.classifier_.remoteness(X)
-
     def typicality(self, X: Any) -> np.ndarray:
         """A p-value that is small for rows unlike the training data.
 
@@ -303,44 +357,16 @@ class MarginClassifier(ClassifierMixin, Estimator):
         logs = np.log(np.maximum(stakes, np.finfo(float).tiny))
         return logs[:, 1] - logs[:, 0] if logs.shape[1] == 2 else logs
 
-    def _describe(self, fitted: Fitted) -> None:
-        """Sets any further fitted attributes."""
+    @property
+    def _predictor(self) -> Classifier:
+        check_is_fitted(self, "classifier_")
+        return self.classifier_
+
+    def _adopt(self, predictor: Any, fitted: Fitted) -> None:
+        self.classifier_, self.classes_ = predictor, fitted.data.classes
 
     def _has_probabilities(self) -> bool:
         return True
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
-        return tags
-
-    def _dataset(
-        self, X: Any, y: Any, sample_weight: Any, least_rows: int = 0, **parting: Column
-    ) -> Dataset:
-        read = self._training_rows(X, **parting, is_part=least_rows > 0)
-        X, schema = read.train.x, read.schema
-        checks = {
-            "ensure_all_finite": False,
-            "ensure_min_samples": least_rows or self._least_rows,
-        }
-        X, y = check_X_y(X, per_row(y, "label", "y"), estimator=self, **checks)
-        check_classification_targets(y)
-        image_shape = self._parameters().get("image_shape")
-        shape = schema.image_shape if image_shape is None else tuple(image_shape)
-        rows = make_rows(X, y, sample_weight, source="X")
-        return dataclasses.replace(
-            read,
-            train=dataclasses.replace(
-                read.train, x=rows.x, y=rows.y, weight=rows.weight
-            ),
-            schema=dataclasses.replace(schema, image_shape=shape),
-            declares_classes=y.dtype.kind in "OSU",
-            declares_shape=image_shape is not None,
-        )
-
-    def _checked(self, X: Any) -> Any:
-        check_is_fitted(self, "classifier_")
-        return self._new_rows(X, self.classifier_.schema)
 
 
 class ExplainingClassifier(MarginClassifier):

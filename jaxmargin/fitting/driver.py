@@ -47,8 +47,9 @@ class Fitted:
     """What `fit` returns.
 
     Attributes:
-      predictor: A `Classifier`, or a `Projector` if there are no labels. It takes rows
-        in the user's units, and `jaxmargin.save` takes it.
+      predictor: A `Classifier`; a `Regressor`, for a quantity; or a `Projector`, if
+        there are no labels. It takes rows in the user's units, and `jaxmargin.save`
+        takes it.
       state: The learner's state that the model came from.
       config: The settings that fixed the compiled program, as they were picked.
       hyper: The settings that were traced.
@@ -322,7 +323,10 @@ def default_deliver(progress: Progress, plan: Plan) -> Fitted:
     judged = learner.step and learner.score and not learner.finish and plan.parts
     if judged and plan.score(progress.state, "train").get(DIVERGED):
         raise diverged(progress.epoch)
-    wrap = data.classifier if len(data.classes) else data.projector
+    wrap: Callable[[Any], object] = (
+        data.classifier if len(data.classes) else data.projector
+    )
+    wrap = data.regressor if data.target else wrap
     return Fitted.of(progress, plan, wrap(finished(progress, plan)))
 
 

@@ -38,7 +38,7 @@ def to_batch(
     limits: Limits | None = None,
     lots: np.ndarray | None = None,
 ) -> Any:
-    """Scales rows that have class numbers or no labels, into a `Batch` of NumPy arrays.
+    """Scales rows, with their labels as a learner takes them, into a NumPy `Batch`.
 
     With `size`, repeats of weight 0 pad it to that many rows. With a `schema`, a value
     whose square would overflow is refused by name. Without one, rows of no weight are
@@ -50,7 +50,8 @@ def to_batch(
     if limits is not None:
         for block in blocks(x):
             x[block] = scaling.apply(limited(rows.x[block], limits), dtype)
-    y = np.zeros(n, np.int32) if rows.y is None else rows.y.astype(np.int32)
+    y = np.zeros(n, np.int32) if rows.y is None else rows.y
+    y = y.astype(dtype if y.dtype.kind == "f" else np.int32)
     weight = np.ones(n, dtype) if rows.weight is None else rows.weight.astype(dtype)
     if schema is not None:
         _check_range(x, rows, schema)

@@ -18,6 +18,7 @@ from jaxmargin.data.dataset import (
     make_rows,
 )
 from jaxmargin.data.groups import with_groups
+from jaxmargin.data.quantities import Target
 from jaxmargin.data.scaling import Scaling
 from jaxmargin.data.wild import Limits
 from jaxmargin.errors import InputError, check_count, check_number
@@ -28,6 +29,8 @@ from jaxmargin.fitting.labels import (
     class_factors,
     labels_of,
     number_classes,
+    quantities_of,
+    ranges_of,
     sample_weights,
 )
 from jaxmargin.fitting.prepare import Prepared, load_parts
@@ -52,6 +55,12 @@ class Loaded:
     labels: np.ndarray
     is_unchanged: bool
 
+    def given_labels(self, y: np.ndarray) -> np.ndarray | None:
+        """The user's labels for some of those in `rows`, if the learner takes any."""
+        if self.data.target:
+            return self.data.target.undo(y)
+        return self.labels[y] if len(self.labels) else None
+
 
 @brief
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
@@ -75,7 +84,7 @@ class Fold:
     class_weight: ClassWeight = None
 
     @classmethod
-    def whole(cls, data: Dataset | Split) -> Self:
+    def whole(cls, data: Dataset | Split, quantity: bool = False) -> Self:
         """All the rows that `fit` would train on, with none held out yet."""
         dataset = data.dataset if isinstance(data, Split) else data
         rows, holdout, choices = dataset.train, None, dict[str, Any]()
@@ -83,7 +92,10 @@ class Fold:
         if isinstance(data, Split):
             used, holdout = used & data.parts["train"][1], data.holdout
             choices = {n: (data.request or data.choices).get(n) for n in data.choices}
-        if holdout is None:
+        if holdout is None and quantity:
+            ranges = ranges_of(quantities_of(rows, dataset.schema))
+            holdout = Holdout.of(rows, ranges, dataset.literal)
+        elif holdout is None:
             labelled = rows.y is not None and isinstance(data, Dataset)
             y = number_classes(labels_of(rows))[1] if labelled else 0 * used
             holdout = Holdout.of(rows, y, dataset.literal)
@@ -196,7 +208,8 @@ class GivenFold:
     def load(self, learner: Learner, settings: Setting) -> Loaded:
         """The batches, with a scaling that changes nothing."""
         x, d = self.train.x, self.train.x.shape[1]
-        labels = np.arange(self.n_classes * needs_of(learner, settings).labelled)
+        needs = needs_of(learner, settings)
+        labels = np.arange(self.n_classes * (needs.labelled and not needs.quantity))
         gaps = self.train.groups is not None
         data = Prepared(
             train=on_device(self.train),
@@ -204,6 +217,7 @@ class GivenFold:
             test=None,
             classes=labels,
             test_only=labels[:0],
+            target=Target(mean=0.0, unit=1.0) if needs.quantity else None,
             scaling=Scaling(
                 offset=np.zeros(d, x.dtype),
                 gain=np.ones(d),

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxmargin.data.dataset import Rows
 from jaxmargin.errors import InputError, check_number
 from jaxmargin.fitting.feeds import gather
 from jaxmargin.fitting.prepare import Prepared
@@ -18,7 +19,9 @@ from jaxmargin.predictors import conformal, twins
 from jaxmargin.predictors.classifier import Classifier
 from jaxmargin.predictors.costs import Costs
 from jaxmargin.predictors.inference import confidence_in, map_rows, probabilities
+from jaxmargin.predictors.predictor import Predictor
 from jaxmargin.predictors.projector import Projector
+from jaxmargin.predictors.regressor import Regressor
 from jaxmargin.predictors.terms import Terms
 
 _USUAL_SHARE = 0.25
@@ -46,8 +49,10 @@ class Promise:
     target_error: float | None
     guarantee: float | None
 
-    def kept_by(self, predictor: Classifier | Projector) -> Classifier | Projector:
+    def kept_by(self, predictor: Predictor | Projector) -> Predictor | Projector:
         """The predictor with these terms, and with its scores on any rows aside."""
+        if isinstance(predictor, Regressor) and self.split is not None:
+            return _with_errors(predictor, self.split)
         if not isinstance(predictor, Classifier):
             return predictor
         predictor = remembering(predictor, self.terms, self.data)
@@ -72,6 +77,11 @@ def with_rows_aside(
     costs: Costs = None,
 ) -> Any:
     """The data, split again if these need rows set aside and it has none."""
+    if getattr(data, "target", None) and (target_error, guarantee) != (None, None):
+        raise InputError(
+            "`target_error` and `guarantee` are for classes; for a quantity's "
+            "intervals, set rows aside with `calibration_fraction`"
+        )
     if target_error is not None:
         check_number("target_error", target_error, 0, 1)
     if guarantee is not None:
@@ -95,21 +105,36 @@ def with_rows_aside(
     return split_for(learner, data.dataset, settings, **request)
 
 
+def _rows_aside(split: Split) -> tuple[Rows, np.ndarray, bool]:
+    """Those rows; a mask of the ones that count; and whether they are in groups.
+
+    The rows of a group are not independent, so a guarantee counts one of each.
+    """
+    assert split.aside is not None and split.holdout is not None
+    numbers = np.flatnonzero(split.aside)
+    rng = np.random.default_rng([split.request.get("seed", 0), 2])
+    counted = split.holdout.one_of_each(numbers, rng)
+    return gather(split.parts["train"][0], numbers), counted, split.holdout.named
+
+
+def _with_errors(regressor: Regressor, split: Split) -> Regressor:
+    """The regressor, with its errors on the rows aside."""
+    rows, counted, grouped = _rows_aside(split)
+    found, spread = map_rows(regressor, rows, split.schema, regressor._spread)
+    errors = np.abs(split.labels(np.asarray(rows.y)) - found) / spread
+    errors = np.sort(errors[counted])
+    aside = conformal.SetAside(n_rows=len(errors), grouped=grouped, errors=errors)
+    return dataclasses.replace(regressor, set_aside=aside)
+
+
 def _scored(
     classifier: Classifier,
     split: Split,
     target_error: float | None,
     guarantee: float | None,
 ) -> Classifier:
-    """The classifier, with its scores on the rows aside and its level of rejection.
-
-    The rows of a group are not independent, so a guarantee counts one of each.
-    """
-    assert split.aside is not None and split.holdout is not None
-    numbers, grouped = np.flatnonzero(split.aside), split.holdout.named
-    rows = gather(split.parts["train"][0], numbers)
-    rng = np.random.default_rng([split.request.get("seed", 0), 2])
-    counted = split.holdout.one_of_each(numbers, rng)
+    """The classifier, with its scores on the rows aside and its level of rejection."""
+    rows, counted, grouped = _rows_aside(split)
     model = classifier.model
     functions = [functools.partial(probabilities, classifier)]
     functions += [twins.of(model).remoteness] if hasattr(model, "remoteness") else []

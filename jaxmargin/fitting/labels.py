@@ -1,58 +1,51 @@
-"""Labels as class numbers, and the weights of rows and classes."""
+"""Labels as class numbers or as quantities, and the weights of rows and classes."""
 
+import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from jaxmargin.data.dataset import Dataset, Rows, unlabelled
-from jaxmargin.data.values import split_quantity, to_number
+from jaxmargin._base.draws import strata
+from jaxmargin.data.dataset import Dataset, Rows, Schema, unlabelled
+from jaxmargin.data.quantities import as_numbers, judge
 from jaxmargin.errors import InputError, check_choice, check_number
 
 ClassWeight = str | Mapping[Any, float] | None
 
-_MOST_FRACTIONS = 10
-_MOST_WHOLE = 30
-_MOST_UNEVEN = 20
+_STRATA, _ROWS_A_STRATUM = 10, 20
 
 
 def check_classes(dataset: Dataset, classes: np.ndarray, y: np.ndarray) -> list[str]:
     """Refuses labels that are a quantity. Returns a warning if they only may be."""
-    if len(classes) <= _MOST_FRACTIONS // 2 or classes.dtype.kind == "b":
+    if (verdict := judge(dataset, classes, np.bincount(y))) is None:
         return []
-    values = classes
-    if classes.dtype.kind == "U":
-        if dataset.declares_classes:
-            return []
-        values = np.array([n for n in map(_as_number, classes) if n is not None])
-    if 2 * len(values) < len(classes):
-        return []
-    schema, sizes = dataset.schema, np.bincount(y)
-    column = schema.label_name or schema.label_position
-    found = f"{dataset.train.source}: the labels"
-    found += f" in column {column!r}" * (column is not None)
-    found += f" are {len(classes)} different numbers from {values.min():g} to "
-    found += f"{values.max():g}"
-    if np.count_nonzero(values % 1) > min(_MOST_FRACTIONS, len(y) / 2):
-        advice = "cut them into a few ranges"
-        if schema.n_columns is not None:
-            advice += ", pick another column with `label`, or name this one in "
-            advice += "`categorical` if its values are codes"
+    found = f"{dataset.train.source}: {verdict.found}"
+    if not verdict.has_fractions:
+        return [
+            f"{found}. Each is taken as a class, which is wrong if they are a quantity"
+        ]
+    advice = "use the learner regression, or cut them into a few ranges"
+    if dataset.schema.n_columns is not None:
+        advice += "; or pick another column with `label`, or name this one in "
+        advice += "`categorical` if its values are codes"
+    raise InputError(
+        f"{found}. That is a quantity, and this learner predicts classes; {advice}"
+    )
+
+
+def quantities_of(rows: Rows, schema: Schema) -> np.ndarray:
+    """The rows' labels as numbers. It raises if any is missing or infinite."""
+    if rows.y is not None and np.isinf(y := as_numbers(rows, schema)).any():
         raise InputError(
-            f"{found}, with fractions. That is a quantity, and these learners predict "
-            f"classes; {advice}"
+            f"{rows.place(int(np.isinf(y).argmax()))}: the label is infinite"
         )
-    many = _MOST_UNEVEN if sizes.max() > 10 * sizes.min() else _MOST_WHOLE
-    if len(classes) <= many or dataset.declares_classes:
-        return []
-    return [f"{found}. Each is taken as a class, which is wrong if they are a quantity"]
+    return labels_of(rows if rows.y is None else dataclasses.replace(rows, y=y))
 
 
-def _as_number(label: str) -> float | None:
-    """The number in a label such as 2.5, 2,5 or $3."""
-    text = (split_quantity(label) or (label,))[0]
-    found = (to_number(text, mark) for mark in ".,")
-    return next((n for n in found if n is not None and np.isfinite(n)), None)
+def ranges_of(y: np.ndarray) -> np.ndarray:
+    """Numbers for ranges of a quantity, which a split takes in proportion."""
+    return strata(y, min(_STRATA, len(y) // _ROWS_A_STRATUM))
 
 
 def labels_of(rows: Rows) -> np.ndarray:

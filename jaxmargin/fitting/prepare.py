@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike
 from jaxmargin._base.draws import draw
 from jaxmargin._base.printing import brief
 from jaxmargin.data.dataset import Dataset, Rows, Schema, mapping_of
+from jaxmargin.data.quantities import Target
 from jaxmargin.data.scaling import Scaling, in_unit
 from jaxmargin.errors import InputError, TrainingWarning
 from jaxmargin.fitting import splits
@@ -21,6 +22,7 @@ from jaxmargin.invariances.images import Preprocessing
 from jaxmargin.invariances.signals import SignalFeatures
 from jaxmargin.predictors.classifier import Classifier, Model
 from jaxmargin.predictors.projector import Projector
+from jaxmargin.predictors.regressor import Regressor
 from jaxmargin.training import Batch
 
 _SAMPLE_CELLS = 2**24
@@ -39,6 +41,8 @@ class Prepared:
       test: The test rows, unweighted.
       classes: The label of each class number, sorted.
       test_only: Labels that only test rows have; their numbers follow `classes`.
+      target: If the labels are a quantity, how they were standardised. There are then
+        no `classes`.
       scaling: Fitted on `train` alone.
       schema: What the features are.
       preprocessing: What was done to the scaled images or signals, if anything.
@@ -55,6 +59,7 @@ class Prepared:
     test: Batch | None
     classes: np.ndarray
     test_only: np.ndarray
+    target: Target | None = None
     scaling: Scaling
     schema: Schema
     preprocessing: Preprocessing | SignalFeatures | None = None
@@ -99,6 +104,20 @@ class Prepared:
             raise InputError("a learner without labels takes no preprocessed images")
         scaling = in_unit(self.scaling, self.unit)
         return Projector(model=model, scaling=scaling, schema=self.schema)
+
+    def regressor(self, model: Model) -> Regressor:
+        """Wraps a model of a quantity that was trained on these batches.
+
+        Args:
+          model: Anything with `predict(x)`, which gives standardised labels.
+
+        Returns:
+          What predicts in the user's units, and what `jaxmargin.save` takes.
+        """
+        if self.target is None:
+            raise InputError("a regressor's learner needs `Needs(quantity=True)`")
+        own = {n: getattr(self, n) for n in ("scaling", "schema", "preprocessing")}
+        return Regressor(model=model, target=self.target, **own)
 
     def classifier(self, model: Model) -> Classifier:
         """Wraps a model that was trained on these batches.
@@ -164,7 +183,7 @@ def prepare(
 
 def load_parts(decided: Split, seed: int = 0) -> Prepared:
     """Scales each part; or, if it is streamed, a sample that `seed` picks."""
-    labelled, scaling = len(decided.classes) > 0, in_unit(decided.scaling, decided.unit)
+    labelled, scaling = decided.labelled, in_unit(decided.scaling, decided.unit)
     batches, file, rng = {}, None, None
     holdout, lots = decided.holdout, None
     for message in decided.warnings:
@@ -214,6 +233,7 @@ def load_parts(decided: Split, seed: int = 0) -> Prepared:
         test=batches.get("test"),
         classes=decided.classes,
         test_only=decided.test_only,
+        target=decided.target,
         scaling=decided.scaling,
         schema=decided.schema,
         unit=decided.unit,

@@ -40,7 +40,9 @@ class Needs:
     """How a learner wants its rows prepared.
 
     Attributes:
-      labelled: Whether it classifies. If not, its model needs `project(x)`.
+      labelled: Whether its rows have labels. If not, its model needs `project(x)`.
+      quantity: Whether those are numbers to predict, and not classes. They reach it
+        standardised, and its model's `predict` gives the same.
       dtype: float32 or float64; or None, for float64 only if the rows are.
       scaling: What "auto" means for it: "per_feature", "shared", "none", or "auto"
         itself, which shares one factor among pixels and standardises anything else.
@@ -58,6 +60,7 @@ class Needs:
     """
 
     labelled: bool = True
+    quantity: bool = False
     dtype: DTypeLike | None = np.float32
     scaling: str = "auto"
     allow_constant: bool = False
@@ -95,7 +98,8 @@ class Learner:
       traced: False if `fit` and `score` are host code, which JAX cannot trace. A sweep
         then gives its lanes to a process for each core.
       score: `(state, rows, config, hyper) -> {name: number}`; by default the error of
-        the model's `predict`. Lower is better. The first entry ranks settings and
+        the model's `predict`, or for a quantity its mean squared error in standardised
+        labels, as "unexplained". Lower is better. The first entry ranks settings and
         epochs, and the others break ties. Two names are special: "diverged" says that
         training blew up, and "tie_break" breaks ties between epochs only.
       finish: `(state, feed, config, hyper) -> model`, which may raise. By default the
@@ -264,13 +268,17 @@ def _dtype(leaf: Any) -> Any:
 
 
 def error(model: Any, rows: Batch) -> Array:
-    """The share of the rows' weight that a model misclassifies."""
+    """The share of the rows' weight that a model misclassifies; or for a quantity, its
+    mean squared error."""
     return _error(model.predict(rows.x), rows.y, rows.weight)
 
 
 @program
 def _error(predicted: Array, y: Array, weight: Array) -> Array:
-    return weighted_mean(predicted != y, weight)
+    is_quantity = jnp.issubdtype(y.dtype, jnp.floating)
+    return weighted_mean(
+        (predicted - y) ** 2 if is_quantity else predicted != y, weight
+    )
 
 
 def can_score(learner: Learner, state: Any) -> bool:
@@ -287,7 +295,8 @@ def score(
     if learner.score is None:
         model = model_of(state)
         diverged = learner.step is not None and ~is_finite(model)
-        return {"error": error(model, rows), DIVERGED: diverged}
+        name = "unexplained" if rows.y.dtype.kind == "f" else "error"
+        return {name: error(model, rows), DIVERGED: diverged}
     scores = learner.score(state, rows, config, hyper)
     if not isinstance(scores, Mapping) or not score_names(scores):
         raise InputError("score must return a dict of numbers, such as {'error': 0.1}")

@@ -94,7 +94,9 @@ def sort_settings(kind: type, train: Batch, /, **settings: Any) -> tuple[Any, An
     config: dict[str, Any] = {
         "n_rows": n_rows,
         "n_features": n_features,
-        "n_classes": int(np.asarray(train.y).max()) + 1,
+        "n_classes": 0
+        if train.y.dtype.kind == "f"
+        else int(np.max(np.asarray(train.y))) + 1,
         "batch_size": None,
     }
     for name, value in settings.items():

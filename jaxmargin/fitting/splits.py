@@ -18,6 +18,7 @@ from jaxmargin.data.dataset import (
     check_values,
     mapping_of,
 )
+from jaxmargin.data.quantities import Target
 from jaxmargin.data.scaling import SCALINGS, Scaling, choose_scaling, fit_in_one_pass
 from jaxmargin.data.wild import Limits, find_limits
 from jaxmargin.errors import InputError, check_choice, check_count, check_number
@@ -30,6 +31,8 @@ from jaxmargin.fitting.labels import (
     labels_of,
     number_classes,
     number_labels,
+    quantities_of,
+    ranges_of,
     sample_weights,
 )
 from jaxmargin.fitting.record import Learner, Needs, find, needs_of
@@ -47,7 +50,8 @@ class Split:
       dataset: The rows as they were read.
       parts: For "train", and any "validation" and "test": rows with their class numbers
         and weights, and a mask of those that are in the part.
-      classes: The label of each class number; empty if the learner takes no labels.
+      classes: The label of each class number; empty if the learner takes no classes.
+      target: If the labels are a quantity, how those in `parts` were standardised.
       test_only: Labels that only test rows have; their numbers follow `classes`.
       aside: A mask of the training rows that are set aside for guarantees, if any.
       holdout: How the data set's training rows may be parted, if they have labels.
@@ -67,6 +71,7 @@ class Split:
     parts: dict[str, tuple[Rows, np.ndarray]]
     classes: np.ndarray
     test_only: np.ndarray
+    target: Target | None = None
     aside: np.ndarray | None = None
     holdout: Holdout | None = None
     scaling: Scaling
@@ -79,6 +84,16 @@ class Split:
     choices: dict[str, Any]
     needs: Needs | None = None
     request: dict[str, Any] = dataclasses.field(default_factory=dict)
+
+    @property
+    def labelled(self) -> bool:
+        """Whether the learner takes labels."""
+        return len(self.classes) > 0 or self.target is not None
+
+    def labels(self, y: np.ndarray) -> np.ndarray:
+        """The user's labels, for some of those in `parts`."""
+        every = np.concatenate([self.classes, self.test_only])
+        return self.target.undo(y) if self.target else every[y]
 
     @property
     def sizes(self) -> dict[str, int]:
@@ -163,6 +178,8 @@ def split_for(
     x, dtype = dataset.train.x, needs.dtype
     if dtype is None:
         dtype = np.float64 if x.dtype == np.float64 else np.float32
+    if needs.quantity and needs.stream:
+        raise InputError("a learner of a quantity cannot stream its rows")
     if stream and needs.stream is None:
         raise InputError(
             "streaming needs a learner that can read a file in chunks, and a "
@@ -255,8 +272,16 @@ def split(
     given = [rows for rows in (train, test) if rows is not None]
     missing = [check_values(rows, schema, allow_missing=True) for rows in given]
 
-    classes, y = number_classes(labels_of(train))
-    warnings = [] if dataset.literal else check_classes(dataset, classes, y)
+    if needs.quantity:  # Its ranges stand in for classes, until the rows are parted.
+        if class_weight is not None:
+            raise InputError(
+                "the labels are a quantity, so they have no `class_weight`"
+            )
+        classes, y = number_classes(ranges_of(values := quantities_of(train, schema)))
+    else:
+        classes, y = number_classes(labels_of(train))
+    is_checked = not (dataset.literal or needs.quantity)
+    warnings = check_classes(dataset, classes, y) if is_checked else []
     weight, holdout = sample_weights(train), Holdout.of(train, y, dataset.literal)
     tested = holdout.share(weight > 0, test_fraction * (test is None), rng)
     if test_fraction and test is None and not tested.any() and holdout.how:
@@ -277,7 +302,8 @@ def split(
         )
     kept = ~(tested | held | aside)
     if holdout.how:
-        warnings += _late_classes(holdout, classes, kept, weight > 0, train.source)
+        if not needs.quantity:
+            warnings += _late_classes(holdout, classes, kept, weight > 0, train.source)
         share = np.count_nonzero(tested) / np.count_nonzero(weight)
         if tested.any() and not test_fraction / 2 < share < 2 * test_fraction:
             warnings.append(
@@ -306,8 +332,15 @@ def split(
         weight /= weight.max(where=kept, initial=0)
 
     train, test_only = dataclasses.replace(train, weight=weight), classes[:0]
+    target = Target.of(values, weight * kept, train.source) if needs.quantity else None
+    if target:
+        train = dataclasses.replace(train, y=target.apply(values))
+        classes = classes[:0]
     if test is None:
         test = train
+    elif target:
+        test = dataclasses.replace(test, y=target.apply(quantities_of(test, schema)))
+        tested = np.ones(len(test.x), bool)
     else:
         numbers, test_only = number_labels(labels_of(test), classes)
         test = dataclasses.replace(test, y=numbers.astype(np.int32))
@@ -323,6 +356,7 @@ def split(
         parts={name: part for name, part in parts.items() if part[1].any()},
         classes=classes,
         test_only=test_only,
+        target=target,
         aside=aside if calibration_fraction else None,
         holdout=holdout,
         scaling=scaler,

@@ -1,6 +1,7 @@
 """Data files, named data sets and model files. This is host code."""
 
 from jaxmargin.data.dataset import Dataset, Rows, Schema
+from jaxmargin.data.quantities import Target
 from jaxmargin.data.scaling import Scaling
 from jaxmargin.fitting.folds import make_folds
 from jaxmargin.fitting.prepare import Prepared, prepare
@@ -16,6 +17,7 @@ from jaxmargin.predictors.explanations import (
     Explanation,
     Paths,
     Prototypes,
+    Sums,
 )
 from jaxmargin.predictors.foreign_trees import fatten, from_sklearn
 from jaxmargin.predictors.rules import to_graphviz, to_rules
@@ -32,6 +34,8 @@ __all__ = [
     "Rows",
     "Scaling",
     "Schema",
+    "Sums",
+    "Target",
     "export_onnx",
     "fatten",
     "from_sklearn",

@@ -52,7 +52,7 @@ def load(path: str | os.PathLike[str]) -> Any:
       path: The model file.
 
     Returns:
-      The model. A script's `model.npz` holds a `Classifier` or a `Projector`.
+      The model. A script's `model.npz` holds a predictor, such as a `Classifier`.
 
     Raises:
       InputError: The file is damaged, is no model file, is from a newer release, or

@@ -9,12 +9,14 @@ from jaxmargin.learners import (
     neighbours,
     prototypes,
     qp,
+    regression,
     td_neuron,
     tree,
     tvq,
 )
 from jaxmargin.learners.gha import GHASettings
 from jaxmargin.learners.prototypes import PrototypeSettings
+from jaxmargin.learners.regression import RegressionSettings
 from jaxmargin.learners.tree import TreeSettings
 from jaxmargin.learners.tvq import TVQSettings
 
@@ -22,6 +24,7 @@ __all__ = [
     "LEARNERS",
     "GHASettings",
     "PrototypeSettings",
+    "RegressionSettings",
     "TVQSettings",
     "TreeSettings",
 ]
@@ -30,6 +33,7 @@ LEARNERS.update(
     (str(module.LEARNER.name), module.LEARNER)
     for module in (
         prototypes,
+        regression,
         tvq,
         lvq,
         td_neuron,
@@ -42,5 +46,5 @@ LEARNERS.update(
     )
 )
 
-DEFAULTS = {"tables": "prototypes", "images": "tvq"}
+DEFAULTS = {"tables": "prototypes", "images": "tvq", "quantities": "regression"}
 """The learner that suits each kind of data, if the user names none."""

@@ -19,33 +19,45 @@ from jaxmargin.fitting.record import Learner, Needs
 from jaxmargin.fitting.settings import resolve, setting
 from jaxmargin.fitting.together import once
 from jaxmargin.prototypes import presets
+from jaxmargin.prototypes.model import S, with_summary
 from jaxmargin.training import Batch
 
 _LEAST_LOG = -36.0  # So that a class without training rows does not swamp the score.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class PrototypeSettings:
-    """The prototype learner's settings. Those left as None are fitted to the data."""
+class SharedSettings:
+    """What the prototypes take, whether for classes or for a quantity."""
 
     members: int = setting(presets.MEMBERS, "The models in the ensemble.")
-    prototypes_per_class: int | None = setting(
-        None, "In each member; by default 2 to 64, by the rows and the classes."
-    )
-    dimensions: int | None = setting(
-        None, "Of the space in which the prototypes lie; by default 16 or 32."
-    )
     ramps: int | None = setting(
         None, "The straight pieces of a number's curve; by default up to 16."
-    )
-    epochs: int | None = setting(
-        None, "By default 30 to 100, by the locality; fewer on a large table."
     )
     batch_size: int | None = setting(None, "By default 128 to 512, by the rows.")
     learning_rate: float | None = setting(
         None,
         "Adam's highest rate; by default 0.04, and more for larger batches.",
         hyper=True,
+    )
+    examples: int = setting(
+        0,
+        "How many whole training rows to keep for each prototype. They go in the model "
+        "file and in prototypes.csv, for anyone who has those to read.",
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class PrototypeSettings(SharedSettings):
+    """The prototype learner's settings. Those left as None are fitted to the data."""
+
+    prototypes_per_class: int | None = setting(
+        None, "In each member; by default 2 to 64, by the rows and the classes."
+    )
+    dimensions: int | None = setting(
+        None, "Of the space in which the prototypes lie; by default 16 or 32."
+    )
+    epochs: int | None = setting(
+        None, "By default 30 to 100, by the locality; fewer on a large table."
     )
     penalty: float | None = setting(
         None,
@@ -66,11 +78,6 @@ class PrototypeSettings:
         "The share of each label that is spread over the classes, such as 0.03 where "
         "some labels are wrong.",
         hyper=True,
-    )
-    examples: int = setting(
-        0,
-        "How many whole training rows to keep for each prototype. They go in the model "
-        "file and in prototypes.csv, for anyone who has those to read.",
     )
 
 
@@ -109,14 +116,12 @@ def deliver(progress: Progress, plan: Plan) -> Fitted:
     """Calibrates the model, and adds the summary that the explanations read."""
     model = prototypes.calibrate(finished(progress, plan), plan.data.train)
     if plan.wanted == "everything":
-        model = _summarised(model, plan.data, plan.settings.examples)
+        model = summarised(model, plan.data, plan.settings.examples)
     details = {"locality": plan.hyper.locality}
     return Fitted.of(progress, plan, plan.data.classifier(model), details=details)
 
 
-def _summarised(
-    model: prototypes.Model, data: Prepared, examples: int
-) -> prototypes.Model:
+def summarised(model: S, data: Prepared, examples: int) -> S:
     """`summarise` in the table's terms: its digits, whole numbers and row numbers."""
     if data.source is None or data.train_numbers is None or data.preprocessing:
         return prototypes.summarise(model, data.train, examples)
@@ -141,7 +146,7 @@ def _summarised(
     summary: Any = model.summary
     numbers = (places if rows.numbers is None else rows.numbers)[summary.numbers]
     summary = dataclasses.replace(summary, numbers=numbers.astype("int32"))
-    return dataclasses.replace(model, summary=summary)
+    return with_summary(model, summary)
 
 
 LEARNER = Learner(

@@ -1,4 +1,4 @@
-"""How a model's probabilities vary with each column."""
+"""How a model's probabilities or predictions vary with each column."""
 
 from collections.abc import Sequence
 
@@ -25,13 +25,13 @@ def plot_effects(
     columns: str | Sequence[str] | None = None,
     figure: Figure | None = None,
 ) -> Figure:
-    """Draws a panel for each column: the mean probability against the column's value.
+    """Draws a panel for each column: the mean output against the column's value.
 
     Grey bars show where the rows lie. Of two classes it draws the rarer, and of more
     the three that vary most with each column. A gap is a diamond at the right.
 
     Args:
-      effects: From `Classifier.effects`.
+      effects: From the `effects` of a classifier or a regressor.
       columns: The names of those to draw; by default the 9 strongest.
       figure: An empty figure, which is resized to fit; by default a new one.
 
@@ -51,12 +51,19 @@ def plot_effects(
         from matplotlib import pyplot
 
         figure = pyplot.figure()
-    of_two = len(effects.outputs) == 2
+    is_quantity, of_two = len(effects.outputs) == 1, len(effects.outputs) <= 2
     lines = {name: _lines(effects, name) for name in names}
-    top = max(effects.means[effects.columns == n][:, lines[n]].max() for n in names)
+    drawn = np.concatenate(
+        [effects.means[effects.columns == n][:, lines[n]].ravel() for n in names]
+    )
+    # A quantity's axis need not start at 0, and leaves room below for the bars.
+    low = drawn.min() - 0.35 * np.ptp(drawn) if is_quantity else 0
+    high = low + (1.08 * (drawn.max() - low) or abs(low) or 1)
     panels = _panels(figure, len(names), 0.3 if of_two else 0.5)
     for name, ax in zip(names, panels, strict=True):
-        ax.set_ylim(0, 1.08 * top or 1)
+        ax.set_ylim(low, high)
+        if not is_quantity:
+            ax.yaxis.set_major_formatter(lambda share, _: f"{100 * share:g}%")
         title = _draw_column(ax, effects, name, lines[name])
         ax.set_title(title, size=11, y=1, pad=5 if of_two else 19, parse_math=False)
         if not of_two:
@@ -67,7 +74,9 @@ def plot_effects(
             legend_of(ax, handles, labels, ncols=3, frameon=False, **place, **tight)
     first = shorten(str(effects.outputs[lines[names[0]][0]]), 24)
     figure.suptitle(
-        f"Mean probability of {first if of_two else 'each class'}"
+        f"Mean {'prediction' if is_quantity else 'probability'}"
+        + f" of {first if of_two else 'each class'}"
+        * (first != "prediction" or not is_quantity)
         + ("\n" if len(names) < _ACROSS else " ")
         + "when a column is set to a value",
         y=1 - 0.05 / figure.get_figheight(),
@@ -133,8 +142,8 @@ def _draw_column(ax: Axes, effects: Effects, name: str, lines: list[int]) -> str
         widths, ticks = np.append(widths, aside[1]), np.append(ticks, aside[0])
         texts.append("missing")
     density = effects.shares[[*given, *gap]] / widths
-    heights = _BARS * ax.get_ylim()[1] * density / density.max()
-    ax.bar(lefts, heights, widths, align="edge", color=PALE, zorder=0)
+    heights = _BARS * np.ptp(ax.get_ylim()) * density / density.max()
+    ax.bar(lefts, heights, widths, ax.get_ylim()[0], align="edge", color=PALE, zorder=0)
     texts = [shorten(text, 19 if are_numbers else 14) for text in texts]
     turned = len(texts) * max(map(len, texts)) > 46
     ax.set_xticks(ticks, texts, parse_math=False)
@@ -142,7 +151,6 @@ def _draw_column(ax: Axes, effects: Effects, name: str, lines: list[int]) -> str
         for label in ax.get_xticklabels():
             label.set(rotation=35, ha="right", rotation_mode="anchor")
     ax.yaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
-    ax.yaxis.set_major_formatter(lambda share, _: f"{100 * share:g}%")
     ax.tick_params(labelsize=8.5)
     ax.grid(axis="y", alpha=0.3)
     ax.spines[["top", "right"]].set_visible(False)

@@ -11,10 +11,10 @@ from numpy.typing import ArrayLike
 from jaxmargin.data.dataset import Schema
 from jaxmargin.errors import InputError
 from jaxmargin.plots.axes import given_or_new, legend_of, shorten
-from jaxmargin.plots.colours import PALE, class_colours
+from jaxmargin.plots.colours import NEUTRAL, PALE, class_colours
 from jaxmargin.plots.fonts import with_fonts
 from jaxmargin.plots.tiles import caption, ink, mosaic, traces
-from jaxmargin.predictors.explanations import Contributions, Explanation
+from jaxmargin.predictors.explanations import Contributions, Explanation, Sums
 from jaxmargin.predictors.spelling import describe_row
 
 _MOST_ROWS = 10
@@ -24,7 +24,7 @@ _MOST_TRACES = 5
 
 @with_fonts
 def plot_explanation(
-    explanation: Explanation | Contributions,
+    explanation: Explanation | Contributions | Sums,
     rows: Sequence[int] | None = None,
     names: Sequence[str] | None = None,
     numbers: Sequence[int | str] | None = None,
@@ -41,7 +41,8 @@ def plot_explanation(
     Args:
       explanation: From `Classifier.explain`.
       rows: The positions of the rows to show; by default the 10 with the closest
-        rivals, or 5 signals. For a table, only the first is shown.
+        rivals, or 5 signals. For a table, only the first is shown. For a quantity,
+        that is the furthest from the baseline.
       names: The names of a table's features, in place of the model's own. Columns of
         categories keep theirs.
       numbers: What to call each row of the explanation, after the word "row"; by
@@ -52,7 +53,7 @@ def plot_explanation(
     Returns:
       The axes that were drawn on.
     """
-    if not isinstance(explanation, Explanation | Contributions):
+    if not isinstance(explanation, Explanation | Contributions | Sums):
         raise InputError(
             f"{type(explanation).__name__} have no figure; a tree's paths are text"
         )
@@ -71,7 +72,9 @@ def plot_explanation(
         for row in rows
     }
     first = " ".join(f"({t})" if i else t for i, t in enumerate(titles[rows[0]]))
-    if isinstance(explanation, Contributions):
+    if isinstance(explanation, Sums):
+        _sums(ax, explanation, rows[0], names, first)
+    elif isinstance(explanation, Contributions):
         _contributions(ax, explanation, rows[0], names, first)
     elif explanation.input.ndim > 2:
         (_signals if signals else _images)(ax, explanation, titles)
@@ -82,7 +85,7 @@ def plot_explanation(
 
 
 def closest_calls(
-    explanation: Explanation | Contributions, among: np.ndarray | None = None
+    explanation: Explanation | Contributions | Sums, among: np.ndarray | None = None
 ) -> list[int]:
     """Returns the positions of the most doubtful rows, as many as a figure shows.
 
@@ -93,8 +96,10 @@ def closest_calls(
     return (order if among is None else order[among[order]])[:most].tolist()
 
 
-def _doubts(explanation: Explanation | Contributions) -> np.ndarray:
+def _doubts(explanation: Explanation | Contributions | Sums) -> np.ndarray:
     """Scores each row, so that the most doubtful gets the lowest score."""
+    if isinstance(explanation, Sums):  # The furthest from an average row come first.
+        return -np.abs(explanation.contributions.sum(1))
     if isinstance(explanation, Contributions):
         return explanation.margins
     winner, rival = explanation.distances.T
@@ -151,6 +156,20 @@ def _contributions(
     )
 
 
+def _sums(
+    ax: Axes, found: Sums, row: int, names: Sequence[str] | None, title: str
+) -> None:
+    own = found.contributions[row]
+    texts, bars = _weightiest(_cells(found, row, names), own, np.abs(own))
+    ax.barh(
+        range(len(bars)), bars, color=[NEUTRAL if bar > 0 else PALE for bar in bars]
+    )
+    _name_bars(ax, texts)
+    ax.axvline(0, color="black", linewidth=0.6)
+    ax.set_xlabel(f"What each column adds to the baseline, {found.baselines[row]:,.6g}")
+    ax.set_title(f"Why {title} gets {found.predictions[row]:,.6g}", parse_math=False)
+
+
 def _shares(
     ax: Axes, found: Explanation, row: int, names: Sequence[str] | None, title: str
 ) -> None:
@@ -181,7 +200,7 @@ def _colours(found: Explanation | Contributions, row: int) -> list[ColorType]:
 
 
 def _cells(
-    found: Explanation | Contributions, row: int, names: Sequence[str] | None
+    found: Explanation | Contributions | Sums, row: int, names: Sequence[str] | None
 ) -> list[str]:
     schema = found.schema or Schema(n_features=found.input.shape[1])
     if names is not None and not schema.levels:

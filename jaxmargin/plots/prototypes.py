@@ -5,6 +5,8 @@ from typing import Any, Protocol
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import Normalize
 from matplotlib.lines import Line2D
 from numpy.typing import ArrayLike
 
@@ -15,6 +17,7 @@ from jaxmargin.plots.colours import NEUTRAL, class_colours
 from jaxmargin.plots.fonts import with_fonts
 from jaxmargin.predictors.classifier import Classifier
 from jaxmargin.predictors.explanations import Prototypes
+from jaxmargin.predictors.predictor import Predictor
 from jaxmargin.predictors.spelling import spell_row
 from jaxmargin.prototypes.summary import GROUP_ROWS
 
@@ -31,12 +34,14 @@ _NUMBER_POINTS = 8
 class Estimator(Protocol):
     """A fitted estimator, such as a `PrototypeClassifier`."""
 
-    classifier_: Classifier
+    @property
+    def prototypes_(self) -> Prototypes:
+        """Its prototypes."""
 
 
 @with_fonts
 def plot_relevance(
-    relevance: Mapping[str, float] | Classifier | Estimator, ax: Axes | None = None
+    relevance: Mapping[str, float] | Predictor | Estimator, ax: Axes | None = None
 ) -> Axes:
     """Draws the 20 most relevant columns as bars.
 
@@ -65,7 +70,7 @@ def plot_relevance(
 
 @with_fonts
 def plot_prototypes(
-    classifier: Classifier | Estimator, member: int = 0, ax: Axes | None = None
+    classifier: Predictor | Estimator, member: int = 0, ax: Axes | None = None
 ) -> Axes:
     """Lists each class's main prototypes by what is typical of their rows.
 
@@ -82,16 +87,16 @@ def plot_prototypes(
     """
     classifier = _classifier(classifier)
     found, relevance = classifier.prototypes(), classifier.relevance()
-    shown = _main_prototypes(found, member)
+    shown = _main_prototypes(classifier, found, member)
     if not (found.counts.any() or found.rows.size):
         raise InputError("the model is from a release that did not describe prototypes")
     ax = given_or_new(ax, TABLE_INCHES)
     columns = np.argsort([-share for share in relevance.values()])[:_MOST_COLUMNS]
-    colours, support = class_colours(classifier.classes), found.support[shown]
+    support, has_classes = found.support[shown], isinstance(classifier, Classifier)
     ax.barh(
         range(len(shown)),
         0.6 * support / support.max(),
-        color=[colours[label] for label in found.labels[shown].tolist()],
+        color=_colours(classifier, found, found.labels[shown]),
     )
     for line, number in enumerate(shown):
         ax.text(
@@ -111,7 +116,7 @@ def plot_prototypes(
         0.5 + np.arange(len(heads)), heads, parse_math=False, fontsize="small"
     )
     names = [
-        f"{shorten(str(found.labels[i]), 20)}, #{i}"
+        f"{shorten(format(found.labels[i], '' if has_classes else ',.6g'), 20)}, #{i}"
         + f"\n(only {found.counts[i]} row(s))" * bool(0 < found.counts[i] < GROUP_ROWS)
         for i in shown
     ]
@@ -151,7 +156,7 @@ def _cells(found: Prototypes, number: int) -> list[str]:
 
 @with_fonts
 def plot_map(
-    classifier: Classifier | Estimator,
+    classifier: Predictor | Estimator,
     places: np.ndarray,
     labels: ArrayLike,
     member: int = 0,
@@ -173,15 +178,15 @@ def plot_map(
       The axes that were drawn on.
     """
     classifier = _classifier(classifier)
-    found, colours = classifier.prototypes(), class_colours(classifier.classes)
-    main, labels = _main_prototypes(found, member), np.asarray(labels)
+    found = classifier.prototypes()
+    main, labels = _main_prototypes(classifier, found, member), np.asarray(labels)
     if np.shape(places) != (len(labels), 2):
         raise InputError(
             f"places must be from Classifier.map, with a row for each of the "
             f"{len(labels)} labels; got the shape {np.shape(places)}"
         )
     ax, some = given_or_new(ax), slice(None, None, 1 + len(labels) // _MOST_DOTS)
-    dots = [colours.get(label, (0.5, 0.5, 0.5, 1)) for label in labels[some].tolist()]
+    dots = _colours(classifier, found, labels[some])
     ax.scatter(places[some, 0], places[some, 1], s=8, c=dots, alpha=0.45, linewidths=0)
     own = found.members == member
     areas = 50 + 400 * np.sqrt(found.support / found.support[own].max()) ** 1.5
@@ -189,12 +194,18 @@ def plot_map(
         found.places[own, 0],
         found.places[own, 1],
         s=areas[own],
-        c=[colours[label] for label in found.labels[own].tolist()],
+        c=_colours(classifier, found, found.labels[own]),
         marker="*",
         edgecolors="black",
         linewidths=0.6,
     )
     _number_stars(ax, found.places, areas, own, main[np.argsort(-found.support[main])])
+    ax.set(xlabel="First axis of the learned space", ylabel="Second axis")
+    ax.set_title("Rows (dots) and the prototypes' groups (stars)")
+    if not isinstance(classifier, Classifier):
+        ax.figure.colorbar(_by_value(found), ax=ax, label="Label", extend="both")
+        return ax
+    colours = class_colours(classifier.classes)
     named = list(colours)[:_MOST_IN_LEGEND]
     legend_of(
         ax,
@@ -203,17 +214,28 @@ def plot_map(
         ncols=1 + len(named) // 15,
         title=f"{len(named)} of {len(colours)} classes" * (len(named) < len(colours)),
     )
-    ax.set(xlabel="First axis of the learned space", ylabel="Second axis")
-    ax.set_title("Rows (dots) and the prototypes' groups (stars)")
     return ax
 
 
-def _classifier(model: Classifier | Estimator) -> Classifier:
-    found = getattr(model, "classifier_", model)
-    if not isinstance(found, Classifier):
+def _classifier(model: Predictor | Estimator) -> Predictor:
+    found = getattr(model, "classifier_", getattr(model, "regressor_", model))
+    if not isinstance(found, Predictor):
         kind = type(model).__name__
         raise InputError(f"this draws a fitted PrototypeClassifier, and got a {kind}")
     return found
+
+
+def _by_value(found: Prototypes) -> ScalarMappable:
+    """The colours of a quantity, over the range of its prototypes."""
+    values = found.labels[np.isfinite(found.labels)]
+    return ScalarMappable(Normalize(*np.sort(values)[[0, -1]] if len(values) else ()))
+
+
+def _colours(predictor: Predictor, found: Prototypes, labels: np.ndarray) -> list[Any]:
+    if not isinstance(predictor, Classifier):
+        return [*_by_value(found).to_rgba(labels.astype(float))]
+    colours = class_colours(predictor.classes)
+    return [colours.get(label, (0.5, 0.5, 0.5, 1)) for label in labels.tolist()]
 
 
 def _number_stars(
@@ -257,10 +279,13 @@ def _number_stars(
             )
 
 
-def _main_prototypes(found: Prototypes, member: int) -> np.ndarray:
+def _main_prototypes(
+    predictor: Predictor, found: Prototypes, member: int
+) -> np.ndarray:
     """Picks the prototypes to show, and returns their numbers, sorted by class.
 
     It takes each class's best supported prototype, then each one's second, and so on.
+    Of a quantity it takes the best supported, and sorts them by value.
     """
     own = np.flatnonzero(found.members == member)
     if not len(own):
@@ -269,6 +294,8 @@ def _main_prototypes(found: Prototypes, member: int) -> np.ndarray:
         )
     if found.rows.size and not found.counts.any():  # One row may show several.
         own = own[np.sort(np.unique(found.row_numbers[own, 0], return_index=True)[1])]
+    if not isinstance(predictor, Classifier):
+        return own[np.argsort(found.labels[own[:_MOST_PROTOTYPES]])]
     classes = np.unique(found.labels[own], return_inverse=True)[1]
     turn = np.tril(classes[:, None] == classes).sum(1)
     picked = np.argsort(turn, kind="stable")[:_MOST_PROTOTYPES]

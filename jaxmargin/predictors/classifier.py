@@ -19,18 +19,12 @@ from jaxmargin.data.scaling import check_width
 from jaxmargin.data.series import fitted_to
 from jaxmargin.data.values import spell_out
 from jaxmargin.errors import InputError, check_number
-from jaxmargin.predictors import robustness, twins
+from jaxmargin.predictors import robustness
 from jaxmargin.predictors.conformal import SetAside, label_sets
 from jaxmargin.predictors.costs import Costs, read_costs
 from jaxmargin.predictors.counterfactuals import Wish, counterfactuals
-from jaxmargin.predictors.effects import Effects, class_effects
-from jaxmargin.predictors.explaining import explain_rows, place_rows
-from jaxmargin.predictors.explanations import (
-    Prototypes,
-    list_prototypes,
-    plain_schema,
-    summary_of,
-)
+from jaxmargin.predictors.effects import Effects, effects_of
+from jaxmargin.predictors.explaining import explain_rows
 from jaxmargin.predictors.inference import (
     Pipeline,
     confidence_in,
@@ -39,7 +33,7 @@ from jaxmargin.predictors.inference import (
     map_rows,
     probabilities,
 )
-from jaxmargin.predictors.spelling import column_names, sum_by_column
+from jaxmargin.predictors.predictor import Predictor
 from jaxmargin.predictors.terms import Terms
 from jaxmargin.predictors.threats import Threat, threat_for
 
@@ -57,7 +51,7 @@ class Model(Protocol):
 @stored("Classifier")
 @brief
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Classifier(Pipeline):
+class Classifier(Pipeline, Predictor):
     """A model with its labels and scaling. A script saves one as `model.npz`.
 
     Its methods take an array, a stack of images or a data frame, in the user's units.
@@ -99,17 +93,7 @@ class Classifier(Pipeline):
 
     def __post_init__(self) -> None:
         check_number("min_confidence", self.min_confidence)
-        if not hasattr(self.model, "predict"):
-            kind = type(self.model).__name__
-            raise InputError(f"a classifier's model needs predict; a {kind} has none")
-        taken = getattr(self.model, "n_features", None)
-        if self.preprocessing is not None:
-            if taken not in (None, math.prod(self.preprocessing.output_shape)):
-                raise InputError("the model does not take the preprocessed images")
-            taken = math.prod(self.preprocessing.shape)
-        widths = taken, len(self.scaling.gain), self.schema.n_features
-        if len(set(widths) - {None}) != 1:
-            raise InputError(f"model, scaling and schema have {widths} features")
+        self._check_model("classifier")
         terms, d = self.terms or Terms(), self.schema.n_features
         arrays = terms.bounds, self.training_range, terms.scale, terms.fixed
         shapes = zip(arrays, [(2, d), (2, d), (d,), (d,)], strict=True)
@@ -122,11 +106,6 @@ class Classifier(Pipeline):
             np.shape(self.costs) == self.classes.shape and np.all(self.costs > 0)
         ):
             raise InputError("there must be a cost above 0 for each class")
-
-    def _shown(self) -> dict[str, object]:
-        names = self.schema.names and column_names(self.schema)
-        hidden = dict.fromkeys(["scaling", "schema", "training_range"])
-        return hidden | {"n_features": self.schema.n_features, "columns": names}
 
     def predict(self, x: Any) -> np.ndarray:
         """Classifies rows.
@@ -293,25 +272,6 @@ class Classifier(Pipeline):
         numbers, chances = self._probable(x)
         return label_sets(chances, least, numbers, allow_empty)
 
-    def remoteness(self, x: Any) -> np.ndarray:
-        """How far each row is from the model, which ranks rows by how strange they are.
-
-        Unlike `typicality`, it needs no rows set aside. It raises if the model has no
-        distances, as a tree or a plane has none.
-
-        Args:
-          x: As for `predict`.
-
-        Returns:
-          Squared distances in the model's own space, (rows,). They compare rows under
-          one model, and not one model with another.
-        """
-        if not hasattr(self.model, "remoteness"):
-            kind = type(self.model).__name__
-            raise InputError(f"remoteness needs distances, and this {kind} has none")
-        measure = twins.of(self.model).remoteness
-        return map_rows(self, *rows_like(x, self.schema), measure)[1]
-
     def typicality(self, x: Any) -> np.ndarray:
         """How like the training data each row is, as a p-value.
 
@@ -365,41 +325,7 @@ class Classifier(Pipeline):
         Returns:
           The mean probabilities when every row is given one value in one column.
         """
-        return class_effects(self, *rows_like(x, self.schema), columns, least_rows)
-
-    def relevance(self) -> dict[str, float]:
-        """How much each column decides. It raises unless this is a prototype model.
-
-        Returns:
-          By name, in the table's order: each column's share of the mean size of the
-          contributions to the training rows. The shares add up to 1.
-        """
-        model, schema = self.model, plain_schema(self)
-        shares = np.asarray(summary_of(model).relevance, float)
-        if len(shares) == schema.n_features:  # It was trained without their groups.
-            shares = sum_by_column(shares, schema)
-        return dict(zip(column_names(schema), shares.tolist(), strict=True))
-
-    def prototypes(self) -> Prototypes:
-        """Describes the prototypes. It raises unless this is a prototype model.
-
-        Returns:
-          Each prototype's label, support and nearest training rows.
-        """
-        return list_prototypes(self)
-
-    def map(self, x: Any, member: int = 0) -> np.ndarray:
-        """Places rows on a plane. It raises unless this is a prototype model.
-
-        Args:
-          x: As for `predict`.
-          member: Whose space to show. Each member of the ensemble has its own.
-
-        Returns:
-          Coordinates along the training rows' two principal axes in that space,
-          (rows, 2). The `places` of that member's `prototypes` are in the same plane.
-        """
-        return place_rows(self, *rows_like(x, self.schema), member)
+        return effects_of(self, *rows_like(x, self.schema), columns, least_rows)
 
     def _under(
         self, x: Any, norm: float | None, bounds: Any, scale: Any, fixed: Any

@@ -1,4 +1,4 @@
-"""Rejection, sets of labels and typicality, from rows that were set aside.
+"""Rejection, sets of labels, intervals and typicality, from rows that were set aside.
 
 All of them assume that those rows and the new ones are exchangeable, as rows that are
 drawn independently from one source are.
@@ -35,6 +35,7 @@ class SetAside:
       guarantee: The probability with which it meets that; None for an estimate.
       grouped: Whether each of the rows stands for a group, from which it was drawn.
       labels: The class number of each entry of `truth`. An earlier release kept none.
+      errors: For a quantity, each row's absolute error over its spread, sorted.
     """
 
     n_rows: int
@@ -44,9 +45,10 @@ class SetAside:
     guarantee: float | None = None
     grouped: bool = False
     labels: np.ndarray | None = None
+    errors: np.ndarray | None = None
 
     def __post_init__(self) -> None:
-        for scores in (self.truth, self.remoteness):
+        for scores in (self.truth, self.remoteness, self.errors):
             if scores is not None and (
                 scores.shape != (self.n_rows,) or not np.all(scores[1:] >= scores[:-1])
             ):
@@ -62,7 +64,7 @@ class SetAside:
         It is one number; or, given the model's `classes`, one that covers each of them.
         """
         assert self.truth is not None
-        missed, parts = 1 - check_chance("coverage", coverage), [self.truth]
+        parts = [self.truth]
         if classes is not None and self.labels is None:
             raise InputError(
                 "`by_class` needs the labels of the rows set aside, which this model "
@@ -70,26 +72,40 @@ class SetAside:
             )
         if classes is not None:
             parts = [self.truth[self.labels == i] for i in range(len(classes))]
-        ranks = np.array([math.floor(missed * (len(own) + 1) + 1e-9) for own in parts])
-        if not ranks.all():
-            needed = math.ceil(1 / missed - 1 - 1e-9)
-            unit = "groups" if self.grouped else "rows"
-            why = f"there are {self.n_rows}, so every set has every class"
-            if classes is not None:
-                few = ", ".join(f"'{label}'" for label in classes[ranks == 0][:10])
-                why = f"there are fewer of {few}, so every set has each such class"
-            _warn(
-                f"a coverage of {coverage:g} needs {needed} {unit} set aside, and {why}"
-            )
+        ranks = np.array([_misses_allowed(coverage, len(own)) for own in parts])
+        if classes is None and not ranks.all():
+            self._too_few(coverage, f"{self.n_rows}, so every set has every class")
+        elif classes is not None and not ranks.all():
+            few = ", ".join(f"'{label}'" for label in classes[ranks == 0][:10])
+            self._too_few(coverage, f"fewer of {few}, so every set has each such class")
         each = zip(parts, ranks, strict=True)
         least = [float(own[rank - 1]) if rank else 0.0 for own, rank in each]
         return np.array(least) * (1 - _ROUNDING)
+
+    def most_error(self, coverage: float) -> float:
+        """How many spreads an interval of this coverage reaches to each side."""
+        assert self.errors is not None
+        if rank := _misses_allowed(coverage, self.n_rows):
+            return float(self.errors[-rank]) * (1 + _ROUNDING)
+        self._too_few(coverage, f"{self.n_rows}, so every interval is infinite")
+        return math.inf
+
+    def _too_few(self, coverage: float, there_are: str) -> None:
+        needed = math.ceil(1 / (1 - coverage) - 1 - 1e-9)
+        unit = "groups" if self.grouped else "rows"
+        message = f"a coverage of {coverage:g} needs {needed} {unit} set aside"
+        _warn(f"{message}, and there are {there_are}")
 
     def p_values(self, remoteness: np.ndarray) -> np.ndarray:
         """The share of the rows, a new one among them, that are as remote as it."""
         assert self.remoteness is not None
         nearer = np.searchsorted(self.remoteness, remoteness * (1 - _ROUNDING))
         return (1 + self.n_rows - nearer) / (1 + self.n_rows)
+
+
+def _misses_allowed(coverage: float, n_rows: int) -> int:
+    """The rank, from the worst, of the score that a new row must match."""
+    return math.floor((1 - check_chance("coverage", coverage)) * (n_rows + 1) + 1e-9)
 
 
 def label_sets(

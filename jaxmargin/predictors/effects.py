@@ -5,7 +5,6 @@ those rows. That needs only a function from rows to outputs, so it serves any mo
 """
 
 import dataclasses
-import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
@@ -16,13 +15,10 @@ from jaxmargin._base.printing import brief
 from jaxmargin.data.dataset import Rows, Schema, check_values
 from jaxmargin.data.domains import WHOLE, dummy_sets, has_kind
 from jaxmargin.data.scaling import check_width
-from jaxmargin.errors import InputError, check_choice, check_count
+from jaxmargin.errors import check_choice, check_count
 from jaxmargin.predictors.explanations import joined_frame
 from jaxmargin.predictors.inference import (
-    Pipeline,
-    gives_probabilities,
-    map_rows,
-    probabilities,
+    Inputs,
 )
 from jaxmargin.predictors.spelling import column_names, spell_row
 from jaxmargin.prototypes.summary import GROUP_ROWS
@@ -56,6 +52,7 @@ class Effects:
       strengths: By column, the strongest first: how far `means` lie from their average
         over its points, weighted by `shares` and summed over the outputs.
       outputs: What each output is called, (outputs,). For a classifier, its labels.
+        A regressor has one output, which is its prediction.
       columns: The name of each point's column, (points,).
       values: Each point as text, with its unit; a gap is "(missing)": (points,).
       numbers: Each point as a number, or NaN for a category or a gap: (points,). A date
@@ -108,25 +105,22 @@ class _Point:
     cells: np.ndarray
 
 
-def class_effects(
-    classifier: Pipeline,
+def effects_of(
+    predictor: Inputs,
     rows: Rows,
     schema: Schema,
     columns: str | Sequence[str] | None = None,
     least_rows: int = GROUP_ROWS,
 ) -> Effects:
-    """`Classifier.effects`, with messages that point into the rows' own file."""
-    check_width(rows, classifier.scaling)
-    check_values(rows, schema, allow_missing=classifier.scaling.impute)
-    if not gives_probabilities(classifier):
-        kind = type(classifier.model).__name__
-        raise InputError(f"effects need probabilities, and this {kind} gives none")
-    own, chances = classifier.schema, functools.partial(probabilities, classifier)
+    """A predictor's `effects`, with messages that point into the rows' own file."""
+    check_width(rows, predictor.scaling)
+    check_values(rows, schema, allow_missing=predictor.scaling.impute)
 
     def outputs(x: np.ndarray) -> np.ndarray:
-        return map_rows(classifier, Rows(x=x, source=rows.source), own, chances)[1]
+        return predictor._outputs(Rows(x=x, source=rows.source))
 
-    return column_effects(outputs, classifier.classes, rows.x, own, columns, least_rows)
+    own = predictor._output_names(), rows.x, predictor.schema
+    return column_effects(outputs, *own, columns, least_rows)
 
 
 def column_effects(

@@ -19,7 +19,13 @@ from jaxmargin.predictors.explanations import (
     summary_of,
     trace_paths,
 )
-from jaxmargin.predictors.inference import Pipeline, class_numbers, dtype_of, map_rows
+from jaxmargin.predictors.inference import (
+    Inputs,
+    Pipeline,
+    class_numbers,
+    dtype_of,
+    map_rows,
+)
 from jaxmargin.predictors.spelling import sum_by_column
 from jaxmargin.tangent.models import TangentModel
 from jaxmargin.tangent.subspaces import UNUSED
@@ -48,7 +54,7 @@ def explain_rows(
 
 
 def place_rows(
-    classifier: Pipeline, rows: Rows, schema: Schema, member: int = 0
+    classifier: Inputs, rows: Rows, schema: Schema, member: int = 0
 ) -> np.ndarray:
     """`Classifier.map`, with messages that point into the rows' own file."""
     model = classifier.model

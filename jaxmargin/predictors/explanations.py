@@ -13,7 +13,7 @@ from jaxmargin.data.readings import is_time_format
 from jaxmargin.errors import InputError, check_count
 from jaxmargin.predictors import spelling
 from jaxmargin.predictors.conditions import condition_text, unscaled_planes
-from jaxmargin.predictors.inference import Pipeline
+from jaxmargin.predictors.inference import Inputs, Pipeline
 from jaxmargin.prototypes.model import Groups, Model, Summary
 
 if TYPE_CHECKING:
@@ -54,33 +54,13 @@ class Explanation:
     classes: np.ndarray | None = None
 
 
-@brief
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Contributions:
-    """What each column adds for a row's winning class against its rival.
+class _ByColumn:
+    """Something that is a sum over a row's columns."""
 
-    For each row, `baseline + contributions.sum()` is its `margin`. All three are
-    natural logs of odds.
-
-    Attributes:
-      input: The rows' features in the user's units, (rows, features).
-      labels: The most probable label and the next, (rows, 2).
-      margins: The log of the ratio of their probabilities, (rows,).
-      contributions: What each column's value adds, against an average value of that
-        column: (rows, columns). A negative one speaks for the rival.
-      baselines: The rest of each margin, which comes from the classes' frequencies and
-        from which prototypes are near the row: (rows,).
-      schema: What the features are.
-      classes: All the model's labels, whose order gives each its colour in a figure.
-    """
-
+    _FORM = "+.2f"
     input: np.ndarray
-    labels: np.ndarray
-    margins: np.ndarray
     contributions: np.ndarray
-    baselines: np.ndarray
     schema: Schema
-    classes: np.ndarray | None = None
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -98,6 +78,78 @@ class Contributions:
           Such as "income = 120 (+1.31); home = rent (-0.42)".
         """
         return self._listed(row, most, np.ones(self.contributions.shape[1], bool))
+
+    def _listed(self, row: int, most: int, among: np.ndarray) -> str:
+        cells = spelling.describe_row(self.input[row], self.schema)
+        own = self.contributions[row]
+        order = np.argsort(-np.abs(own), kind="stable")
+        order = order[among[order]][: check_count("most", most)]
+        return "; ".join(f"{cells[j]} ({own[j]:{self._FORM}})" for j in order)
+
+
+@brief
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Sums(_ByColumn):
+    """What each column adds to a row's prediction, in the units of the labels.
+
+    For each row, `baseline + contributions.sum()` is its prediction.
+
+    Attributes:
+      input: The rows' features in the user's units, (rows, features).
+      predictions: (rows,).
+      contributions: What each column's value adds, against an average value of that
+        column: (rows, columns).
+      baselines: The rest of each prediction, (rows,). For the library's prototypes it
+        is the same for every row: what they predict for an average one.
+      schema: What the features are.
+    """
+
+    _FORM = "+.4g"
+    input: np.ndarray
+    predictions: np.ndarray
+    contributions: np.ndarray
+    baselines: np.ndarray
+    schema: Schema
+
+    def to_frame(self) -> "pd.DataFrame":
+        """The contributions as a pandas data frame.
+
+        Returns:
+          A line for each row, with its `prediction` and `baseline`, and then what each
+          of `columns` adds.
+        """
+        own = {"prediction": self.predictions, "baseline": self.baselines}
+        added = dict(zip(self.columns, self.contributions.T, strict=True))
+        return joined_frame(own, added)
+
+
+@brief
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Contributions(_ByColumn):
+    """What each column adds for a row's winning class against its rival.
+
+    For each row, `baseline + contributions.sum()` is its `margin`. All three are
+    natural logs of odds.
+
+    Attributes:
+      input: The rows' features in the user's units, (rows, features).
+      labels: The predicted label and the next, (rows, 2).
+      margins: The log of the ratio of their probabilities, times any costs: (rows,).
+      contributions: What each column's value adds, against an average value of that
+        column: (rows, columns). A negative one speaks for the rival.
+      baselines: The rest of each margin, which comes from the classes' frequencies and
+        from which prototypes are near the row: (rows,).
+      schema: What the features are.
+      classes: All the model's labels, whose order gives each its colour in a figure.
+    """
+
+    input: np.ndarray
+    labels: np.ndarray
+    margins: np.ndarray
+    contributions: np.ndarray
+    baselines: np.ndarray
+    schema: Schema
+    classes: np.ndarray | None = None
 
     def reasons(self, row: int, most: int = 3) -> str:
         """The columns that speak most for one row's label, `labels[row, 0]`.
@@ -122,13 +174,6 @@ class Contributions:
           Such as "home = rent (-0.42)". It is empty if no column does.
         """
         return self._listed(row, most, self.contributions[row] <= -_LEAST_REASON)
-
-    def _listed(self, row: int, most: int, among: np.ndarray) -> str:
-        cells = spelling.describe_row(self.input[row], self.schema)
-        own = self.contributions[row]
-        order = np.argsort(-np.abs(own), kind="stable")
-        order = order[among[order]][: check_count("most", most)]
-        return "; ".join(f"{cells[j]} ({own[j]:+.2f})" for j in order)
 
     def to_frame(self) -> "pd.DataFrame":
         """The contributions as a pandas data frame.
@@ -207,7 +252,8 @@ class Prototypes:
 
     Attributes:
       members: The member of the ensemble that each belongs to, (prototypes,).
-      labels: Its label, (prototypes,).
+      labels: Its label, (prototypes,). For a quantity, it is the prediction for
+        `typical`.
       support: The share of the training weight in its group, (prototypes,). A member's
         shares add up to 1.
       typical: The group's medians and commonest categories, as features in the user's
@@ -297,7 +343,7 @@ def joined_frame(
     return pd.DataFrame({free(name): values for name, values in own.items()} | columns)
 
 
-def plain_schema(classifier: Pipeline) -> Schema:
+def plain_schema(classifier: Inputs) -> Schema:
     """The schema, if its columns are what the model sees."""
     if classifier.preprocessing is not None:
         raise InputError("this model sees preprocessed images, which have no columns")
@@ -355,7 +401,7 @@ def summary_of(model: Model) -> Summary:
     return summary
 
 
-def list_prototypes(classifier: Pipeline) -> Prototypes:
+def list_prototypes(classifier: Inputs) -> Prototypes:
     """A prototype model's summary, in the user's terms."""
     model, scaling = classifier.model, classifier.scaling
     schema, summary = plain_schema(classifier), jax.device_get(summary_of(model))
@@ -370,7 +416,7 @@ def list_prototypes(classifier: Pipeline) -> Prototypes:
     widths = groups.spreads / np.where(scaling.gain > 0, scaling.gain, np.inf)
     return Prototypes(
         members=own[1],
-        labels=classifier.classes[own[0]],
+        labels=classifier._labels_of(own[0], groups.typical[order]),
         support=support[order],
         typical=spelling.undo_tidily(groups.typical[order], scaling),
         spreads=np.where(groups.is_category, groups.spreads, widths)[order][:, firsts],

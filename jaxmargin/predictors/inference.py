@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -32,21 +33,74 @@ _LEAST_OUTPUTS = 64  # It caps the rows of a block, however few their features.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Pipeline:
-    """The part of a `Classifier` that takes rows to labels. It describes the fields."""
+class Inputs:
+    """The part of a `Classifier` or a `Regressor` that takes rows to its model.
+
+    Those two describe the fields, and say what becomes of the model's answers.
+    """
 
     model: Any  # Of any class. Its abilities are found by the names of its methods.
-    classes: np.ndarray
     scaling: Scaling
     schema: Schema
     preprocessing: Steps = None
-    training_range: np.ndarray | None = None
-    costs: np.ndarray | None = None
+
+    def _check_model(self, kind: str) -> None:
+        if not hasattr(self.model, "predict"):
+            name = type(self.model).__name__
+            raise InputError(f"a {kind}'s model needs predict; a {name} has none")
+        taken = getattr(self.model, "n_features", None)
+        if self.preprocessing is not None:
+            if taken not in (None, math.prod(self.preprocessing.output_shape)):
+                raise InputError("the model does not take the preprocessed images")
+            taken = math.prod(self.preprocessing.shape)
+        widths = taken, len(self.scaling.gain), self.schema.n_features
+        if len(set(widths) - {None}) != 1:
+            raise InputError(f"model, scaling and schema have {widths} features")
 
     def _preprocess(self, x: np.ndarray) -> np.ndarray:
         """What the model sees of scaled rows."""
         steps = self.preprocessing
         return x if steps is None else twins.of(steps).apply(x)
+
+    def _answers(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The answers for what the model sees, and a mask of the rows that get none."""
+        raise NotImplementedError
+
+    def _outputs(self, rows: Rows) -> np.ndarray:
+        """The numbers that vary smoothly with rows, (rows, outputs)."""
+        raise NotImplementedError
+
+    def _output_names(self) -> np.ndarray:
+        raise NotImplementedError
+
+    def _labels_of(self, classes: np.ndarray, typical: np.ndarray) -> np.ndarray:
+        """The user's labels for prototypes of these classes and scaled descriptions."""
+        raise NotImplementedError
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Pipeline(Inputs):
+    """The part of a `Classifier` that takes rows to labels."""
+
+    classes: np.ndarray
+    training_range: np.ndarray | None = None
+    costs: np.ndarray | None = None
+
+    def _answers(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return (numbers := class_numbers(self, x)), numbers < 0
+
+    def _outputs(self, rows: Rows) -> np.ndarray:
+        chances = functools.partial(probabilities, self)
+        if np.isnan(found := map_rows(self, rows, self.schema, chances)[1]).any():
+            kind = type(self.model).__name__
+            raise InputError(f"effects need probabilities, and this {kind} gives none")
+        return found
+
+    def _output_names(self) -> np.ndarray:
+        return self.classes
+
+    def _labels_of(self, classes: np.ndarray, typical: np.ndarray) -> np.ndarray:
+        return self.classes[classes]
 
 
 def dtype_of(model: object) -> np.dtype:
@@ -108,38 +162,41 @@ def _predicted(classifier: Pipeline, x: np.ndarray) -> np.ndarray:
 
 
 def map_rows(
-    classifier: Pipeline, rows: Rows, schema: Schema, *functions: Function
+    predictor: Inputs, rows: Rows, schema: Schema, *functions: Function
 ) -> list[np.ndarray]:
-    """The rows' class numbers, then what each function makes of the model's input."""
-    parts = map_blocks_of_rows(classifier, rows, schema, *functions)
+    """The rows' answers, then what each function makes of the model's input.
+
+    A classifier's answers are class numbers, and a regressor's its predictions.
+    """
+    parts = map_blocks_of_rows(predictor, rows, schema, *functions)
     return [np.concatenate(part) for part in zip(*parts, strict=True)]
 
 
 def map_blocks_of_rows(
-    classifier: Pipeline, rows: Rows, schema: Schema, *functions: Function
+    predictor: Inputs, rows: Rows, schema: Schema, *functions: Function
 ) -> Iterator[list[np.ndarray]]:
     """`map_rows`, a block at a time. More classes make the blocks shorter."""
-    scaling, dtype = classifier.scaling, dtype_of(classifier.model)
+    scaling, dtype = predictor.scaling, dtype_of(predictor.model)
     check_width(rows, scaling)
     mapped = mapping_of(rows.x) is not None
-    for block in blocks(rows.x, max(_LEAST_OUTPUTS, len(classifier.classes))):
+    for block in blocks(rows.x, max(_LEAST_OUTPUTS, len(predictor._output_names()))):
         x = scaling.apply(copy_rows(rows.x, block) if mapped else rows.x[block], dtype)
         n, finite = len(x), np.isfinite(x)
         if scaling.keeps_gaps and scaling.impute:
             finite |= np.isnan(rows.x[block])
         padding = row_bucket(*x.shape) - n
-        compiles = functions or isinstance(classifier.preprocessing, Preprocessing)
-        if not compiles and twins.is_small_job(classifier.model, n + padding):
+        compiles = functions or isinstance(predictor.preprocessing, Preprocessing)
+        if not compiles and twins.is_small_job(predictor.model, n + padding):
             padding = 0  # It would only cost time.
         x = np.pad(x, ((0, padding), (0, 0))) if padding else x
         with precision_of(dtype):
-            x = classifier._preprocess(x)
-            numbers = class_numbers(classifier, x)[:n]
+            x = predictor._preprocess(x)
+            answers, refused = (each[:n] for each in predictor._answers(x))
             if not finite.all():  # A model need not notice.
-                numbers[~finite.all(1)] = -1
-            if (numbers < 0).any():
-                _refuse(rows, schema, scaling, block.start + int(numbers.argmin()))
-            found = [numbers, *(np.asarray(f(x))[:n] for f in functions)]
+                refused = refused | ~finite.all(1)
+            if refused.any():
+                _refuse(rows, schema, scaling, block.start + int(refused.argmax()))
+            found = [answers, *(np.asarray(f(x))[:n] for f in functions)]
         yield found
 
 

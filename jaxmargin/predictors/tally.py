@@ -1,4 +1,4 @@
-"""A classifier's scores on labelled rows, beside those of the majority class."""
+"""A model's scores on labelled rows, beside those of one answer for all of them."""
 
 from typing import Any
 
@@ -86,6 +86,33 @@ def _auc(first: np.ndarray, second: np.ndarray) -> float:
     first = np.sort(first)
     below, up_to = (np.searchsorted(first, second, side) for side in ("left", "right"))
     return float(np.mean(below + up_to) / (2 * len(first)))
+
+
+def quantity_scores(
+    y: np.ndarray, found: np.ndarray, mean: float | None = None
+) -> dict[str, float | None]:
+    """R², and the mean absolute and squared errors. Every row counts once.
+
+    Args:
+      y: The true labels, (rows,).
+      found: The predictions, (rows,).
+      mean: The one answer to compare with; by default the mean of these labels.
+
+    Returns:
+      The scores by name. As in scikit-learn, R² goes by these rows' own mean. It is
+      None if their labels are all the same.
+    """
+    unit = float(np.abs(y - y[0]).max())  # Squares in this unit stay within range.
+    own_mean = y[0] + np.mean(y - y[0])
+    scores: dict[str, float | None] = {"r2": None}
+    if unit:
+        squares = (np.sum(((y - a) / unit) ** 2) for a in (found, own_mean))
+        scores["r2"] = float(1 - np.divide(*squares))
+    for name, answers in (("", found), ("mean_", own_mean if mean is None else mean)):
+        with np.errstate(over="ignore"):
+            scores[f"{name}mae"] = float(np.abs(y - answers).mean())
+            scores[f"{name}mse"] = float(np.square(y - answers).mean())
+    return scores | {"rows": len(y)}
 
 
 def label_numbers(labels: np.ndarray, classes: np.ndarray) -> np.ndarray:

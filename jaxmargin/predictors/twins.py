@@ -26,6 +26,7 @@ from jaxmargin.invariances.signals import SignalFeatures
 from jaxmargin.margins import class_margins
 from jaxmargin.prototypes import model as prototypes
 from jaxmargin.qp import planes
+from jaxmargin.regression.model import Regression
 from jaxmargin.tangent import certificates, classes
 from jaxmargin.tangent.models import TangentModel
 from jaxmargin.tangent.neighbours import Neighbours
@@ -149,6 +150,10 @@ _TWINS: dict[type, dict[str, Callable[..., Any]]] = {
         "contributions": _of_prototypes(prototypes.Model.contributions),
         "embed": _of_prototypes(prototypes.Model.embed),
         "remoteness": _of_prototypes(prototypes.Model.remoteness),
+    },
+    Regression: {
+        name: _of_prototypes(getattr(Regression, name))
+        for name in ("predict", "spread", "contributions", "embed", "remoteness")
     },
     **{
         kind: {

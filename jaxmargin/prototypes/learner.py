@@ -1,6 +1,7 @@
 """Training: `init` and `step`, with the ensemble's members under one `vmap`."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 import chex
@@ -19,16 +20,17 @@ from jaxmargin.prototypes.model import Members, Model, closeness, points
 from jaxmargin.tangent.outcome import Outcome
 from jaxmargin.training import Batch, cosine_decay, run
 
-_ADAM = optax.scale_by_adam(b2=0.99)
+ADAM = optax.scale_by_adam(b2=0.99)
 _WARM_UP = 0.05  # The share of the steps in which the rate rises.
 # Many units move a row at once, so each takes shorter steps than a prototype does.
-_RANK_RATE, _UNIT_RATE = 0.25, 0.35
-_ROWS_A_START = 3
+_RATES = {"ranks": 0.25, "units": 0.35, "scales": 1.5, "prototypes": 1.0}
+_RATES |= {"values": 0.5, "tangents": 0.3}
+ROWS_A_START = 3
 _PENALTY_SPREAD = 4.0  # The members' penalties lie within this factor of the given one.
 # While the penalty is above so many times the members' overfit, it is eased: at this
 # pace over the whole run, and by at most this in its log.
 _OVERFITS, _EASING_PACE, _MOST_EASE = 1.5, 10.0, 3.0
-_PERIOD = 17  # A prime, so that a pattern in the rows' order seldom shares it.
+PERIOD = 17  # A prime, so that a pattern in the rows' order seldom shares it.
 _ABSENT = -1e4  # A log weight that gives a probability of exactly 0.
 
 
@@ -113,7 +115,7 @@ class Info:
     """What a step saw.
 
     Attributes:
-      loss: The members' mean cross-entropy on the batch, without the penalty.
+      loss: The members' mean loss on the batch, without the penalty.
     """
 
     loss: Array
@@ -132,26 +134,16 @@ def init(key: Array, data: Batch, config: Config, hyper: Hyper) -> State:
     Returns:
       The state before any step. Each prototype is the mean of three rows of its class.
     """
-    chex.assert_rank(data.x, 2)
     key, for_map, for_rows = jax.random.split(key, 3)
     encoding, dtype = hyper.encoding, data.x.dtype
-    space = config.members, config.dimensions
-    ranks = jax.random.normal(for_map, (data.x.shape[1], *space), dtype)
-    members = Members(
-        ranks=divide(ranks, root(hyper.variance)).astype(dtype),
-        units=jnp.zeros((len(encoding.feature), *space), dtype),
-        scales=jnp.ones((config.n_columns, config.members), dtype),
-        prototypes=jnp.zeros(()),
-    )
-    projection = members.projection(encoding)
-    shape = config.members, config.prototypes_per_class, _ROWS_A_START
+    members = first_map(for_map, data, config, hyper)
+    shape = config.members, config.prototypes_per_class, ROWS_A_START
 
     def start(label: Array) -> tuple[Array, Array]:
         weight = jnp.where(data.y == label, data.weight, 0)
         own_key = jax.random.fold_in(for_rows, label)
         rows = jax.random.choice(own_key, len(weight), shape, p=weight)
-        units = encoding.apply(data.x[rows.ravel()]).reshape(-1, *shape).mean(-1)
-        return jnp.einsum("umk,umz->mkz", units, projection), weight.sum()
+        return at_rows(members, encoding, data.x[rows]), weight.sum()
 
     prototypes, totals = lax.map(start, jnp.arange(config.n_classes))
     members = dataclasses.replace(members, prototypes=prototypes)
@@ -165,11 +157,30 @@ def init(key: Array, data: Batch, config: Config, hyper: Hyper) -> State:
     )
     return State(
         model=model,
-        opt_state=_ADAM.init(members),
+        opt_state=ADAM.init(members),
         key=key,
         step=jnp.zeros((), "int32"),
         ease=jnp.zeros((), dtype),
     )
+
+
+def first_map(key: Array, data: Batch, config: Config, hyper: Hyper) -> Members:
+    """Members that map the ranks at random, and have no prototypes yet."""
+    chex.assert_rank(data.x, 2)
+    space, dtype = (config.members, config.dimensions), data.x.dtype
+    ranks = jax.random.normal(key, (data.x.shape[1], *space), dtype)
+    return Members(
+        ranks=divide(ranks, root(hyper.variance)).astype(dtype),
+        units=jnp.zeros((len(hyper.encoding.feature), *space), dtype),
+        scales=jnp.ones((config.n_columns, config.members), dtype),
+        prototypes=jnp.zeros(()),
+    )
+
+
+def at_rows(members: Members, encoding: Encoding, x: Array) -> Array:
+    """The mean points of rows that are (members, prototypes, rows each, features)."""
+    units = encoding.apply(x.reshape(-1, x.shape[-1])).reshape(-1, *x.shape[:-1])
+    return jnp.einsum("umk,umz->mkz", units.mean(-1), members.projection(encoding))
 
 
 def step(
@@ -191,7 +202,9 @@ def step(
     """
     model, dtype = state.model, batch.x.dtype
     units = model.encoding.apply(batch.x)
-    noise, dropped = _disturbances(state, batch, config, hyper)
+    noise, dropped = disturbances(
+        state.key, state.step, batch, config, hyper, state.ease
+    )
     targets = jax.nn.one_hot(batch.y, config.n_classes, axis=0, dtype=dtype)
     targets += hyper.smoothing * (jnp.exp(model.log_prior)[:, None] - targets)
 
@@ -207,21 +220,13 @@ def step(
         z = points(members.projection(model.encoding), units)
         losses = jax.vmap(cross_entropy, (1, 0))(members.prototypes, z)
         total = jnp.sum(losses * batch.weight * ~unseen) / hyper.step_weight
-        return total + penalty * _size(members), losses
+        return total + penalty * size(members), losses
 
     gradient, losses = jax.grad(objective, has_aux=True)(model.members)
-    price = penalty * _size(model.members) / config.members
-    direction, opt_state = update(lambda _: _ADAM, None, gradient, state.opt_state)
-    warm = jnp.minimum((state.step + 0.5) / (_WARM_UP * hyper.steps), 1)
-    shape = warm * cosine_decay(state.step + 0.5, hyper.steps)
-    rate = (hyper.learning_rate * shape).astype(dtype)
-    rates = Members(
-        ranks=_RANK_RATE * rate,
-        units=_UNIT_RATE * rate,
-        scales=1.5 * rate,
-        prototypes=rate,
+    price = penalty * size(model.members) / config.members
+    members, opt_state = descend(
+        model.members, gradient, state.opt_state, state.step, hyper
     )
-    members = jax.tree.map(lambda a, r, d: a - r * d, model.members, rates, direction)
     state = State(
         model=dataclasses.replace(model, members=members),
         opt_state=opt_state,
@@ -230,6 +235,26 @@ def step(
         ease=_eased(state, losses, unseen, batch.weight, price, hyper),
     )
     return state, Info(loss=weighted_mean(losses.mean(0), batch.weight))
+
+
+def descend(
+    members: Members,
+    gradient: Members,
+    moments: optax.OptState,
+    step: Array,
+    hyper: Hyper,
+) -> tuple[Members, optax.OptState]:
+    """One step of Adam, at a rate that rises and then falls along a cosine."""
+    direction, moments = update(lambda _: ADAM, None, gradient, moments)
+    warm = jnp.minimum((step + 0.5) / (_WARM_UP * hyper.steps), 1)
+    shape = warm * cosine_decay(step + 0.5, hyper.steps)
+    rate = (hyper.learning_rate * shape).astype(members.ranks.dtype)
+    moved = {
+        name: array - _RATES[name] * rate * getattr(direction, name)
+        for name, array in vars(members).items()
+        if array is not None
+    }
+    return Members(**moved), moments
 
 
 def _eased(
@@ -246,7 +271,7 @@ def _eased(
     the others. It is near 0 on a table of exact rules, which needs little penalty.
     """
     overfit = losses - divide(jnp.sum(losses * ~unseen, 0), jnp.sum(~unseen, 0))
-    shares = unseen * weight * _PERIOD / (hyper.step_weight * len(losses))
+    shares = unseen * weight * PERIOD / (hyper.step_weight * len(losses))
     slack = divide(jnp.sum(shares * (price - _OVERFITS * overfit)), price)
     pace = hyper.easing * _EASING_PACE / hyper.steps * (state.step > hyper.steps / 10)
     ease = jnp.clip(state.ease + pace * jnp.clip(slack, -4, 4), 0, _MOST_EASE)
@@ -267,7 +292,17 @@ def fit(key: Array, data: Batch, config: Config, hyper: Hyper) -> Outcome:
       The model, before `calibrate` and `summarise`, with each epoch's `Info`.
       Divergence raises nothing here, and shows in `diverged`.
     """
-    state = init(key, data, config, hyper)
+    return trained(step, init(key, data, config, hyper), data, config, hyper)
+
+
+def trained(
+    step: Callable[..., tuple[Any, Info]],
+    state: Any,
+    data: Batch,
+    config: Config,
+    hyper: Hyper,
+) -> Outcome:
+    """Runs every epoch from a first state, and looks for divergence."""
     state, history = run(step, state, data, config, hyper, config.epochs)
     finite = [jnp.isfinite(a).all() for a in jax.tree.leaves(state.model.members)]
     return Outcome(state=state, history=history, diverged=~jnp.stack(finite).all())
@@ -280,22 +315,27 @@ def lots_of(batch: Batch) -> Array:
 
 def left_out(lots: Any, members: int) -> Any:
     """Marks the rows that each member does not train on, (members, rows)."""
-    own = lots % _PERIOD == np.arange(members)[:, None] % _PERIOD
+    own = lots % PERIOD == np.arange(members)[:, None] % PERIOD
     return own & (lots >= 0) & (members > 1)
 
 
-def _disturbances(
-    state: State, batch: Batch, config: Config, hyper: Hyper
+def disturbances(
+    key: Array,
+    step: Array,
+    batch: Batch,
+    config: Config,
+    hyper: Hyper,
+    ease: Array | float = 0.0,
 ) -> tuple[Array, Array]:
     """Uniform noise for z, and a log weight that leaves some prototypes out."""
     shape = config.n_classes, config.prototypes_per_class
     count = shape[0] * shape[1]
     # Rows come last, so that padding them for a mesh changes no other row's noise.
-    size = count + len(batch.x) * config.dimensions
-    draws = _uniform(state.key, state.step, size).astype(batch.x.dtype)
-    noise = hyper.noise * jnp.exp(-0.3 * state.ease) * 12**0.5 * (draws[count:] - 0.5)
+    total = count + len(batch.x) * config.dimensions
+    draws = _uniform(key, step, total).astype(batch.x.dtype)
+    noise = hyper.noise * jnp.exp(-0.3 * ease) * 12**0.5 * (draws[count:] - 0.5)
     lots = draws[:count].reshape(shape)
-    out = lots < (0.3 - 0.25 * hyper.locality) * jnp.exp(-state.ease / 2)
+    out = lots < (0.3 - 0.25 * hyper.locality) * jnp.exp(-ease / 2)
     out &= ~out.all(1, keepdims=True)
     return noise.reshape(-1, config.dimensions).T, _ABSENT * out.astype(draws.dtype)
 
@@ -312,11 +352,12 @@ def _uniform(key: Array, step: Array, size: int) -> Array:
     return (mixed(first + jnp.arange(size, dtype=jnp.uint32)) >> 8) / 2**24
 
 
-def _size(members: Members) -> Array:
+def size(members: Members, of_units: float = 0.5) -> Array:
     """The sum of the members' penalties. The first has the middle weight."""
     n = members.scales.shape[1]
     places = (2 * ((jnp.arange(n) + n // 2) % n) + 1) / n - 1
-    squares = jnp.sum(members.ranks**2, (0, 2)) + jnp.sum(members.units**2, (0, 2)) / 2
+    squares = jnp.sum(members.ranks**2, (0, 2))
+    squares += of_units * jnp.sum(members.units**2, (0, 2))
     reach = jnp.sum(members.prototypes**2, 3).mean((0, 2))
     sizes = squares + jnp.abs(members.scales).sum(0) / 4 + reach / 8
     return jnp.sum(_PENALTY_SPREAD**places * sizes)

@@ -1,8 +1,7 @@
 """The model: a few learned metrics, each with its own prototypes of every class."""
 
-import dataclasses
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import chex
 import jax
@@ -20,19 +19,24 @@ from jaxmargin.prototypes.encoding import Encoding
 @stored("prototypes.Members")
 @container
 class Members:
-    """What is trained. Each array has the members along its second axis.
+    """What is trained.
 
     Attributes:
       ranks: Where each feature's rank moves a row, (features, members, dimensions).
       units: Where each unit moves it besides, (units, members, dimensions).
       scales: A factor on all the moves of a column, (columns, members).
       prototypes: (classes, members, prototypes a class, dimensions).
+      values: For a quantity, each prototype's value, (members, prototypes). They are
+        then all of one class.
+      tangents: Likewise, its slope: (members, prototypes, dimensions).
     """
 
     ranks: Array
     units: Array
     scales: Array
     prototypes: Array
+    values: Array | None = None
+    tangents: Array | None = None
 
     def projection(self, encoding: Encoding) -> Array:
         """The linear map from units to the members' spaces.
@@ -101,9 +105,130 @@ class Summary:
     groups: Groups | None = None
 
 
+class Space:
+    """What models of classes and of a quantity share: the map from a row to each
+    member's point z, and the prototypes that lie among those points."""
+
+    encoding: Encoding
+    members: Members
+    summary: Summary | None
+
+    @property
+    def n_features(self) -> int:
+        """The length of a row."""
+        return len(self.members.ranks)
+
+    @property
+    def dtype(self) -> np.dtype:
+        """The type that the model computes in. The summary's rows may be wider."""
+        return self.members.prototypes.dtype
+
+    @jax.jit
+    def embed(self, x: ArrayLike) -> Array:
+        """Maps rows to the spaces in which the prototypes lie.
+
+        Args:
+          x: Scaled rows, (rows, features). NaN is a missing value.
+
+        Returns:
+          Each member's point z, (rows, members, dimensions).
+        """
+        return self._of_points(lambda z: z.transpose(2, 0, 1), x)
+
+    @jax.jit
+    def remoteness(self, x: ArrayLike) -> Array:
+        """How unlike the training data each row is.
+
+        Args:
+          x: Scaled rows, (rows, features). NaN is a missing value.
+
+        Returns:
+          The members' mean squared distance to their nearest prototypes, (rows,). The
+          ramps are level past the training rows' range, so the squared distance by
+          which a row lies outside that range is added.
+        """
+        units, projection = self.encoding, self.members.projection(self.encoding)
+        ramp = jnp.where(units.high > units.low, units.feature, self.n_features)
+        low = jax.ops.segment_min(units.low, ramp, self.n_features)
+        high = jax.ops.segment_max(units.high, ramp, self.n_features)
+
+        def one_block(x: Array) -> Array:
+            z = points(projection, units.apply(x))
+            near = closeness(self.members.prototypes.swapaxes(0, 1), z)
+            inside = jnp.mean(jnp.sum(z * z, axis=1) - 2 * near.max((1, 2)), axis=0)
+            counts = (low < high) & ~jnp.isnan(x)
+            outside = jnp.where(counts, x - jnp.clip(x, low, high), 0)
+            return inside + jnp.sum(outside**2, axis=1)
+
+        return self._in_blocks(one_block, x)
+
+    def validate(self) -> None:
+        """Raises `InputError` unless the arrays fit together, and are finite."""
+        own, units = self.members, vars(self.encoding)
+        _, n_members, _, width = own.prototypes.shape
+        n_units, n_columns = len(own.units), len(own.scales)
+        shapes = [
+            (own.ranks.shape[1:], (n_members, width)),
+            (own.units.shape[1:], (n_members, width)),
+            (own.scales.shape[1:], (n_members,)),
+            *self._shapes(),
+            *((each.shape, (n_units,)) for each in units.values()),
+        ]
+        places: list[tuple[Array, int, int | tuple[int, ...]]] = [
+            (units["feature"], 0, self.n_features),
+            (units["column"], 0, n_columns),
+        ]
+        if (summary := self.summary) is not None:
+            shapes += [
+                (summary.relevance.shape, (n_columns,)),
+                (summary.support.shape, own.prototypes.shape[:3]),
+                (summary.nearest.shape[:-1], own.prototypes.shape[:3]),
+                (summary.rows.shape, (len(summary.numbers), self.n_features)),
+                (summary.axes.shape, (n_members, width, 2)),
+            ]
+            places.append((summary.nearest, -1, len(summary.rows)))
+        if summary is not None and (groups := summary.groups) is not None:
+            n, d = len(groups.counts), self.n_features
+            sizes = (n, 3), (n,), (n, d), (n, d), (d,), (n, 2)
+            shapes += zip(map(np.shape, jax.tree.leaves(groups)), sizes, strict=True)
+            places.append((groups.leaders, 0, own.prototypes.shape[:3]))
+        if any(found != wanted for found, wanted in shapes):
+            raise InputError("the prototype model's arrays do not fit together")
+        for index, low, high in places:
+            if ((np.asarray(index) < low) | (np.asarray(index) >= high)).any():
+                raise InputError("the prototype model points outside its own arrays")
+        if not all(np.isfinite(a).all() for a in jax.tree.leaves(bare(self))):
+            raise InputError("the prototype model has numbers that are not finite")
+
+    def _shapes(self) -> list[tuple[tuple[int, ...], tuple[int, ...]]]:
+        """The shape of each further array, beside the one that it must have."""
+        raise NotImplementedError
+
+    def _parts(self, x: Any, xp: Any) -> Any:
+        """The contributions of each unit, (units, rows)."""
+        raise NotImplementedError
+
+    def _in_blocks(self, f: Callable[[Array], T], x: ArrayLike) -> T:
+        x = as_float(x)
+        check_single("model", self.members.ranks.ndim - 3)
+        chex.assert_shape(x, (None, self.n_features))
+        with jax.default_matmul_precision("highest"):
+            return map_blocks(f, x)
+
+    def _of_points(self, f: Callable[[Array], T], x: ArrayLike) -> T:
+        """Calls `f` on the z of blocks of rows, (members, dimensions, rows)."""
+        projection = self.members.projection(self.encoding)
+        return self._in_blocks(
+            lambda x: f(points(projection, self.encoding.apply(x))), x
+        )
+
+
+S = TypeVar("S", bound=Space)
+
+
 @stored("prototypes.Model")
 @container
-class Model:
+class Model(Space):
     """Prototypes behind learned metrics.
 
     Each member maps a row to a point z, which is a sum over the row's columns. Its
@@ -128,19 +253,9 @@ class Model:
     summary: Summary | None = None
 
     @property
-    def n_features(self) -> int:
-        """The length of a row."""
-        return len(self.members.ranks)
-
-    @property
     def n_classes(self) -> int:
         """How many classes there are."""
         return len(self.log_prior)
-
-    @property
-    def dtype(self) -> np.dtype:
-        """The type that the model computes in. The summary's rows may be wider."""
-        return self.log_prior.dtype
 
     def logits(self, x: ArrayLike) -> Array:
         """Scores every class.
@@ -197,94 +312,23 @@ class Model:
             summed = jax.ops.segment_sum(parts, self.encoding.feature, self.n_features)
             return pair, margin, summed.T
 
-        return _in_blocks(one_block, self, x)
+        return self._in_blocks(one_block, x)
 
-    @jax.jit
-    def embed(self, x: ArrayLike) -> Array:
-        """Maps rows to the spaces in which the prototypes lie.
+    def _parts(self, x: Any, xp: Any) -> Any:
+        return split_margin(self, x, xp)[2]
 
-        Args:
-          x: As for `logits`.
-
-        Returns:
-          Each member's point z, (rows, members, dimensions).
-        """
-        projection = self.members.projection(self.encoding)
-        return _in_blocks(
-            lambda x: points(projection, self.encoding.apply(x)).transpose(2, 0, 1),
-            self,
-            x,
-        )
-
-    @jax.jit
-    def remoteness(self, x: ArrayLike) -> Array:
-        """How unlike the training data each row is.
-
-        Args:
-          x: As for `logits`.
-
-        Returns:
-          The members' mean squared distance to their nearest prototypes, (rows,). The
-          ramps are level past the training rows' range, so the squared distance by
-          which a row lies outside that range is added.
-        """
-        units, projection = self.encoding, self.members.projection(self.encoding)
-        ramp = jnp.where(units.high > units.low, units.feature, self.n_features)
-        low = jax.ops.segment_min(units.low, ramp, self.n_features)
-        high = jax.ops.segment_max(units.high, ramp, self.n_features)
-
-        def one_block(x: Array) -> Array:
-            z = points(projection, units.apply(x))
-            near = closeness(self.members.prototypes.swapaxes(0, 1), z)
-            inside = jnp.mean(jnp.sum(z * z, axis=1) - 2 * near.max((1, 2)), axis=0)
-            counts = (low < high) & ~jnp.isnan(x)
-            outside = jnp.where(counts, x - jnp.clip(x, low, high), 0)
-            return inside + jnp.sum(outside**2, axis=1)
-
-        return _in_blocks(one_block, self, x)
-
-    def validate(self) -> None:
-        """Raises `InputError` unless the arrays fit together, and are finite."""
-        own, units = self.members, vars(self.encoding)
-        n_classes, n_members, _, width = own.prototypes.shape
-        n_units, n_columns = len(own.units), len(own.scales)
-        shapes = [
-            (own.ranks.shape[1:], (n_members, width)),
-            (own.units.shape[1:], (n_members, width)),
-            (own.scales.shape[1:], (n_members,)),
-            (self.log_prior.shape, (n_classes,)),
-            *((each.shape, (n_units,)) for each in units.values()),
-        ]
-        places: list[tuple[Array, int, int | tuple[int, ...]]] = [
-            (units["feature"], 0, self.n_features),
-            (units["column"], 0, n_columns),
-        ]
-        if (summary := self.summary) is not None:
-            shapes += [
-                (summary.relevance.shape, (n_columns,)),
-                (summary.support.shape, own.prototypes.shape[:3]),
-                (summary.nearest.shape[:-1], own.prototypes.shape[:3]),
-                (summary.rows.shape, (len(summary.numbers), self.n_features)),
-                (summary.axes.shape, (n_members, width, 2)),
-            ]
-            places.append((summary.nearest, -1, len(summary.rows)))
-        if summary is not None and (groups := summary.groups) is not None:
-            n, d = len(groups.counts), self.n_features
-            sizes = (n, 3), (n,), (n, d), (n, d), (d,), (n, 2)
-            shapes += zip(map(np.shape, jax.tree.leaves(groups)), sizes, strict=True)
-            places.append((groups.leaders, 0, own.prototypes.shape[:3]))
-        if any(found != wanted for found, wanted in shapes):
-            raise InputError("the prototype model's arrays do not fit together")
-        for index, low, high in places:
-            if ((np.asarray(index) < low) | (np.asarray(index) >= high)).any():
-                raise InputError("the prototype model points outside its own arrays")
-        if not all(np.isfinite(a).all() for a in jax.tree.leaves(bare(self))):
-            raise InputError("the prototype model has numbers that are not finite")
+    def _shapes(self) -> list[tuple[tuple[int, ...], tuple[int, ...]]]:
+        return [(self.log_prior.shape, self.members.prototypes.shape[:1])]
 
 
-def bare(model: Model) -> Model:
+def bare(model: S) -> S:
     """Drops the summary, whose size varies from fit to fit and would compile anew."""
-    return dataclasses.replace(model, summary=None)
+    return with_summary(model, None)
+
+
+def with_summary(model: S, summary: Summary | None) -> S:
+    """A copy of a model of either kind, with another summary."""
+    return type(model)(**vars(model) | {"summary": summary})
 
 
 # These take `xp`, which is `jax.numpy` or `numpy`, so that `summarise` can run them on
@@ -332,23 +376,13 @@ def split_margin(model: Model, x: Any, xp: Any = jnp) -> tuple[Any, Any, Any]:
     return xp.stack([winner, rival], axis=1), (sign * logits).sum(0), parts
 
 
-def _in_blocks(f: Callable[[Array], T], model: Model, x: ArrayLike) -> T:
-    x = as_float(x)
-    check_single("model", model.log_prior.ndim - 1)
-    chex.assert_shape(x, (None, model.n_features))
-    with jax.default_matmul_precision("highest"):
-        return map_blocks(f, x)
-
-
 @jax.jit
 def classify(model: Model, x: ArrayLike) -> tuple[Array, Array, Array]:
     """The logits, the probabilities and the labels, from one pass."""
-    projection = model.members.projection(model.encoding)
 
-    def one_block(x: Array) -> tuple[Array, Array, Array]:
-        z = points(projection, model.encoding.apply(x))
+    def one_block(z: Array) -> tuple[Array, Array, Array]:
         logits = evidence(model, z, jnp)[0].T
         chances = jax.nn.softmax(logits)
         return logits, chances, chances.argmax(1)
 
-    return _in_blocks(one_block, model, x)
+    return model._of_points(one_block, x)

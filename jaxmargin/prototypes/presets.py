@@ -96,14 +96,14 @@ def configure(
       The arguments of `init` and `step`.
     """
     counts, weight = class_sizes(data), np.asarray(data.weight, float)
-    n, n_classes = int(counts.sum()), np.count_nonzero(counts)
+    n, n_classes = int(counts.sum()), int(np.count_nonzero(counts))
     measures = measures or measure(data, ramps, locality is None)
     locality = measures.locality if locality is None else locality
     locality = check_number("locality", locality, 0, 1)
     if easing := penalty is None:
         penalty = 12 * 0.25**locality
 
-    large = math.sqrt(max(n / _SAMPLE_ROWS, 1))
+    large = largeness(n)
     usual = _prototypes_per_class(n, n_classes)
     batch_size = _count(
         "batch_size", batch_size, min(128 * 2 ** int(math.log2(large)), 512)
@@ -141,6 +141,11 @@ def configure(
     )
 
 
+def largeness(n_rows: int) -> float:
+    """By how much a large table's epochs are fewer, and its batches larger."""
+    return math.sqrt(max(n_rows / _SAMPLE_ROWS, 1))
+
+
 def _prototypes_per_class(n_rows: int, n_classes: int) -> int:
     """A member has at least 64 in all. A class with many rivals has many boundaries,
     and gets more; but each needs a few rows, and their time limits them to 640."""
@@ -161,6 +166,9 @@ def sample_rows(data: Batch) -> np.ndarray:
     """The rows that have weight; of a large table, a fixed draw with every class."""
     size = min(_SAMPLE_ROWS, max(_PROBES, _SAMPLE_CELLS // data.x.shape[1]))
     y, used = np.asarray(data.y), np.asarray(data.weight) > 0
+    y = (
+        np.zeros(len(y), int) if y.dtype.kind == "f" else y
+    )  # A quantity has no classes.
     return draw(y, used, size, _LEAST_OF_A_CLASS, np.random.default_rng(0))
 
 

@@ -19,11 +19,13 @@ from jaxmargin.prototypes.medians import Medians, Rounding
 from jaxmargin.prototypes.model import (
     Groups,
     Model,
+    S,
+    Space,
     Summary,
     closeness,
     evidence,
     points,
-    split_margin,
+    with_summary,
 )
 from jaxmargin.prototypes.presets import sample_rows
 from jaxmargin.training import Batch
@@ -35,6 +37,7 @@ _BLOCK_ROWS = 512
 _RELEVANCE_ROWS = 2048
 _MOST_DESCRIBING = 256
 _KEPT_EACH_TRY = 0.7
+_GOLDEN = 0.618033988749895
 _LEAST_MARGIN = 0.02  # A description keeps its class when it is rounded for print.
 
 
@@ -63,14 +66,14 @@ class _Group:
 
 @untraced
 def summarise(
-    model: Model,
+    model: S,
     data: Batch,
     examples: int = 0,
     *,
     owners: np.ndarray | None = None,
     dummies: Sequence[Sequence[int]] = (),
     rounding: Rounding | None = None,
-) -> Model:
+) -> S:
     """Measures the columns' relevance, and describes each prototype's group of rows.
 
     A class's nearest groups are merged until each has ten different rows that the model
@@ -78,7 +81,8 @@ def summarise(
     the host. Of more than 16,384 rows, it looks at a sample.
 
     Args:
-      model: A trained model.
+      model: A trained model. That of a quantity has one class, and any description
+        will do for it.
       data: Its training rows, scaled.
       examples: How many whole rows to keep for each group.
       owners: An integer for each row, such as a patient's number. The rows of one owner
@@ -94,7 +98,10 @@ def summarise(
         raise InputError(f"owners must have one entry for each of {data.n_rows} rows")
     own = jax.device_get(model)
     rows, exact, y, weight = weighted_sample(own, data)
-    x = exact.astype(own.dtype)
+    x, y = (
+        exact.astype(own.dtype),
+        y if isinstance(own, Model) else np.zeros(len(y), int),
+    )
     medians = Medians(exact, [*_categories(data), *dummies], rounding)
     z, margins = _points_and_margins(own, x, y)
     alike = [medians.first_copies] * medians.is_fine
@@ -146,13 +153,15 @@ def summarise(
         "axes": axes,
         "groups": _as_arrays(groups, np.array(places), medians),
     }
-    return dataclasses.replace(model, summary=Summary(**arrays))
+    return with_summary(model, Summary(**arrays))
 
 
-def weighted_sample(model: Model, data: Batch) -> tuple[np.ndarray, ...]:
-    """The numbers of `sample_rows`, with their features, classes and weights."""
+def weighted_sample(model: Space, data: Batch) -> tuple[np.ndarray, ...]:
+    """The numbers of `sample_rows`, with their features, labels and weights."""
     rows = sample_rows(data)
     x, y, weight = (np.asarray(a)[rows] for a in (data.x, data.y, data.weight))
+    if not isinstance(model, Model):
+        return rows, x, y, weight / weight.sum()
     # The sample has more than their share of the rare classes.
     return rows, x, y, weight * (np.exp(model.log_prior)[y] / np.bincount(y, weight)[y])
 
@@ -165,12 +174,15 @@ def _categories(data: Batch) -> list[list[int]]:
 
 
 def _points_and_margins(
-    model: Model, x: np.ndarray, y: np.ndarray
+    model: Space, x: np.ndarray, y: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each member's z, (members, dimensions, rows); and how far `y` leads the rest."""
     projection, zs, margins = model.members.projection(model.encoding), [], []
     for rows in np.array_split(np.arange(len(x)), -(-len(x) // _BLOCK_ROWS)):
         zs.append(points(projection, model.encoding.apply(x[rows], np)))
+        if not isinstance(model, Model):  # Ranks in no order keep any subset typical.
+            margins.append(1 + rows * _GOLDEN % 1)
+            continue
         logits = evidence(model, zs[-1], np)[0]
         is_own = np.arange(model.n_classes)[:, None] == y[rows]
         rival = np.where(is_own, -np.inf, logits).max(0)
@@ -219,7 +231,7 @@ def _subsets(rows: np.ndarray) -> Iterator[np.ndarray]:
         size = max(GROUP_ROWS, int(_KEPT_EACH_TRY * size))
 
 
-def _describe(groups: Sequence[_Group], model: Model, medians: Medians) -> None:
+def _describe(groups: Sequence[_Group], model: Space, medians: Medians) -> None:
     """Gives each group the first description that has its class and is no real row.
 
     Where rows are equal by chance, a real one will do if there is no other.
@@ -274,14 +286,14 @@ def _as_arrays(
     return Groups(**arrays)
 
 
-def _relevance(model: Model, x: np.ndarray, weight: np.ndarray) -> np.ndarray:
+def _relevance(model: Space, x: np.ndarray, weight: np.ndarray) -> np.ndarray:
     """Each column's share of the weighted mean size of the contributions."""
     probes = np.linspace(0, len(x) - 1, min(len(x), _RELEVANCE_ROWS)).astype(int)
     order = np.argsort(model.encoding.column, kind="stable")
     columns, firsts = np.unique(model.encoding.column[order], return_index=True)
     total = np.zeros(len(model.members.scales))
     for rows in np.array_split(probes, -(-len(probes) // _BLOCK_ROWS)):
-        parts = split_margin(model, x[rows], np)[2][order]
+        parts = model._parts(x[rows], np)[order]
         total[columns] += np.abs(np.add.reduceat(parts, firsts)) @ weight[rows]
     return total / (total.sum() or 1)
 

@@ -17,7 +17,13 @@ from jaxmargin.fitting.settings import fields_of
 from jaxmargin.fitting.splits import Split
 from jaxmargin.predictors.terms import TERMS
 from jaxmargin.sweep import peers
-from jaxmargin.sweep.metrics import NAMES, SHARES_OF_ROWS, Metric, Metrics
+from jaxmargin.sweep.metrics import (
+    NAMES,
+    OF_QUANTITIES,
+    SHARES_OF_ROWS,
+    Metric,
+    Metrics,
+)
 
 Data = Dataset | Split | Sequence[Pair | tuple[Any, Any] | Fold]
 
@@ -106,16 +112,22 @@ class Design:
             raise InputError("n_folds and fraction part a Dataset, and not its folds")
         usual = 3 if fraction is None else 1
         parting = usual if n_folds is None else n_folds, fraction
-        folds = {name: _folds(own, *parting, seeds[0]) for name, own in named.items()}
+        entries = _entries(records, [*named], [*map(dict, settings)])
+        quantity, *mixed = {needs_of(e.learner, e.settings).quantity for e in entries}
+        if mixed:
+            raise InputError("a sweep cannot compare classifiers with regressors")
+        folds = {
+            n: _folds(own, *parting, seeds[0], quantity) for n, own in named.items()
+        }
         n_folds, *others = {len(own) for own in folds.values()}
         if others:
             raise InputError("every data set of a sweep needs the same number of folds")
         if outer_folds is not None:
             count = check_count("outer_folds", outer_folds, 2)
             for name, own in named.items():
-                for outer in _whole(own).parted(count, None, seeds[0] + 1):
+                for outer in _whole(own, quantity).parted(count, None, seeds[0] + 1):
                     folds[name] += [outer, *outer.parted(*parting, seeds[0])]
-        entries = _entries(records, [*named], [*map(dict, settings)])
+        metric = metric or ("mse" if quantity else None)
         radii = {entry.shown.get("radius") for entry in entries}
         metrics = Metrics.of(metric, radii, len({e.learner for e in entries}) > 1)
         design = cls(
@@ -127,10 +139,14 @@ class Design:
     def _check(self) -> None:
         asked = [name for name in self.metrics.names if name in NAMES]
         for entry in self.entries:
-            learner, labelled = (
-                entry.learner,
-                needs_of(entry.learner, entry.settings).labelled,
+            learner, needs = entry.learner, needs_of(entry.learner, entry.settings)
+            labelled, kind = (
+                needs.labelled,
+                "a quantity" if needs.quantity else "classes",
             )
+            for score in asked * labelled:
+                if (score in OF_QUANTITIES) != needs.quantity:
+                    raise InputError(f"{learner} predicts {kind}, so it has no {score}")
             if asked and not labelled:
                 raise InputError(f"{learner} takes no labels, so it has no {asked[0]}")
             if not (labelled or learner.score or self.metrics.functions):
@@ -226,19 +242,19 @@ def _named(learners: object) -> dict[str | None, Learner]:
     return {**found}  # type: ignore[dict-item]
 
 
-def _whole(data: Data) -> Fold:
+def _whole(data: Data, quantity: bool) -> Fold:
     if not isinstance(data, Dataset | Split):
         raise InputError(
             "outer_folds parts the rows anew, so it needs a Dataset and not its folds"
         )
-    return Fold.whole(data)
+    return Fold.whole(data, quantity)
 
 
 def _folds(
-    data: Data, n_folds: int, fraction: float | None, seed: int
+    data: Data, n_folds: int, fraction: float | None, seed: int, quantity: bool
 ) -> list[Fold | GivenFold]:
     if isinstance(data, Dataset | Split):
-        return [*Fold.whole(data).parted(n_folds, fraction, seed)]
+        return [*Fold.whole(data, quantity).parted(n_folds, fraction, seed)]
     folds = [*map(as_fold, data)] if isinstance(data, Sequence) else []
     if not folds or None in folds:
         raise InputError(

@@ -13,6 +13,7 @@ from jaxmargin.data.dataset import Rows
 from jaxmargin.errors import InputError, check_number
 from jaxmargin.fitting.plans import Wanted
 from jaxmargin.predictors.classifier import Classifier
+from jaxmargin.predictors.predictor import Predictor
 from jaxmargin.predictors.projector import Projector
 
 Scores = dict[str, float]
@@ -21,8 +22,9 @@ Metric = str | Function
 
 OF_LABELS = "error", "balanced_error"
 OF_PROBABILITIES = "log_loss", "brier", "auc"
-NAMES = *OF_LABELS, *OF_PROBABILITIES, "certified"
-HIGHER_IS_BETTER = "auc", "certified"
+OF_QUANTITIES = "mse", "mae", "r2"
+NAMES = *OF_LABELS, *OF_PROBABILITIES, "certified", *OF_QUANTITIES
+HIGHER_IS_BETTER = "auc", "certified", "r2"
 SHARES_OF_ROWS = *OF_LABELS, "certified"
 
 
@@ -77,7 +79,7 @@ class Metrics:
         return bool(self.names) and self.names[0] in HIGHER_IS_BETTER
 
     def asked_for(
-        self, predictor: Classifier | Projector | None, rows: Rows, known: Scores
+        self, predictor: Predictor | Projector | None, rows: Rows, known: Scores
     ) -> Scores:
         """The scores of some rows, in the order asked for. Some are `known` already."""
         found = dict[str, Any]()

@@ -1,4 +1,4 @@
-"""A scikit-learn classifier as a learner, so that a sweep can set it beside ours."""
+"""A scikit-learn estimator as a learner, so that a sweep can set it beside ours."""
 
 import contextlib
 import dataclasses
@@ -45,7 +45,7 @@ def is_peer(learner: Learner) -> bool:
 
 
 def _record(estimator: Any) -> Learner:
-    from sklearn.base import is_classifier
+    from sklearn.base import is_classifier, is_regressor
 
     name = getattr(estimator, "__name__", type(estimator).__name__)
     try:
@@ -55,8 +55,8 @@ def _record(estimator: Any) -> Learner:
             f"{name} has no defaults to use ({error}); make one in a module of your "
             "own, and name that"
         ) from None
-    if not is_classifier(estimator):
-        raise InputError(f"{name} is not a classifier")
+    if not (is_classifier(estimator) or is_regressor(estimator)):
+        raise InputError(f"{name} is not a classifier or a regressor")
     fields = [
         (own, object, setting(_AS_IT_IS, f"By default {value!r}."))
         for own, value in estimator.get_params().items()
@@ -65,7 +65,7 @@ def _record(estimator: Any) -> Learner:
     return Learner(
         name=name,
         settings=dataclasses.make_dataclass("Settings", fields, frozen=True),
-        needs=_needs,
+        needs=_needs_a_quantity if is_regressor(estimator) else _needs,
         configure=functools.partial(_configure, estimator=estimator),
         fit=_fit,
         traced=False,
@@ -76,11 +76,16 @@ def _needs(settings: object) -> Needs:
     return Needs(dtype=np.float64)
 
 
+def _needs_a_quantity(settings: object) -> Needs:
+    return Needs(dtype=np.float64, quantity=True)
+
+
 def _configure(train: Batch, /, **settings: Any) -> tuple["BaseEstimator", None]:
     from sklearn.base import clone
     from sklearn.utils.validation import has_fit_parameter
 
-    class_sizes(train)
+    if train.y.dtype.kind != "f":
+        class_sizes(train)
     estimator = clone(settings.pop("estimator"))
     given = {name: value for name, value in settings.items() if value is not _AS_IT_IS}
     try:
@@ -123,13 +128,13 @@ def _fit(key: jax.Array, train: Batch, config: "BaseEstimator", _: None) -> "Lab
 
 @dataclasses.dataclass(frozen=True)
 class Labeller:
-    """A fitted classifier, as a model of scaled rows and class numbers."""
+    """A fitted estimator, as a model of scaled rows."""
 
     estimator: "BaseEstimator"
     dtype = np.dtype(np.float64)
 
     def predict(self, x: np.ndarray) -> np.ndarray:
-        """The class number of each row."""
+        """The class number of each row, or its standardised label."""
         with _failing_the_lane(self.estimator):
             return np.ravel(self.estimator.predict(np.asarray(x)))
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -19,7 +20,8 @@ from jaxmargin.fitting.record import DIVERGED, TIE_BREAK, model_of
 from jaxmargin.fitting.together import once
 from jaxmargin.predictors.classifier import Classifier
 from jaxmargin.predictors.inference import Steps, class_numbers, probabilities
-from jaxmargin.predictors.tally import Tally
+from jaxmargin.predictors.regressor import Regressor
+from jaxmargin.predictors.tally import Tally, quantity_scores
 from jaxmargin.sweep.metrics import NAMES, Metrics, Scores
 from jaxmargin.training import Batch
 
@@ -49,7 +51,7 @@ def score(
     for part in ["validation"] if is_early else ["validation", "train"]:
         own = {} if is_covered else _own(plan, state, seen, fold, part)
         usual = Scores()
-        if isinstance(predictor, Classifier):
+        if isinstance(predictor, Classifier | Regressor):
             rows = _rows(fold, part, predictor.preprocessing, learner.padded)
             usual = _usual(predictor, rows, len(fold.labels))
         # Its own scores are of the state, which a `deliver` may have gone on to change.
@@ -57,9 +59,7 @@ def score(
         keeps = learner.deliver is None and not metrics.names
         found[part] = own | usual | (own if keeps else {})
     held = fold.rows["validation"]
-    held = dataclasses.replace(
-        held, y=fold.labels[held.y] if len(fold.labels) else None
-    )
+    held = dataclasses.replace(held, y=fold.given_labels(np.asarray(held.y)))
     asked = metrics.asked_for(predictor, held, found["validation"])
     return state, found | {"validation": asked | found["validation"] | asked}
 
@@ -75,7 +75,7 @@ def _must_deliver(plan: Plan, state: Any, fold: Loaded) -> bool:
     """A learner may have a score of its own, and no model that gives labels."""
     learner = plan.learner
     labels = learner.deliver or learner.finish or hasattr(model_of(state), "predict")
-    if labels and len(fold.labels):
+    if labels and (len(fold.labels) or fold.data.target):
         return True
     return learner.score is None or plan.wanted != "labels"
 
@@ -88,7 +88,9 @@ def _scaled(fold: Loaded, part: str) -> Batch:
     rows = dataclasses.replace(fold.rows[part], weight=None)
     lots = None if data.train.lot is None else np.full(len(rows.x), -1, np.int32)
     batch = to_batch(rows, in_unit(data.scaling, data.unit), dtype, lots=lots)
-    if rows.y is not None and not len(fold.labels):  # Targets that are not classes.
+    if rows.y is not None and not (
+        len(fold.labels) or data.target
+    ):  # Targets that are not classes.
         batch = dataclasses.replace(batch, y=rows.y)
     placed: Batch = jax.device_put(dataclasses.replace(batch, groups=data.train.groups))
     return placed
@@ -115,13 +117,19 @@ def _own(plan: Plan, state: Any, seen: Prepared, fold: Loaded, part: str) -> Sco
     return scores
 
 
-def _usual(classifier: Classifier, rows: Batch, n_labels: int) -> Scores:
+def _usual(predictor: Classifier | Regressor, rows: Batch, n_labels: int) -> Scores:
     """The scores of its labels, and of its probabilities if it has any."""
     x: Any = rows.x
-    answers = rows.y, class_numbers(classifier, x), probabilities(classifier, x)
-    # A row that is too far out for any class gets -1, and so the spare last place.
-    tally = Tally(len(classifier.classes), n_labels + 1)
-    tally.add(*(np.asarray(each)[np.asarray(rows.weight) > 0] for each in answers))
-    found = tally.scores()
-    found["balanced_error"] = 1 - found["balanced_accuracy"]
-    return {name: found[name] for name in NAMES if found.get(name) is not None}
+    found: Mapping[str, Any]
+    used = np.asarray(rows.weight) > 0
+    if isinstance(predictor, Regressor):
+        y = predictor.target.undo(np.asarray(rows.y))
+        found = quantity_scores(y[used], predictor._answers(x)[0][used])
+    else:
+        answers = rows.y, class_numbers(predictor, x), probabilities(predictor, x)
+        # A row that is too far out for any class gets -1, and so the spare last place.
+        tally = Tally(len(predictor.classes), n_labels + 1)
+        tally.add(*(np.asarray(each)[used] for each in answers))
+        found = tally.scores()
+        found = found | {"balanced_error": 1 - found["balanced_accuracy"]}
+    return {name: own for name in NAMES if (own := found.get(name)) is not None}

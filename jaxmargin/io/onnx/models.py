@@ -1,4 +1,4 @@
-"""Each type of model as ONNX operations, from scaled rows to class numbers."""
+"""Each type of model as ONNX operations, from scaled rows to its answers."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -9,7 +9,9 @@ from jax import Array
 from jaxmargin import prototypes
 from jaxmargin.io.onnx.graph import Tensor
 from jaxmargin.prototypes.encoding import _TINY
+from jaxmargin.prototypes.model import Space
 from jaxmargin.qp.pairwise import Planes
+from jaxmargin.regression.model import Regression
 from jaxmargin.tangent.models import TangentModel
 from jaxmargin.tangent.subspaces import UNUSED
 from jaxmargin.tangent.td_neuron import Neurons
@@ -129,8 +131,9 @@ def _planes(x: Tensor, planes: Planes) -> Answer:
     return Answer(number, score / score.sum(1), value)
 
 
-def _prototypes(x: Tensor, model: prototypes.Model) -> Answer:
-    encoding, centres = model.encoding, model.members.prototypes
+def _points(x: Tensor, model: Space) -> list[Tensor]:
+    """Each member's z, (rows, dimensions)."""
+    encoding = model.encoding
     values = x.op("Gather", encoding.feature, axis=1)
     low, high, missing = encoding.low, encoding.high, values.is_nan()
     ramps = (values.op("Max", low).op("Min", high) - low) / np.maximum(
@@ -140,13 +143,27 @@ def _prototypes(x: Tensor, model: prototypes.Model) -> Answer:
     if_missing = np.where(encoding.marks_gap, 1, encoding.mean)
     if_present = ramps * (~encoding.marks_gap).astype(float)
     units = missing.where(if_missing, if_present) - encoding.mean
-
     projection = model.members.projection(encoding)
-    n_classes, n_members, n_each, width = centres.shape
-    evidence = []
-    for member in range(n_members):
+    return [units @ projection[:, member] for member in range(projection.shape[1])]
+
+
+def regression(x: Tensor, model: Regression) -> Tensor:
+    """The standardised predictions, (rows, 1)."""
+    own, found = model.members, []
+    each = own.prototypes[0], np.asarray(own.values), np.asarray(own.tangents)
+    for z, c, values, tangents in zip(_points(x, model), *each, strict=True):
+        weights = (z @ c.T - np.square(c).sum(1) / 2).op("Softmax", axis=1)
+        said = z @ tangents.T + (values - (tangents * c).sum(1))
+        found.append((weights * said).sum(1))
+    return x.graph.op("Concat", *found, axis=1).reduce("Mean", 1)
+
+
+def _prototypes(x: Tensor, model: prototypes.Model) -> Answer:
+    centres, evidence = model.members.prototypes, []
+    n_classes, _, n_each, width = centres.shape
+    for member, z in enumerate(_points(x, model)):
         flat = centres[:, member].reshape(-1, width)
-        near = units @ projection[:, member] @ flat.T - np.square(flat).sum(1) / 2
+        near = z @ flat.T - np.square(flat).sum(1) / 2
         near = near.split_rows(n_classes, n_each)
         top = near.reduce("Max", 2)
         evidence.append(top + (near - top).op("Exp").sum(2).op("Log"))
