@@ -19,7 +19,6 @@ import time
 from typing import Any
 
 import jaxmargin
-from jaxmargin.errors import InputError, check_choice
 from jaxmargin.experiments.common import cli
 from jaxmargin.experiments.common.data_flags import (
     TrainingFlags,
@@ -31,6 +30,7 @@ from jaxmargin.experiments.common.guarantee_flags import GuaranteeFlags, guarant
 from jaxmargin.experiments.common.jobs import JobFlags, launch
 from jaxmargin.experiments.common.learner_flags import (
     LEARNER_HELP,
+    check_task,
     find_here,
     for_default_learner,
     is_quantity,
@@ -49,7 +49,6 @@ from jaxmargin.experiments.reports.train import (
     print_scores,
     write_tables,
 )
-from jaxmargin.fitting.record import needs_of
 
 FILES = (*scores.FILES, *FIGURES, *sections.FILES, *guarantees.FIGURES, *TABLES)
 
@@ -81,8 +80,6 @@ def run(options: Options) -> dict[str, Any]:
     Of several processes, only the first writes or returns anything.
     """
     dataset = None
-    if options.task is not None:
-        check_choice("task", options.task, ("classification", "regression"))
     if options.learner is None:
         dataset = read_parts(options)
         task = "classification" if began_earlier(options) else options.task
@@ -90,9 +87,7 @@ def run(options: Options) -> dict[str, Any]:
         options = for_default_learner(options, Options, dataset.schema, quantity)
     learner = find_here(str(options.learner))
     settings, flags = settings_of(options, learner), guarantee_flags(options, learner)
-    needs = needs_of(learner, settings)
-    if options.task and (options.task == "regression") != needs.quantity:
-        raise InputError(f"{learner} is no learner for --task={options.task}")
+    check_task(options.task, learner, settings)
     examples = "examples" not in settings and options.asks_for_rows()
     with launch(options, "train", FILES) as job:
         data = read_split(options, learner, settings, dataset)

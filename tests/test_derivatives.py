@@ -74,6 +74,7 @@ def settings(learner, **changes):
         found = tvq.Config(**each, models_per_class=2, n_tangents=2), hyper
     elif learner == "prototypes":
         small = {"members": 2, "dimensions": 2, "ramps": 2, "locality": 0.4}
+        small |= {"smoothing": 0.1}
         found = prototypes.configure(batch(X + GAPS), **small, epochs=2, batch_size=20)
     elif learner == "regression":
         small = {

@@ -15,10 +15,11 @@ import numpy as np
 from jaxmargin import InputError, Learner
 from jaxmargin._base.imports import is_path
 from jaxmargin.data.quantities import judge
+from jaxmargin.errors import check_choice
 from jaxmargin.experiments.common.cli import flag, log
 from jaxmargin.experiments.common.guarantee_flags import GuaranteeFlags
 from jaxmargin.fitting import find
-from jaxmargin.fitting.record import model_of
+from jaxmargin.fitting.record import model_of, needs_of
 from jaxmargin.fitting.settings import fields_of
 from jaxmargin.io import Dataset, Schema
 from jaxmargin.io.model_files import check_storable
@@ -120,6 +121,14 @@ def is_quantity(dataset: Dataset, task: str | None) -> bool:
             "are classes, add --task=classification."
         )
     return bool(verdict and verdict.is_likely)
+
+
+def check_task(task: str | None, learner: Learner, settings: Mapping[str, Any]) -> None:
+    """Refuses a --task that the learner cannot do."""
+    if task is not None:
+        check_choice("task", task, ("classification", "regression"))
+        if (task == "regression") != needs_of(learner, settings).quantity:
+            raise InputError(f"{learner} is no learner for --task={task}")
 
 
 def for_default_learner(

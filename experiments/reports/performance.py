@@ -107,7 +107,9 @@ def summary(run: Run, found: Answers) -> Iterator[Block]:
 def _costs(run: Run, costs: np.ndarray) -> Iterator[Words]:
     each = zip(run.data.classes, costs, strict=True)
     listed = ", ".join(f"{cost:g} for “{label}”" for label, cost in each if cost != 1)
-    own, one = (run.metrics[f"{run.part}_{n}"] for n in ("cost", "one_answer_cost"))
+    own, one = (
+        run.metrics[f"{run.part}_{n}"] for n in ("mean_cost", "one_answer_cost")
+    )
     yield Words(
         f"To miss a class costs {listed + ', and otherwise ' if listed else ''}1. The "
         "model gives the label of least expected cost, even where another is more "
@@ -161,10 +163,10 @@ def _scores(run: Run, found: Answers) -> Table:
         "balanced_accuracy": bool(sizes[found.majority]) / np.count_nonzero(sizes),
         "log_loss": _log_loss_of_frequencies(run, sizes),
         "auc": 0.5,
-        "cost": run.metrics.get(f"{run.part}_one_answer_cost"),
+        "mean_cost": run.metrics.get(f"{run.part}_one_answer_cost"),
     }
     titles = {
-        "cost": ("Mean cost, beside that of the cheapest single answer", ".3f"),
+        "mean_cost": ("Mean cost, beside that of the cheapest single answer", ".3f"),
         "error": ("Error (lower is better)", ".1%"),
         "balanced_accuracy": ("Accuracy, averaged over the classes", ".1%"),
         "log_loss": ("Log loss of the probabilities (lower is better)", ".3f"),
@@ -220,7 +222,7 @@ def _interval(
         return max(value - half, 0), min(value + half, 1)
     true = found.y[:, None] == np.arange(found.chances.shape[1])
     losses = -np.log(np.maximum((found.chances * true).sum(1), np.finfo("f").eps))
-    if name == "cost" and costs is not None:
+    if name == "mean_cost" and costs is not None:
         losses = (found.y != found.guess) * np.where(true.any(1), true @ costs, 1)
     half = _NORMAL * losses.std() / math.sqrt(n * found.independent)
     return max(value - half, 0), value + half

@@ -40,7 +40,7 @@ _BESIDE_THE_ERROR = {
     "balanced_accuracy": ("balanced accuracy", "7.2%"),
     "log_loss": ("log loss", ".3f"),
     "auc": ("AUC", ".3f"),
-    "cost": ("mean cost", ".3f"),
+    "mean_cost": ("mean cost", ".3f"),
     "one_answer_cost": ("cost of the cheapest single answer", ".3f"),
 }
 
@@ -151,10 +151,12 @@ def warn_if_no_better(rows: str, found: dict[str, Any]) -> None:
       rows: What to call the rows.
       found: From `Tally.scores`. Rows that are all of that class give no warning.
     """
-    if found.get("cost") is not None:  # More errors may then be the better bargain.
-        if found["cost"] >= found["one_answer_cost"] > 0:
+    if (
+        found.get("mean_cost") is not None
+    ):  # More errors may then be the better bargain.
+        if found["mean_cost"] >= found["one_answer_cost"] > 0:
             cli.log(
-                f"warning: the model costs {found['cost']:.3f} on the {rows}, and "
+                f"warning: the model costs {found['mean_cost']:.3f} on the {rows}, and "
                 f"always giving one answer only {found['one_answer_cost']:.3f}"
             )
     elif found["error"] >= found["majority_error"] > 0:

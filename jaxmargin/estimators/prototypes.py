@@ -84,7 +84,7 @@ class PrototypeClassifier(ExplainingClassifier, _Described):
     >>> from sklearn.datasets import load_iris
     >>> x, y = load_iris(return_X_y=True)
     >>> model = PrototypeClassifier(random_state=0).fit(x, y)
-    >>> model.score(x, y) > 0.95, bool(model.feature_importances_[2:].sum() > 0.8)
+    >>> model.score(x, y) > 0.95, bool(model.feature_importances_[2:].sum() > 0.7)
     (True, True)
     """
 

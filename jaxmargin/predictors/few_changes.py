@@ -18,7 +18,7 @@ Shortfall = Callable[[Ints, Floats], Floats]
 
 _SHARES = np.array([0.06, 0.25, 0.55, 1.0])  # Of the way to an end.
 _BEAM = 6
-_KEPT = 3  # Of a row's finds in one round.
+_KEPT = 4  # Of a row's finds in one round.
 
 
 def best_of(rows: Ints, scores: Floats, most: int) -> np.ndarray:
@@ -63,12 +63,13 @@ def finds_by_round(
             scores[block] = shortfall(own, x)
             lengths[block] = domain.threat.distance(start[own], x)
         nodes, ways = pairs.T
-        # Of the ways to take a column up or down, only the best counts: the shortest
-        # find, or else the most hopeful.
-        ranks = np.where(np.isinf(scores), -1 / (1 + lengths), scores)
-        sides = ways % 2 * (ways < len(numbers))
-        best = best_of(2 * (nodes * len(columns) + column_of[ways]) + sides, ranks, 1)
-        won, going = best[ranks[best] < 0], best[ranks[best] >= 0]
+        # Of the ways to take a column up or down, only two count: the shortest find,
+        # and the most hopeful of the others.
+        found, sides = np.isinf(scores), ways % 2 * (ways < len(numbers))
+        ranks = np.where(found, lengths, scores)
+        kinds = 4 * (nodes * len(columns) + column_of[ways]) + 2 * sides + found
+        best = best_of(kinds, ranks, 1)
+        won, going = best[found[best]], best[~found[best]]
         won = won[best_of(rows[nodes[won]], ranks[won], _KEPT)]
         going = going[best_of(rows[nodes[going]], ranks[going], _BEAM)]
         yield rows[nodes[won]], changed(*pairs[won].T)

@@ -76,7 +76,7 @@ class Tally:
         saved = (sizes * each)[: len(costs)]
         saved = saved.max() if answer is None else saved[answer]
         return {
-            "cost": float((sizes - self.matrix.diagonal()) @ each),
+            "mean_cost": float((sizes - self.matrix.diagonal()) @ each),
             "one_answer_cost": float(sizes @ each - saved),
         }
 

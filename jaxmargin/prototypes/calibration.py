@@ -11,7 +11,7 @@ from jaxmargin.prototypes.model import Model, closeness, points
 from jaxmargin.prototypes.summary import weighted_sample
 from jaxmargin.training import Batch
 
-_CANDIDATES = np.exp(np.linspace(-1.5, 1.5, 61))
+_CANDIDATES = np.exp(np.r_[np.linspace(-4, -1.6, 13), np.linspace(-1.5, 1.5, 61)])
 _SPREAD = 0.3  # Of the log of the steepness, before any row is seen.
 _OF_AN_ENSEMBLE = 1.1  # It errs less than its members do, and so may be surer.
 
@@ -36,7 +36,9 @@ def calibrate(model: Model, data: Batch) -> Model:
     unseen = left_out(np.asarray(lots_of(data))[rows], projection.shape[1])
     if not unseen.any():
         return model
-    cost = np.log(_CANDIDATES * _OF_AN_ENSEMBLE) ** 2 / (2 * _SPREAD**2)
+    # A model that has learnt only noise may need any factor, however small.
+    logs = np.log(_CANDIDATES * _OF_AN_ENSEMBLE)
+    cost = np.maximum(logs, -1) ** 2 / (2 * _SPREAD**2) + 2 * np.maximum(-1 - logs, 0)
     weight *= weight.sum() / (weight @ weight)  # Now it counts rows of equal weight.
     for member in np.flatnonzero(unseen.any(1)):
         held = unseen[member]

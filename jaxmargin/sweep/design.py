@@ -18,7 +18,6 @@ from jaxmargin.fitting.splits import Split
 from jaxmargin.predictors.terms import TERMS
 from jaxmargin.sweep import peers
 from jaxmargin.sweep.metrics import (
-    NAMES,
     OF_QUANTITIES,
     SHARES_OF_ROWS,
     Metric,
@@ -137,7 +136,7 @@ class Design:
         return design
 
     def _check(self) -> None:
-        asked = [name for name in self.metrics.names if name in NAMES]
+        asked = [n for n in self.metrics.names if n not in self.metrics.functions]
         for entry in self.entries:
             learner, needs = entry.learner, needs_of(entry.learner, entry.settings)
             labelled, kind = (

@@ -76,7 +76,7 @@ class Metrics:
     @property
     def higher_is_better(self) -> bool:
         """Of the score that ranks. For a learner's own, lower is always better."""
-        return bool(self.names) and self.names[0] in HIGHER_IS_BETTER
+        return bool({*self.names[:1]} & {*HIGHER_IS_BETTER} - self.functions.keys())
 
     def asked_for(
         self, predictor: Predictor | Projector | None, rows: Rows, known: Scores
@@ -91,7 +91,9 @@ class Metrics:
                 value = _certified(predictor, rows.x, rows.y, self.radius or 0.0)
             if not isinstance(value, Mapping):
                 value = {name: value}
-            elif taken := value.keys() & {*NAMES, *self.names, *found} - {name}:
+            elif taken := value.keys() & (
+                {*NAMES} - {*OF_QUANTITIES} | {*self.names, *found}
+            ) - {name}:
                 raise InputError(
                     f"{name} gives a score whose name is taken: {min(taken)}"
                 )
@@ -130,6 +132,6 @@ def _name_of(function: Callable[..., object]) -> str:
         raise InputError(
             f"a metric is a function (predictor, x, y); {name} takes other arguments"
         ) from None
-    if name in NAMES:
+    if name in NAMES and name not in OF_QUANTITIES:
         raise InputError(f"{name} is one of the library's metrics; rename yours")
     return str(name).strip("<>")

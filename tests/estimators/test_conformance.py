@@ -54,7 +54,7 @@ def test_an_estimator_spells_out_its_learners_settings(estimator, learner):
         expected["prune"] = True  # This is what None stands for.
     if learner != "gha":
         unasked = {"target_error": None, "guarantee": None, "calibration_fraction": 0}
-        expected = unasked | expected
+        expected = unasked | {"costs": None} | expected
     found.pop("fixed", None)  # The model keeps it, and training does not use it.
     assert found == expected
 

@@ -176,7 +176,7 @@ def test_a_guarantee_comes_with_its_assumptions(command, no_figures):
     out = command("tree", *flags)[1]
     text, found = page().text, json.loads(Path("run/metrics.json").read_bytes())
     assert "With a probability of 80%, it then errs on at most 45%" in text
-    assert f"rests on {found['rows_set_aside']} rows" in text and "no drift" in text
+    assert f"rests on {found['rows_set_aside']} that" in text and "no drift" in text
     assert re.search("Rejected .*", out)[0] in text
 
 

@@ -136,7 +136,7 @@ def test_results_are_not_overwritten_silently(command, refused, flowers, no_figu
         ("tvq --seed=-1", "seed must"),
         ("tvq --optimizer=chain", "not an optax optimiser"),
         ("tvq --image_shape=9x9", "64 features"),
-        ("tvq --class_weight=heavy", "class_weight is"),
+        ("tvq --class_weight=heavy", "class_weight takes"),
         ("tvq --n_tangents=64", "the limit is 63"),
         ("tvq --out=flowers.csv", "is a file"),
         (f"tvq {FLOWERS} --weight=kind", "column 'kind': 'setosa' is not a number"),

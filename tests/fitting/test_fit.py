@@ -332,7 +332,7 @@ class Unmarked:
 @pytest.mark.parametrize(
     ("mistake", "message"),
     [
-        (lambda: jm.fit("svm", IRIS), "learner must be one of prototypes, tvq"),
+        (lambda: jm.fit("svm", IRIS), "learner must be one of prototypes, regression"),
         (lambda: jm.fit("absent_lab:A", IRIS), "no module 'absent_lab'"),
         (lambda: jm.fit("json:loads", IRIS), "no jaxmargin.Learner called loads"),
         (lambda: jm.fit("tvq", X), "needs labels"),

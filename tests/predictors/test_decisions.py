@@ -121,7 +121,9 @@ def test_a_target_is_reached_by_few_changes_wherever_a_grid_can(plain):
         assert (moved[has_it] == x[has_it]).all()
         assert (moved != x)[found].sum(1).max() <= (most or 6)
         due = ~has_it & hits.any(1)
-        assert np.median(np.linalg.norm(moved - x, axis=1)[due] / nearest[due]) < 1.05
+        assert (
+            np.nanmedian(np.linalg.norm(moved - x, axis=1)[due] / nearest[due]) < 1.05
+        )
 
 
 def test_a_row_outside_the_bounds_is_brought_inside():

@@ -60,11 +60,11 @@ def test_a_row_outside_the_models_bounds_has_a_label_and_no_radius():
     model, rows = jaxmargin.fit("qp", DATA, **TERMS).predictor, ROWS[:4].copy()
     rows[[1, 3], 0] = 9
     assert model.predict(rows)[[1, 3]].all()
-    for method in (model.certified_radius, model.counterfactual):
-        with pytest.warns(UserWarning, match="2 row.*row 1, column 0: 9") as caught:
-            found = method(rows)
-        assert len(caught) == 1 and np.isnan(found[[1, 3]]).all()
-        np.testing.assert_allclose(found[::2], method(rows[::2]))
+    with pytest.warns(UserWarning, match="2 row.*row 1, column 0: 9") as caught:
+        found = model.certified_radius(rows)
+    assert len(caught) == 1 and np.isnan(found[[1, 3]]).all()
+    np.testing.assert_allclose(found[::2], model.certified_radius(rows[::2]))
+    assert not (model.counterfactual(rows)[:, 0] > model.terms.bounds[1, 0]).any()
     assert np.isfinite(model.certified_radius(rows, bounds="none")).all()
     with pytest.raises(InputError, match="outside the `bounds`"):
         model.certified_radius(rows, bounds=TERMS["bounds"])

@@ -13,7 +13,7 @@ from jaxmargin.estimators import PrototypeClassifier
 def test_it_lowers_the_log_loss_of_new_rows_and_changes_no_label(apart, surer, rng):
     y = np.arange(2500) % 2
     x = rng.normal(size=(2500, 6)) + apart * y[:, None]
-    model = PrototypeClassifier(members=4, locality=1.0, epochs=60)
+    model = PrototypeClassifier(members=4, locality=1.0, epochs=60, smoothing=0.03)
     calibrated = model.fit(x[:500], y[:500]).classifier_
     raw = dataclasses.replace(calibrated.model, steepness=np.float32(1))
     raw = dataclasses.replace(calibrated, model=raw)

@@ -39,6 +39,10 @@ IMAGES = dataset(
 )
 CASES = {
     "prototypes": (TABLE, {"penalty": [3.0, 30.0], "epochs": 10, "members": 2}),
+    "regression": (
+        dataset(TABLE.train.x[:, 1:], TABLE.train.x[:, 0]),
+        {"penalty": [3.0, 30.0], "epochs": 10, "members": 2},
+    ),
     "tvq": (TABLE, {"theta": [0.05, 0.2], "epochs": 4}),
     "tvq presets": (TABLE, {"preset": ["paper", "accurate"], "epochs": 2}),
     "tvq images": (IMAGES, {"invariance": ["none", "image"], "epochs": 2}),

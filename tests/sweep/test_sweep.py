@@ -227,7 +227,7 @@ def test_samples_keep_to_their_ranges():
         ({"settings": [{"train_rows": 76}]}, "from 6 to 75"),
         ({"learner": "tree", "settings": sweep.grid(rounds=[1, -1])}, "rounds must be"),
         ({"learner": [SVC(), "qp"], "settings": [{"C": -1}]}, "learner=SVC: The 'C'"),
-        ({"learner": "sklearn.svm:SVR"}, "not a classifier"),
+        ({"learner": "sklearn.cluster:KMeans"}, "not a classifier"),
         ({"learner": ["gha", "tvq"]}, "gha takes no labels"),
         ({"metric": "f1"}, "metric must be one of"),
         ({"metric": "sklearn.metrics:f1_score"}, "predictor, x, y"),
