@@ -50,6 +50,7 @@ _NEAR_ENOUGH = 1.02  # A branch must promise this much better to be followed.
 _MOST_UNDONE = 32
 _DRAWS = 256
 _HALVINGS = 12
+_FEW_FEATURES = 128
 _CLEAR = 0.003
 _WIDEST = (
     10  # In the model's units: how far a beam search goes where there is no bound.
@@ -173,11 +174,17 @@ class _Search:
         rows, most = np.arange(len(self.raw)), self.wish.most_changes
         rows = rows[self._offer(rows, self.start)]
         rows = rows[~self.threat.outside(self.start[rows]).any(1)]  # A column is fixed.
-        if most is None:
-            self._by_any_changes(rows)
-        if self.wish != _ANY or self.classifier.costs is not None:
-            rows = rows[np.isnan(self.best[rows]).all(1)]
-            self._by_few_changes(rows, most or _MOST_SWITCHES)
+        if most is not None:
+            self._by_few_changes(rows, most)
+            return self.best
+        self._by_any_changes(rows)
+        # A model's own search aims past the winner, and a third class may be in the way.
+        is_unsure = self.wish.target is not None and len(self.classifier.classes) > 2
+        if is_unsure or folded(self.classifier).costs is not None:
+            missed = np.isnan(self.best[rows]).all(1)
+            self._by_few_changes(rows[missed], _MOST_SWITCHES)
+            if self.raw.shape[1] <= _FEW_FEATURES:
+                self._by_few_changes(rows[~missed], 2)
         return self.best
 
     def _by_any_changes(self, rows: Ints) -> None:

@@ -70,6 +70,8 @@ def answers(predictor, x, y):
     """A metric that gives away all that the model says of the rows."""
     if isinstance(predictor, jaxmargin.Projector):
         found = predictor.transform(x)
+    elif isinstance(predictor, jaxmargin.Regressor):
+        found = predictor.predict(x)
     elif jaxmargin.predictors.inference.gives_probabilities(predictor):
         found = predictor.predict_proba(x)[:, 0]
     else:
