@@ -1,6 +1,5 @@
 """The prototypes beside CatBoost and the Explainable Boosting Machine, on tables."""
 
-import dataclasses
 import functools
 import importlib
 import itertools
@@ -20,7 +19,7 @@ from jaxmargin.experiments.benchmarks.tables import (
 )
 from jaxmargin.fitting import split_for
 from jaxmargin.fitting.driver import fit
-from jaxmargin.learners import LEARNERS
+from jaxmargin.predictors.conformal import SetAside
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -28,7 +27,6 @@ if TYPE_CHECKING:
 
 _MOST_SECONDS = 40  # Of CPU time, after which a peer stops adding to its model.
 _LEAST_PROBABILITY = 1e-6
-_WITHOUT_SPREADS = dataclasses.replace(LEARNERS["regression"], deliver=None)
 
 
 def classes(repeats: int) -> Figures:
@@ -53,14 +51,14 @@ def intervals(repeats: int) -> Figures:
     paths, each = table_paths("regression"), []
     for path, seed in itertools.product(paths.values(), range(repeats)):
         x, test_x, y, test_y = split_table(path, one_hot=False)
-        runs = []
-        for learner in (LEARNERS["regression"], _WITHOUT_SPREADS):
-            data = split_for(learner, (x, y), calibration_fraction=0.2, seed=seed)
-            low, high = (
-                fit(learner, data, seed=seed).predictor.predict_interval(test_x).T
-            )
-            runs += [np.mean((low <= test_y) & (test_y <= high)), np.mean(high - low)]
-        each.append([runs[0], runs[2], runs[1] / runs[3]])
+        data = split_for("regression", (x, y), calibration_fraction=0.2, seed=seed)
+        model = fit("regression", data, seed=seed).predictor
+        low, high = model.predict_interval(test_x).T
+        errors = np.abs(model.predict(x[data.aside]) - y[data.aside])
+        reach = SetAside(n_rows=len(errors), errors=np.sort(errors)).most_error(0.9)
+        covered = (low <= test_y) & (test_y <= high)
+        near = np.abs(model.predict(test_x) - test_y) <= reach
+        each.append([covered.mean(), near.mean(), np.mean(high - low) / (2 * reach)])
     names = "coverage", "coverage_of_one_width", "width_over_one_width"
     means = np.reshape(each, (len(paths), repeats, -1)).mean(1).T
     found: Figures = {
@@ -172,8 +170,8 @@ def decisions(repeats: int) -> Figures:
         plain = PrototypeClassifier(random_state=seed).fit(x, y).classifier_
         model = plain.with_costs({"bad": 5})
         refused = test_x[model.predict(test_x) == "bad"]
-        asked = {"target": "good", "most_changes": 3}
-        seconds, new = timed(functools.partial(model.counterfactual, refused, **asked))
+        advise = functools.partial(model.counterfactual, target="good", most_changes=3)
+        seconds, new = timed(functools.partial(advise, refused))
         found = new.notna().any(axis=1)
         changes = (refused.notna() & (new != refused)).sum(axis=1)[found]
         valid = (model.predict(new[found]) == "good") & (changes <= 3)

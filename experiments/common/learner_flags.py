@@ -32,6 +32,7 @@ LEARNER_HELP = (
 )
 
 _ABSLS_OWN = {"flagfile", "undefok", "help"}
+_LEAST_RATINGS = 5
 
 
 def look_here(*names: object) -> None:
@@ -114,13 +115,20 @@ def is_quantity(dataset: Dataset, task: str | None) -> bool:
     """Whether to predict the labels as a quantity: by --task, or else by their look."""
     if task is not None or (y := dataset.train.y) is None:
         return task == "regression"
-    verdict = judge(dataset, *np.unique(y, return_counts=True))
-    if verdict and verdict.is_likely:
+    classes, sizes = np.unique(y, return_counts=True)
+    if (verdict := judge(dataset, classes, sizes)) and verdict.is_likely:
         log(
             f"T{verdict.found[1:]}, so they are taken as a quantity. If they "
             "are classes, add --task=classification."
         )
-    return bool(verdict and verdict.is_likely)
+        return True
+    is_doubtful = classes.dtype.kind in "iuf" and len(classes) >= _LEAST_RATINGS
+    if is_doubtful and dataset.schema.n_columns and not dataset.declares_classes:
+        log(
+            f"The labels are {len(classes)} different numbers, which are taken as "
+            "classes. If they are a quantity, add --task=regression."
+        )
+    return False
 
 
 def check_task(task: str | None, learner: Learner, settings: Mapping[str, Any]) -> None:
@@ -145,8 +153,12 @@ def for_default_learner(
             n for n in DEFAULTS.values() if name in fields_of(LEARNERS[n].settings)
         )
         raise InputError(
-            f"{kind} get the learner {learner}, which has no --{name}; to use that "
-            f"setting, add --learner={owner}"
+            f"{kind} get the learner {learner}, which has no --{name}; "
+            + (
+                f"`--learner={learner} --help` lists its settings"
+                if quantity
+                else f"to use that setting, add --learner={owner}"
+            )
         )
     log(f"Using {learner}, the default learner for {kind}; --learner picks another.")
     return chosen(**given)

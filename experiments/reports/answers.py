@@ -149,6 +149,12 @@ class Answers:
             if radii is not None and not np.isnan(radii).all():
                 certified = radii >= radius
             found = guarantees.accuracies(right, certified, beaten)
+            if (
+                radii is not None
+                and certified is not None
+                and self.classifier.costs is not None
+            ):
+                found["uncertified_by_costs"] = float(np.mean(right & np.isnan(radii)))
             say(guarantees.accuracy_line(found | {"radius": radius}))
         scores.warn_if_no_better("labelled rows", scored)
 

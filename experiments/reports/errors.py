@@ -49,7 +49,7 @@ def _intervals(run: Run, y: np.ndarray, found: np.ndarray) -> dict[str, str]:
 
 
 def _text(name: str, value: float | None) -> str:
-    return f"{value:.3f}" if name == "r2" and value is not None else number(value)
+    return f"{value:z.3f}" if name == "r2" and value is not None else number(value)
 
 
 def _summary(run: Run, ends: dict[str, str]) -> Iterator[Block]:

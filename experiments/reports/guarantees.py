@@ -142,6 +142,9 @@ def _kept(
         metrics["test_rejected"] = float(np.mean(~accepted))
         error = float(np.mean(~right[accepted])) if accepted.any() else None
         metrics["test_accepted_error"] = error
+        if classifier.costs is not None and (moved := label != chances.argmax(1)).any():
+            metrics["test_changed_by_costs"] = float(moved.mean())
+            metrics["test_changed_and_rejected"] = float(np.mean(~accepted[moved]))
     if (aside := classifier.set_aside) is None:
         return metrics
     labels = [str(name) for name in classifier.classes.tolist()]
@@ -176,12 +179,15 @@ def _robustness(
     radii, sample = np.full(len(right), -1.0), np.zeros(len(right), bool)
     sample[_spread(np.arange(len(right)), _MEASURED_IN_FULL)] = True
 
+    uncertified: list[int] = []  # Rows whose label the costs leave with no radius.
+
     def certify(due: np.ndarray, up_to: float) -> None:
         if due.any():
             some = rows.take(due)
             radii[due] = robustness.radii(classifier, some, schema, threat, up_to)
             if classifier.costs is not None and not np.isnan(radii[due]).all():
-                radii[np.isnan(radii)] = 0  # Costs leave some labels uncertified.
+                uncertified.append(np.isnan(radii).sum())
+                radii[np.isnan(radii)] = 0
 
     certify(right & sample, math.inf)
     median = float(np.median(np.maximum(radii[sample], 0)))
@@ -205,6 +211,9 @@ def _robustness(
     known = not math.isnan(median)
     metrics |= accuracies(right, certified if known else None, beaten)
     metrics |= {"radius": radius, "norm": f"{threat.norm:g}", "judged_rows": len(right)}
+    if sum(uncertified):
+        metrics |= {"uncertified_by_costs": sum(uncertified) / len(right)}
+        metrics["median_radius"] = None
     drawn = None
     if beaten is not None and len(shown := np.flatnonzero(right & sample)):
         shown = _spread(shown[np.argsort(radii[shown])], _DRAWN + 2)
@@ -219,11 +228,17 @@ def _robustness(
 def accuracy_line(metrics: dict[str, Any]) -> str:
     """Words the certified and the attacked accuracy, leaving out an unknown one."""
     titles = {"certified_accuracy": "Certified", "attacked_accuracy": "Attacked"}
-    return " ".join(
+    line = " ".join(
         f"{title} accuracy at radius {metrics['radius']:g}: {metrics[name]:.2%}."
         for name, title in titles.items()
         if metrics.get(name) is not None
     )
+    if share := metrics.get("uncertified_by_costs"):
+        line += (
+            " With costs, this model can certify only its dearest class, so "
+            f"{share:.0%} of the rows are right but have no radius."
+        )
+    return line
 
 
 def print_report(metrics: dict[str, Any]) -> None:
@@ -235,6 +250,12 @@ def print_report(metrics: dict[str, Any]) -> None:
             f"Rejected {metrics['test_rejected']:.2%} of the test rows"
             + ("." if error is None else f"; the error of the rest is {error:.2%}.")
         )
+    if metrics.get("test_changed_by_costs"):
+        lines.append(
+            f"The costs change the label of {metrics['test_changed_by_costs']:.0%} of "
+            "the test rows. Such a label is not the most probable one, so "
+            f"{metrics['test_changed_and_rejected']:.0%} of those rows are rejected."
+        )
     if "test_set_coverage" in metrics:
         lines.append(
             f"Sets for a coverage of {_COVERAGE:.0%} hold the true label of "
@@ -243,7 +264,7 @@ def print_report(metrics: dict[str, Any]) -> None:
         )
         lines.append(f"For each class, that is: {_by_class(metrics, 'test_set')}.")
         lines.append(
-            f"Sets that must cover each class (predict --by_class) have "
+            "Sets that must cover each class have "
             f"{metrics['test_class_set_size']:.2f} labels on average, and cover: "
             f"{_by_class(metrics, 'test_class_set')}."
         )
@@ -258,9 +279,10 @@ def print_report(metrics: dict[str, Any]) -> None:
 
 
 def _by_class(metrics: dict[str, Any], sets: str) -> str:
-    """The classes' coverages, the least first."""
+    """The classes' coverages; of many classes, the least."""
     shares = sorted(metrics[f"{sets}_coverage_by_class"].items(), key=lambda s: s[1])
-    listed = ", ".join(f"{label} {share:.0%}" for label, share in shares[:_LISTED])
+    shown = sorted(shares[:_LISTED])
+    listed = ", ".join(f"{label} {share:.0%}" for label, share in shown)
     rest = len(shares) - _LISTED
     return listed + f", and no less for {rest} others" * (rest > 0)
 

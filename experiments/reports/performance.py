@@ -185,7 +185,9 @@ def _scores(run: Run, found: Answers) -> Table:
     return Table(
         f"Every row counts once. The baseline, on the {scores.PARTS[run.part]} rows, "
         "always answers the majority class, with the training rows' frequencies as its "
-        "probabilities.",
+        "probabilities."
+        + " For the mean cost, it always gives the cheapest answer."
+        * (run.classifier.costs is not None),
         ["Score", "Baseline", *(names.get(part, "Training rows") for part in parts)],
         lines,
     )

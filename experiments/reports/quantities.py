@@ -9,6 +9,7 @@ import numpy as np
 from jaxmargin import Regressor
 from jaxmargin.data.dataset import Rows, Schema
 from jaxmargin.data.quantities import as_numbers
+from jaxmargin.errors import InputError
 from jaxmargin.experiments.common.cli import log
 from jaxmargin.fitting import Split
 from jaxmargin.predictors.inference import map_blocks_of_rows, map_rows
@@ -62,11 +63,9 @@ def score_line(title: str, found: Mapping[str, Any]) -> str:
 
 
 def is_no_better(found: Mapping[str, Any]) -> bool:
-    """Whether the mean label would do as well, by both kinds of error."""
-    pairs = [(found[name], found[f"mean_{name}"]) for name in ("mae", "mse")]
-    return all(
-        own is None or own >= mean > 0 for own, mean in pairs if mean is not None
-    )
+    """Whether the mean label would do as well, by the squared error."""
+    own, mean, r2 = found["mse"], found["mean_mse"], found["r2"]
+    return own is None or bool(mean and own >= mean) or (r2 or 0) < 0
 
 
 def scores_of(metrics: Mapping[str, Any], part: str) -> dict[str, Any]:
@@ -115,7 +114,11 @@ class Answers:
     def of(self, rows: Rows) -> Iterator[tuple[np.ndarray, dict[str, list[Any]]]]:
         """Yields the predictions and the CSV's columns, for each block of rows."""
         own, start = self.regressor, 0
-        truth = None if rows.y is None else as_numbers(rows, self.schema)
+        try:
+            truth = None if rows.y is None else as_numbers(rows, self.schema)
+        except InputError as error:
+            log(f"warning: the predictions are not scored, because of {error}")
+            truth = None
         for found, spread in map_blocks_of_rows(own, rows, self.schema, own._spread):
             block = slice(start, start := start + len(found))
             if truth is not None:

@@ -13,6 +13,7 @@ from jaxmargin.experiments.reports.page import Section, Table, Words
 from jaxmargin.fitting import Split
 from jaxmargin.io import Prepared
 from jaxmargin.predictors import twins
+from jaxmargin.predictors.costs import folded
 from jaxmargin.trees import Bound
 
 FIGURES = ("regions.png", "regions_before_fat.png")
@@ -92,14 +93,19 @@ def measure(fitted: Fitted, whole: Split, delta: float) -> dict[str, Any]:
         found["test_error_before_fat"] = before
         found["margins_before_fat"] = np.asarray(result.fat.old_margin)[inner]
         found["gaps"] = np.asarray(result.fat.gap)[inner]
+    each = bounds(result, data, delta, whole)
+    if fitted.predictor.costs is not None:
+        costly = dataclasses.replace(result, tree=folded(fitted.predictor).model)
+        holdout = bounds(costly, data, delta, whole)["holdout"]
+        each = dict.fromkeys(
+            each, Bound(reason="it is for labels that follow no costs")
+        )
+        each["holdout"] = holdout
     found["bounds"] = {
         name: {"value": bound.value, "status": bound.status, "reason": bound.reason}
-        for name, bound in bounds(result, data, delta, whole).items()
+        for name, bound in each.items()
     }
     if fitted.predictor.costs is not None:
-        reason = "it is for labels that follow no costs"
-        unfit = {"value": None, "status": Bound(reason=reason).status, "reason": reason}
-        found["bounds"] = dict.fromkeys(found["bounds"], unfit)
         found.pop("test_error_before_fat", None)
     return scores.measure(fitted, whole) | scores.as_json(found)
 

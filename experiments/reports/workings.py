@@ -140,8 +140,9 @@ def prototypes(run: Run) -> Iterator[Block]:
         run.folder,
         prototypes="The main prototypes of the ensemble's first member. Each stands "
         f"for a group among {rows}, and its support is that group's share of them."
-        + " Its name begins with its prediction."
-        * bool(run.data.target),
+        + " Its name begins with its prediction." * bool(run.data.target)
+        + " Its name begins with its most probable class, which the costs may overrule."
+        * (getattr(run.classifier, "costs", None) is not None),
         centroids=f"The middle of each of the model's prototypes, learned from {rows}.",
     )
     if not run.shows_rows:

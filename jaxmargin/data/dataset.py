@@ -36,6 +36,8 @@ class Schema:
       positions: The features' columns in the table.
       label_position: The label's column.
       label_name: That column's name.
+      label_unit: The unit that labels such as "5 kg" had.
+      label_decimal: The decimal mark of labels that were text, if it is known.
       levels: For each feature, the category that it marks, or None for a number. The
         features of one column share its name and position. "(all others)" stands for
         every category that has no feature of its own.
@@ -57,6 +59,8 @@ class Schema:
     positions: tuple[int, ...] | None = None
     label_position: int | None = None
     label_name: str | None = None
+    label_unit: str | None = None
+    label_decimal: str | None = None
     levels: tuple[str | None, ...] | None = None
     formats: tuple[str | None, ...] | None = None
     decimal: str | None = None

@@ -10,6 +10,7 @@ from jaxmargin.data.categories import OTHERS, as_categories, choose_levels, one_
 from jaxmargin.data.columns import choose_columns
 from jaxmargin.data.dataset import Dataset, Rows, Schema, blocks
 from jaxmargin.data.groups import NO_GROUPS
+from jaxmargin.data.quantities import how_written
 from jaxmargin.data.readings import DURATION, Column, Remarks, time_kind, with_century
 from jaxmargin.data.tables import Cells, Table, TableOptions
 from jaxmargin.data.values import MISSING, decimal_mark, is_word, to_labels, to_number
@@ -51,6 +52,7 @@ def read_table(
     if not (used := [features[place] for place in places]):
         raise InputError(f"{table.source} has no feature columns with values to use")
     used_formats = tuple(map(formats.get, used))
+    unit, mark = (None, None) if label is None else read.label_format(label, like)
     columns = Schema(
         n_features=len(used),
         names=names and tuple(names[j] for j in used),
@@ -58,6 +60,8 @@ def read_table(
         positions=tuple(used),
         label_position=label,
         label_name=names[label] if names and label is not None else None,
+        label_unit=unit,
+        label_decimal=mark,
         formats=used_formats if any(used_formats) else None,
         decimal="," if read.decimal == "," else None,
     )
@@ -83,7 +87,7 @@ def read_table(
         numbers = np.arange(len(x)) + np.searchsorted(sorted(table.blanks), read.lines)
     rows = Rows(
         x=x,
-        y=None if label is None else read.texts[label].labels(),
+        y=None if label is None else read.texts[label].labels(mark),
         weight=None if roles.weight is None else read.values[:, -1],
         source=table.source,
         lines=read.lines,
@@ -177,6 +181,19 @@ class _Columns:
             return domains.kind_of_type(letter)
         mark = "." if self.table.has_points(j) else self.decimal or "."
         return domains.kind_of_text(self.table.head(j), self.values[:, place], mark)
+
+    def label_format(
+        self, j: int, like: Schema | None
+    ) -> tuple[str | None, str | None]:
+        """The labels' unit and decimal mark, in case they are a quantity."""
+        if self.table.has_points(j):
+            return None, None
+        words = self.texts[j].cells.words
+        unit, shown = how_written(words)
+        if like is not None:
+            unit, shown = like.label_unit or unit, shown or like.label_decimal
+        mark = self.options.decimal or shown or self.decimal
+        return unit, mark if any("," in w or "." in w for w in words) else None
 
     def groups(self) -> np.ndarray | None:
         """Each row's group, in which 7 and 7.0 are the same."""

@@ -1,7 +1,9 @@
 """Labels that are a quantity: telling them from classes, and reading their numbers."""
 
+import collections
 import contextlib
 import dataclasses
+from collections.abc import Sequence
 from typing import Self
 
 import numpy as np
@@ -9,10 +11,7 @@ import numpy as np
 from jaxmargin._base.containers import stored
 from jaxmargin._base.printing import brief
 from jaxmargin.data.dataset import Dataset, Rows, Schema, unlabelled
-from jaxmargin.data.features import read_table
-from jaxmargin.data.frames import frame_table
-from jaxmargin.data.tables import TableOptions
-from jaxmargin.data.values import split_quantity, to_number
+from jaxmargin.data.values import decimal_mark, split_quantity, to_number
 from jaxmargin.errors import InputError
 
 _MOST_FRACTIONS = 10
@@ -64,8 +63,8 @@ class Verdict:
     Attributes:
       found: That, in words.
       has_fractions: Whether many have fractions, as classes do not.
-      is_likely: Whether a quantity is the better guess. Codes such as 0 to 99 run
-        evenly, and each has several rows.
+      is_likely: Whether a quantity is the better guess. Codes such as 0 to 99 start
+        at 0 or 1, skip few numbers, and have about as many rows each.
     """
 
     found: str
@@ -75,63 +74,83 @@ class Verdict:
 
 def judge(dataset: Dataset, classes: np.ndarray, sizes: np.ndarray) -> Verdict | None:
     """Looks at the distinct labels and their counts. None says they are classes."""
-    is_text = classes.dtype.kind in "UO"
+    is_text, schema = classes.dtype.kind in "UO", dataset.schema
     if len(classes) <= _MOST_FRACTIONS // 2 or classes.dtype.kind == "b":
         return None
     if is_text and dataset.declares_classes:
         return None
     values, share = classes, 1.0
     if is_text:
-        some = classes[:: -(-len(classes) // _LOOKED_AT)]
-        values = np.array([n for n in map(_as_number, some) if n is not None])
+        some = classes[:: -(-len(classes) // _LOOKED_AT)].tolist()
+        read = (_as_number(word, schema.label_decimal or ".") for word in some)
+        values = np.array([n for n in read if n is not None and np.isfinite(n)])
         if 2 * len(values) < len(some):
             return None
         share = len(classes) / len(some)
-    schema, n = dataset.schema, sizes.sum()
-    column = schema.label_name or schema.label_position
+    column, n = schema.label_name or schema.label_position, sizes.sum()
     found = "the labels" + f" in column {column!r}" * (column is not None)
     found += f" are {len(classes)} different numbers"
-    found += f" from {values.min():g} to {values.max():g}" * (share == 1)
+    found += f" from {values.min():.12g} to {values.max():.12g}" * (share == 1)
     if share * np.count_nonzero(values % 1) > min(_MOST_FRACTIONS, n / 2):
         return Verdict(f"{found}, with fractions", True, True)
-    uneven = sizes.max() > 10 * sizes.min()
-    many = _MOST_UNEVEN if uneven else _MOST_WHOLE
-    if len(classes) <= many or dataset.declares_classes:
+    if dataset.declares_classes:
         return None
-    return Verdict(
-        found, False, bool(uneven and sizes.min() < 3) or n < 2 * len(classes)
+    is_uneven, mostly_differ = sizes.max() > 10 * sizes.min(), n < 2 * len(classes)
+    if len(classes) > _MOST_WHOLE:
+        is_numbering = values.min() in (0, 1) and values.max() <= 1.1 * len(classes)
+        return Verdict(
+            found, False, bool(is_uneven or mostly_differ or not is_numbering)
+        )
+    if len(classes) > _MOST_UNEVEN and (is_uneven or mostly_differ):
+        return Verdict(found, False, bool(sizes.min() < 3))
+    return None
+
+
+def how_written(words: Sequence[str]) -> tuple[str | None, str | None]:
+    """The commonest unit among some labels, and their decimal mark if they show one."""
+    some = words[:: -(-len(words) // _LOOKED_AT) or 1]
+    units = collections.Counter(
+        found[1] for found in map(split_quantity, some) if found
     )
+    unit = max(units, key=units.__getitem__) if 2 * units.total() > len(some) else None
+    numbers = ((split_quantity(w) or (w,))[0] for w in words if "," in w or "." in w)
+    return unit, decimal_mark(numbers)[0]
 
 
-def _as_number(label: str) -> float | None:
-    """The number in a label such as 2.5, 2,5 or $3."""
-    text = (split_quantity(label) or (label,))[0]
-    found = (to_number(text, mark) for mark in ".,")
-    return next((n for n in found if n is not None and np.isfinite(n)), None)
+def _as_number(label: str, decimal: str) -> float | None:
+    """The number in a label such as 2.5 or $3."""
+    if (plain := to_number(label, decimal)) is not None:
+        return plain
+    return to_number(found[0], decimal) if (found := split_quantity(label)) else None
 
 
 def as_numbers(rows: Rows, schema: Schema) -> np.ndarray:
     """The rows' labels in float64, with NaN for a missing one.
 
-    Text is read as a column of features would be, with its units and decimal commas.
+    Text may have the schema's unit. Its decimal mark is the schema's, unless the text
+    shows another.
     """
     y = np.asarray(rows.y)
     if y.dtype.kind not in "UO":
         return y.astype(float)
-    given, found = ~unlabelled(y), np.full(len(y), np.nan)
-    if schema.decimal is None:
+    given, found = np.flatnonzero(~unlabelled(y)), np.full(len(y), np.nan)
+    words = [*map(str, y[given].tolist())]
+    unit, shown = how_written(words)
+    unit, mark = schema.label_unit or unit, shown or schema.label_decimal
+    if mark != ",":
         with contextlib.suppress(ValueError):
-            found[given] = y[given].astype(float)
+            found[given] = np.array(words, float)
             return found
-    for row in np.flatnonzero(given).tolist():
-        if _as_number(str(y[row])) is None and not any(map(str.isdigit, y[row])):
-            raise InputError(f"{rows.place(row)}: the label '{y[row]}' is not a number")
-    options = TableOptions(numeric=["0"], literal=True, decimal=schema.decimal)
-    table = frame_table(y[given, None].astype(object), f"{rows.source}, labels")
-    read = read_table(table, options)
-    if read.schema.levels:
-        raise InputError(
-            f"{rows.source}: labels such as '{y[given][0]}' are no numbers"
-        )
-    found[given] = read.train.x[:, 0]
+    for row, word in zip(given.tolist(), words, strict=True):
+        number, own = _as_number(word, mark or "."), split_quantity(word)
+        fault = None
+        if number is None:
+            fault = "is not a number"
+        elif own and own[1] != unit and to_number(word, mark or ".") is None:
+            fault = f"is not in '{unit}'" if unit else "has a unit that the others lack"
+        elif mark is None and "," in word:
+            fault = "has a comma that may mark decimals or thousands; give `decimal`"
+        if fault:
+            raise InputError(f"{rows.place(row)}: the label '{word[:40]}' {fault}")
+        found[row] = number
     return found

@@ -29,6 +29,7 @@ _ORDERS = {None: "", True: ", day first", False: ", month first"}
 _DATE = re.compile(r"<date(, \w+ first|)(?:, years from (-?\d+))?>")
 DURATION = "<duration>"
 
+_MOST_GRADES = 20  # So few labels such as "5 kg" may be names of classes.
 _TO_DATES = "convert the column to dates, as pandas.to_datetime does"
 
 Convert = Callable[[str], float | None]
@@ -132,13 +133,14 @@ class Column:
         self._note_gaps([] if known else lost)
         return as_categories(self.cells, lost)
 
-    def labels(self) -> np.ndarray:
+    def labels(self, decimal: str | None) -> np.ndarray:
         """Reads the labels. Among words NA is a class; among numbers it is a gap."""
         words, gaps = self.cells.words, self._given_gaps or {"", "?"}
         if self._declared == CATEGORIES:
             gaps = {""}
         elif self._given_gaps is None:
-            if all(to_number(word, ".") is not None for word in words):
+            rest = (word for word in words if to_number(word, ".") is None)
+            if all(len(words) > _MOST_GRADES and kinds.is_value(word) for word in rest):
                 gaps = MISSING_WORDS
                 self._note_gaps([word for word in words if word.lower() in gaps])
             self.remarks.notes.extend(
@@ -152,6 +154,11 @@ class Column:
         if self._declared == CATEGORIES and len(set(whole)) < len(whole):  # 1 and 1.0.
             return spell_out(np.array(words), self.cells.codes)
         lost = {word for word in words if word.lower() in gaps}
+        if decimal == "," and any(
+            word.endswith(".000") for word in words
+        ):  # Thousands.
+            words = ["" if word in lost else word for word in words]
+            return spell_out(np.array(words, object), self.cells.codes)
         return to_labels(words, self.cells.codes, lost)
 
     def warn_of_twins(self, words: Sequence[str]) -> None:

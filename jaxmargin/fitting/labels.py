@@ -9,6 +9,7 @@ import numpy as np
 from jaxmargin._base.draws import strata
 from jaxmargin.data.dataset import Dataset, Rows, Schema, unlabelled
 from jaxmargin.data.quantities import as_numbers, judge
+from jaxmargin.data.wild import find_limits
 from jaxmargin.errors import InputError, check_choice, check_number
 
 ClassWeight = str | Mapping[Any, float] | None
@@ -23,7 +24,8 @@ def check_classes(dataset: Dataset, classes: np.ndarray, y: np.ndarray) -> list[
     found = f"{dataset.train.source}: {verdict.found}"
     if not verdict.has_fractions:
         return [
-            f"{found}. Each is taken as a class, which is wrong if they are a quantity"
+            f"{found}. Each is taken as a class, which is wrong if they are a "
+            "quantity; for that, use the learner regression"
         ]
     advice = "use the learner regression, or cut them into a few ranges"
     if dataset.schema.n_columns is not None:
@@ -41,6 +43,20 @@ def quantities_of(rows: Rows, schema: Schema) -> np.ndarray:
             f"{rows.place(int(np.isinf(y).argmax()))}: the label is infinite"
         )
     return labels_of(rows if rows.y is None else dataclasses.replace(rows, y=y))
+
+
+def wild_labels(rows: Rows, y: np.ndarray, used: np.ndarray) -> list[str]:
+    """Returns a warning if a few quantities lie far beyond all the others."""
+    limits = find_limits(Rows(x=y[:, None]), used, Schema(n_features=1))
+    if limits is None:
+        return []
+    wild = np.flatnonzero(used & ((y < limits.low) | (y > limits.high)))
+    worst = int(wild[np.abs(y[wild] - limits.low).argmax()])
+    return [
+        f"{len(wild)} label(s) lie far beyond all the others, as {y[worst]:g} does "
+        f"({rows.place(worst)}). They will dominate the model and its scores; mend "
+        "them, or train on the labels' logarithm"
+    ]
 
 
 def ranges_of(y: np.ndarray) -> np.ndarray:

@@ -34,6 +34,7 @@ from jaxmargin.fitting.labels import (
     quantities_of,
     ranges_of,
     sample_weights,
+    wild_labels,
 )
 from jaxmargin.fitting.record import Learner, Needs, find, needs_of
 
@@ -336,6 +337,7 @@ def split(
     if target:
         train = dataclasses.replace(train, y=target.apply(values))
         classes = classes[:0]
+        warnings += [] if dataset.literal else wild_labels(train, values, weight > 0)
     if test is None:
         test = train
     elif target:

@@ -10,7 +10,8 @@ from matplotlib.axes import Axes
 from jaxmargin.plots.colours import NEUTRAL
 
 _MOST_GROUPS, _GROUP_ROWS = 12, 20
-_LEAST_ROWS = 10
+_LEAST_ROWS = 5  # In a group; and there are at least two groups.
+_FEW_GROUPS = 5
 _MOST_DOTS = 4000
 
 
@@ -36,10 +37,11 @@ def _bands(ax: Axes, x: np.ndarray, y: np.ndarray, dots: bool) -> np.ndarray:
     if dots:
         some = slice(None, None, 1 + len(x) // _MOST_DOTS)
         ax.scatter(x[some], y[some], 5, "grey", alpha=0.4, linewidths=0)
-    if len(x) < _LEAST_ROWS:
+    if len(x) < 2 * _LEAST_ROWS:
         ax.text(0.5, 0.5, "Too few rows to group", ha="center", transform=ax.transAxes)
         return x[:0]
-    count = np.clip(len(x) // _GROUP_ROWS, 1, _MOST_GROUPS)
+    least = min(len(x) // _LEAST_ROWS, _FEW_GROUPS)
+    count = np.clip(len(x) // _GROUP_ROWS, least, _MOST_GROUPS)
     groups = np.array_split(np.argsort(x), count)
     middles = np.array([x[rows].mean() for rows in groups])
     ends = np.array([np.quantile(y[rows], [0.1, 0.9, 0.25, 0.75]) for rows in groups]).T

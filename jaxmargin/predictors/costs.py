@@ -5,12 +5,14 @@ class whose probability times its cost is largest.
 """
 
 import dataclasses
+import re
 from collections.abc import Hashable, Mapping
 from typing import TypeVar
 
 import numpy as np
 
 from jaxmargin import prototypes
+from jaxmargin.data.values import to_number
 from jaxmargin.errors import InputError, check_number
 from jaxmargin.predictors.inference import Pipeline
 from jaxmargin.qp.planes import Planes
@@ -28,7 +30,9 @@ COSTS_HELP = (
 def by_label(name: str, text: str) -> dict[object, float]:
     """Reads a flag's list of a number for each of some labels."""
     try:
-        pairs = [item.rsplit(":", 1) for item in text.split(",")]
+        # Only a comma after a number parts two items, so a label may hold one.
+        items = re.sub(r"(:[-+.\deE\s]+),", "\\1\0", text).split("\0")
+        pairs = [item.rsplit(":", 1) for item in items]
         found = {label.strip(): float(number) for label, number in pairs}
     except ValueError:
         raise InputError(
@@ -41,6 +45,8 @@ def class_number(name: str, label: object, classes: np.ndarray) -> int:
     """The place among the classes of a label, or of its text."""
     labels = classes.tolist()
     number = {key: i for i, own in enumerate(labels) for key in (str(own), own)}
+    if isinstance(label, str) and label not in number and classes.dtype.kind in "biuf":
+        label = label if (value := to_number(label, ".")) not in number else value
     if not isinstance(label, Hashable) or not {label, str(label)} & number.keys():
         raise InputError(
             f"`{name}` names '{label}', but the classes are "

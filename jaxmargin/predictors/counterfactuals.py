@@ -52,9 +52,7 @@ _DRAWS = 256
 _HALVINGS = 12
 _FEW_FEATURES = 128
 _CLEAR = 0.003
-_WIDEST = (
-    10  # In the model's units: how far a beam search goes where there is no bound.
-)
+_WIDEST = 10  # How far a beam search goes with no bound, in the model's units.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -178,7 +176,7 @@ class _Search:
             self._by_few_changes(rows, most)
             return self.best
         self._by_any_changes(rows)
-        # A model's own search aims past the winner, and a third class may be in the way.
+        # A model's own search aims past the winner, and a third class may be between.
         is_unsure = self.wish.target is not None and len(self.classifier.classes) > 2
         if is_unsure or folded(self.classifier).costs is not None:
             missed = np.isnan(self.best[rows]).all(1)

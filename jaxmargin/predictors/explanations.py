@@ -257,8 +257,9 @@ class Prototypes:
       support: The share of the training weight in its group, (prototypes,). A member's
         shares add up to 1.
       typical: The group's medians and commonest categories, as features in the user's
-        units: (prototypes, features). The model gives this row the prototype's label.
-        All are NaN if there is no such row, or the model is from an earlier release.
+        units: (prototypes, features). Its most probable class is the prototype's
+        label, which costs may overrule. All are NaN if there is no such row, or
+        the model is from an earlier release.
       spreads: For a number, the distance between the group's quartiles; for a category
         or a column of two values, the share of the rows that differ from `typical`:
         (prototypes, columns). They are NaN for fewer than ten rows.

@@ -56,6 +56,8 @@ class Regression(Space):
     def spread(self, x: ArrayLike) -> Array:
         """How large an error to expect, from the prototypes near each row.
 
+        It is their mean spread, plus twice the deviation of the members' predictions.
+
         Args:
           x: As for `predict`.
 
@@ -64,8 +66,9 @@ class Regression(Space):
         """
 
         def one_block(z: Array) -> Array:
-            weights = blend(self.members, z)[1]
-            return jnp.sum(weights * self.spreads[..., None], axis=1).mean(0)
+            found, weights, _ = blend(self.members, z)
+            near = jnp.sum(weights * self.spreads[..., None], axis=1).mean(0)
+            return near + 2 * jnp.sqrt(found.var(0) + 1e-12)
 
         return self._of_points(one_block, x)
 

@@ -132,6 +132,6 @@ def _name_of(function: Callable[..., object]) -> str:
         raise InputError(
             f"a metric is a function (predictor, x, y); {name} takes other arguments"
         ) from None
-    if name in NAMES and name not in OF_QUANTITIES:
+    if name in NAMES and name not in ("mse", "mae"):  # Lower is better for those too.
         raise InputError(f"{name} is one of the library's metrics; rename yours")
     return str(name).strip("<>")

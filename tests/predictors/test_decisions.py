@@ -15,6 +15,7 @@ from sklearn.base import clone
 import jaxmargin
 from jaxmargin import InputError, io
 from jaxmargin.estimators import LearnerClassifier, MaxMarginClassifier
+from jaxmargin.predictors.costs import read_costs
 
 COSTS = {"a": 6, "ç": 0.5}
 EACH = np.array([6, 1, 0.5, 1])
@@ -194,6 +195,20 @@ def test_a_run_reports_costs_and_its_counterfactuals_read_back(
     new = pd.read_csv("new.csv")
     assert (new.risk == "good").all() and new.changes.str.count(":").max() == 2
     assert (new.changes.isna() == (labels == "good")).all()
+    digits = new.income.str.rstrip("%").str.partition(".")[2].str.len()
+    assert digits.max() <= 5
     assert not new.home.str.startswith("=").any()
     again = command(*predict, "--data=new.csv")[1]
     assert {row["label"] for row in csv.DictReader(again.splitlines())} == {"good"}
+
+
+@pytest.mark.parametrize(
+    ("text", "classes", "expected"),
+    [
+        ("so, so:3,no:0.5", ["no", "so, so", "yes"], [0.5, 3, 1]),
+        ("true:5", [False, True], [1, 5]),
+        ("1:5, 0:2", [0.0, 1.0], [2, 5]),
+    ],
+)
+def test_a_flag_may_spell_a_class_in_any_way(text, classes, expected):
+    assert read_costs(text, np.array(classes)).tolist() == expected

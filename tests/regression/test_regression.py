@@ -16,6 +16,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import jaxmargin as jm
 from jaxmargin import InputError, io
+from jaxmargin.data.quantities import as_numbers
 from jaxmargin.estimators import LearnerClassifier, LearnerRegressor, PrototypeRegressor
 
 QUICK = {"members": 2, "prototypes": 8, "dimensions": 4, "epochs": 60}
@@ -207,6 +208,9 @@ def test_the_scripts_serve_a_quantity(command):
     why = pd.read_csv("why/explanations.csv")
     total = why.baseline + why.filter(like="adds_").sum(axis=1)
     np.testing.assert_allclose(total, lines.prediction, 1e-5)
+    NEW.assign(price="TBD").to_csv("unsold.csv", index=False)
+    status, out, err = command("predict", "--model=run", "--data=unsold.csv")
+    assert status == 0 and out.count("\n") == 2001 and "'TBD' is not a number" in err
     assert "prediction: float64" in command("export", "--model=run", "--out=m.onnx")[1]
     tried = "--learner=regression", "--penalty=8,1e5", "--folds=2", "--nofigures"
     status, out, _ = command("sweep", *flags[:-1], *tried, "--out=swept")
@@ -221,6 +225,8 @@ def test_the_scripts_serve_a_quantity(command):
         (np.arange(300) % 10, "regression", True),
         (np.arange(300) % 50, None, False),
         (np.arange(300) ** 2, None, True),
+        (18 + np.arange(300) % 60, None, True),
+        (1000 * (np.arange(300) % 50), None, True),
         (np.random.default_rng(0).geometric(0.1, 300), None, True),
         (np.arange(300) / 7, None, True),
         (np.arange(300) / 7, "classification", False),
@@ -231,3 +237,48 @@ def test_train_tells_a_quantity_from_classes(labels, task, expected, read):
 
     frame = pd.DataFrame({"a": np.sin(np.arange(300)), "label": labels})
     assert is_quantity(read(frame.to_csv(index=False)), task) == expected
+
+
+def table_of(labels):
+    return "a;y\n" + "".join(f"{i % 7};{label}\n" for i, label in enumerate(labels))
+
+
+@pytest.mark.parametrize(
+    ("spell", "options"),
+    [
+        (lambda v: f"${v:,}", {}),
+        (lambda v: f"{v:,}", {"decimal": "."}),
+        (lambda v: f"{v:,}".replace(",", "."), {}),
+        (lambda v: f"{v:,} €".replace(",", "."), {}),
+        (lambda v: f"{v} kg", {}),
+    ],
+)
+def test_new_labels_are_read_as_the_training_ones_were(spell, options, read):
+    values = 37_000 * np.arange(1, 41)
+    data = read(table_of([*map(spell, values), "N/A"]), label="y", **options)
+    np.testing.assert_array_equal(
+        as_numbers(data.train, data.schema), [*values, np.nan]
+    )
+    new = read(table_of(map(spell, values[:9])), like=data.schema)
+    for schema in (data.schema, new.schema):
+        np.testing.assert_array_equal(as_numbers(new.train, schema), values[:9])
+
+
+@pytest.mark.parametrize(
+    ("odd", "fault"), [("<5", "is not a number"), ("5 lbs", "is not in 'kg'")]
+)
+def test_a_bad_label_is_blamed_on_its_own_line(odd, fault, read):
+    labels = [f"{i}.5 kg" for i in range(30)]
+    data = read(table_of([*labels[:9], odd, *labels[9:]]))
+    with pytest.raises(InputError, match=f"line 11: the label '{odd}' {fault}"):
+        as_numbers(data.train, data.schema)
+    new = read(table_of(["5 g", "6 g"]), like=data.schema)
+    with pytest.raises(InputError, match="'5 g' is not in 'kg'"):
+        as_numbers(new.train, new.schema)
+
+
+def test_a_wild_label_is_named():
+    wild = np.where(np.arange(len(Y)) == 7, 1e12, Y)
+    [warning] = jm.fitting.split_for("regression", (X, wild)).warnings
+    assert "1e+12" in warning and "row 7" in warning
+    assert not jm.fitting.split_for("regression", (X, Y)).warnings
