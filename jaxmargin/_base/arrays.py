@@ -135,3 +135,15 @@ def scan_blocks(
 def map_blocks(f: Callable[[Any], T], rows: Any) -> T:
     """Applies a batched `f` to `rows`, one block at a time."""
     return scan_blocks(lambda _, block, fresh: (None, f(block)), None, rows)[1]
+
+
+def take_rows(table: Array, index: Array) -> Array:
+    """`table[index]`, with a gradient that is the same in every run.
+
+    That of a gather adds in any order on an accelerator, so there it is a product,
+    unless that would be huge.
+    """
+    if jax.default_backend() == "cpu" or len(table) * len(index) > 2**26:
+        return table[index]
+    picks = jax.nn.one_hot(index, len(table), dtype=table.dtype)
+    return jnp.tensordot(picks, table, 1, precision="highest")

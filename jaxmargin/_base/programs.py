@@ -1,5 +1,6 @@
 """Compiling cheaply, since on a CPU that takes longer than most fits do."""
 
+import concurrent.futures
 import functools
 import itertools
 import math
@@ -14,6 +15,7 @@ import jax
 import numpy as np
 from jax import Array
 
+from jaxmargin._base import cores
 from jaxmargin._base.arrays import is_traced
 
 T = TypeVar("T")
@@ -33,6 +35,8 @@ _LOCK = threading.RLock()
 
 _LEVEL = "xla_backend_optimization_level"
 _OLDER_EMITTERS = {"xla_cpu_use_fusion_emitters": False}
+# A product that takes in a transpose rounds otherwise for each number of cores.
+_ALIKE_ON_ANY_CORES = {"xla_disable_hlo_passes": "transpose-folding"}
 
 
 def program(
@@ -72,6 +76,8 @@ def program(
         # Under `jit`, even a constant becomes a tracer once JAX has touched it.
         if is_traced(leaves, jax.device_put(np.False_)):
             return nested(*arguments, **named)
+        if cores.is_unwanted():
+            raise concurrent.futures.CancelledError
         shapes = tuple(getattr(leaf, "shape", ()) for leaf in leaves)
         types = tuple(getattr(leaf, "dtype", type(leaf)) for leaf in leaves)
         level = _level(shapes, hot) if thrifty else None
@@ -110,8 +116,9 @@ def _jitted_copy(
 ) -> Callable[..., T]:
     """JAX keeps programs as long as their function lives, so each gets a copy."""
     copy = functools.wraps(f)(lambda *arguments, **named: f(*arguments, **named))
-    options = None if level is None else _options(level)
-    return jax.jit(copy, static_argnums=static, compiler_options=options)
+    return jax.jit(
+        copy, static_argnums=static, compiler_options=_options(level) or None
+    )
 
 
 def forget_if_changed(f: Callable[..., Any], *arguments: Any) -> None:
@@ -168,17 +175,19 @@ def _nothing() -> None:
     """A program on which to try options."""
 
 
-def _options(level: int) -> dict[str, Any]:
-    """Those that this XLA knows of the level and of its older, quicker emitters."""
-    wanted = _OLDER_EMITTERS | {_LEVEL: level}
-    return {name: wanted[name] for name in _known_options()}
+def _options(level: int | None) -> dict[str, Any]:
+    """Those that this XLA knows. A level comes with its older, quicker emitters."""
+    wanted: dict[str, Any] = {} if level is None else _OLDER_EMITTERS | {_LEVEL: level}
+    wanted |= _ALIKE_ON_ANY_CORES
+    return {name: wanted[name] for name in _known_options() if name in wanted}
 
 
 @functools.cache
 def _known_options() -> tuple[str, ...]:
     """The options belong to one backend, and any version of XLA may drop them."""
     if jax.default_backend() == "cpu":
-        choices: Any = _OLDER_EMITTERS | {_LEVEL: 0}, {_LEVEL: 0}
+        usual = _ALIKE_ON_ANY_CORES | {_LEVEL: 0}
+        choices: Any = _OLDER_EMITTERS | usual, usual
         for options in choices:
             try:
                 _nothing.lower().compile(options)

@@ -16,6 +16,7 @@ from numpy.typing import ArrayLike
 from jaxmargin import prototypes
 from jaxmargin._base.arrays import precision_of
 from jaxmargin._base.buckets import bucket
+from jaxmargin._base.cores import spread
 from jaxmargin._base.derivatives import untraced
 from jaxmargin.certify.curves import Curves, PrototypeRivals
 from jaxmargin.certify.leaves import Leaves, TreeRivals
@@ -109,7 +110,7 @@ def certified_radius(
     """
     found = []
     for rivals, unit in _blocks(model, x, gain, bounds, check_norm(norm)):
-        least = _best_first(rivals, rivals.bound, up_to * unit)
+        least = _best_first(rivals, rivals.bound, up_to * unit, on_every_core=True)
         least = np.where(least >= up_to * unit, up_to, least / unit)
         found.append(np.where(np.isnan(rivals.screen).any(1), np.nan, least))
     return np.concatenate(found)
@@ -183,7 +184,12 @@ def _blocks(
         yield rivals, largest
 
 
-def _best_first(rivals: Rivals, measure: Callable[..., Floats], cap: float) -> Floats:
+def _best_first(
+    rivals: Rivals,
+    measure: Callable[..., Floats],
+    cap: float,
+    on_every_core: bool = False,
+) -> Floats:
     """The least that `measure` gives for any of a row's rivals.
 
     It tries them in the order of the screen, until that rules out all the rest. A cap
@@ -192,13 +198,19 @@ def _best_first(rivals: Rivals, measure: Callable[..., Floats], cap: float) -> F
     least, order = np.full(len(rivals.screen), cap), np.argsort(rivals.screen, axis=1)
     screen = np.take_along_axis(rivals.screen, order, axis=1)
     first, size = 0, max(1, _TILE_CELLS // rivals.cells)
+    each = spread if on_every_core else map
+
+    def measured(arguments: tuple[Ints, Ints, Floats]) -> Floats:
+        with np.errstate(all="ignore"):
+            return measure(*arguments)
+
     while (due := screen[:, first : 3 * first + 1] < least[:, None]).any():
         rows, places = np.nonzero(due)
         theirs = order[rows, first + places]
         together, caps = np.argsort(theirs, kind="stable"), least[rows]
-        for tile in np.split(together, range(size, len(rows), size)):
-            with np.errstate(all="ignore"):
-                found = measure(rows[tile], theirs[tile], caps[tile])
+        tiles = np.split(together, range(size, len(rows), size))
+        work = [(rows[tile], theirs[tile], caps[tile]) for tile in tiles]
+        for tile, found in zip(tiles, each(measured, work), strict=True):
             np.minimum.at(least, rows[tile], np.where(np.isnan(found), 0, found))
         first = 3 * first + 1
     return least

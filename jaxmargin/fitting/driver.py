@@ -1,5 +1,6 @@
 """From data to a trained model, whatever the learner: `plan`, train, and `deliver`."""
 
+import contextlib
 import dataclasses
 import os
 from collections.abc import Callable, Mapping
@@ -10,6 +11,7 @@ from jax.sharding import Mesh
 from numpy.typing import ArrayLike
 
 from jaxmargin._base.arrays import precision_of
+from jaxmargin._base.cores import one_blas_thread
 from jaxmargin._base.derivatives import untraced
 from jaxmargin._base.printing import brief
 from jaxmargin.errors import InputError
@@ -230,7 +232,7 @@ def plan(
         guarantee=guarantee,
     )
 
-    with precision_of(data.train.x.dtype):
+    with precision_of(data.train.x.dtype), _quiet_blas(learner):
         settled: Any = resolve(learner.settings, settings)
         found = (learner.plan or default_plan)(learner, data, settled, seed)
         if not isinstance(found, Plan):
@@ -242,6 +244,11 @@ def plan(
         checkpoint.settle(choices)
     whole = dataclasses.replace(found, choices=choices, mesh=mesh, promise=promise)
     return whole.starting_from(found.start)
+
+
+def _quiet_blas(learner: Learner) -> contextlib.AbstractContextManager[None]:
+    """Around compiled steps, BLAS's threads would take more time than they save."""
+    return contextlib.nullcontext() if learner.step is None else one_blas_thread()
 
 
 def _split(
@@ -297,7 +304,7 @@ def deliver(progress: Progress, plan: Plan) -> Fitted:
             "deliver takes a Progress, such as a loop must return, and a Plan"
         )
     progress.check()
-    with precision_of(plan.data.train.x.dtype):
+    with precision_of(plan.data.train.x.dtype), _quiet_blas(plan.learner):
         fitted = (plan.learner.deliver or default_deliver)(progress, plan)
     if not isinstance(fitted, Fitted):
         raise InputError(f"the deliver of {plan.learner} must return a Fitted")

@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike
 
 from jaxmargin._base.arrays import precision_of
 from jaxmargin._base.buckets import pad_rows, row_bucket
+from jaxmargin._base.cores import spread
 from jaxmargin._base.printing import brief
 from jaxmargin._base.programs import program
 from jaxmargin.data.dataset import Rows, Schema, blocks, gather_rows
@@ -19,6 +20,7 @@ from jaxmargin.data.scaling import Scaling
 from jaxmargin.data.wild import Limits, limited
 from jaxmargin.errors import InputError
 from jaxmargin.fitting import programs, together
+from jaxmargin.fitting.record import Teams
 from jaxmargin.parallel import collect, shard_from
 from jaxmargin.training import Batch, batch_size_of, steps_per_epoch
 
@@ -169,12 +171,14 @@ class Feed:
       file: All the rows, if they are streamed.
       mesh: The devices that share each chunk. A process reads only its own share.
       padded: Whether rows that come all at once are padded to a bucket, at weight 0.
+      teams: The learner's, if it has any.
     """
 
     rows: Batch
     file: File | None = None
     mesh: Mesh | None = None
     padded: bool = False
+    teams: Teams | None = None
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -219,12 +223,23 @@ class Feed:
     ) -> tuple[Any, Any, int]:
         """Trains for 1 to `most` epochs. Gives the state, info by epoch, and number."""
 
+        alone = self.mesh is None or self.mesh.size == 1
+        teams = self.teams if alone and jax.default_backend() == "cpu" else None
+
         def train(state: Any, rows: Batch, n_rows: int, epochs: int) -> Any:
+            def run(own: tuple[object, Batch, object, object]) -> tuple[object, object]:
+                found = programs.train(step, *own, n_rows, epochs, padded=self.padded)
+                later, info = collect(found)
+                # Waiting for the info keeps chunks from piling up.
+                return later, jax.tree.map(lambda a: np.asarray(a)[:epochs], info)
+
             with precision_of(rows.x.dtype):
-                given = state, rows, config, hyper, n_rows, epochs
-                state, info = collect(programs.train(step, *given, padded=self.padded))
-            # Waiting for the info keeps chunks from piling up.
-            return state, jax.tree.map(lambda a: np.asarray(a)[:epochs], info), epochs
+                if teams is None or teams.step is not step:
+                    return *run((state, rows, config, hyper)), epochs
+                parts = teams.split(state, rows, config, hyper)
+                states, infos = zip(*spread(run, parts), strict=True)
+                info = jax.tree.map(lambda *own: np.mean(own, 0), *infos)
+                return teams.join(state, states), info, epochs
 
         n, d = self.shape
         if self._layout(batch_size_of(config))[0] == 1:

@@ -91,7 +91,8 @@ class Plan:
         """The source of the training rows."""
         rows, file = self.data.train, self.data.file if self.streams else None
         file = file and file.less_the_weightless(rows)
-        return Feed(rows=rows, file=file, mesh=self.mesh, padded=self.learner.padded)
+        padded, teams = self.learner.padded, self.learner.teams
+        return Feed(rows=rows, file=file, mesh=self.mesh, padded=padded, teams=teams)
 
     @functools.cached_property
     def parts(self) -> dict[str, Batch]:

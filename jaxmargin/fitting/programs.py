@@ -30,13 +30,13 @@ _COUNTS = "n_rows", "epochs"
 
 @container
 class _Argument:
-    """A config as an argument of a program. One of the two fields holds it."""
+    """A config or a count as an argument of a program. One field holds it."""
 
     fixed: Any = static(None)
     traced: Any = None
 
     @property
-    def config(self) -> Any:
+    def value(self) -> Any:
         return self.fixed if self.traced is None else self.traced
 
 
@@ -84,7 +84,7 @@ def _begin(
     learner: Learner, key: Array, rows: Batch, given: _Argument, hyper: Any
 ) -> Any:
     start = _start if learner.padded else record.begin
-    return start(learner, key, rows, given.config, hyper)
+    return start(learner, key, rows, given.value, hyper)
 
 
 _start = program(record.begin, static=(0,))
@@ -114,7 +114,14 @@ def train(
     """
     steps = steps_per_epoch(n_rows, batch_size_of(config))
     step, given = unjitted(step) if padded else step, _argument(config, padded)
-    arguments = state, rows, given, hyper, None if steps == 1 else steps, epochs
+    # An accelerator waits for the host at each turn of a loop whose length is traced.
+    traced = steps > 1 and jax.default_backend() == "cpu"
+    count = (
+        _Argument(traced=steps)
+        if traced
+        else _Argument(fixed=steps if steps > 1 else None)
+    )
+    arguments = state, rows, given, hyper, count, epochs
 
     def request(company: together.Company) -> together.Request[Any] | None:
         if size_in_bytes(state) > company.most_bytes:
@@ -152,11 +159,11 @@ def _epochs(
     rows: Batch,
     given: _Argument,
     hyper: Any,
-    steps: Array | None,
+    steps: _Argument,
     epochs: Array,
 ) -> tuple[Any, Any]:
     with rows._context():
-        epoch = epoch_of(step, rows, given.config, hyper, steps)
+        epoch = epoch_of(step, rows, given.value, hyper, steps.value)
         return repeat(lambda state, _: epoch(state), state, epochs, EPOCHS_A_CALL)
 
 
@@ -175,7 +182,7 @@ def score(
 def _scores(
     learner: Learner, state: Any, rows: Batch, given: _Argument, hyper: Any
 ) -> Mapping[str, Any]:
-    found = record.score(learner, state, rows, given.config, hyper)
+    found = record.score(learner, state, rows, given.value, hyper)
     return collections.OrderedDict(found)  # jit would sort a dict.
 
 

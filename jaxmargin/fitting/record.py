@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import inspect
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, Self
 
 import jax
@@ -71,6 +71,23 @@ class Needs:
     )
 
 
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Teams:
+    """How to train a state in parts, with the result of training it whole.
+
+    It is used on one CPU device, however many cores that has.
+
+    Attributes:
+      step: The only step for which it holds. Its info is averaged over the parts.
+      split: `(state, rows, config, hyper)` -> a list of the same four for each part.
+      join: `(the state that was split, the parts' later states) -> state`.
+    """
+
+    step: Callable[..., object]
+    split: Callable[..., Sequence[tuple[object, Batch, object, object]]]
+    join: Callable[..., object]
+
+
 @brief
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Learner:
@@ -111,6 +128,8 @@ class Learner:
       padded: Lets runs of other lengths and numbers of rows share compiled programs.
         The rows are then padded to one of a few sizes. `config` must be a dataclass,
         whose `epochs` is traced; so is its `n_rows`, if it has one, except in `init`.
+      teams: Lets parts of the state that do not depend on each other train on cores
+        of their own.
     """
 
     name: str | None = None
@@ -126,6 +145,7 @@ class Learner:
     plan: Callable[["Learner", Any, Any, int], Any] | None = None
     deliver: Callable[[Any, Any], Any] | None = None
     padded: bool = False
+    teams: Teams | None = None
 
     def __post_init__(self) -> None:
         given = self.init is not None, self.step is not None, self.fit is not None

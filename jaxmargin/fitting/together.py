@@ -16,6 +16,8 @@ import threading
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Generic, TypeVar, TypeVarTuple
 
+from jaxmargin._base import cores
+
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
 
@@ -106,6 +108,7 @@ class _Run(threading.Thread):
         self._turn, self._paused = threading.Semaphore(0), threading.Semaphore(0)
 
     def run(self) -> None:
+        cores.as_a_job(threading.Event())  # It is stopped at its next `call`.
         self._turn.acquire()
         end: concurrent.futures.Future[object] = concurrent.futures.Future()
         try:

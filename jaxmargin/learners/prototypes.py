@@ -1,28 +1,35 @@
 """The record of the prototypes behind a learned metric."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxmargin import prototypes
+from jaxmargin import prototypes, regression
 from jaxmargin._base.arrays import weighted_mean
+from jaxmargin._base.programs import random_key
 from jaxmargin.data.domains import dummy_sets
 from jaxmargin.errors import check_count
 from jaxmargin.fitting.driver import Fitted, finished
-from jaxmargin.fitting.plans import Plan
+from jaxmargin.fitting.plans import Plan, default_plan
 from jaxmargin.fitting.prepare import Prepared
 from jaxmargin.fitting.progress import Progress
-from jaxmargin.fitting.record import Learner, Needs
+from jaxmargin.fitting.record import Learner, Needs, Teams
 from jaxmargin.fitting.settings import resolve, setting
 from jaxmargin.fitting.together import once
+from jaxmargin.learners import _teams
 from jaxmargin.prototypes import presets
 from jaxmargin.prototypes.model import S, with_summary
 from jaxmargin.training import Batch
 
 _LEAST_LOG = -36.0  # So that a class without training rows does not swamp the score.
+_STARTS: dict[object, Callable[..., object]] = {
+    prototypes.init: prototypes.learner.start,
+    regression.init: regression.learner.start,
+}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -96,6 +103,15 @@ def configure(
     return prototypes.configure(train, **given, measures=measures)
 
 
+def plan(learner: Learner, data: Prepared, settings: object, seed: int) -> Plan:
+    """The default plan, with a first state from NumPy, for which nothing compiles."""
+    found = default_plan(learner, data, settings, seed)
+    if (start := _STARTS.get(learner.init)) is None:
+        return found
+    rows, key = jax.device_get(data.train), random_key(seed)
+    return found.starting_from(start(key, rows, found.config, found.hyper, np))
+
+
 def score(state: prototypes.State, rows: Batch, *_: Any) -> dict[str, Any]:
     """The error, and the log loss to break ties."""
     logits = state.model.logits(rows.x)
@@ -157,6 +173,8 @@ LEARNER = Learner(
     init=prototypes.init,
     step=prototypes.step,
     score=score,
+    plan=plan,
     deliver=deliver,
     padded=True,
+    teams=Teams(step=prototypes.step, split=_teams.split, join=_teams.join),
 )

@@ -8,10 +8,11 @@ from jaxmargin.errors import check_count
 from jaxmargin.fitting.driver import Fitted, default_deliver
 from jaxmargin.fitting.plans import Plan
 from jaxmargin.fitting.progress import Progress
-from jaxmargin.fitting.record import Learner, Needs
+from jaxmargin.fitting.record import Learner, Needs, Teams
 from jaxmargin.fitting.settings import resolve, setting
 from jaxmargin.fitting.together import once
-from jaxmargin.learners.prototypes import SharedSettings, summarised
+from jaxmargin.learners import _teams
+from jaxmargin.learners.prototypes import SharedSettings, plan, summarised
 from jaxmargin.prototypes import Config, Hyper
 from jaxmargin.regression import presets
 from jaxmargin.training import Batch
@@ -66,6 +67,8 @@ LEARNER = Learner(
     configure=configure,
     init=regression.init,
     step=regression.step,
+    plan=plan,
     deliver=deliver,
     padded=True,
+    teams=Teams(step=regression.step, split=_teams.split, join=_teams.join),
 )

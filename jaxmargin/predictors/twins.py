@@ -5,6 +5,7 @@ A model's own methods are plain JAX, so each new shape costs a full compilation.
 few cheaply compiled programs.
 """
 
+import math
 import types
 from collections.abc import Callable
 from functools import partial
@@ -36,6 +37,7 @@ from jaxmargin.tangent.two_sided import TwoSidedModel
 from jaxmargin.trees.tree import Path, Tree, follow
 
 _SMALL_JOB = 2**23  # Multiplications.
+_FEW_CELLS = 2**21  # Rows, times a prototype model's units and prototypes.
 _NARROW = 32  # Fewer features save no time.
 
 _class_distances = program(classes.distances, static=(3,))
@@ -120,6 +122,20 @@ def _reconstruct(axes: Components, y: Floats) -> Floats:
     return np.asarray(axes.mean) + y @ np.asarray(axes.vectors)
 
 
+@np.errstate(over="ignore", invalid="ignore")
+def _prototype_chances(model: prototypes.Model, x: ArrayLike) -> Floats:
+    own = prototypes.bare(model)
+    cells = len(own.members.units) + math.prod(own.members.prototypes.shape[:3])
+    if not 0 < np.shape(x)[0] * cells <= _FEW_CELLS:
+        return np.asarray(_classify(own, x)[1])
+    own = jax.device_get(own)
+    units = own.encoding.apply(np.asarray(x, own.dtype), np)
+    z = prototypes.points(own.members.projection(own.encoding), units)
+    logits = prototypes.evidence(own, z, np)[0].T
+    chances = np.exp(logits - logits.max(1, keepdims=True), order="C")
+    return chances / chances.sum(1, keepdims=True)
+
+
 def _of_prototypes(f: Callable[..., Any]) -> Callable[..., Any]:
     compiled = program(f)
     return lambda model, x: compiled(prototypes.bare(model), x)
@@ -145,8 +161,8 @@ _TWINS: dict[type, dict[str, Callable[..., Any]]] = {
         "scores": program(planes.grade),
     },
     prototypes.Model: {
-        "predict": lambda model, x: _classify(prototypes.bare(model), x)[2],
-        "probabilities": lambda model, x: _classify(prototypes.bare(model), x)[1],
+        "predict": lambda model, x: _prototype_chances(model, x).argmax(1),
+        "probabilities": _prototype_chances,
         "contributions": _of_prototypes(prototypes.Model.contributions),
         "embed": _of_prototypes(prototypes.Model.embed),
         "remoteness": _of_prototypes(prototypes.Model.remoteness),

@@ -1,7 +1,13 @@
-"""Training: `init` and `step`, with the ensemble's members under one `vmap`."""
+"""Training: `init` and `step`, with the ensemble's members under one `vmap`.
+
+The members form teams of four, and no team's training depends on another's. What takes
+`xp` works in `jax.numpy` or in `numpy`, so that a fit need not compile its start.
+"""
 
 import dataclasses
+import math
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 
 import chex
@@ -9,11 +15,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jax import Array, lax
+from jax import Array
+from jax.typing import ArrayLike
 
-from jaxmargin._base.arrays import divide, weighted_mean
+from jaxmargin._base.arrays import divide, take_rows, weighted_mean
 from jaxmargin._base.containers import container
-from jaxmargin._base.derivatives import root
 from jaxmargin._base.optimisers import update
 from jaxmargin.prototypes.encoding import Encoding
 from jaxmargin.prototypes.model import Members, Model, closeness, points
@@ -30,6 +36,7 @@ _PENALTY_SPREAD = 4.0  # The members' penalties lie within this factor of the gi
 # While the penalty is above so many times the members' overfit, it is eased: at this
 # pace over the whole run, and by at most this in its log.
 _OVERFITS, _EASING_PACE, _MOST_EASE = 1.5, 10.0, 3.0
+_TEAM = 4
 PERIOD = 17  # A prime, so that a pattern in the rows' order seldom shares it.
 _ABSENT = -1e4  # A log weight that gives a probability of exactly 0.
 
@@ -76,6 +83,7 @@ class Hyper:
       easing: 1 to ease the penalty, the noise and the dropping while the members do
         nearly as well on rows that they leave out as on the others; 0 to keep them.
       smoothing: The share of each label that is spread over the classes, by frequency.
+      numbers: If the state holds only one team, the numbers of its members.
     """
 
     encoding: Encoding
@@ -89,6 +97,7 @@ class Hyper:
     variance: float
     easing: float = 0.0
     smoothing: float = 0.0
+    numbers: ArrayLike | None = None
 
 
 @container
@@ -100,7 +109,8 @@ class State:
       opt_state: Adam's moments of `model.members`.
       key: The source of the shuffles, the noise and the dropped prototypes.
       step: How many steps are done.
-      ease: The penalty is `Hyper.penalty` times the exponential of minus this.
+      ease: A team's penalty is `Hyper.penalty` times the exponential of minus this,
+        (teams,).
     """
 
     model: Model
@@ -134,55 +144,104 @@ def init(key: Array, data: Batch, config: Config, hyper: Hyper) -> State:
     Returns:
       The state before any step. Each prototype is the mean of three rows of its class.
     """
-    key, for_map, for_rows = jax.random.split(key, 3)
-    encoding, dtype = hyper.encoding, data.x.dtype
-    members = first_map(for_map, data, config, hyper)
-    shape = config.members, config.prototypes_per_class, ROWS_A_START
+    return start(key, data, config, hyper, jnp)
 
-    def start(label: Array) -> tuple[Array, Array]:
-        weight = jnp.where(data.y == label, data.weight, 0)
-        own_key = jax.random.fold_in(for_rows, label)
-        rows = jax.random.choice(own_key, len(weight), shape, p=weight)
-        return at_rows(members, encoding, data.x[rows]), weight.sum()
 
-    prototypes, totals = lax.map(start, jnp.arange(config.n_classes))
-    members = dataclasses.replace(members, prototypes=prototypes)
-    shares = jnp.where(totals > 0, totals / totals.sum(), 1)
+def start(
+    key: Array, data: Batch, config: Config, hyper: Hyper, xp: ModuleType
+) -> State:
+    """`init`, in either kind of array."""
+    dtype, classes = data.x.dtype, xp.arange(config.n_classes)
+    # Rows of no weight come last, and each class has its own stretch of the others.
+    labels = xp.where(data.weight > 0, data.y, config.n_classes)
+    order = xp.argsort(labels, stable=True)
+    first, end = (xp.searchsorted(labels[order], classes, s) for s in ("left", "right"))
+    ends = -0.5, config.n_classes - 0.5
+    totals = xp.histogram(labels, config.n_classes, ends, weights=data.weight)[0]
+    shape = config.members, config.prototypes_per_class, ROWS_A_START, config.n_classes
+    shares = (
+        data.weight / xp.where(totals > 0, totals, 1)[xp.minimum(labels, classes[-1])]
+    )
+    below = xp.cumsum(xp.concatenate([xp.zeros(1, dtype), shares[order]]), dtype=float)
+    places = xp.searchsorted(below[1:], below[first] + draws(key, 1, shape, xp))
+    rows = order[xp.clip(places, first, end - 1)].transpose(3, 0, 1, 2)
+    members = first_members(key, data, config, hyper, rows, xp)
+    prior = xp.where(totals > 0, totals / totals.sum(), 1)
     model = Model(
-        encoding=encoding,
+        encoding=hyper.encoding,
         members=members,
-        log_prior=jnp.where(totals > 0, jnp.log(shares), _ABSENT),
-        sharpness=jnp.asarray(0.9 - 0.25 * hyper.locality, dtype),
-        steepness=jnp.ones((), dtype),
+        log_prior=xp.where(totals > 0, xp.log(prior), _ABSENT),
+        sharpness=xp.asarray(0.9 - 0.25 * hyper.locality, dtype),
+        steepness=xp.ones((), dtype),
     )
     return State(
         model=model,
-        opt_state=ADAM.init(members),
+        opt_state=first_moments(members, xp),
         key=key,
-        step=jnp.zeros((), "int32"),
-        ease=jnp.zeros((), dtype),
+        step=xp.zeros((), "int32"),
+        ease=xp.zeros(n_teams(config), dtype),
     )
 
 
-def first_map(key: Array, data: Batch, config: Config, hyper: Hyper) -> Members:
-    """Members that map the ranks at random, and have no prototypes yet."""
+def first_members(
+    key: Array, data: Batch, config: Config, hyper: Hyper, rows: Array, xp: ModuleType
+) -> Members:
+    """Members that map the ranks at random, with each prototype amid some rows.
+
+    `rows` has their numbers, as (classes, members, prototypes a class, rows each).
+    """
     chex.assert_rank(data.x, 2)
     space, dtype = (config.members, config.dimensions), data.x.dtype
-    ranks = jax.random.normal(key, (data.x.shape[1], *space), dtype)
-    return Members(
-        ranks=divide(ranks, root(hyper.variance)).astype(dtype),
-        units=jnp.zeros((len(hyper.encoding.feature), *space), dtype),
-        scales=jnp.ones((config.n_columns, config.members), dtype),
-        prototypes=jnp.zeros(()),
+    encoding, d = hyper.encoding, data.x.shape[1]
+    unit = xp.sqrt(12 / xp.where(hyper.variance > 0, hyper.variance, 1))
+    members = Members(
+        ranks=((draws(key, 2, (d, *space), xp) - 0.5) * unit).astype(dtype),
+        units=xp.zeros((len(encoding.feature), *space), dtype),
+        scales=xp.ones((config.n_columns, config.members), dtype),
+        prototypes=xp.zeros(()),
+    )
+
+    def of_member(own: Array, projection: Array) -> Array:
+        units = encoding.apply(data.x[own.ravel()], xp).reshape(-1, *own.shape)
+        return xp.tensordot(units.mean(-1), projection, (0, 0))
+
+    each = zip(
+        rows.swapaxes(0, 1), members.projection(encoding).swapaxes(0, 1), strict=True
+    )
+    with jax.default_matmul_precision("highest"):
+        prototypes = xp.stack([of_member(*own) for own in each], 1)
+    return dataclasses.replace(members, prototypes=prototypes)
+
+
+def first_moments(members: Members, xp: ModuleType) -> optax.OptState:
+    """`ADAM.init`, in either kind of array."""
+    zeros = jax.tree.map(xp.zeros_like, members)
+    return optax.ScaleByAdamState(xp.zeros((), "int32"), zeros, zeros)
+
+
+def n_teams(config: Config) -> int:
+    """Member m is in team m % n_teams. Members that four does not divide form one."""
+    return 1 if config.members % _TEAM else config.members // _TEAM
+
+
+def by_team(values: Array, config: Config) -> Array:
+    """Parts a leading axis of members into (members of a team, teams)."""
+    return values.reshape(config.members // n_teams(config), -1, *values.shape[1:])
+
+
+def by_member(values: Array, config: Config) -> Array:
+    """Gives each member its team's value."""
+    return jnp.tile(values, config.members // n_teams(config))
+
+
+def numbers_of(config: Config, hyper: Hyper) -> Array:
+    """The numbers of the members that the state holds."""
+    return jnp.asarray(
+        np.arange(config.members) if hyper.numbers is None else hyper.numbers
     )
 
 
-def at_rows(members: Members, encoding: Encoding, x: Array) -> Array:
-    """The mean points of rows that are (members, prototypes, rows each, features)."""
-    units = encoding.apply(x.reshape(-1, x.shape[-1])).reshape(-1, *x.shape[:-1])
-    return jnp.einsum("umk,umz->mkz", units.mean(-1), members.projection(encoding))
-
-
+@jax.default_matmul_precision("highest")
 def step(
     state: State, batch: Batch, config: Config, hyper: Hyper
 ) -> tuple[State, Info]:
@@ -202,37 +261,37 @@ def step(
     """
     model, dtype = state.model, batch.x.dtype
     units = model.encoding.apply(batch.x)
-    noise, dropped = disturbances(
-        state.key, state.step, batch, config, hyper, state.ease
-    )
+    ease = by_member(state.ease, config)
+    noise, dropped = disturbances(state.key, state.step, batch, config, hyper, ease)
     targets = jax.nn.one_hot(batch.y, config.n_classes, axis=0, dtype=dtype)
     targets += hyper.smoothing * (jnp.exp(model.log_prior)[:, None] - targets)
 
-    unseen = left_out(lots_of(batch), config.members)
-    penalty = hyper.penalty * jnp.exp(-state.ease) / hyper.n_rows
+    unseen = left_out(lots_of(batch), config.members, numbers_of(config, hyper))
+    penalty = hyper.penalty * jnp.exp(-ease) / hyper.n_rows
 
-    def cross_entropy(prototypes: Array, z: Array) -> Array:
-        near = closeness(prototypes, z + noise) + dropped[..., None]
+    def cross_entropy(prototypes: Array, z: Array, dropped: Array) -> Array:
+        near = closeness(prototypes, z) + dropped[..., None]
         logits = model.log_prior[:, None] + jax.nn.logsumexp(near, axis=1)
         return -jnp.sum(targets * jax.nn.log_softmax(logits, axis=0), axis=0)
 
-    def objective(members: Members) -> tuple[Array, Array]:
-        z = points(members.projection(model.encoding), units)
-        losses = jax.vmap(cross_entropy, (1, 0))(members.prototypes, z)
+    def objective(members: Members) -> tuple[Array, tuple[Array, Array]]:
+        z = points(members.projection(model.encoding, take_rows), units) + noise
+        losses = jax.vmap(cross_entropy, (1, 0, 0))(members.prototypes, z, dropped)
         total = jnp.sum(losses * batch.weight * ~unseen) / hyper.step_weight
-        return total + penalty * size(members), losses
+        prices = penalty * sizes(members, config, hyper)
+        return total + prices.sum(), (losses, prices)
 
-    gradient, losses = jax.grad(objective, has_aux=True)(model.members)
-    price = penalty * size(model.members) / config.members
+    gradient, (losses, prices) = jax.grad(objective, has_aux=True)(model.members)
     members, opt_state = descend(
         model.members, gradient, state.opt_state, state.step, hyper
     )
+    teams = (by_team(own, config) for own in (losses, unseen, prices))
     state = State(
         model=dataclasses.replace(model, members=members),
         opt_state=opt_state,
         key=state.key,
         step=state.step + 1,
-        ease=_eased(state, losses, unseen, batch.weight, price, hyper),
+        ease=_eased(state, batch.weight, hyper, *teams),
     )
     return state, Info(loss=weighted_mean(losses.mean(0), batch.weight))
 
@@ -259,20 +318,23 @@ def descend(
 
 def _eased(
     state: State,
+    weight: Array,
+    hyper: Hyper,
     losses: Array,
     unseen: Array,
-    weight: Array,
-    price: Array,
-    hyper: Hyper,
+    prices: Array,
 ) -> Array:
-    """The next `ease`, which brings the penalty's `price` down towards the overfit.
+    """The next `ease`, which brings the price of a team's penalty towards its overfit.
 
     The overfit is how much more a row costs the member that leaves it out than it costs
-    the others. It is near 0 on a table of exact rules, which needs little penalty.
+    the rest of the team. It is near 0 on a table of exact rules, which needs little
+    penalty.
     """
     overfit = losses - divide(jnp.sum(losses * ~unseen, 0), jnp.sum(~unseen, 0))
     shares = unseen * weight * PERIOD / (hyper.step_weight * len(losses))
-    slack = divide(jnp.sum(shares * (price - _OVERFITS * overfit)), price)
+    price = prices.mean(0)
+    slack = jnp.sum(shares * (price[:, None] - _OVERFITS * overfit), (0, 2))
+    slack = divide(slack, price)
     pace = hyper.easing * _EASING_PACE / hyper.steps * (state.step > hyper.steps / 10)
     ease = jnp.clip(state.ease + pace * jnp.clip(slack, -4, 4), 0, _MOST_EASE)
     return ease.astype(state.ease.dtype)
@@ -313,51 +375,59 @@ def lots_of(batch: Batch) -> Array:
     return batch.index if batch.lot is None else batch.lot
 
 
-def left_out(lots: Any, members: int) -> Any:
-    """Marks the rows that each member does not train on, (members, rows)."""
-    own = lots % PERIOD == np.arange(members)[:, None] % PERIOD
-    return own & (lots >= 0) & (members > 1)
+def left_out(lots: Any, members: int, numbers: Any = None) -> Any:
+    """Marks the rows that each member, or each of some, leaves out: (members, rows)."""
+    numbers = np.arange(members) if numbers is None else numbers
+    return (lots % PERIOD == numbers[:, None] % PERIOD) & (lots >= 0) & (members > 1)
 
 
 def disturbances(
-    key: Array,
-    step: Array,
-    batch: Batch,
-    config: Config,
-    hyper: Hyper,
-    ease: Array | float = 0.0,
+    key: Array, step: Array, batch: Batch, config: Config, hyper: Hyper, ease: Array
 ) -> tuple[Array, Array]:
-    """Uniform noise for z, and a log weight that leaves some prototypes out."""
-    shape = config.n_classes, config.prototypes_per_class
+    """Uniform noise for z, and a log weight that leaves some prototypes out.
+
+    Each has a leading axis like that of `ease`.
+    """
+    shape, ease = (config.n_classes, config.prototypes_per_class), ease[:, None, None]
     count = shape[0] * shape[1]
     # Rows come last, so that padding them for a mesh changes no other row's noise.
     total = count + len(batch.x) * config.dimensions
-    draws = _uniform(key, step, total).astype(batch.x.dtype)
-    noise = hyper.noise * jnp.exp(-0.3 * ease) * 12**0.5 * (draws[count:] - 0.5)
-    lots = draws[:count].reshape(shape)
-    out = lots < (0.3 - 0.25 * hyper.locality) * jnp.exp(-ease / 2)
-    out &= ~out.all(1, keepdims=True)
-    return noise.reshape(-1, config.dimensions).T, _ABSENT * out.astype(draws.dtype)
+    drawn = draws(key, step + 3, (total,), jnp).astype(batch.x.dtype)
+    noise = 12**0.5 * (drawn[count:].reshape(-1, config.dimensions).T - 0.5)
+    out = drawn[:count].reshape(shape) < (0.3 - 0.25 * hyper.locality) * jnp.exp(
+        -ease / 2
+    )
+    out &= ~out.all(2, keepdims=True)
+    return hyper.noise * jnp.exp(-0.3 * ease) * noise, _ABSENT * out.astype(drawn.dtype)
 
 
-def _uniform(key: Array, step: Array, size: int) -> Array:
-    """Draws from 0 to 1, by a hash. On a CPU, JAX's own take a sixth of the step."""
+def draws(
+    key: Array, stream: ArrayLike, shape: tuple[int, ...], xp: ModuleType
+) -> Array:
+    """Numbers from 0 to 1, by a hash. On a CPU, JAX's own take a sixth of the step."""
 
     def mixed(bits: Array) -> Array:  # MurmurHash3's last stage.
         for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35), (16, 1)):
             bits = (bits ^ bits >> shift) * np.uint32(factor)
         return bits
 
-    first = mixed(jax.random.key_data(key)[-1] + step.astype(jnp.uint32))
-    return (mixed(first + jnp.arange(size, dtype=jnp.uint32)) >> 8) / 2**24
+    words = xp.asarray(jax.random.key_data(key))
+    first = mixed(mixed(mixed(words[:1]) + words[-1:]) + xp.asarray(stream, "uint32"))
+    bits = mixed(first + xp.arange(math.prod(shape), dtype="uint32")) >> 8
+    return (bits.astype("float32") / 2**24).reshape(shape)
 
 
-def size(members: Members, of_units: float = 0.5) -> Array:
-    """The sum of the members' penalties. The first has the middle weight."""
-    n = members.scales.shape[1]
-    places = (2 * ((jnp.arange(n) + n // 2) % n) + 1) / n - 1
+def sizes(
+    members: Members, config: Config, hyper: Hyper, of_units: float = 0.5
+) -> Array:
+    """Each member's penalty, (members,). The first has the middle weight."""
+    n = config.members
+    places = (2 * ((numbers_of(config, hyper) + n // 2) % n) + 1) / n - 1
     squares = jnp.sum(members.ranks**2, (0, 2))
     squares += of_units * jnp.sum(members.units**2, (0, 2))
     reach = jnp.sum(members.prototypes**2, 3).mean((0, 2))
-    sizes = squares + jnp.abs(members.scales).sum(0) / 4 + reach / 8
-    return jnp.sum(_PENALTY_SPREAD**places * sizes)
+    # Unlike `abs`, this has no slope at 0, where a column that only pads must stay.
+    scales = jnp.sum(members.scales * jnp.sign(members.scales), 0)
+    return (_PENALTY_SPREAD**places).astype(reach.dtype) * (
+        squares + scales / 4 + reach / 8
+    )

@@ -1,5 +1,6 @@
 """The model: a few learned metrics, each with its own prototypes of every class."""
 
+import operator
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -38,18 +39,23 @@ class Members:
     values: Array | None = None
     tangents: Array | None = None
 
-    def projection(self, encoding: Encoding) -> Array:
+    def projection(
+        self,
+        encoding: Encoding,
+        take: Callable[[Array, Array], Array] = operator.getitem,
+    ) -> Array:
         """The linear map from units to the members' spaces.
 
         Args:
           encoding: The model's.
+          take: Picks an array's rows by their numbers.
 
         Returns:
           (units, members, dimensions).
         """
         check_single("model", self.ranks.ndim - 3)
-        by_rank = encoding.rank[:, None, None] * self.ranks[encoding.feature]
-        return self.scales[encoding.column][..., None] * (self.units + by_rank)
+        by_rank = encoding.rank[:, None, None] * take(self.ranks, encoding.feature)
+        return take(self.scales, encoding.column)[..., None] * (self.units + by_rank)
 
 
 @stored("prototypes.Groups")

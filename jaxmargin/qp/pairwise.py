@@ -10,6 +10,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from jaxmargin._base.buckets import bucket, close_bucket, pad_rows
+from jaxmargin._base.cores import spread
 from jaxmargin._base.derivatives import untraced
 from jaxmargin.errors import InputError
 from jaxmargin.qp.planes import Planes
@@ -81,18 +82,23 @@ def one_against_one(
     }
     if len(members) < 2:
         raise InputError("a plane needs rows of two classes, but has only one class")
-    pairs, planes, slopes = list(itertools.combinations(members, 2)), [], []
-    for pair in pairs:
+
+    def solve(pair: tuple[int, int]) -> tuple[Solution, float]:
         rows = np.concatenate([members[c] for c in pair])
         rows, real = pad_rows(rows, _padded_size(len(rows), x.shape[1]))
         weights = weight[rows] * real
         with jax.enable_x64(True):
             plane = jax.device_get(solve_pair(x[rows], y[rows], weights, pair, C))
+        sides = np.where(y[rows] == pair[0], -1.0, 1.0)
+        with np.errstate(all="ignore"):  # `check` refuses a plane that is not finite.
+            return plane, _fit_slope(sides * (x[rows] @ plane.w + plane.b), weights)
+
+    pairs, planes, slopes = list(itertools.combinations(members, 2)), [], []
+    for pair, (plane, slope) in zip(pairs, spread(solve, pairs), strict=True):
         first, second = (c if class_names is None else class_names[c] for c in pair)
         check(plane, f"classes '{first}' and '{second}'")
         planes.append(plane)
-        sides = np.where(y[rows] == pair[0], -1.0, 1.0)
-        slopes.append(_fit_slope(sides * (x[rows] @ plane.w + plane.b), weights))
+        slopes.append(slope)
     names = "w", "b", "margin", "gap"
     arrays: dict[str, Any] = {
         name: np.stack([getattr(plane, name) for plane in planes]) for name in names

@@ -1,13 +1,14 @@
 """Training: `init` and `step`, on the squared error in units of the labels' noise."""
 
 import dataclasses
+from types import ModuleType
 
 import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
 
-from jaxmargin._base.arrays import weighted_mean
+from jaxmargin._base.arrays import take_rows, weighted_mean
 from jaxmargin._base.containers import container
 from jaxmargin.prototypes import learner as shared
 from jaxmargin.prototypes.learner import Config, Hyper, Info
@@ -30,7 +31,8 @@ class State:
       opt_state: Adam's moments of `model.members`.
       key: The source of the shuffles, the noise and the dropped prototypes.
       step: How many steps are done.
-      variance: A running mean of the squared error on rows that members leave out.
+      variance: For each team of members, a running mean of the squared error on rows
+        that they leave out: (teams,).
     """
 
     model: Regression
@@ -55,32 +57,39 @@ def init(key: Array, data: Batch, config: Config, hyper: Hyper) -> State:
       The state before any step. Each prototype is the mean of three rows from its own
       slice of the labels' order. It has their mean label, and no slope.
     """
-    key, for_map, for_rows = jax.random.split(key, 3)
-    members, dtype = shared.first_map(for_map, data, config, hyper), data.x.dtype
+    return start(key, data, config, hyper, jnp)
+
+
+def start(
+    key: Array, data: Batch, config: Config, hyper: Hyper, xp: ModuleType
+) -> State:
+    """`init`, in either kind of array."""
     shape = config.members, config.prototypes_per_class, shared.ROWS_A_START
-    places = jnp.arange(shape[1])[:, None] + jax.random.uniform(for_rows, shape)
-    order = jnp.argsort(data.y)
-    below = jnp.cumsum(data.weight[order])
+    places = xp.arange(shape[1], dtype="float32")[:, None] + shared.draws(
+        key, 1, shape, xp
+    )
+    order, dtype = xp.argsort(data.y, stable=True), data.x.dtype
+    below = xp.cumsum(data.weight[order])
     # No place is 0 or past the last row that has weight.
-    places = below[-1] * jnp.clip(places / shape[1], 1e-6, 1)
-    rows = order[jnp.searchsorted(below, places)]
-    prototypes = shared.at_rows(members, hyper.encoding, data.x[rows])
+    places = below[-1] * xp.clip(places / shape[1], 1e-6, 1)
+    rows = order[xp.searchsorted(below, places)]
+    members = shared.first_members(key, data, config, hyper, rows[None], xp)
     members = dataclasses.replace(
         members,
-        prototypes=prototypes[None],
         values=data.y[rows].astype(dtype).mean(2),
-        tangents=jnp.zeros_like(prototypes),
+        tangents=xp.zeros_like(members.prototypes[0]),
     )
-    spreads = jnp.ones(shape[:2], dtype)
+    spreads = xp.ones(shape[:2], dtype)
     return State(
         model=Regression(encoding=hyper.encoding, members=members, spreads=spreads),
-        opt_state=shared.ADAM.init(members),
+        opt_state=shared.first_moments(members, xp),
         key=key,
-        step=jnp.zeros((), "int32"),
-        variance=jnp.ones((), dtype),
+        step=xp.zeros((), "int32"),
+        variance=xp.ones(shared.n_teams(config), dtype),
     )
 
 
+@jax.default_matmul_precision("highest")
 def step(
     state: State, batch: Batch, config: Config, hyper: Hyper
 ) -> tuple[State, Info]:
@@ -99,29 +108,33 @@ def step(
       The next state, and the members' mean squared error before the step.
     """
     model, units = state.model, state.model.encoding.apply(batch.x)
-    noise, dropped = shared.disturbances(state.key, state.step, batch, config, hyper)
-    unseen = shared.left_out(shared.lots_of(batch), config.members)
+    still = jnp.zeros(1, batch.x.dtype)
+    noise, dropped = shared.disturbances(
+        state.key, state.step, batch, config, hyper, still
+    )
+    numbers = shared.numbers_of(config, hyper)
+    unseen = shared.left_out(shared.lots_of(batch), config.members, numbers)
+    variances = shared.by_member(state.variance, config)
 
     def objective(members: Members) -> tuple[Array, Array]:
-        z = points(members.projection(model.encoding), units)
-        squares = (blend(members, z + noise, dropped.T)[0] - batch.y) ** 2
-        errors = jnp.sum(squares * batch.weight * ~unseen) / (2 * hyper.step_weight)
-        slopes = (
-            jnp.sum(jnp.asarray(members.tangents) ** 2) / config.prototypes_per_class
-        )
-        size = hyper.penalty / hyper.n_rows * shared.size(members, _UNIT_PENALTY)
-        return (errors + _TANGENT_PENALTY * slopes) / state.variance + size, squares
+        z = points(members.projection(model.encoding, take_rows), units)
+        squares = (blend(members, z + noise, dropped.mT)[0] - batch.y) ** 2
+        errors = jnp.sum(squares * batch.weight * ~unseen, 1) / (2 * hyper.step_weight)
+        slopes = jnp.sum(jnp.asarray(members.tangents) ** 2, 2).mean(1)
+        sizes = shared.sizes(members, config, hyper, _UNIT_PENALTY)
+        fits = (errors + _TANGENT_PENALTY * slopes) / variances
+        return jnp.sum(fits + hyper.penalty / hyper.n_rows * sizes), squares
 
     gradient, squares = jax.grad(objective, has_aux=True)(model.members)
     members, opt_state = shared.descend(
         model.members, gradient, state.opt_state, state.step, hyper
     )
     # A lone member leaves no row out, so it goes by those that it trains on.
-    judges = unseen * shared.PERIOD if config.members > 1 else 1
-    change = jnp.sum((squares - state.variance) * judges * batch.weight)
-    pace = _FOLLOWING / jnp.maximum(
-        config.members * hyper.step_weight, 0.1 * jnp.sum(judges * batch.weight)
-    )
+    judges = (unseen * shared.PERIOD if config.members > 1 else ~unseen) * batch.weight
+    judges, own = (shared.by_team(a, config) for a in (judges, squares))
+    change = jnp.sum((own - state.variance[:, None]) * judges, (0, 2))
+    least = len(own) * hyper.step_weight
+    pace = _FOLLOWING / jnp.maximum(least, 0.1 * judges.sum((0, 2)))
     variance = jnp.maximum(state.variance + pace * change, _LEAST_VARIANCE)
     state = State(
         model=dataclasses.replace(model, members=members),

@@ -12,6 +12,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 
 from jax.sharding import Mesh
 
+from jaxmargin._base import cores
 from jaxmargin.errors import InputError
 from jaxmargin.fitting.together import Company, Shared
 from jaxmargin.sweep import lanes, schedule
@@ -29,12 +30,9 @@ _SECONDS_ALONE = 1.0
 @contextlib.contextmanager
 def _quietly() -> Iterator[None]:
     """Lanes keep their warnings to themselves, and do not log their trials."""
-    from threadpoolctl import threadpool_limits
-
     logger = logging.getLogger("jaxmargin")
     level = logger.level
-    # BLAS's idle threads would spin on the cores that other lanes need.
-    with threadpool_limits(1, "blas"), warnings.catch_warnings():
+    with cores.one_blas_thread(), warnings.catch_warnings():
         warnings.simplefilter("always", UserWarning)
         warnings.showwarning = lanes.note
         logger.setLevel(logging.WARNING)
@@ -52,9 +50,7 @@ class Workers:
     """
 
     def __init__(self, design: Design, mesh: Mesh, keep_states: bool) -> None:
-        from loky import cpu_count
-
-        self.design, self.keep_states, self.cores = design, keep_states, cpu_count()
+        self.design, self.keep_states, self.cores = design, keep_states, cores.count()
         self.devices = [*mesh.local_devices]
         self.on_cpu = self.devices[0].platform == "cpu"
         alone = self.on_cpu and len(self.devices) == 1

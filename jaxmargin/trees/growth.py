@@ -1,23 +1,16 @@
 """Growing a tree level by level, with any rule for splitting a node."""
 
-import concurrent.futures
-import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 import numpy as np
 
 from jaxmargin._base import progress
+from jaxmargin._base.cores import spread
 from jaxmargin.trees.splits import Split
 from jaxmargin.trees.structure import Draft, Sample
 from jaxmargin.trees.tree import LEAF
 
 Splitter = Callable[[Sample, np.random.Generator], Split | None]
-
-
-def thread_pool() -> concurrent.futures.ThreadPoolExecutor:
-    """A thread for each core. Compiled programs run outside Python's lock."""
-    own = getattr(os, "sched_getaffinity", None)
-    return concurrent.futures.ThreadPoolExecutor(len(own(0)) if own else os.cpu_count())
 
 
 def grow(
@@ -27,7 +20,7 @@ def grow(
     rng: np.random.Generator,
     *,
     least_error: float = 0.0,
-    mapper: Callable[..., Iterable[tuple[Split, np.ndarray] | None]] = map,
+    on_every_core: bool = False,
 ) -> Draft:
     """Splits each leaf whose second class outweighs `least_error`, until none can be.
 
@@ -41,7 +34,8 @@ def grow(
     level = [(int(leaf), members[leaf]) for leaf in np.flatnonzero(~draft.inner)]
     seed = int(rng.integers(2**63))
 
-    def divide(node: int, rows: np.ndarray) -> tuple[Split, np.ndarray] | None:
+    def divide(leaf: tuple[int, np.ndarray]) -> tuple[Split, np.ndarray] | None:
+        node, rows = leaf
         own = sample.take(rows).by_frequency()
         split = splitter(own, np.random.default_rng([seed, node]))
         return split and (split, own.x @ split.w + split.b < 0)
@@ -53,7 +47,7 @@ def grow(
     while level := [(node, rows) for node, rows in level if impure(rows)]:
         parents, level = level, []
         settled = len(sample) - sum(len(rows) for _, rows in parents)
-        divisions = mapper(divide, *zip(*parents, strict=True))
+        divisions = spread(divide, parents) if on_every_core else map(divide, parents)
         for (node, rows), division in zip(parents, divisions, strict=True):
             progress.count("Rows in finished leaves", settled, len(sample))
             if division is not None:

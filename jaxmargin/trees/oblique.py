@@ -13,7 +13,7 @@ from jaxmargin._base.draws import evenly_spaced, of_groups, stratified_order
 from jaxmargin.errors import check_choice, check_count, check_number
 from jaxmargin.trees import pruning
 from jaxmargin.trees.climbing import climb
-from jaxmargin.trees.growth import grow, thread_pool
+from jaxmargin.trees.growth import grow
 from jaxmargin.trees.impurities import IMPURITIES, Impurity
 from jaxmargin.trees.splits import Split, axis_split, split_along, split_at
 from jaxmargin.trees.structure import Draft, Sample, make_sample
@@ -115,8 +115,7 @@ def oc1(
     )
     held = _held_out(sample, prune_fraction if prune else 0, search.stratify, rng)
     rest = sample.take(~held)
-    with thread_pool() as pool:
-        draft = grow(Draft.leaf(rest.x.shape[1]), rest, splitter, rng, mapper=pool.map)
+    draft = grow(Draft.leaf(rest.x.shape[1]), rest, splitter, rng, on_every_core=True)
     if held.any():
         prices, errors = pruning.held_out_errors(draft, rest, sample.take(held))
         best = errors <= errors.min() + 1e-9 * errors.max()

@@ -14,9 +14,9 @@ from jaxmargin import qp
 from jaxmargin._base import progress
 from jaxmargin._base.buckets import pad_rows
 from jaxmargin._base.containers import container
+from jaxmargin._base.cores import spread
 from jaxmargin._base.derivatives import untraced
 from jaxmargin.errors import InputError
-from jaxmargin.trees.growth import thread_pool
 from jaxmargin.trees.splits import rounding_band
 from jaxmargin.trees.structure import Draft, make_sample
 from jaxmargin.trees.tree import Tree
@@ -105,9 +105,8 @@ def fat(
 
     nodes = np.flatnonzero(draft.inner)
     progress.stage("FAT")
-    with thread_pool() as pool:
-        for done, _ in enumerate(pool.map(widen, nodes), 1):
-            progress.count("Planes widened", done, len(nodes))
+    for done, _ in enumerate(spread(widen, nodes), 1):
+        progress.count("Planes widened", done, len(nodes))
     widened = draft.in_place_of(tree, draft.margins(rows, members))
     return FatResult(tree=widened, old_margin=old_margin, gap=gap, support=support)
 

@@ -1,9 +1,7 @@
 """Every experiment of Cohen and Ruppin (NIPS 1997), and some measures beyond them."""
 
-import concurrent.futures
 import dataclasses
 import itertools
-import os
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
@@ -11,6 +9,7 @@ import jax
 import numpy as np
 from jax import Array
 
+from jaxmargin._base.cores import spread
 from jaxmargin._base.printing import brief
 from jaxmargin.gha import Components
 from jaxmargin.visual_search import displays, exact, measures
@@ -144,11 +143,7 @@ def _in_threads(
     f: Callable[[Any], Any], items: Sequence[Any], progress: Progress, name: str
 ) -> list[Any]:
     """These jobs take steps too short for XLA to spread over cores, so threads do."""
-    pool = concurrent.futures.ThreadPoolExecutor(min(4, os.cpu_count() or 1))
-    try:
-        return list(progress(pool.map(f, items), name, len(items)))
-    finally:
-        pool.shutdown(cancel_futures=True)
+    return list(progress(spread(f, items), name, len(items)))
 
 
 def _measure(encoding: Encoding, design: Design, pool: str) -> dict[str, np.ndarray]:

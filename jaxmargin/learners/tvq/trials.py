@@ -1,25 +1,27 @@
 """TVQ's trials: short runs without some of the rows, which are then judged on those."""
 
 import dataclasses
+import functools
 import logging
 import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, Self, TypeVar
 
 import jax
 import numpy as np
 
+from jaxmargin._base.cores import spread
 from jaxmargin._base.draws import deal
 from jaxmargin.errors import DivergedError
 from jaxmargin.fitting.plans import Plan, begin
 from jaxmargin.fitting.prepare import Prepared
 from jaxmargin.fitting.progress import train
 from jaxmargin.fitting.record import Learner
-from jaxmargin.fitting.together import once
+from jaxmargin.fitting.together import Shared, once
 from jaxmargin.learners.tvq.judging import Judged
 from jaxmargin.learners.tvq.settings import TVQSettings, size_of
 from jaxmargin.learners.tvq.space import Space
-from jaxmargin.tangent import tvq
 from jaxmargin.tangent.models import TangentModel
 from jaxmargin.training import steps_per_epoch
 
@@ -102,21 +104,17 @@ class Trials:
 
     def race(self, rivals: Sequence[TVQSettings]) -> tuple[TVQSettings, Judged]:
         """Trains trials of some settings, and finds the best by `race`."""
-        starts: dict[object, tvq.State] = {}
+        starts = Shared()
+        for rival in rivals if _log.isEnabledFor(logging.INFO) else ():
+            told = describe(self.trial(rival, self.folds[0]))
+            _log.info(f"Training {told} without some rows, to judge it on them.")
 
         def judge(settings: TVQSettings, fold: Fold) -> Judged:
             plan = self.trial(settings, fold)
-            if fold is self.folds[0]:
-                _log.info(
-                    f"Training {describe(plan)} without some rows, to judge it on them."
-                )
             # Neither the loss nor the cap changes a start.
             own = id(fold), size_of(plan.config, plan.hyper), settings.warps
-            if own not in starts:
-                starts.clear()
-                starts[own] = begin(self.learner.init, plan)
-            progress = train(plan.starting_from(starts[own]))
-            return self.judged(progress.kept.model, fold)
+            start = starts.get(None, own, lambda: begin(self.learner.init, plan))
+            return self.judged(train(plan.starting_from(start)).kept.model, fold)
 
         return race(rivals, self.folds, judge)
 
@@ -150,7 +148,7 @@ def race(
     """Finds the rival whose error and Brier score have the lowest sum.
 
     Once enough rows have been judged, only the better half goes on to each next fold.
-    A rival that diverges is out of the running.
+    A rival that diverges is out of the running. The trials share the cores.
 
     Args:
       rivals: One or more. Of equals, the first wins.
@@ -164,21 +162,30 @@ def race(
     def cost(entry: tuple[T, Judged]) -> float:
         return (entry[1].error or 0) + entry[1].brier_score()
 
+    def tried(job: tuple[T, Fold]) -> Judged | DivergedError:
+        try:
+            return judge(*job)
+        except DivergedError as error:
+            return error
+
     running: list[tuple[T, Any]] = [(each, None) for each in rivals]
-    for fold in folds:
-        due, running = running, []
-        for rival, before in due:
-            try:
-                held = judge(rival, fold)
-            except DivergedError:
-                if not running and rival is due[-1][0]:
-                    raise
-                continue
-            running.append((rival, held if before is None else before + held))
+    left = [*folds]
+    while left:
+        # The last two both go on to the end, so their folds need not wait in turn.
+        n = len(left) if len(running) <= 2 else 1
+        due, running, now, left = running, [], left[:n], left[n:]
+        found = [*spread(tried, [(rival, fold) for fold in now for rival, _ in due])]
+        for i, (rival, before) in enumerate(due):
+            own = [before] * (before is not None) + found[i :: len(due)]
+            if not any(isinstance(held, DivergedError) for held in own):
+                running.append((rival, functools.reduce(operator.add, own)))
+        if not running:
+            raise next(e for e in found[::-1] if isinstance(e, DivergedError))
         enough = len(running[0][1].y) >= _ENOUGH_TO_DROP
-        keep = 1 if fold is folds[-1] else max(2, -(-len(running) // 2))
+        keep = max(2, -(-len(running) // 2)) if left else 1
         if len(running) > keep and (enough or keep == 1):
-            running = sorted(running, key=cost)[:keep]
+            order = np.argsort([*spread(cost, running)], kind="stable")
+            running = [running[i] for i in order[:keep]]
     return running[0]
 
 
