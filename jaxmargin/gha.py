@@ -25,7 +25,14 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxmargin._base.arrays import as_float, divide, matmul, namespace, weighted_mean
+from jaxmargin._base.arrays import (
+    as_float,
+    divide,
+    inner,
+    matmul,
+    namespace,
+    weighted_mean,
+)
 from jaxmargin._base.containers import container, stored
 from jaxmargin._base.derivatives import eigh, root, untraced
 from jaxmargin.errors import (
@@ -333,7 +340,7 @@ def step(
     rows = state.rows + (jnp.count_nonzero(weight) - state.rows) / t
     share = divide(weight.sum(), usual * t)
     x = batch.x - old.mean
-    y = matmul(x, old.vectors.T)
+    y = inner(x, old.vectors)
 
     variances = weighted_mean(y * y, weight)
     total = weighted_mean(jnp.sum(x * x, 1), weight)
@@ -381,7 +388,7 @@ def _adapt(
     # Turns of at most 45° keep the rows far enough apart for a Cholesky factor.
     length = jnp.sqrt(jnp.maximum(jnp.sum(change**2, 1, keepdims=True), 1))
     moved = model.vectors + change / length
-    factor = jnp.linalg.cholesky(matmul(moved, moved.T))
+    factor = jnp.linalg.cholesky(inner(moved, moved))
     eye = jnp.eye(len(own), dtype=own.dtype)
     return matmul(jax.scipy.linalg.solve_triangular(factor, eye, lower=True), moved)
 

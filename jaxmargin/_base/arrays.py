@@ -74,6 +74,11 @@ def namespace(x: Array | np.ndarray) -> Any:
     return x.__array_namespace__()
 
 
+def inner(a: Array, b: Array) -> Array:
+    """`matmul(a, b.mT)`, without making the transpose."""
+    return jnp.einsum("...ik,...jk->...ij", a, b, precision="highest")
+
+
 def matmul(a: Array, b: Array) -> Array:
     """`a @ b` at full precision; a GPU would otherwise round to TF32."""
     return jnp.matmul(a, b, precision=lax.Precision.HIGHEST)

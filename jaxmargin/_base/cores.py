@@ -38,7 +38,7 @@ def count() -> int:
     """
     from loky import cpu_count
 
-    if _job.get() is not None:
+    if is_a_job():
         return 1
     cores, limit = int(cpu_count()), os.environ.get("OMP_NUM_THREADS", "")
     return min(cores, int(limit) or cores) if limit.isdecimal() else cores
@@ -47,6 +47,24 @@ def count() -> int:
 def as_a_job(stop: threading.Event) -> None:
     """Marks the calling thread as one of several. It ends soon after `stop` is set."""
     _job.set(stop)
+
+
+def is_a_job() -> bool:
+    """Whether the calling thread is one of several."""
+    return _job.get() is not None
+
+
+def not_on_all() -> threading.Semaphore:
+    """What jobs hold for work that must leave one core free."""
+    with _lock:
+        return _all_but_one()
+
+
+@functools.cache
+def _all_but_one() -> threading.Semaphore:
+    from loky import cpu_count
+
+    return threading.Semaphore(max(1, cpu_count() - 1))
 
 
 def is_unwanted() -> bool:

@@ -7,9 +7,10 @@ import math
 import os
 import sys
 import threading
+import weakref
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import jax
 import numpy as np
@@ -30,6 +31,8 @@ _FEW_ROWS = 2048
 
 _TRACED: dict[Any, int] = {}
 _KEPT: dict[object, Callable[..., Any]] = {}  # The last used comes last.
+_STACKS = weakref.WeakKeyDictionary[Callable[..., object], bool]()
+_LAPACK = {p for name, p in vars(jax.lax.linalg).items() if name.endswith("_p")}
 _DROPPED = itertools.count(1)
 _LOCK = threading.RLock()
 
@@ -45,6 +48,7 @@ def program(
     static: tuple[int, ...] = (),
     hot: bool = False,
     thrifty: bool = True,
+    large: int = 1,
 ) -> Callable[..., T]:
     """`jax.jit`, with compiler options that suit the call, and a bound on what is kept.
 
@@ -61,6 +65,7 @@ def program(
       static: The places of the arguments that are not traced. Give those by place.
       hot: Whether it is worth optimising however small its arguments are, as a loop is.
       thrifty: If False, XLA's own options hold for arguments of any size.
+      large: By how much larger its arguments must be to win back the usual effort.
 
     Returns:
       The function. Within another `jit`, which allows no options, it is a plain `jit`.
@@ -80,17 +85,45 @@ def program(
             raise concurrent.futures.CancelledError
         shapes = tuple(getattr(leaf, "shape", ()) for leaf in leaves)
         types = tuple(getattr(leaf, "dtype", type(leaf)) for leaf in leaves)
-        level = _level(shapes, hot) if thrifty else None
+        level = _level(shapes, hot, large) if thrifty else None
         key = raw, level, structure, shapes, types, *(arguments[i] for i in static)
         with _LOCK:  # Threads then share one program, and wait while it is compiled.
             if (compiled := _KEPT.pop(key, None)) is None:
                 _make_room()
                 compiled = _jitted_copy(raw, static, level)
             _KEPT[key] = compiled
+        if cores.is_a_job() and _shares_out_lapack(compiled, arguments, named):
+            with cores.not_on_all():
+                return jax.block_until_ready(compiled(*arguments, **named))
         return compiled(*arguments, **named)
 
     call.clear_cache = nested.clear_cache  # type: ignore[attr-defined]
     return call
+
+
+def _shares_out_lapack(
+    jitted: Callable[..., object], arguments: Sequence[object], named: dict[str, object]
+) -> bool:
+    """Whether a program calls LAPACK on a stack of matrices.
+
+    Such a call hands its matrices to XLA's threads, and waits in one of those. So as
+    many calls as there are threads would wait for ever.
+    """
+    if (known := _STACKS.get(jitted)) is None:
+        traced = cast("jax.stages.Wrapped", jitted).trace(*arguments, **named)
+        known = _STACKS[jitted] = _has_stacks(traced.jaxpr)
+    return known
+
+
+def _has_stacks(program: object) -> bool:
+    """Looks through a jaxpr, and those within it."""
+    if isinstance(program, tuple):
+        return any(map(_has_stacks, program))
+    return any(
+        (own.primitive in _LAPACK and math.prod(own.invars[0].aval.shape[:-2]) > 1)
+        or _has_stacks(tuple(own.params.values()))
+        for own in getattr(program, "eqns", ())
+    )
 
 
 def _make_room() -> None:
@@ -154,14 +187,14 @@ def _forget_traces() -> None:
             value.clear_cache()
 
 
-def _level(shapes: Sequence[tuple[int, ...]], hot: bool) -> int | None:
+def _level(shapes: Sequence[tuple[int, ...]], hot: bool, large: int) -> int | None:
     """How far to optimise. With None, XLA's own options make loops a tenth faster."""
     if jax.config.values["jax_disable_most_optimizations"]:
         return 0
-    cells = sum(map(math.prod, shapes))
+    cells = sum(map(math.prod, shapes)) / large
     if not hot:
         return 0 if cells <= _SMALL_CELLS else 2
-    few_rows = all(side <= _FEW_ROWS for shape in shapes for side in shape)
+    few_rows = all(side <= large * _FEW_ROWS for shape in shapes for side in shape)
     return 2 if few_rows and cells <= _LARGE_CELLS else None
 
 

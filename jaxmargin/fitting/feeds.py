@@ -224,17 +224,19 @@ class Feed:
         """Trains for 1 to `most` epochs. Gives the state, info by epoch, and number."""
 
         alone = self.mesh is None or self.mesh.size == 1
-        teams = self.teams if alone and jax.default_backend() == "cpu" else None
+        suits = alone and jax.default_backend() == "cpu"
+        teams = self.teams if suits and self.teams and self.teams.step is step else None
+        kind = {"padded": self.padded, "is_team": teams is not None}
 
         def train(state: Any, rows: Batch, n_rows: int, epochs: int) -> Any:
             def run(own: tuple[object, Batch, object, object]) -> tuple[object, object]:
-                found = programs.train(step, *own, n_rows, epochs, padded=self.padded)
+                found = programs.train(step, *own, n_rows, epochs, **kind)
                 later, info = collect(found)
                 # Waiting for the info keeps chunks from piling up.
                 return later, jax.tree.map(lambda a: np.asarray(a)[:epochs], info)
 
             with precision_of(rows.x.dtype):
-                if teams is None or teams.step is not step:
+                if teams is None:
                     return *run((state, rows, config, hyper)), epochs
                 parts = teams.split(state, rows, config, hyper)
                 states, infos = zip(*spread(run, parts), strict=True)

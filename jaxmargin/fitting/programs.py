@@ -107,6 +107,7 @@ def train(
     epochs: int,
     *,
     padded: bool,
+    is_team: bool = False,
 ) -> tuple[Any, Any]:
     """`jaxmargin.run`, on rows of which all but the first `n_rows` are padding.
 
@@ -131,7 +132,8 @@ def train(
         return batched.request(call)
 
     with _advice(padded):
-        return together.call(lambda: _train(step, *arguments), request)
+        compiled = _train_team if is_team else _train
+        return together.call(lambda: compiled(step, *arguments), request)
 
 
 def size_in_bytes(state: Any) -> int:
@@ -168,6 +170,8 @@ def _epochs(
 
 
 _train = program(_epochs, static=(0,), hot=True)
+# Such a step is made of products and plain loops, on which effort gains little.
+_train_team = program(_epochs, static=(0,), hot=True, large=64)
 
 
 def score(

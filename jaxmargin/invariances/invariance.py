@@ -42,11 +42,20 @@ class Invariance:
 
     def __call__(self, row: ArrayLike, amounts: ArrayLike) -> Array:
         """Changes one row, (features,), by some amounts, (n_amounts,)."""
+        return self._mapped(self._changed(self._plain(row), amounts))
+
+    def _plain(self, row: ArrayLike) -> Array:
         x = as_float(row)[None]
         for space in reversed(self.spaces):
             x = space.undo(x)
-        changed = self.transform(x[0], jnp.asarray(amounts, x.dtype))
-        x = jnp.asarray(changed, x.dtype)[None]
+        return x[0]
+
+    def _changed(self, plain: Array, amounts: ArrayLike) -> Array:
+        changed = self.transform(plain, jnp.asarray(amounts, plain.dtype))
+        return jnp.asarray(changed, plain.dtype)
+
+    def _mapped(self, plain: Array) -> Array:
+        x = plain[None]
         for space in self.spaces:
             x = space.apply(x)
         return x[0]
@@ -62,14 +71,15 @@ class Invariance:
         Returns:
           The derivative by each amount, (n_amounts, features); not orthonormal.
         """
-        row = as_float(row)
-        ways = jnp.eye(self.n_amounts, dtype=row.dtype)
+        plain = self._plain(row)
+        ways = jnp.eye(self.n_amounts, dtype=plain.dtype)
 
         def slope(at: Array, way: Array) -> Array:
-            return jax.jvp(functools.partial(self, row), (at,), (way,))[1]
+            return jax.jvp(functools.partial(self._changed, plain), (at,), (way,))[1]
 
         sides = _NUDGE * jnp.stack([ways, -ways])
-        return jax.vmap(jax.vmap(slope), (0, None))(sides, ways).mean(0)
+        moves = jax.vmap(jax.vmap(slope), (0, None))(sides, ways).mean(0)
+        return jax.vmap(lambda move: jax.jvp(self._mapped, (plain,), (move,))[1])(moves)
 
     def warp(self, key: Array, x: ArrayLike, strength: ArrayLike = 1.0) -> Array:
         """Changes each row by random amounts of its own.

@@ -5,17 +5,20 @@ A signal is a (channels, steps) array. Its row has the first channel, then the n
 
 import dataclasses
 import math
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxmargin._base.arrays import A, as_float, map_blocks, matmul, namespace
 from jaxmargin._base.containers import container, static, stored
 from jaxmargin.errors import InputError, check_count, check_number
 from jaxmargin.invariances.invariance import Invariance
+
+Scan = Callable[..., tuple[object, Array | np.ndarray]]
 
 # Deviations at an amount of 1. The shift and the bend are shares of the length.
 _SHIFT = 0.02
@@ -129,7 +132,7 @@ class SignalFeatures:
           The mapped rows, (rows, *output_shape).
         """
         with jax.default_matmul_precision("highest"):
-            return map_blocks(self._extend, as_float(x))
+            return map_blocks(lambda rows: self._extend(rows, lax.scan), as_float(x))
 
     def undo(self, rows: Array) -> Array:
         """Takes the signals back out of mapped rows.
@@ -152,32 +155,34 @@ class SignalFeatures:
         if not (gain and fits and np.isfinite(weights).all()):
             raise InputError(f"the weights are not those of signals of {self.shape}")
 
-    def _extend(self, rows: A) -> A:
-        """`apply` for one block, in the rows' own library and type."""
+    def _extend(self, rows: A, scan: Scan) -> A:
+        """`apply` for one block, in the rows' own library, whose `scan` it is given."""
         xp = namespace(rows)
         gain, weights = (xp.asarray(a, rows.dtype) for a in (self.gain, self.weights))
-        activity = self._activity(rows.reshape(-1, self.shape[1]))
+        activity = self._activity(rows.reshape(-1, self.shape[1]), scan)
         weighted = (
             activity.reshape(-1, *weights.shape, self.windows) * weights[..., None]
         )
         return xp.hstack([gain * rows, weighted.reshape(len(rows), -1)])
 
-    def _activity(self, signals: A) -> A:
+    def _activity(self, signals: A, scan: Scan) -> A:
         """(signals, measures, windows), by smoothing at ever wider spacings."""
-        xp, steps, found = namespace(signals), self.shape[1], []
+        xp, steps = namespace(signals), self.shape[1]
         centres = (np.arange(self.windows) + 0.5)[:, None]
         offsets = (np.arange(steps) + 0.5) * self.windows / steps - centres
         # Subnormal products are slow.
         kernel = np.exp(-(offsets**2) / 2) * (np.abs(offsets) < 5)
-        pool = xp.asarray(kernel.T / kernel.sum(1), signals.dtype)
-        for scale in range(n_measures(steps) // _KINDS):
-            gap = 2**scale
-            first, last = (xp.repeat(signals[:, i, None], gap, axis=1) for i in (0, -1))
-            padded = xp.hstack([first, signals, last])
-            before, after = padded[:, :steps], padded[:, 2 * gap :]
-            slope, bend = (after - before) / 2, (after + before) / 2 - signals
-            for change in (slope, bend):
-                up = xp.maximum(change, 0)
-                found += [up @ pool, (up - change) @ pool]
-            signals = signals + bend / 2
-        return xp.sqrt(xp.stack(found, 1) + _QUIET)
+        pool = xp.asarray(kernel / kernel.sum(1, keepdims=True), signals.dtype)
+        gaps = 2 ** np.arange(n_measures(steps) // _KINDS)[:, None, None]
+        beside = np.clip(np.arange(steps) + gaps * [[-1], [1]], 0, steps - 1)
+
+        # Unrolled, XLA would work out each scale again for every later one.
+        def one_scale(by_step: A, places: A) -> tuple[A, A]:
+            before, after = by_step[places[0]], by_step[places[1]]
+            slope, bend = (after - before) / 2, (after + before) / 2 - by_step
+            kinds = xp.hstack([slope, -slope, bend, -bend])
+            return by_step + bend / 2, pool @ xp.maximum(kinds, 0)
+
+        found = scan(one_scale, signals.T, beside)[1]
+        found = found.reshape(len(gaps), self.windows, _KINDS, -1).transpose(3, 0, 2, 1)
+        return xp.sqrt(found.reshape(len(signals), -1, self.windows) + _QUIET)

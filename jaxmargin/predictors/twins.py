@@ -40,7 +40,7 @@ _SMALL_JOB = 2**23  # Multiplications.
 _FEW_CELLS = 2**21  # Rows, times a prototype model's units and prototypes.
 _NARROW = 32  # Fewer features save no time.
 
-_class_distances = program(classes.distances, static=(3,))
+_class_distances = program(classes.distances, static=(3,), hot=True, large=64)
 _tangent_radius = program(certificates.certified_radius)
 _follow = program(follow)
 _classify = program(prototypes.classify, hot=True)
@@ -110,7 +110,16 @@ def _path(tree: Tree, x: ArrayLike) -> Path:
 
 @np.errstate(over="ignore", invalid="ignore")  # The caller finds those.
 def _activity(features: SignalFeatures, x: Floats) -> Floats:
-    return features._extend(np.asarray(x))
+    def scan(
+        f: Callable[..., Any], carry: Floats, items: Ints
+    ) -> tuple[Floats, Floats]:
+        found = []
+        for item in items:
+            carry, own = f(carry, item)
+            found.append(own)
+        return carry, np.stack(found)
+
+    return features._extend(np.asarray(x), scan)
 
 
 def _project(axes: Components, x: Floats) -> Floats:

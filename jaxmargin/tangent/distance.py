@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxmargin._base.arrays import as_float, map_blocks, matmul, weighted_mean
+from jaxmargin._base.arrays import as_float, inner, map_blocks, matmul, weighted_mean
 from jaxmargin._base.containers import container
 from jaxmargin.errors import check_single
 from jaxmargin.margins import relative_margin, split_by_class
@@ -82,8 +82,8 @@ def project(model: Subspaces, x: Array) -> Projection:
     x = x - origin
     vectors = model.vectors - jnp.where(first, origin, 0)
 
-    products = matmul(vectors.reshape(-1, model.n_features), x.T)
-    offsets = matmul(vectors[:, :1], vectors.mT).mT
+    products = inner(vectors.reshape(-1, model.n_features), x)
+    offsets = inner(vectors[:, :1], vectors).mT
     along = products.reshape(*vectors.shape[:2], len(x)) - offsets  # δ·C, then the αⱼ
     explained = jnp.where(first, 2 * along, along * along).sum(1)
     z = jnp.sum(x * x, axis=-1) - offsets[:, 0] - explained

@@ -20,7 +20,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxmargin._base.arrays import BLOCK_ROWS, divide, matmul, scan_blocks
+from jaxmargin._base.arrays import BLOCK_ROWS, divide, inner, matmul, scan_blocks
 from jaxmargin.margins import relative_margin, split_by_class
 from jaxmargin.tangent.distance import Projection, project
 from jaxmargin.tangent.models import TangentModel
@@ -95,7 +95,7 @@ def _at_once(projection: Projection, nearest: Array, slopes: Array) -> Array:
     per_model = sum(jnp.where(c, s, 0) for c, s in zip(chosen, slopes, strict=True))
     pulls = jnp.expand_dims(per_model, 1) * coordinates
     to_rows = matmul(pulls.reshape(-1, len(x)), x).reshape(vectors.shape)
-    return to_rows - matmul(matmul(pulls, coordinates.mT), vectors)
+    return to_rows - matmul(inner(pulls, coordinates), vectors)
 
 
 def _in_tiles(

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxmargin._base.arrays import divide, map_blocks, matmul
+from jaxmargin._base.arrays import divide, inner, map_blocks, matmul
 from jaxmargin._base.derivatives import differentiated_as, eigh, root, span
 from jaxmargin.invariances.invariance import Invariance
 
@@ -59,7 +59,7 @@ def local_pca(
         spread = spread.reshape(-1, d)
 
     def times_covariance(axes: Array) -> Array:
-        return total(_scatter, axes, mean) + matmul(matmul(axes, spread.T), spread)
+        return total(_scatter, axes, mean) + matmul(inner(axes, spread), spread)
 
     def iterate(_: Array, pair: tuple[Array, Array]) -> tuple[Array, Array]:
         axes = span(pair[1])
@@ -82,7 +82,7 @@ def _offset(block: Array, share: Array, anchor: Array) -> Array:
 
 
 def _scatter(block: Array, share: Array, axes: Array, mean: Array) -> Array:
-    return matmul(share * matmul(axes, (block - mean).T), block - mean)
+    return matmul(share * inner(axes, block - mean), block - mean)
 
 
 def _total(
@@ -135,7 +135,7 @@ def cluster(
         half_norms = jnp.sum(centres * centres, axis=1, keepdims=True) / 2
         idle = jnp.arange(n_clusters)[:, None] >= in_use
         half_norms = jnp.where(idle, jnp.inf, half_norms)
-        return jnp.argmin(half_norms - matmul(centres, points.T), axis=0)
+        return jnp.argmin(half_norms - inner(centres, points), axis=0)
 
     def lloyd(_: Array, centres: Array) -> Array:
         member = jnp.arange(n_clusters)[:, None] == assign(sample, centres)

@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxmargin._base.arrays import as_float, matmul
+from jaxmargin._base.arrays import as_float, inner, matmul
 from jaxmargin.errors import InputError
 
 UNUSED = -1
@@ -101,11 +101,26 @@ def retract(vectors: Array) -> Array:
     if size == 1:
         return vectors
     eye = jnp.eye(size, dtype=vectors.dtype)
-    gram = matmul(vectors, vectors.mT)
+    gram = inner(vectors, vectors)
     untouched = is_centroid(vectors) | is_centroid(vectors).T | (eye > 0) & (gram == 0)
-    lower = lax.linalg.cholesky(jnp.where(untouched, eye, gram), symmetrize_input=False)
-    # Solving for the small inverse and multiplying is faster than solving for T.
-    inverse = lax.linalg.triangular_solve(
-        lower, jnp.broadcast_to(eye, lower.shape), left_side=True, lower=True
-    )
-    return matmul(inverse, vectors)
+    return matmul(_inverse_factor(jnp.where(untouched, eye, gram)), vectors)
+
+
+def _inverse_factor(gram: Array) -> Array:
+    """L⁻¹, where L Lᵀ = gram, by Gaussian elimination in place.
+
+    With the stack along the last axis, that is quicker than LAPACK for small matrices.
+    """
+    size = gram.shape[-1]
+    i, k = jnp.indices((size, size, 1))[:2]
+
+    def eliminate(j: Array, a: Array) -> Array:
+        row, column = (lax.dynamic_index_in_dim(a, j, axis) for axis in (0, 1))
+        factor = jnp.where(i > j, column / lax.dynamic_index_in_dim(row, j, 1), 0)
+        return jnp.where((i > j) & (k == j), -factor, a - factor * row)
+
+    stack = gram.reshape(-1, size, size).transpose(1, 2, 0)
+    a = lax.fori_loop(0, size - 1, eliminate, stack)
+    pivots = jnp.where(i == k, a, 0).sum(1, keepdims=True)
+    inverse = jnp.where(i > k, a, i == k) * lax.rsqrt(pivots)
+    return inverse.transpose(2, 0, 1).reshape(gram.shape)

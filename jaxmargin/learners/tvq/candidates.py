@@ -1,7 +1,8 @@
 """The settings that TVQ's `plan` compares on held-out rows.
 
 Compiling takes far longer than training on a table. So the candidates of one comparison
-have the same room for models and tangents, and differ only in what is traced.
+have the same room for models and tangents, and differ only in what is traced. On a
+large table, sizes of which neither holds the other have rooms of their own.
 """
 
 import dataclasses
@@ -17,6 +18,7 @@ from jaxmargin.training import Batch, class_sizes
 # Classes overlap if the first models make over this share of the majority's errors.
 _OVERLAP = 0.1
 _ROWS_A_FEATURE = 5  # With fewer, the first models fit their rows whatever the labels.
+_WORK_OF_COMPILING = 2**31  # An epoch's multiplications, past which rooms are tight.
 _SHARES_OF_A_WARP = 1.0, 0.2, 0.0
 
 
@@ -88,6 +90,16 @@ def of_each_size(usual: Plan) -> list[TVQSettings]:
         tangents = tangents if given.n_tangents is None else k
         models = int(np.clip(typical // (rows_a_vector * (1 + tangents)), 1, 32))
         sizes.add((models if given.models_per_class is None else q, tangents))
-    room = [max(each) for each in zip(*sizes, strict=True)]
     ordered = sorted(sizes, key=lambda size: (size[0] * (1 + size[1]), size))
-    return [_sized(given, *size, *room) for size in ordered]
+    q, k = (max(each) for each in zip(*sizes, strict=True))
+    rooms, (n, d) = [(q, k)], rows.x.shape
+    if n * len(counts) * q * (1 + k) * (d + 40) > _WORK_OF_COMPILING:
+        rooms = [own for own in ordered if sum(_holds(b, own) for b in sizes) == 1]
+    return [
+        _sized(given, *size, *next(room for room in rooms if _holds(room, size)))
+        for size in ordered
+    ]
+
+
+def _holds(room: tuple[int, int], size: tuple[int, int]) -> bool:
+    return room[0] >= size[0] and room[1] >= size[1]

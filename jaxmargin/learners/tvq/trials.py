@@ -171,8 +171,9 @@ def race(
     running: list[tuple[T, Any]] = [(each, None) for each in rivals]
     left = [*folds]
     while left:
-        # The last two both go on to the end, so their folds need not wait in turn.
-        n = len(left) if len(running) <= 2 else 1
+        # Folds need not wait for each other, until some rival may be dropped.
+        sizes = np.cumsum([np.count_nonzero(fold) for fold in folds])[-len(left) :]
+        n = 1 + np.count_nonzero((sizes < _ENOUGH_TO_DROP) | (len(running) <= 2))
         due, running, now, left = running, [], left[:n], left[n:]
         found = [*spread(tried, [(rival, fold) for fold in now for rival, _ in due])]
         for i, (rival, before) in enumerate(due):
