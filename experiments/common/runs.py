@@ -28,7 +28,9 @@ CHECKPOINT = "checkpoint.npz"
 _FLAGS = "flags.txt"
 _INPUT_FLAGS = "data", "test_data", "label", "group", "time", "tree", "images"
 _LISTING = "# This run wrote "
-_LOCK = ".jaxmargin.lock"
+_LOCK, _LEASE = ".jaxmargin.lock", ".jaxmargin.lease"
+_LEASE_SECONDS = 20.0
+_NO_LOCKS = errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP
 # A file beside a scratch folder, by which a later run knows that it may remove it.
 _MARK = ".jaxmargin.{}"
 _SCRATCH = "unfinished-????????"
@@ -158,9 +160,21 @@ def _remove_unfinished(
 
 @contextlib.contextmanager
 def _locked(folder: Path) -> Iterator[None]:
-    """The system frees the lock of a killed process; the next run removes its file."""
+    """The system frees the lock of a killed process; the next run removes its file.
+
+    Where the file system has no locks, a run holds a lease, which it keeps renewing.
+    """
     try:
-        lock = filelock.FileLock(folder / _LOCK).acquire(blocking=False)
+        try:
+            own = filelock.FileLock(folder / _LOCK, fallback_to_soft=False)
+            lock = own.acquire(blocking=False)
+        except OSError as error:
+            if error.errno not in _NO_LOCKS:
+                raise
+            lease = filelock.SoftFileLease(
+                folder / _LEASE, lease_duration=_LEASE_SECONDS
+            )
+            lock = lease.acquire(timeout=1.5 * _LEASE_SECONDS)
     except filelock.Timeout:
         raise InputError(
             f"another run is using {folder}; wait for it to end, or choose another"

@@ -171,6 +171,7 @@ class Feed:
       file: All the rows, if they are streamed.
       mesh: The devices that share each chunk. A process reads only its own share.
       padded: Whether rows that come all at once are padded to a bucket, at weight 0.
+      room: The fewest rows that they are then padded to.
       teams: The learner's, if it has any.
     """
 
@@ -178,6 +179,7 @@ class Feed:
     file: File | None = None
     mesh: Mesh | None = None
     padded: bool = False
+    room: int = 0
     teams: Teams | None = None
 
     @property
@@ -267,7 +269,7 @@ class Feed:
     @functools.cached_property
     def _whole(self) -> Batch:
         n, alone = self.shape[0], self.mesh is None or self.mesh.size == 1
-        size = row_bucket(*self.shape) if self.padded else n
+        size = max(row_bucket(*self.shape), self.room) if self.padded else n
         if self.file is None and alone and size == n:
             return self.rows
         if self.file is None and alone:

@@ -42,6 +42,7 @@ class Plan:
       mesh: The devices that share each batch.
       streams: Whether the run reads the whole of a streamed file. A trial does not,
         and sees only the sample that `data` holds.
+      room: The fewest rows to pad to, so that later runs on more share the programs.
       promise: What `fit` was asked for besides a model, such as a guarantee.
       wanted: What the model will be asked for. It is "everything", except in a sweep,
         where it may be just "labels", "probabilities", or "rough probabilities" part
@@ -59,6 +60,7 @@ class Plan:
     choices: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     mesh: Mesh | None = None
     streams: bool = False
+    room: int = 0
     promise: Promise | None = None
     wanted: Wanted = "everything"
 
@@ -91,8 +93,14 @@ class Plan:
         """The source of the training rows."""
         rows, file = self.data.train, self.data.file if self.streams else None
         file = file and file.less_the_weightless(rows)
-        padded, teams = self.learner.padded, self.learner.teams
-        return Feed(rows=rows, file=file, mesh=self.mesh, padded=padded, teams=teams)
+        return Feed(
+            rows=rows,
+            file=file,
+            mesh=self.mesh,
+            padded=self.learner.padded,
+            room=self.room,
+            teams=self.learner.teams,
+        )
 
     @functools.cached_property
     def parts(self) -> dict[str, Batch]:

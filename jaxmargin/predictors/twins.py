@@ -61,12 +61,17 @@ def is_small_job(model: object, n_rows: int) -> bool:
     return 0 < n_rows * n_models * size * max(d, _NARROW) <= _SMALL_JOB
 
 
-@np.errstate(over="ignore", invalid="ignore")
 def class_distances(model: TangentModel, x: ArrayLike, n_classes: int = 0) -> Floats:
     """`classes.distances`. Labels and probabilities follow, and so round alike."""
     n_classes = n_classes or model.n_classes
     if not is_small_job(model, np.shape(x)[0]):
         return np.asarray(_class_distances(model.vectors, model.labels, x, n_classes))
+    return distances_in_numpy(model, x, n_classes)
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def distances_in_numpy(model: TangentModel, x: ArrayLike, n_classes: int) -> Floats:
+    """`classes.distances`, for which nothing is compiled."""
     own, x = Centred(model), np.asarray(x)
     dtype = jax.dtypes.canonicalize_dtype(jnp.result_type(model.dtype, x, np.float32))
     z = np.maximum(own.project(x - own.origin)[0].T, 0).astype(dtype, order="C")

@@ -54,7 +54,7 @@ def local_pca(
         place = jnp.arange(_ROWS_WITH_TANGENTS)
         some = rows[place * jnp.maximum(count, len(place)) // len(place)]
         own = jnp.where(place < count, weight[some], 0)
-        tangents = jax.vmap(invariance.tangents)(x[some])
+        tangents = lax.map(functools.partial(_tangents, invariance), (x[some], own > 0))
         spread = root(divide(own, own.sum()))[:, None, None] * tangents
         spread = spread.reshape(-1, d)
 
@@ -75,6 +75,12 @@ def local_pca(
     # The signs that QR and eigh happen to give would jump as the rows move.
     axes *= jnp.where(matmul(axes, guess[0]) < 0, -1, 1)[:, None]
     return jnp.concatenate([mean[None], jnp.where(real[:, None], axes, 0)])
+
+
+def _tangents(invariance: Invariance, row: tuple[Array, Array]) -> Array:
+    """A row's tangents if it is wanted; a small class leaves places empty."""
+    none = jnp.zeros((invariance.n_amounts, len(row[0])), row[0].dtype)
+    return lax.cond(row[1], invariance.tangents, lambda _: none, row[0])
 
 
 def _offset(block: Array, share: Array, anchor: Array) -> Array:

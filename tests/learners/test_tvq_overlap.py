@@ -142,7 +142,8 @@ def test_a_race_drops_the_worse_half_and_what_diverges(rng):
         z = 50 - np.eye(2)[y] + noise * rng.normal(size=(400, 2))
         return Judged(z=z, y=y, weight=np.ones(400))
 
-    winner, held = race([4.0, None, 0.3, 1.0, 2.0], [0, 1, 2], judge)
+    folds = [np.arange(1200) % 3 == i for i in range(3)]
+    winner, held = race([4.0, None, 0.3, 1.0, 2.0], folds, judge)
     assert (winner, len(held.y), len(judged)) == (0.3, 1200, 5 + 2 + 2)
     with pytest.raises(DivergedError):
         race([None], [0], judge)

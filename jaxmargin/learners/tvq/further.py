@@ -1,13 +1,15 @@
 """Teaching a TVQ classifier further rows and classes, when the old rows are gone."""
 
 import dataclasses
+import math
 from typing import Any
 
 import jax
 import numpy as np
 
 from jaxmargin._base.arrays import precision_of
-from jaxmargin.data.dataset import Dataset, Rows, Schema, check_values
+from jaxmargin._base.buckets import bucket
+from jaxmargin.data.dataset import Dataset, Rows, Schema, blocks, check_values
 from jaxmargin.fitting.driver import Fitted
 from jaxmargin.fitting.labels import (
     ClassWeight,
@@ -26,6 +28,7 @@ from jaxmargin.learners.tvq.judging import Judged
 from jaxmargin.learners.tvq.rehearsal import Cloud, Weighted
 from jaxmargin.learners.tvq.settings import SIZES, TVQSettings
 from jaxmargin.learners.tvq.space import space_for
+from jaxmargin.predictors import twins
 from jaxmargin.predictors.classifier import Classifier
 from jaxmargin.predictors.inference import map_rows
 from jaxmargin.tangent import tvq
@@ -35,6 +38,9 @@ from jaxmargin.training import Batch, make_batch
 
 _FEW_ROWS = 5  # While no class has more, the models are the class means.
 _ENOUGH_TO_CALIBRATE = 30
+_MOST_PADDED_CELLS = 2**25
+_MOST_IN_A_BATCH = 512
+_LENGTH = 0.25  # Of a fresh run's epochs, for models that go on.
 _PACE = 0.3  # Of a trained class's models, if all its rows were new.
 _FOCUS = _MOST_REPLICAS = 3.0  # Stand-ins may lie in another class, and are let go.
 
@@ -152,8 +158,11 @@ def learn_further(
         numbered = dataclasses.replace(rows, y=y)
         rows = rescaling.tamed(known.classifier, clouds, numbered, used)
     old = rescaling.awakened(known.classifier, rows.x[used], n_rows)
+    stub = _model(np.asarray(old.model.vectors)[:1, :1], np.zeros(1))  # It labels fast.
     new = (
-        map_rows(old, rows, schema, lambda x: x)[1][used],
+        map_rows(dataclasses.replace(old, model=stub), rows, schema, lambda x: x)[1][
+            used
+        ],
         y[used],
         sample_weights(rows)[used],
     )
@@ -170,7 +179,7 @@ def learn_further(
     classifier, known = old, dataclasses.replace(known, classifier=old)
     with precision_of(x.dtype):
         if held is None:
-            held = Judged.of(old.model, _batch(new, x.dtype), ..., n_classes)
+            held = _judged(old.model, new, n_classes)
         if known.theta is not None or _are_enough(counts, settings):
             factors = class_factors(class_weight, old.classes, weights)
             more = rehearsal.topped_up((x, y, weight * factors[y]), rng)
@@ -239,6 +248,14 @@ def _class_means(
     return model, Judged(z=z, y=y, weight=weight)
 
 
+def _judged(model: TangentModel, rows: Weighted, n_classes: int) -> Judged:
+    """In NumPy, since the model has another size at the next call."""
+    x, y, weight = rows
+    each = (x[block] for block in blocks(x, math.prod(model.vectors.shape[:2])))
+    z = [twins.distances_in_numpy(model, own, n_classes) for own in each]
+    return Judged(z=np.concatenate(z), y=y, weight=weight / weight.max())
+
+
 def _calibrated(model: TangentModel, old: TangentModel, held: Judged) -> TangentModel:
     """By rows as judged before they were learned; or as before, if those are few."""
     judged = np.isfinite(held.z[np.arange(len(held.y)), held.y])
@@ -281,7 +298,10 @@ def _train(
     plan = space_for(data, unsized).plan(
         record.LEARNER, unsized, int(rng.integers(2**31))
     )
-    q = settings.models_per_class or plan.config.models_per_class
+    n_classes, q = (
+        plan.config.n_classes,
+        settings.models_per_class or plan.config.models_per_class,
+    )
     k = plan.config.n_tangents if settings.n_tangents is None else settings.n_tangents
     labels = np.asarray(old.model.labels)
     had = int(np.bincount(labels[labels >= 0]).max()), old.model.vectors.shape[1] - 1
@@ -291,6 +311,9 @@ def _train(
     goes_on &= settings.n_tangents in (None, had[1])
     q, k = had if goes_on else (q, k)
     config = dataclasses.replace(plan.config, models_per_class=q, n_tangents=k)
+    config, room = _with_room(config, settings, rows.x.shape[1])
+    if goes_on and settings.epochs is None:
+        config = dataclasses.replace(config, epochs=math.ceil(_LENGTH * config.epochs))
     usual_focus = _FOCUS * (settings.loss is None)
     hyper = dataclasses.replace(
         plan.hyper,
@@ -298,16 +321,35 @@ def _train(
         max_replicas=settings.max_replicas or _MOST_REPLICAS,
         focus=usual_focus if settings.focus is None else plan.hyper.focus,
     )
-    plan = dataclasses.replace(plan, config=config, hyper=hyper)
+    plan = dataclasses.replace(plan, config=config, hyper=hyper, room=room)
     state = begin(record.LEARNER.init, plan)
     pace: Any = np.ones(len(state.model.labels) // q)
     if goes_on:
         model, kept = _keeping(old.model, state.model, q)
         state = dataclasses.replace(state, model=model)
-        pace = np.where(kept, _PACE * np.sqrt(news[: len(kept)]), 1)
+        pace = np.where(kept, _PACE * np.sqrt(np.resize(news, len(kept))), 1)
     hyper = dataclasses.replace(hyper, pace=pace.repeat(q).astype(rows.x.dtype))
     plan = dataclasses.replace(plan, hyper=hyper).starting_from(state)
-    return train(plan).state, plan.data
+    state = train(plan).state
+    vectors, labels = jax.device_get((state.model.vectors, state.model.labels))
+    model = _model(vectors[: n_classes * q], labels[: n_classes * q])
+    return dataclasses.replace(state, model=model), plan.data
+
+
+def _with_room(
+    config: tvq.Config, settings: TVQSettings, d: int
+) -> tuple[tvq.Config, int]:
+    """Room for more classes, and the rows to pad to; a later call may then fit in too."""
+    n_classes = bucket(config.n_classes, least=2)
+    n_rows = bucket(config.n_rows * n_classes // config.n_classes)
+    if n_rows * d > _MOST_PADDED_CELLS:
+        return config, 0
+    size = config.batch_size
+    if size and settings.batch_size is None:
+        size = min(
+            max(size, bucket(math.isqrt(2 * n_rows), least=16)), _MOST_IN_A_BATCH
+        )
+    return dataclasses.replace(config, n_classes=n_classes, batch_size=size), n_rows
 
 
 def _unsized(settings: TVQSettings) -> TVQSettings:
