@@ -19,8 +19,10 @@ import jax
 
 from jaxmargin.errors import check_choice, check_count
 from jaxmargin.experiments.benchmarks import (
+    beside,
     boosters,
     bounds,
+    cores,
     digits,
     extensions,
     gha,
@@ -54,6 +56,9 @@ BENCHMARKS: dict[str, Callable[[int], Figures]] = {
     "tables_letter": tables.letter,
     "tables_growth": tables.growth,
     "cold": startup.cold,
+    "first_fits": beside.first_fits,
+    "jobs": beside.jobs,
+    "second_core": cores.second_core,
     "programs": startup.programs,
     "many_shapes": startup.many_shapes,
     "tvq_fit": tvq.fit_speed,

@@ -135,7 +135,8 @@ def check_task(task: str | None, learner: Learner, settings: Mapping[str, Any]) 
     """Refuses a --task that the learner cannot do."""
     if task is not None:
         check_choice("task", task, ("classification", "regression"))
-        if (task == "regression") != needs_of(learner, settings).quantity:
+        wants_a_quantity = task == "regression"
+        if wants_a_quantity != needs_of(learner, settings).quantity:
             raise InputError(f"{learner} is no learner for --task={task}")
 
 

@@ -66,7 +66,7 @@ def run_folder(
     for earlier in _RUNS.glob(f"*-{'[0-9]' * 8}-{'[0-9]' * 6}*"):
         if any(earlier.glob("*unfinished-*")):
             with contextlib.suppress(InputError, OSError):  # In use, or not ours.
-                with _locked(earlier):
+                with _locked(earlier, waits=False):
                     _remove_unfinished(earlier, files, inputs)
                     remove_leftovers(earlier)
                 earlier.rmdir()  # Unless it has a checkpoint, or anything else.
@@ -159,11 +159,13 @@ def _remove_unfinished(
 
 
 @contextlib.contextmanager
-def _locked(folder: Path) -> Iterator[None]:
+def _locked(folder: Path, waits: bool = True) -> Iterator[None]:
     """The system frees the lock of a killed process; the next run removes its file.
 
     Where the file system has no locks, a run holds a lease, which it keeps renewing.
+    A run that `waits` outlasts the lease of a dead one.
     """
+    lock: contextlib.AbstractContextManager[object]
     try:
         try:
             own = filelock.FileLock(folder / _LOCK, fallback_to_soft=False)
@@ -174,7 +176,7 @@ def _locked(folder: Path) -> Iterator[None]:
             lease = filelock.SoftFileLease(
                 folder / _LEASE, lease_duration=_LEASE_SECONDS
             )
-            lock = lease.acquire(timeout=1.5 * _LEASE_SECONDS)
+            lock = lease.acquire(timeout=1.5 * _LEASE_SECONDS * waits)
     except filelock.Timeout:
         raise InputError(
             f"another run is using {folder}; wait for it to end, or choose another"

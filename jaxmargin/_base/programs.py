@@ -38,8 +38,10 @@ _LOCK = threading.RLock()
 
 _LEVEL = "xla_backend_optimization_level"
 _OLDER_EMITTERS = {"xla_cpu_use_fusion_emitters": False}
-# A product that takes in a transpose rounds otherwise for each number of cores.
-_ALIKE_ON_ANY_CORES = {"xla_disable_hlo_passes": "transpose-folding"}
+_PASSES = "xla_disable_hlo_passes"
+# These round otherwise for each number of cores: products that take in a transpose, and
+# loops that are shared among threads. Only a large program gains from the second.
+_FOLDING, _SHARING = "transpose-folding", "cpu-parallel-task-assigner"
 
 
 def program(
@@ -210,8 +212,9 @@ def _nothing() -> None:
 
 def _options(level: int | None) -> dict[str, Any]:
     """Those that this XLA knows. A level comes with its older, quicker emitters."""
-    wanted: dict[str, Any] = {} if level is None else _OLDER_EMITTERS | {_LEVEL: level}
-    wanted |= _ALIKE_ON_ANY_CORES
+    wanted: dict[str, Any] = {_PASSES: _FOLDING}
+    if level is not None:
+        wanted = _OLDER_EMITTERS | {_PASSES: f"{_FOLDING},{_SHARING}", _LEVEL: level}
     return {name: wanted[name] for name in _known_options() if name in wanted}
 
 
@@ -219,7 +222,7 @@ def _options(level: int | None) -> dict[str, Any]:
 def _known_options() -> tuple[str, ...]:
     """The options belong to one backend, and any version of XLA may drop them."""
     if jax.default_backend() == "cpu":
-        usual = _ALIKE_ON_ANY_CORES | {_LEVEL: 0}
+        usual = {_PASSES: _FOLDING, _LEVEL: 0}
         choices: Any = _OLDER_EMITTERS | usual, usual
         for options in choices:
             try:

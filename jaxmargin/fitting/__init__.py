@@ -8,7 +8,7 @@ from jaxmargin.fitting.driver import default_deliver, deliver, plan
 from jaxmargin.fitting.feeds import Feed
 from jaxmargin.fitting.plans import Plan, begin, default_plan, epoch
 from jaxmargin.fitting.progress import Progress, Training, advance, resume, start, train
-from jaxmargin.fitting.record import find
+from jaxmargin.fitting.record import Teams, find
 from jaxmargin.fitting.splits import Split, split_for
 
 __all__ = [
@@ -16,6 +16,7 @@ __all__ = [
     "Plan",
     "Progress",
     "Split",
+    "Teams",
     "Training",
     "advance",
     "begin",

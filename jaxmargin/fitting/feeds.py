@@ -228,11 +228,13 @@ class Feed:
         alone = self.mesh is None or self.mesh.size == 1
         suits = alone and jax.default_backend() == "cpu"
         teams = self.teams if suits and self.teams and self.teams.step is step else None
-        kind = {"padded": self.padded, "is_team": teams is not None}
+        compiled = functools.partial(
+            programs.train, padded=self.padded, is_team=bool(teams)
+        )
 
         def train(state: Any, rows: Batch, n_rows: int, epochs: int) -> Any:
             def run(own: tuple[object, Batch, object, object]) -> tuple[object, object]:
-                found = programs.train(step, *own, n_rows, epochs, **kind)
+                found = compiled(step, *own, n_rows, epochs)
                 later, info = collect(found)
                 # Waiting for the info keeps chunks from piling up.
                 return later, jax.tree.map(lambda a: np.asarray(a)[:epochs], info)

@@ -16,7 +16,7 @@ from jaxmargin._base.buckets import close_bucket
 from jaxmargin.prototypes.learner import Config, Hyper, n_teams
 from jaxmargin.training import Batch
 
-S = TypeVar("S", prototypes.State, regression.State)
+S = TypeVar("S", bound=prototypes.State | regression.State)
 
 # The axis along which each of a state's arrays has its members, or its teams.
 _AXES = dict.fromkeys(("ranks", "units", "scales", "prototypes"), 1)

@@ -142,12 +142,13 @@ def _prototype_chances(model: prototypes.Model, x: ArrayLike) -> Floats:
     cells = len(own.members.units) + math.prod(own.members.prototypes.shape[:3])
     if not 0 < np.shape(x)[0] * cells <= _FEW_CELLS:
         return np.asarray(_classify(own, x)[1])
+    # In float32, BLAS's rounding would depend on a row's place among the others.
     own = jax.device_get(own)
-    units = own.encoding.apply(np.asarray(x, own.dtype), np)
+    units = own.encoding.apply(np.asarray(x, own.dtype), np).astype(float)
     z = prototypes.points(own.members.projection(own.encoding), units)
     logits = prototypes.evidence(own, z, np)[0].T
     chances = np.exp(logits - logits.max(1, keepdims=True), order="C")
-    return chances / chances.sum(1, keepdims=True)
+    return (chances / chances.sum(1, keepdims=True)).astype(own.dtype)
 
 
 def _of_prototypes(f: Callable[..., Any]) -> Callable[..., Any]:

@@ -37,6 +37,7 @@ _PENALTY_SPREAD = 4.0  # The members' penalties lie within this factor of the gi
 # pace over the whole run, and by at most this in its log.
 _OVERFITS, _EASING_PACE, _MOST_EASE = 1.5, 10.0, 3.0
 _TEAM = 4
+FOR_ROWS, _FOR_THE_MAP = 2**29, 2**30  # Streams of draws that no step's number reaches.
 PERIOD = 17  # A prime, so that a pattern in the rows' order seldom shares it.
 _ABSENT = -1e4  # A log weight that gives a probability of exactly 0.
 
@@ -163,7 +164,7 @@ def start(
         data.weight / xp.where(totals > 0, totals, 1)[xp.minimum(labels, classes[-1])]
     )
     below = xp.cumsum(xp.concatenate([xp.zeros(1, dtype), shares[order]]), dtype=float)
-    places = xp.searchsorted(below[1:], below[first] + draws(key, 1, shape, xp))
+    places = xp.searchsorted(below[1:], below[first] + draws(key, FOR_ROWS, shape, xp))
     rows = order[xp.clip(places, first, end - 1)].transpose(3, 0, 1, 2)
     members = first_members(key, data, config, hyper, rows, xp)
     prior = xp.where(totals > 0, totals / totals.sum(), 1)
@@ -195,7 +196,7 @@ def first_members(
     encoding, d = hyper.encoding, data.x.shape[1]
     unit = xp.sqrt(12 / xp.where(hyper.variance > 0, hyper.variance, 1))
     members = Members(
-        ranks=((draws(key, 2, (d, *space), xp) - 0.5) * unit).astype(dtype),
+        ranks=((draws(key, _FOR_THE_MAP, (d, *space), xp) - 0.5) * unit).astype(dtype),
         units=xp.zeros((len(encoding.feature), *space), dtype),
         scales=xp.ones((config.n_columns, config.members), dtype),
         prototypes=xp.zeros(()),
@@ -270,7 +271,7 @@ def step(
     penalty = hyper.penalty * jnp.exp(-ease) / hyper.n_rows
 
     def cross_entropy(prototypes: Array, z: Array, dropped: Array) -> Array:
-        near = closeness(prototypes, z) + dropped[..., None]
+        near = closeness(prototypes, z, _product) + dropped[..., None]
         logits = model.log_prior[:, None] + jax.nn.logsumexp(near, axis=1)
         return -jnp.sum(targets * jax.nn.log_softmax(logits, axis=0), axis=0)
 
@@ -294,6 +295,11 @@ def step(
         ease=_eased(state, batch.weight, hyper, *teams),
     )
     return state, Info(loss=weighted_mean(losses.mean(0), batch.weight))
+
+
+def _product(a: Array, b: Array) -> Array:
+    """`a @ b`, in a form whose gradient XLA rounds alike on any number of cores."""
+    return jnp.einsum("dk,dn->kn", a.T, b)
 
 
 def descend(
@@ -392,7 +398,7 @@ def disturbances(
     count = shape[0] * shape[1]
     # Rows come last, so that padding them for a mesh changes no other row's noise.
     total = count + len(batch.x) * config.dimensions
-    drawn = draws(key, step + 3, (total,), jnp).astype(batch.x.dtype)
+    drawn = draws(key, step, (total,), jnp).astype(batch.x.dtype)
     noise = 12**0.5 * (drawn[count:].reshape(-1, config.dimensions).T - 0.5)
     out = drawn[:count].reshape(shape) < (0.3 - 0.25 * hyper.locality) * jnp.exp(
         -ease / 2
@@ -411,8 +417,8 @@ def draws(
             bits = (bits ^ bits >> shift) * np.uint32(factor)
         return bits
 
-    words = xp.asarray(jax.random.key_data(key))
-    first = mixed(mixed(mixed(words[:1]) + words[-1:]) + xp.asarray(stream, "uint32"))
+    word = xp.asarray(jax.random.key_data(key))[-1:]
+    first = mixed(word + xp.asarray(stream, "uint32"))
     bits = mixed(first + xp.arange(math.prod(shape), dtype="uint32")) >> 8
     return (bits.astype("float32") / 2**24).reshape(shape)
 
@@ -423,9 +429,14 @@ def sizes(
     """Each member's penalty, (members,). The first has the middle weight."""
     n = config.members
     places = (2 * ((numbers_of(config, hyper) + n // 2) % n) + 1) / n - 1
-    squares = jnp.sum(members.ranks**2, (0, 2))
-    squares += of_units * jnp.sum(members.units**2, (0, 2))
-    reach = jnp.sum(members.prototypes**2, 3).mean((0, 2))
+
+    def total(a: Array) -> Array:
+        """Each member's squares. XLA would merge the two sums but for the 1e-30, and
+        then round otherwise for each number of cores."""
+        return (jnp.sum(a * a, -1) + 1e-30).sum((0, *range(2, a.ndim - 1)))
+
+    squares = total(members.ranks) + of_units * total(members.units)
+    reach = total(members.prototypes) / (config.n_classes * config.prototypes_per_class)
     # Unlike `abs`, this has no slope at 0, where a column that only pads must stay.
     scales = jnp.sum(members.scales * jnp.sign(members.scales), 0)
     return (_PENALTY_SPREAD**places).astype(reach.dtype) * (

@@ -347,10 +347,12 @@ def points(projection: Any, units: Any) -> Any:
     return flat.reshape(*projection.shape[1:], -1)
 
 
-def closeness(prototypes: Any, z: Any) -> Any:
+def closeness(
+    prototypes: Any, z: Any, product: Callable[[Array, Array], Array] = operator.matmul
+) -> Any:
     """c·z - |c|²/2 as (..., classes, prototypes a class, rows), for any members."""
     flat = prototypes.reshape(*z.shape[:-2], -1, z.shape[-2])
-    found = flat @ z - (flat * flat).sum(-1, keepdims=True) / 2
+    found = product(flat, z) - (flat * flat).sum(-1, keepdims=True) / 2
     return found.reshape(*prototypes.shape[:-1], -1)
 
 

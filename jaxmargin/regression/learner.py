@@ -66,7 +66,7 @@ def start(
     """`init`, in either kind of array."""
     shape = config.members, config.prototypes_per_class, shared.ROWS_A_START
     places = xp.arange(shape[1], dtype="float32")[:, None] + shared.draws(
-        key, 1, shape, xp
+        key, shared.FOR_ROWS, shape, xp
     )
     order, dtype = xp.argsort(data.y, stable=True), data.x.dtype
     below = xp.cumsum(data.weight[order])

@@ -105,7 +105,7 @@ def fat(
 
     nodes = np.flatnonzero(draft.inner)
     progress.stage("FAT")
-    for done, _ in enumerate(spread(widen, nodes), 1):
+    for done, _ in enumerate(spread(widen, nodes.tolist()), 1):
         progress.count("Planes widened", done, len(nodes))
     widened = draft.in_place_of(tree, draft.margins(rows, members))
     return FatResult(tree=widened, old_margin=old_margin, gap=gap, support=support)

@@ -1,6 +1,8 @@
+import errno
 import os
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 import types
@@ -10,6 +12,7 @@ import numpy as np
 import pytest
 
 from jaxmargin import InputError
+from jaxmargin.experiments.common import runs
 from jaxmargin.experiments.common.cli import OutputFlags
 from jaxmargin.experiments.common.runs import run_folder
 from jaxmargin.io import Checkpoint
@@ -260,3 +263,22 @@ def test_default_folders_never_clash(tmp_path, monkeypatch):
         ):
             (scratch / "a").write_text("")
     assert len(list(tmp_path.glob("runs/job-*/a"))) == 3
+
+
+def test_without_locks_a_lease_refuses_a_live_run_and_outlasts_a_dead_one(
+    tmp_path, monkeypatch
+):
+    def flock(*_):
+        raise OSError(errno.ENOSYS, "no locks here")
+
+    monkeypatch.setattr("fcntl.flock", flock)
+    monkeypatch.setattr(runs, "_LEASE_SECONDS", 0.6)
+    folder, lease = tmp_path / "run", tmp_path / "run" / runs._LEASE
+    with run_folder(OutputFlags(out=str(folder)), "job", FILES):
+        held = lease.read_text()
+        with pytest.raises(InputError, match="another run is using"):
+            write(folder, "a")
+    assert socket.gethostname() in held
+    lease.write_text(held.replace(socket.gethostname(), "another-node"))
+    write(folder, "a")
+    assert contents(folder) == {"a": ""}

@@ -196,7 +196,8 @@ def test_options_that_the_compiler_does_not_know_are_left_out(backend, monkeypat
     monkeypatch.setattr(programs, "_OLDER_EMITTERS", {"xla_since_removed": False})
     monkeypatch.setattr(jax, "default_backend", lambda: backend)
     monkeypatch.setattr(programs, "_known_options", programs._known_options.__wrapped__)
-    assert list(programs._options(1)) == [programs._LEVEL] * (backend == "cpu")
+    known = [programs._PASSES, programs._LEVEL]
+    assert list(programs._options(1)) == known * (backend == "cpu")
     assert programs.program(lambda x: x + 1)(1) == 2
 
 

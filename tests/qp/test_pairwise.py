@@ -33,11 +33,11 @@ def test_scores_rank_rows_as_well_as_libsvms_and_give_the_prediction(rng):
 )
 def test_padding_adds_little_to_a_large_problem(n, d, most, monkeypatch):
     def stop(x, *_):
-        raise StopIteration(len(x))
+        raise LookupError(len(x))
 
     monkeypatch.setattr(pairwise, "solve_pair", stop)
-    with pytest.raises(StopIteration) as caught:
+    with pytest.raises(LookupError) as caught:
         pairwise.one_against_one(
             make_batch(np.zeros((n, d), np.float32), np.arange(n) % 2)
         )
-    assert n <= caught.value.value <= most
+    assert n <= caught.value.args[0] <= most

@@ -155,7 +155,7 @@ def test_trials_are_batched_and_what_no_axis_changes_is_done_once(monkeypatch):
 
     monkeypatch.setattr(batched, "_many", counted)
     monkeypatch.setattr(space, "preprocess_best", best)
-    monkeypatch.delattr(programs, "_train")
+    monkeypatch.setattr(programs, "_train", None)
     results = sweep.run(
         "tvq", TABLE, sweep.grid(theta=[0.05, 0.2], epochs=4), fraction=0.3
     )

@@ -339,7 +339,7 @@ def _train(
 def _with_room(
     config: tvq.Config, settings: TVQSettings, d: int
 ) -> tuple[tvq.Config, int]:
-    """Room for more classes, and the rows to pad to; a later call may then fit in too."""
+    """Room for more classes, and the rows to pad to, so that a later call fits too."""
     n_classes = bucket(config.n_classes, least=2)
     n_rows = bucket(config.n_rows * n_classes // config.n_classes)
     if n_rows * d > _MOST_PADDED_CELLS:

@@ -172,7 +172,9 @@ def race(
     left = [*folds]
     while left:
         # Folds need not wait for each other, until some rival may be dropped.
-        sizes = np.cumsum([np.count_nonzero(fold) for fold in folds])[-len(left) :]
+        sizes = np.cumsum([0 if fold is None else fold.sum() for fold in folds])[
+            -len(left) :
+        ]
         n = 1 + np.count_nonzero((sizes < _ENOUGH_TO_DROP) | (len(running) <= 2))
         due, running, now, left = running, [], left[:n], left[n:]
         found = [*spread(tried, [(rival, fold) for fold in now for rival, _ in due])]
