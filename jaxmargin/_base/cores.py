@@ -109,7 +109,10 @@ def one_blas_thread() -> Iterator[None]:
         _holds.append(_holds[0] if _holds else contextlib.ExitStack())
         if len(_holds) == 1:
             libraries = _libraries("scipy.linalg" in sys.modules)
-            _holds[0].enter_context(libraries.limit(limits=1, user_api="blas"))
+            # Only the thread that set a limit can lift it, so one is kept for that.
+            keeper = _holds[0].enter_context(concurrent.futures.ThreadPoolExecutor(1))
+            limit = keeper.submit(libraries.limit, limits=1, user_api="blas").result()
+            _holds[0].callback(keeper.submit, limit.__exit__, None, None, None)
     try:
         yield
     finally:

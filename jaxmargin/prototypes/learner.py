@@ -5,7 +5,6 @@ The members form teams of four, and no team's training depends on another's. Wha
 """
 
 import dataclasses
-import math
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
@@ -20,6 +19,7 @@ from jax.typing import ArrayLike
 
 from jaxmargin._base.arrays import divide, take_rows, weighted_mean
 from jaxmargin._base.containers import container
+from jaxmargin._base.hashes import draws, scrambled
 from jaxmargin._base.optimisers import update
 from jaxmargin.prototypes.encoding import Encoding
 from jaxmargin.prototypes.model import Members, Model, closeness, points
@@ -152,7 +152,7 @@ def start(
     key: Array, data: Batch, config: Config, hyper: Hyper, xp: ModuleType
 ) -> State:
     """`init`, in either kind of array."""
-    dtype, classes = data.x.dtype, xp.arange(config.n_classes)
+    key, dtype, classes = scrambled(key, xp), data.x.dtype, xp.arange(config.n_classes)
     # Rows of no weight come last, and each class has its own stretch of the others.
     labels = xp.where(data.weight > 0, data.y, config.n_classes)
     order = xp.argsort(labels, stable=True)
@@ -405,22 +405,6 @@ def disturbances(
     )
     out &= ~out.all(2, keepdims=True)
     return hyper.noise * jnp.exp(-0.3 * ease) * noise, _ABSENT * out.astype(drawn.dtype)
-
-
-def draws(
-    key: Array, stream: ArrayLike, shape: tuple[int, ...], xp: ModuleType
-) -> Array:
-    """Numbers from 0 to 1, by a hash. On a CPU, JAX's own take a sixth of the step."""
-
-    def mixed(bits: Array) -> Array:  # MurmurHash3's last stage.
-        for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35), (16, 1)):
-            bits = (bits ^ bits >> shift) * np.uint32(factor)
-        return bits
-
-    word = xp.asarray(jax.random.key_data(key))[-1:]
-    first = mixed(word + xp.asarray(stream, "uint32"))
-    bits = mixed(first + xp.arange(math.prod(shape), dtype="uint32")) >> 8
-    return (bits.astype("float32") / 2**24).reshape(shape)
 
 
 def sizes(

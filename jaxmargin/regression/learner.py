@@ -10,6 +10,7 @@ from jax import Array
 
 from jaxmargin._base.arrays import take_rows, weighted_mean
 from jaxmargin._base.containers import container
+from jaxmargin._base.hashes import draws, scrambled
 from jaxmargin.prototypes import learner as shared
 from jaxmargin.prototypes.learner import Config, Hyper, Info
 from jaxmargin.prototypes.model import Members, points
@@ -64,8 +65,9 @@ def start(
     key: Array, data: Batch, config: Config, hyper: Hyper, xp: ModuleType
 ) -> State:
     """`init`, in either kind of array."""
+    key = scrambled(key, xp)
     shape = config.members, config.prototypes_per_class, shared.ROWS_A_START
-    places = xp.arange(shape[1], dtype="float32")[:, None] + shared.draws(
+    places = xp.arange(shape[1], dtype="float32")[:, None] + draws(
         key, shared.FOR_ROWS, shape, xp
     )
     order, dtype = xp.argsort(data.y, stable=True), data.x.dtype

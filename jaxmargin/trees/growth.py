@@ -47,8 +47,8 @@ def grow(
     while level := [(node, rows) for node, rows in level if impure(rows)]:
         parents, level = level, []
         settled = len(sample) - sum(len(rows) for _, rows in parents)
-        divisions = spread(divide, parents) if on_every_core else map(divide, parents)
-        for (node, rows), division in zip(parents, divisions, strict=True):
+        each = spread if on_every_core else map
+        for (node, rows), division in zip(parents, each(divide, parents), strict=True):
             progress.count("Rows in finished leaves", settled, len(sample))
             if division is not None:
                 (w[node], b[node], _), left = division

@@ -12,11 +12,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-import threadpoolctl
 from sklearn.datasets import make_classification
 
 import jaxmargin as jm
 from jaxmargin._base import cores
+from jaxmargin._base.hashes import draws
 from jaxmargin._base.programs import program
 from jaxmargin.estimators import PrototypeClassifier, TVQClassifier
 from jaxmargin.experiments.benchmarks.measure import compilations
@@ -65,28 +65,40 @@ def test_a_failure_ends_the_other_jobs(two_cores):
     assert ended == [1]
 
 
-def test_blas_gets_its_threads_back_when_its_last_user_leaves():
-    def threads():
-        found = threadpoolctl.threadpool_info()
-        return {own["num_threads"] for own in found if own["user_api"] == "blas"}
-
-    with threadpoolctl.threadpool_limits(2, "blas"):
-        before, first, second = (
-            threads(),
-            cores.one_blas_thread(),
-            cores.one_blas_thread(),
-        )
-        first.__enter__(), second.__enter__(), first.__exit__(None, None, None)
-        assert threads() <= {1}
-        second.__exit__(None, None, None)
-        assert threads() == before
-
-
 def run(code, **env):
     command, env = [sys.executable, "-c", code], os.environ | env
     return subprocess.run(
         command, env=env, capture_output=True, check=True, timeout=200
     )
+
+
+def test_blas_gets_its_threads_back_when_its_last_user_leaves():
+    code = """
+from concurrent.futures import ThreadPoolExecutor
+import numpy, threadpoolctl
+from jaxmargin._base import cores
+def show():
+    found = threadpoolctl.threadpool_info()
+    print(max([1] + [a["num_threads"] for a in found if a["user_api"] == "blas"]))
+first, second = cores.one_blas_thread(), cores.one_blas_thread()
+other = ThreadPoolExecutor(1)
+show()
+other.submit(first.__enter__).result(), second.__enter__()
+other.submit(first.__exit__, None, None, None).result()
+show()
+second.__exit__(None, None, None)
+show()
+"""
+    before, held, after = run(code, OMP_NUM_THREADS="2").stdout.split()
+    assert (held, after) == (b"1", before)
+
+
+def test_neighbouring_seeds_share_no_noise():
+    keys = [
+        jm.fit("prototypes", X[:60], Y[:60], epochs=0, seed=s).state.key for s in (0, 1)
+    ]
+    firsts = [{float(draws(key, t, (1,), np)[0]) for t in range(50)} for key in keys]
+    assert len(firsts[0] | firsts[1]) == 100
 
 
 def test_stacked_lapack_calls_do_not_deadlock():
