@@ -53,7 +53,7 @@ def _calls(repeats: int) -> dict[str, tuple[float, int]]:
     }
 
     def radii() -> np.ndarray:
-        return prototypes.certified_radius(x[:200])
+        return prototypes.certified_radius(x[:1000])
 
     warm = race(fits | {"radii": radii}, 2 * repeats)[1]
     answers = {name: fit().predict_proba(x) for name, fit in fits.items()}

@@ -11,7 +11,7 @@ import functools
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import TYPE_CHECKING, TypeVar
 
 import jax
@@ -72,7 +72,7 @@ def is_unwanted() -> bool:
     return (stop := _job.get()) is not None and stop.is_set()
 
 
-def spread(f: Callable[[A], T], items: Iterable[A]) -> Iterator[T]:
+def spread(f: Callable[[A], T], items: Iterable[A]) -> Generator[T, None, None]:
     """`map`, with a thread for each core. An error is raised in its item's turn."""
     items = list(items)
     with one_blas_thread():

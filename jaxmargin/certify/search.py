@@ -197,8 +197,9 @@ def _best_first(
     """
     least, order = np.full(len(rivals.screen), cap), np.argsort(rivals.screen, axis=1)
     screen = np.take_along_axis(rivals.screen, order, axis=1)
-    first, size = 0, max(1, _TILE_CELLS // rivals.cells)
-    each = spread if on_every_core else map
+    # In threads, tiles are larger, so that less time is spent under Python's lock.
+    each, cells = (spread, 4 * _TILE_CELLS) if on_every_core else (map, _TILE_CELLS)
+    first, size = 0, max(1, cells // rivals.cells)
 
     def measured(arguments: tuple[Ints, Ints, Floats]) -> Floats:
         with np.errstate(all="ignore"):

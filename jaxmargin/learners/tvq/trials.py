@@ -1,5 +1,6 @@
 """TVQ's trials: short runs without some of the rows, which are then judged on those."""
 
+import contextlib
 import dataclasses
 import functools
 import logging
@@ -159,8 +160,8 @@ def race(
       The winner, and its measures of all the folds.
     """
 
-    def cost(entry: tuple[T, Judged]) -> float:
-        return (entry[1].error or 0) + entry[1].brier_score()
+    def cost(held: Judged) -> float:
+        return (held.error or 0) + held.brier_score()
 
     def tried(job: tuple[T, Fold]) -> Judged | DivergedError:
         try:
@@ -177,18 +178,19 @@ def race(
         ]
         n = 1 + np.count_nonzero((sizes < _ENOUGH_TO_DROP) | (len(running) <= 2))
         due, running, now, left = running, [], left[:n], left[n:]
-        found = [*spread(tried, [(rival, fold) for fold in now for rival, _ in due])]
-        for i, (rival, before) in enumerate(due):
-            own = [before] * (before is not None) + found[i :: len(due)]
-            if not any(isinstance(held, DivergedError) for held in own):
-                running.append((rival, functools.reduce(operator.add, own)))
+        jobs, costs = [(rival, fold) for rival, _ in due for fold in now], []
+        with contextlib.closing(spread(tried, jobs)) as found:
+            for rival, before in due:  # Each is measured while the next ones train.
+                own = [before] * (before is not None) + [next(found) for _ in now]
+                if errors := [e for e in own if isinstance(e, DivergedError)]:
+                    continue
+                running.append((rival, held := functools.reduce(operator.add, own)))
+                costs.append(cost(held) if len(due) > 1 else 0)
         if not running:
-            raise next(e for e in found[::-1] if isinstance(e, DivergedError))
-        enough = len(running[0][1].y) >= _ENOUGH_TO_DROP
+            raise errors[0]
         keep = max(2, -(-len(running) // 2)) if left else 1
-        if len(running) > keep and (enough or keep == 1):
-            order = np.argsort([*spread(cost, running)], kind="stable")
-            running = [running[i] for i in order[:keep]]
+        if len(running) > keep:
+            running = [running[i] for i in np.argsort(costs, kind="stable")[:keep]]
     return running[0]
 
 
