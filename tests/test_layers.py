@@ -110,7 +110,9 @@ def test_the_mathematics_needs_only_jax_and_its_kin():
     allowed = {"jax", "optax", "numpy", "chex", "jaxmargin", *sys.stdlib_module_names}
     for module, others in IMPORTS.items():
         if room(module) in ("ground", "methods"):
-            own = {"loky", "threadpoolctl"} if module.endswith("_base.cores") else set()
+            own = (
+                {"joblib", "threadpoolctl"} if module.endswith("_base.cores") else set()
+            )
             assert {other.split(".")[0] for other in others} <= allowed | own, module
 
 

@@ -36,7 +36,7 @@ def count() -> int:
     It follows the process's affinity and quota, and OMP_NUM_THREADS, by which joblib
     shares the cores among its workers.
     """
-    from loky import cpu_count
+    from joblib import cpu_count
 
     if is_a_job():
         return 1
@@ -62,7 +62,7 @@ def not_on_all() -> threading.Semaphore:
 
 @functools.cache
 def _all_but_one() -> threading.Semaphore:
-    from loky import cpu_count
+    from joblib import cpu_count
 
     return threading.Semaphore(max(1, cpu_count() - 1))
 

@@ -37,7 +37,8 @@ class Helper:
     """
 
     def __init__(self, design: Design) -> None:
-        import loky
+        # The separate loky package would take over joblib's workers when imported.
+        from joblib.externals import loky
 
         env = {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "1"}
         env |= {f"{each}_NUM_THREADS": "1" for each in ("OMP", "OPENBLAS", "MKL")}

@@ -26,7 +26,7 @@ X, Y = make_classification(300, 19, n_informative=5, random_state=0)
 
 @pytest.fixture
 def two_cores(monkeypatch):
-    monkeypatch.setattr("loky.cpu_count", lambda: 2)
+    monkeypatch.setattr("joblib.cpu_count", lambda: 2)
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
 
 
@@ -167,3 +167,14 @@ def test_partial_fit_compiles_nothing_while_its_classes_have_room(rng):
         for label in (5, 6, 7):
             model.partial_fit(x[y == label], y[y == label])
     assert not compiled and model.score(x, y) > 0.95
+
+
+def test_a_fit_leaves_joblibs_workers_as_they_were():
+    code = """
+import joblib, numpy as np
+from jaxmargin._base import cores
+cores.count()
+print(*joblib.Parallel(2)(joblib.delayed(len)(a) for a in [np.ones(10**6)] * 3))
+"""
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert done.stdout.split() == ["1000000"] * 3 and "Traceback" not in done.stderr

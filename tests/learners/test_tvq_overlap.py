@@ -146,7 +146,7 @@ def test_a_race_drops_the_worse_half_and_what_diverges(rng):
     winner, held = race([4.0, None, 0.3, 1.0, 2.0], folds, judge)
     assert (winner, len(held.y), len(judged)) == (0.3, 1200, 5 + 2 + 2)
     with pytest.raises(DivergedError):
-        race([None], [0], judge)
+        race([None], folds[:1], judge)
 
 
 def test_a_resumed_run_keeps_its_choice_and_runs_no_race(tmp_path, interrupt):

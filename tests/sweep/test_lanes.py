@@ -142,7 +142,7 @@ def test_the_certified_accuracy_ranks_from_the_highest():
 
 
 def test_trials_are_batched_and_what_no_axis_changes_is_done_once(monkeypatch):
-    monkeypatch.setattr("loky.cpu_count", lambda: 1)
+    monkeypatch.setattr("joblib.cpu_count", lambda: 1)
     widths, many, chosen = [], batched._many, []
 
     def counted(calls):
@@ -171,7 +171,7 @@ def test_trials_are_batched_and_what_no_axis_changes_is_done_once(monkeypatch):
 @pytest.mark.parametrize("in_helpers", [False, True])
 def test_a_peer_is_scikit_learns_own_fit_on_the_same_features(in_helpers, monkeypatch):
     if in_helpers:  # This process takes one lane, and then waits for the others.
-        monkeypatch.setattr("loky.cpu_count", lambda: 2)
+        monkeypatch.setattr("joblib.cpu_count", lambda: 2)
         monkeypatch.setattr(workers, "_SECONDS_ALONE", 0)
         advance, here, helped = sweep.lanes.advance, [], workers.threading.Event()
 
@@ -316,9 +316,10 @@ def test_an_interrupt_ends_a_lane_of_host_code():
 
     endless = jaxmargin.Learner(fit=fit, traced=False)
     with (
-        mock.patch.object(workers.queue, "SimpleQueue") as news,
+        mock.patch.object(workers, "queue") as news,
         pytest.raises(KeyboardInterrupt),
     ):
-        news.__getitem__.return_value().get = interrupt
+        news.SimpleQueue.__getitem__.return_value().get = interrupt
+        news.Empty = Exception
         sweep.run(endless, TABLE, fraction=0.3)
     assert ended
