@@ -40,7 +40,6 @@ _FEW_ROWS = 5  # While no class has more, the models are the class means.
 _ENOUGH_TO_CALIBRATE = 30
 _MOST_PADDED_CELLS = 2**25
 _MOST_IN_A_BATCH = 512
-_LENGTH = 0.25  # Of a fresh run's epochs, for models that go on.
 _PACE = 0.3  # Of a trained class's models, if all its rows were new.
 _FOCUS = _MOST_REPLICAS = 3.0  # Stand-ins may lie in another class, and are let go.
 
@@ -312,8 +311,6 @@ def _train(
     q, k = had if goes_on else (q, k)
     config = dataclasses.replace(plan.config, models_per_class=q, n_tangents=k)
     config, room = _with_room(config, settings, rows.x.shape[1])
-    if goes_on and settings.epochs is None:
-        config = dataclasses.replace(config, epochs=math.ceil(_LENGTH * config.epochs))
     usual_focus = _FOCUS * (settings.loss is None)
     hyper = dataclasses.replace(
         plan.hyper,
