@@ -38,6 +38,7 @@ from jaxmargin.trees.tree import Path, Tree, follow
 
 _SMALL_JOB = 2**23  # Multiplications.
 _FEW_CELLS = 2**21  # Rows, times a prototype model's units and prototypes.
+_CELLS_IN_CACHE = 2**17
 _NARROW = 32  # Fewer features save no time.
 
 _class_distances = program(classes.distances, static=(3,), hot=True, large=64)
@@ -144,9 +145,15 @@ def _prototype_chances(model: prototypes.Model, x: ArrayLike) -> Floats:
         return np.asarray(_classify(own, x)[1])
     # In float32, BLAS's rounding would depend on a row's place among the others.
     own = jax.device_get(own)
-    units = own.encoding.apply(np.asarray(x, own.dtype), np).astype(float)
-    z = prototypes.points(own.members.projection(own.encoding), units)
-    logits = prototypes.evidence(own, z, np)[0].T
+    projection = own.members.projection(own.encoding).astype(float)
+
+    def of_tile(x: Floats) -> Floats:
+        z = prototypes.points(projection, own.encoding.apply(x, np).astype(float))
+        return np.asarray(prototypes.evidence(own, z, np)[0].T)
+
+    x = np.asarray(x, own.dtype)
+    tiles = np.array_split(x, min(len(x), 1 + len(x) * cells // _CELLS_IN_CACHE))
+    logits = np.concatenate([*map(of_tile, tiles)])
     chances = np.exp(logits - logits.max(1, keepdims=True), order="C")
     return (chances / chances.sum(1, keepdims=True)).astype(own.dtype)
 
