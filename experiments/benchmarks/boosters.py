@@ -4,7 +4,6 @@ import functools
 import importlib
 import itertools
 import time
-import types
 import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -25,7 +24,7 @@ if TYPE_CHECKING:
     import pandas as pd
     from sklearn.base import BaseEstimator
 
-_MOST_SECONDS = 40  # Of CPU time, after which a peer stops adding to its model.
+_MOST_SECONDS = 40  # Of CPU time, after which the EBM stops adding to its model.
 _LEAST_PROBABILITY = 1e-6
 
 
@@ -137,14 +136,11 @@ def _fitted(
 
     if name == "catboost":
         quiet = {"verbose": False, "allow_writing_files": False, "thread_count": 1}
-        limit = types.SimpleNamespace(
-            after_iteration=lambda _: time.process_time() < end
-        )
         words = [*x.select_dtypes(exclude="number")]
         model = entrant("catboost", "CatBoost")(
             random_seed=seed, cat_features=words, **quiet
         )
-        return model.fit(x, y, callbacks=[limit])
+        return model.fit(x, y)
     if name == "ebm":
         own = {
             "outer_bags": 2,
