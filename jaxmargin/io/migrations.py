@@ -234,7 +234,7 @@ def _as_progress(arrays: Arrays) -> Arrays:
             array = old[name].astype(int) if after.endswith("epoch") else old[name]
             new[after + name.removeprefix(before)] = array
     if "captured" in old:  # It was the ratio of these two.
-        new["history.info.captured"] = np.append(np.nan, old["captured"])
+        new["history.info.captured"] = np.hstack([np.nan, old["captured"]])
         new["history.info.total"] = np.ones(1 + len(old["captured"]))
     if "errors" in old:  # It had a column for each part that there was.
         parts = ["train", "test"]

@@ -20,7 +20,7 @@ def plot_roc(y: np.ndarray, chances: np.ndarray, classes: np.ndarray, ax: Axes) 
     """Draws the ROC curve of the rarer of two classes. There must be rows of both."""
     rare = _rarer(y)
     found, wrong = _flagged(y == rare, chances[:, rare])
-    rates = (np.append(0, counts / counts[-1]) for counts in (wrong, found))
+    rates = (np.hstack([0, counts / counts[-1]]) for counts in (wrong, found))
     ax.plot(*rates, color=colour_of(rare))
     ax.plot([0, 1], [0, 1], ":", color="grey")
     name = shorten(str(classes[rare]), 18)
@@ -39,7 +39,7 @@ def plot_precision(
     shown = sorted(sorted(areas, key=areas.__getitem__)[:_MOST_CURVES])
     for number in shown:
         recall, precision = curves[number]
-        steps = np.append(0, recall), np.append(precision[0], precision)
+        steps = np.hstack([0, recall]), np.append(precision[0], precision)
         ax.plot(*steps, drawstyle="steps-pre", color=colour_of(number))
     labels = [shorten(str(classes[number]), 16) for number in shown]
     title = f"The {len(shown)} hardest\nof {len(curves)}" * (len(shown) < len(curves))

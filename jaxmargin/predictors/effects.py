@@ -248,7 +248,7 @@ def _grid(values: np.ndarray, whole: bool, least_rows: int) -> np.ndarray:
         picked = np.unique(np.searchsorted(ends, levels))
         grid, counts = grid[picked], counts[picked]
     steps = np.diff(grid)
-    room = np.minimum(np.append(steps, np.inf), np.append(np.inf, steps))
+    room = np.minimum(np.hstack([steps, np.inf]), np.hstack([np.inf, steps]))
     room = room if len(steps) else np.array([np.ptp(values) or 1])
     digits = np.minimum(-np.floor(np.log10(room)), 0 if whole else np.inf).astype(int)
     rounded = [*map(round, grid.tolist(), digits.tolist())]

@@ -424,7 +424,7 @@ def list_prototypes(classifier: Inputs) -> Prototypes:
         is_category=groups.is_category[firsts],
         counts=groups.counts[order],
         rows=rows[summary.nearest[own]],
-        row_numbers=np.append(summary.numbers, -1)[summary.nearest[own]],
+        row_numbers=np.hstack([summary.numbers, -1])[summary.nearest[own]],
         places=groups.places[order],
         schema=schema,
     )

@@ -110,7 +110,7 @@ def _refit(
     if not len(nodes):
         return np.zeros(0)
     starts = np.append(0, (nodes[1:] != nodes[:-1]).nonzero()[0] + 1)
-    cuts = np.append(starts, len(nodes))
+    cuts = np.hstack([starts, len(nodes)])
     sizes, values = np.diff(cuts), _evaluator(x, cuts)
     lowest, highest = (f.reduceat(goals, starts) for f in (np.minimum, np.maximum))
     goals = goals * ((lowest < 0) & (highest > 0)).repeat(sizes)

@@ -69,7 +69,7 @@ def test_a_flag_file_is_utf8_in_any_locale(tmp_path):
     ("allocate", "size"),
     [
         (lambda: np.empty(2**58), "2.00 EiB"),
-        (lambda: jax.numpy.ones(2**56).block_until_ready(), str(2**58)),
+        (lambda: jax.numpy.ones(2**48).block_until_ready(), str(2**50)),
     ],
 )
 def test_running_out_of_memory_is_one_line_with_the_size(allocate, size, capsys):

@@ -83,7 +83,7 @@ def test_by_time_each_part_is_later_than_all_that_shaped_the_model(seed):
 
 def test_folds_by_time_train_only_on_earlier_rows(rng):
     day = rng.permutation(120)
-    dates = np.datetime64("2024-01-01") + day
+    dates = np.datetime64("2024-01-01") + day.astype("timedelta64[D]")
     x, y = rng.normal(size=(120, 2)), day % 2
     folds = io.make_folds(x, y, weight=1 + day, time=dates, n_folds=3, dtype=float)
     for end, pair in zip((90, 60, 30), folds, strict=True):

@@ -40,7 +40,7 @@ def test_reliability_agrees_with_the_calibration_curve(ax, rng):
     said = rng.random(600) ** 1.5
     y = 1 * (rng.random(600) < said)
     plots.plot_reliability(y, 0 * y, np.c_[1 - said, said], CLASSES[:2], ax)
-    shares, means = calibration_curve(y, said, n_bins=10)
+    shares, means = calibration_curve(y, said, n_bins=10, strategy="uniform")
     np.testing.assert_allclose(np.array(ax.lines[0].get_data(), float), [means, shares])
 
 

@@ -11,6 +11,7 @@ import pickle
 import re
 import shutil
 import tempfile
+import warnings
 from pathlib import Path
 from unittest import mock
 
@@ -18,6 +19,7 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.exceptions import InconsistentVersionWarning
 from sklearn.naive_bayes import GaussianNB
 
 import jaxmargin
@@ -182,7 +184,10 @@ def assert_answers(model, rows, expected):
 
 
 def unpickled(name):
-    with mock.patch("__main__.shift", shift, create=True):
+    with (
+        mock.patch("__main__.shift", shift, create=True),
+        warnings.catch_warnings(action="ignore", category=InconsistentVersionWarning),
+    ):
         return pickle.loads((FOLDER / f"{name}.pickle").read_bytes())
 
 

@@ -75,7 +75,7 @@ def test_biases_agree_with_logistic_regression(rng):
     lead = rng.normal(size=5000)
     z, y = 1000 + np.c_[lead, -lead], rng.random(5000) < expit(lead - 1.5)
     found = calibration.fit(z, y.astype(int), np.ones(5000))
-    peer = LogisticRegression(C=1e6).fit(lead[:, None], y)
+    peer = LogisticRegression().fit(lead[:, None], y, np.full(5000, 1e3))
     slope = 2 * found.sharpness / (2000 + found.floor)
     assert slope == pytest.approx(peer.coef_.item(), rel=0.01)
     assert np.diff(found.bias) == pytest.approx(peer.intercept_, rel=0.01)
