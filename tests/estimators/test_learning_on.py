@@ -71,6 +71,19 @@ def test_the_scaling_follows_the_rows_until_a_model_is_trained(rng):
     assert model.score(np.r_[x[90:], x[90:] + lift], np.r_[y[90:], [2] * 310]) > 0.95
 
 
+def test_features_that_the_first_classes_hardly_use_do_not_drown_the_rest(rng):
+    y = np.arange(1200) % 4
+    x = rng.normal(size=(1200, 12)) + 6 * np.c_[y % 2, y // 2, 0 * y].repeat(4, axis=1)
+    x[y < 2, 8:] *= 1e-3
+    model, seen = TVQClassifier(random_state=0), np.arange(1200) < 600
+    for part in (y < 2, y >= 2):
+        model.partial_fit(x[seen & part], y[seen & part])
+    right = model.predict(x[~seen]) == y[~seen]
+    assert min(right[y[~seen] == label].mean() for label in range(4)) > 0.97
+    gain = model.classifier_.scaling.gain
+    np.testing.assert_allclose(gain, 1 / x[seen].std(0), 0.05)
+
+
 def test_a_declared_class_has_a_column_and_frames_keep_their_words():
     frame = pd.DataFrame({"size": [1.0, 2, 8, 9], "soil": ["clay", "sand"] * 2})
     model = TVQClassifier().partial_fit(frame[:2], ["low"] * 2, ["high", "low", "odd"])

@@ -171,15 +171,20 @@ def learn_further(
     rng = np.random.default_rng([seed, round(counts.sum())])
     x, y, weight = rehearsal.rehearse(known.clouds, new, rng)
     x, theta, held = x.astype(old.model.dtype), None, None
+    trains = known.theta is not None or _are_enough(counts, settings)
     if known.theta is None:
         old, x = _rescaled(old, x, weight, _asked(settings, scaling))
         model, held = _class_means(x, y, weight, n_classes)
         old = dataclasses.replace(old, model=model)
+    elif (growth := rescaling.growth(old, x, weight)).max() > 1:
+        steps = dataclasses.replace(old.scaling, gain=old.scaling.gain / growth)
+        old, x = dataclasses.replace(old, scaling=steps), x / growth.astype(x.dtype)
+        known = dataclasses.replace(known, theta=None)  # The models start afresh.
     classifier, known = old, dataclasses.replace(known, classifier=old)
     with precision_of(x.dtype):
         if held is None:
             held = _judged(old.model, new, n_classes)
-        if known.theta is not None or _are_enough(counts, settings):
+        if trains:
             factors = class_factors(class_weight, old.classes, weights)
             more = rehearsal.topped_up((x, y, weight * factors[y]), rng)
             news = added / np.maximum(counts, 1)

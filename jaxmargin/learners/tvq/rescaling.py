@@ -17,6 +17,7 @@ _ROWS_A_FEATURE = 5
 _TAME = 3  # Values within so many deviations of the earlier rows' means are not wild.
 _LEAST_ROWS = 6  # Fewer say too little of any feature's spread.
 _ALIKE = 4  # The most that a deviation may be over the median one, in one unit.
+_OUTGROWN = 3  # The deviation at which a standardised feature would drown the others.
 
 
 def kind_for(x: np.ndarray, given: str) -> str:
@@ -77,3 +78,18 @@ def awakened(classifier: Classifier, x: np.ndarray, n_rows: float) -> Classifier
     return dataclasses.replace(
         classifier, scaling=dataclasses.replace(scaling, gain=gain)
     )
+
+
+def growth(classifier: Classifier, x: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """What to divide each feature of these scaled rows by; 1 unless one has outgrown it.
+
+    A feature that the first classes hardly use gets a huge gain. If later classes do
+    use it, their distances would depend on little else.
+    """
+    gain = classifier.scaling.gain
+    shared = len(np.unique(gain[gain > 0])) < 2 or classifier.schema.signal_shape
+    if shared or classifier.preprocessing is not None:
+        return np.ones(len(gain))
+    found = fit_scaling(x, weight, per_feature=True, impute=True).gain
+    deviation = np.maximum(1 / np.where(found > 0, found, 1), 1)
+    return deviation if deviation.max() > _OUTGROWN else np.ones(len(gain))
