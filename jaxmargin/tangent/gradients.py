@@ -46,22 +46,35 @@ def margin_gradient(model: TangentModel, batch: Batch) -> tuple[Array, Array]:
 
 
 def gain_gradient(
-    model: TangentModel, batch: Batch, slope: Callable[[Array], Array]
+    model: TangentModel,
+    batch: Batch,
+    slope: Callable[[Array], Array],
+    settled: Array | None = None,
 ) -> tuple[Array, Array]:
-    """`margin_gradient` for Σ weightᵢ h(μᵢ), where `slope` is the derivative of h."""
+    """`margin_gradient` for Σ weightᵢ h(μᵢ), where `slope` is the derivative of h.
 
-    def add_block(total: Array, block: Batch, fresh: Array) -> tuple[Array, Array]:
+    `settled` has each row's zₚ and zₙ among further models, which do not move.
+    """
+
+    def add_block(
+        total: Array, rows: tuple[Batch, Array | None], fresh: Array
+    ) -> tuple[Array, Array]:
+        block, settled = rows
         projection = project(model, block.x)
         right, wrong = split_by_class(projection.z, model.labels[:, None], block.y)
-        z_p, z_n = right.min(0), wrong.min(0)
+        z_p, z_n = z = right.min(0), wrong.min(0)
+        if settled is not None:
+            z_p, z_n = jnp.minimum(jnp.stack(z), settled.T)
         mu = relative_margin(z_p, z_n)
         # ∂μ/∂zₚ = -(1 + μ) / (zₚ + zₙ) and ∂μ/∂zₙ = (1 - μ) / (zₚ + zₙ).
         scale = divide(block.weight * fresh * slope(mu), z_p + z_n)
         slopes = jnp.stack([-(1 + mu) * scale, (1 - mu) * scale])
+        if settled is not None:
+            slopes = jnp.where(jnp.stack(z) < settled.T, slopes, 0)
         nearest = jnp.stack([right.argmin(0), wrong.argmin(0)])
         return total + pull_back(projection, nearest, slopes).astype(total.dtype), mu
 
-    return scan_blocks(add_block, jnp.zeros_like(model.vectors), batch)
+    return scan_blocks(add_block, jnp.zeros_like(model.vectors), (batch, settled))
 
 
 def pull_back(projection: Projection, nearest: Array, slopes: Array) -> Array:

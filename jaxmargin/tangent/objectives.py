@@ -94,11 +94,12 @@ def gradient(
     unit: Array,
     focus: ArrayLike | None = None,
     attacker: Attacker | None = None,
+    settled: Array | None = None,
 ) -> tuple[Array, Array]:
     """The gradient of Σ weightᵢ h(μᵢ), shaped like `model.vectors`, and the margins."""
     slope = jax.grad(lambda mu: gain(loss, mu, theta, focus).sum())
-    if margin == "relative" and loss != "theta":
-        return gain_gradient(model, batch, slope)
+    if margin == "relative" and (loss != "theta" or settled is not None):
+        return gain_gradient(model, batch, slope, settled)
 
     def add_block(total: Array, block: Batch, fresh: Array) -> tuple[Array, Array]:
         mu, _, pair = measure(model, block, margin, unit, attacker)

@@ -138,6 +138,9 @@ class Hyper:
       attacker: The norm and the bounds of the "radius" margin.
       invariance: The first models take in the rows' own tangents under it.
       pace: A factor on each model's moves, (models,). With 0, it stays where it is.
+      settled: Each row's squared distances to further models that do not move: to the
+        nearest of its own class, and of another, (rows, 2). Only the gradient of the
+        "relative" margin counts them, and only a row without warps keeps them.
     """
 
     learning_rate: ArrayLike
@@ -152,6 +155,7 @@ class Hyper:
     attacker: Attacker | None = None
     invariance: Invariance | None = None
     pace: Array | None = None
+    settled: Array | None = None
 
 
 @container
@@ -335,6 +339,7 @@ def _ascend(
         state.radius,
         focus,
         attacker,
+        None if hyper.settled is None else jnp.asarray(hyper.settled)[batch.index],
     )
     objective = jax.tree_util.Partial(  # Only a line search calls it.
         _objective, config, state, batch, theta, hyper, unit

@@ -1,15 +1,18 @@
 import copy
+import dataclasses
 import pickle
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
 from scipy.spatial.distance import cdist
 from sklearn.datasets import load_digits
 
-from jaxmargin import InputError, load, save
+from jaxmargin import InputError, load, make_batch, run, save
 from jaxmargin.estimators import TVQClassifier
 from jaxmargin.learners.tvq import rehearsal
+from jaxmargin.tangent import configure, distances, tvq
 
 X, Y = load_digits(n_class=4, return_X_y=True)
 NAMES = np.array(["d", "b", "a", "c"])[Y]
@@ -32,6 +35,40 @@ def test_a_new_class_takes_its_sorted_place_and_the_old_ones_stay(without_a, tmp
         np.testing.assert_array_equal(model.classes_[scores.argmax(1)], labels)
     save(tmp_path / "m", model.classifier_)
     np.testing.assert_array_equal(load(tmp_path / "m").predict(X[~TRAIN]), labels)
+
+
+@pytest.mark.parametrize("loss", ["margin", "theta"])
+def test_settled_models_act_as_if_they_were_trained_at_no_pace(loss):
+    data = make_batch((X / 16).astype(np.float32), Y)
+    config, hyper = configure(
+        data, loss=loss, theta=0.5, epochs=2, models_per_class=1, optimizer="sgd"
+    )
+    first = tvq.init(jax.random.key(0), data, config, hyper)
+    paced = dataclasses.replace(hyper, pace=np.float32([1, 1, 0, 0]))
+    whole = run(tvq.step, first, data, config, paced, 2)[0].model.vectors
+
+    z = np.array(distances(first.model, data.x))[:, 2:]
+    own = Y[:, None] == [2, 3]
+    settled = np.c_[np.where(own, z, np.inf).min(1), np.where(own, np.inf, z).min(1)]
+    config = dataclasses.replace(config, n_classes=2)
+    hyper = dataclasses.replace(hyper, settled=settled)
+    first = tvq.init(jax.random.key(0), data, config, hyper)
+    part = run(tvq.step, first, data, config, hyper, 2)[0].model.vectors
+    assert np.abs(part - first.model.vectors).max() > 0.02
+    np.testing.assert_allclose(part, whole[:2], atol=1e-4)
+
+
+def test_classes_without_new_rows_keep_their_models_to_the_bit(without_a):
+    new = TRAIN & np.isin(NAMES, ["a", "c"])
+    old = without_a.classifier_.model
+    model = copy.deepcopy(without_a).partial_fit(X[new], NAMES[new]).classifier_.model
+    same = [
+        np.array_equal(
+            old.vectors[old.labels == i], model.vectors[model.labels == i + 1]
+        )
+        for i in range(3)
+    ]
+    assert same == [True, False, True]
 
 
 def test_three_rows_of_a_new_class_claim_most_of_it(without_a):

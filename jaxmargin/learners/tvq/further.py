@@ -1,15 +1,13 @@
 """Teaching a TVQ classifier further rows and classes, when the old rows are gone."""
 
 import dataclasses
-import math
 from typing import Any
 
 import jax
 import numpy as np
 
 from jaxmargin._base.arrays import precision_of
-from jaxmargin._base.buckets import bucket
-from jaxmargin.data.dataset import Dataset, Rows, Schema, blocks, check_values
+from jaxmargin.data.dataset import Dataset, Rows, Schema, check_values
 from jaxmargin.fitting.driver import Fitted
 from jaxmargin.fitting.labels import (
     ClassWeight,
@@ -18,30 +16,21 @@ from jaxmargin.fitting.labels import (
     number_classes,
     sample_weights,
 )
-from jaxmargin.fitting.plans import begin
-from jaxmargin.fitting.prepare import Prepared, prepare
-from jaxmargin.fitting.progress import train
-from jaxmargin.invariances.signals import SignalFeatures
+from jaxmargin.fitting.prepare import prepare
 from jaxmargin.learners import tvq as record
-from jaxmargin.learners.tvq import rehearsal, rescaling
+from jaxmargin.learners.tvq import rehearsal, rescaling, retraining
 from jaxmargin.learners.tvq.judging import Judged
 from jaxmargin.learners.tvq.rehearsal import Cloud, Weighted
-from jaxmargin.learners.tvq.settings import SIZES, TVQSettings
-from jaxmargin.learners.tvq.space import space_for
-from jaxmargin.predictors import twins
+from jaxmargin.learners.tvq.retraining import model_of
+from jaxmargin.learners.tvq.settings import TVQSettings
 from jaxmargin.predictors.classifier import Classifier
 from jaxmargin.predictors.inference import map_rows
-from jaxmargin.tangent import tvq
 from jaxmargin.tangent.models import TangentModel
 from jaxmargin.tangent.subspaces import UNUSED
 from jaxmargin.training import Batch, make_batch
 
 _FEW_ROWS = 5  # While no class has more, the models are the class means.
 _ENOUGH_TO_CALIBRATE = 30
-_MOST_PADDED_CELLS = 2**25
-_MOST_IN_A_BATCH = 512
-_PACE = 0.3  # Of a trained class's models, if all its rows were new.
-_FOCUS = _MOST_REPLICAS = 3.0  # Stand-ins may lie in another class, and are let go.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -81,7 +70,7 @@ class Learned:
         weight = sample_weights(dataset.train)
         steps = rescaling.measured(dataset.train.x, weight, data.schema, scaling)
         origin = np.zeros((1, 1, data.schema.n_features), data.train.x.dtype)
-        model = _model(origin, np.zeros(1))
+        model = model_of(origin, np.zeros(1))
         return cls(
             classifier=dataclasses.replace(data, scaling=steps).classifier(model)
         )
@@ -157,14 +146,10 @@ def learn_further(
         numbered = dataclasses.replace(rows, y=y)
         rows = rescaling.tamed(known.classifier, clouds, numbered, used)
     old = rescaling.awakened(known.classifier, rows.x[used], n_rows)
-    stub = _model(np.asarray(old.model.vectors)[:1, :1], np.zeros(1))  # It labels fast.
-    new = (
-        map_rows(dataclasses.replace(old, model=stub), rows, schema, lambda x: x)[1][
-            used
-        ],
-        y[used],
-        sample_weights(rows)[used],
-    )
+    stub = model_of(np.asarray(old.model.vectors)[:1, :1], np.zeros(1))
+    quick = dataclasses.replace(old, model=stub)  # Its labels are not wanted.
+    seen = map_rows(quick, rows, schema, lambda x: x)[1]
+    new = seen[used], y[used], sample_weights(rows)[used]
     counts, weights = rehearsal.totals(known.clouds, n_classes)
     added = np.bincount(new[1], minlength=n_classes)
     counts, weights = counts + added, weights + np.bincount(new[1], new[2], n_classes)
@@ -180,7 +165,7 @@ def learn_further(
         steps = dataclasses.replace(old.scaling, gain=old.scaling.gain / growth)
         old, x = dataclasses.replace(old, scaling=steps), x / growth.astype(x.dtype)
         known = dataclasses.replace(known, theta=None)  # The models start afresh.
-    classifier, known = old, dataclasses.replace(known, classifier=old)
+    classifier = old
     with precision_of(x.dtype):
         if held is None:
             held = _judged(old.model, new, n_classes)
@@ -188,7 +173,11 @@ def learn_further(
             factors = class_factors(class_weight, old.classes, weights)
             more = rehearsal.topped_up((x, y, weight * factors[y]), rng)
             news = added / np.maximum(counts, 1)
-            state, data = _train(known, _batch(more, x.dtype), news, settings, rng)
+            if settings.warps is None:
+                settings = dataclasses.replace(settings, warps=known.warps)
+            state, data = retraining.retrain(
+                old, known.theta, _batch(more, x.dtype), news, settings, rng
+            )
             classifier, theta = data.classifier(state.model), float(state.theta)
             x = np.asarray(data.train.x)[: len(x)]
         model = classifier.model
@@ -205,7 +194,7 @@ def learn_further(
 def _check(settings: TVQSettings) -> None:
     """Refuses a faulty setting now, though the rows may be too few to train on."""
     rows = make_batch(np.eye(2, dtype=np.float32), np.arange(2))
-    record.configure(rows, **vars(_unsized(settings)))
+    record.configure(rows, **vars(retraining.unsized(settings)))
 
 
 def _rescaled(
@@ -231,11 +220,6 @@ def _batch(rows: Weighted, dtype: np.dtype) -> Batch:
     return make_batch(x.astype(dtype), y, weight / weight.max())
 
 
-def _model(vectors: np.ndarray, labels: np.ndarray) -> TangentModel:
-    arrays = {"vectors": vectors, "labels": labels.astype(np.int32)}
-    return TangentModel(**jax.device_put(arrays))
-
-
 def _class_means(
     x: np.ndarray, y: np.ndarray, weight: np.ndarray, n_classes: int
 ) -> tuple[TangentModel, Judged]:
@@ -248,16 +232,14 @@ def _class_means(
     z[:, labels] = np.stack([np.sum((x - mean) ** 2, axis=1) for mean in means], 1)
     rest = (1 - shares[own, rows]) ** 2
     z[rows, y] = np.where(rest, z[rows, y], np.inf) / np.where(rest, rest, 1)
-    model = _model(means[:, None].astype(x.dtype), labels)
+    model = model_of(means[:, None].astype(x.dtype), labels)
     return model, Judged(z=z, y=y, weight=weight)
 
 
 def _judged(model: TangentModel, rows: Weighted, n_classes: int) -> Judged:
-    """In NumPy, since the model has another size at the next call."""
     x, y, weight = rows
-    each = (x[block] for block in blocks(x, math.prod(model.vectors.shape[:2])))
-    z = [twins.distances_in_numpy(model, own, n_classes) for own in each]
-    return Judged(z=np.concatenate(z), y=y, weight=weight / weight.max())
+    z = retraining.distances(model, x, n_classes)
+    return Judged(z=z, y=y, weight=weight / weight.max())
 
 
 def _calibrated(model: TangentModel, old: TangentModel, held: Judged) -> TangentModel:
@@ -270,106 +252,3 @@ def _calibrated(model: TangentModel, old: TangentModel, held: Judged) -> Tangent
         numbers = held.calibrate(biased=False)[:2]
     sharpness, floor = jax.device_put([np.asarray(a, model.dtype) for a in numbers])
     return dataclasses.replace(model, sharpness=sharpness, floor=floor)
-
-
-def _train(
-    known: Learned,
-    rows: Batch,
-    news: np.ndarray,
-    settings: TVQSettings,
-    rng: np.random.Generator,
-) -> tuple[tvq.State, Prepared]:
-    """Trains on from the known models. Returns the last state, and the rows it saw.
-
-    `news` is the share of each class that is new.
-    """
-    old = known.classifier
-    data = Prepared(
-        train=rows,
-        validation=None,
-        test=None,
-        classes=old.classes,
-        test_only=old.classes[:0],
-        scaling=old.scaling,
-        schema=old.schema,
-        preprocessing=old.preprocessing,
-    )
-    warps = known.warps if settings.warps is None else settings.warps
-    if isinstance(old.preprocessing, SignalFeatures):
-        warps = 0  # A stand-in's activity does not follow from its signal.
-    # A class may have too few rows for the user's sizes, and then uses less.
-    unsized = dataclasses.replace(_unsized(settings), warps=warps)
-    plan = space_for(data, unsized).plan(
-        record.LEARNER, unsized, int(rng.integers(2**31))
-    )
-    n_classes, q = (
-        plan.config.n_classes,
-        settings.models_per_class or plan.config.models_per_class,
-    )
-    k = plan.config.n_tangents if settings.n_tangents is None else settings.n_tangents
-    labels = np.asarray(old.model.labels)
-    had = int(np.bincount(labels[labels >= 0]).max()), old.model.vectors.shape[1] - 1
-    # The models start afresh only once the rows can support far larger ones.
-    goes_on = known.theta is not None and q * (1 + k) <= 2 * had[0] * (1 + had[1])
-    goes_on &= settings.models_per_class in (None, had[0])
-    goes_on &= settings.n_tangents in (None, had[1])
-    q, k = had if goes_on else (q, k)
-    config = dataclasses.replace(plan.config, models_per_class=q, n_tangents=k)
-    config, room = _with_room(config, settings, rows.x.shape[1])
-    usual_focus = _FOCUS * (settings.loss is None)
-    hyper = dataclasses.replace(
-        plan.hyper,
-        theta=known.theta if goes_on else plan.hyper.theta,
-        max_replicas=settings.max_replicas or _MOST_REPLICAS,
-        focus=usual_focus if settings.focus is None else plan.hyper.focus,
-    )
-    plan = dataclasses.replace(plan, config=config, hyper=hyper, room=room)
-    state = begin(record.LEARNER.init, plan)
-    pace: Any = np.ones(len(state.model.labels) // q)
-    if goes_on:
-        model, kept = _keeping(old.model, state.model, q)
-        state = dataclasses.replace(state, model=model)
-        pace = np.where(kept, _PACE * np.sqrt(np.resize(news, len(kept))), 1)
-    hyper = dataclasses.replace(hyper, pace=pace.repeat(q).astype(rows.x.dtype))
-    plan = dataclasses.replace(plan, hyper=hyper).starting_from(state)
-    state = train(plan).state
-    vectors, labels = jax.device_get((state.model.vectors, state.model.labels))
-    model = _model(vectors[: n_classes * q], labels[: n_classes * q])
-    return dataclasses.replace(state, model=model), plan.data
-
-
-def _with_room(
-    config: tvq.Config, settings: TVQSettings, d: int
-) -> tuple[tvq.Config, int]:
-    """Room for more classes, and the rows to pad to, so that a later call fits too."""
-    n_classes = bucket(config.n_classes, least=2)
-    n_rows = bucket(config.n_rows * n_classes // config.n_classes)
-    if n_rows * d > _MOST_PADDED_CELLS:
-        return config, 0
-    size = config.batch_size
-    if size and settings.batch_size is None:
-        size = min(
-            max(size, bucket(math.isqrt(2 * n_rows), least=16)), _MOST_IN_A_BATCH
-        )
-    return dataclasses.replace(config, n_classes=n_classes, batch_size=size), n_rows
-
-
-def _unsized(settings: TVQSettings) -> TVQSettings:
-    unset: dict[str, Any] = dict.fromkeys(SIZES)
-    return dataclasses.replace(settings, **unset)
-
-
-def _keeping(
-    old: TangentModel, fresh: TangentModel, q: int
-) -> tuple[TangentModel, np.ndarray]:
-    """The old models of each class, unless its fresh ones use twice the vectors."""
-    vectors, labels = np.array(fresh.vectors), np.array(fresh.labels)
-    theirs, classes = np.asarray(old.vectors), np.asarray(old.labels)
-    kept = np.zeros(len(labels) // q, bool)
-    for label in np.unique(classes[classes != UNUSED]):
-        own, place = theirs[classes == label], slice(label * q, (label + 1) * q)
-        if 2 * own.any(-1).sum() > vectors[place].any(-1).sum():
-            spare, kept[label] = q - len(own), True
-            vectors[place] = np.pad(own, ((0, spare), (0, 0), (0, 0)))
-            labels[place] = [label] * len(own) + [UNUSED] * spare
-    return _model(vectors, labels), kept

@@ -181,7 +181,7 @@ def topped_up(rows: Weighted, rng: np.random.Generator) -> Weighted:
     """
     x, y, weight = rows
     sizes, parts = np.bincount(y), [rows]
-    usual = min(np.median(sizes[y]), _MOST_ROWS)
+    usual = min(float(np.median(sizes[y])), _MOST_ROWS)
     enough = min(_SCARCE, usual / 4)
     means = np.stack([x[y == c].sum(0) / max(n, 1) for c, n in enumerate(sizes)])
     donors = np.flatnonzero(sizes[y] >= enough)

@@ -81,7 +81,7 @@ def awakened(classifier: Classifier, x: np.ndarray, n_rows: float) -> Classifier
 
 
 def growth(classifier: Classifier, x: np.ndarray, weight: np.ndarray) -> np.ndarray:
-    """What to divide each feature of these scaled rows by; 1 unless one has outgrown it.
+    """A divisor for each feature of these scaled rows; 1 while the scaling serves.
 
     A feature that the first classes hardly use gets a huge gain. If later classes do
     use it, their distances would depend on little else.
