@@ -31,7 +31,7 @@ from jaxmargin.predictors.inference import (
     gives_probabilities,
     map_blocks_of_rows,
     map_rows,
-    probabilities,
+    with_chances,
 )
 from jaxmargin.predictors.predictor import Predictor
 from jaxmargin.predictors.terms import Terms
@@ -346,8 +346,8 @@ class Classifier(Pipeline, Predictor):
         return [*map(np.concatenate, zip(*self._probable_blocks(x), strict=True))]
 
     def _probable_blocks(self, x: Any) -> Iterator[list[np.ndarray]]:
-        chances = functools.partial(probabilities, self)
-        for block in map_blocks_of_rows(self, *rows_like(x, self.schema), chances):
+        both = functools.partial(with_chances, self)
+        for block in map_blocks_of_rows(self, *rows_like(x, self.schema), answer=both):
             if np.isnan(block[1]).any():
                 kind = type(self.model).__name__
                 raise InputError(f"this {kind} gives no probabilities")

@@ -25,6 +25,7 @@ from jaxmargin.errors import InputError
 from jaxmargin.invariances.images import Preprocessing
 from jaxmargin.invariances.signals import SignalFeatures
 from jaxmargin.predictors import twins
+from jaxmargin.prototypes import model as prototypes
 
 Steps = Preprocessing | SignalFeatures | None
 Function = Callable[[np.ndarray], ArrayLike]
@@ -90,8 +91,9 @@ class Pipeline(Inputs):
         return (numbers := class_numbers(self, x)), numbers < 0
 
     def _outputs(self, rows: Rows) -> np.ndarray:
-        chances = functools.partial(probabilities, self)
-        if np.isnan(found := map_rows(self, rows, self.schema, chances)[1]).any():
+        both = functools.partial(with_chances, self)
+        each = map_blocks_of_rows(self, rows, self.schema, answer=both)
+        if np.isnan(found := np.concatenate([block[1] for block in each])).any():
             kind = type(self.model).__name__
             raise InputError(f"effects need probabilities, and this {kind} gives none")
         return found
@@ -129,14 +131,23 @@ def gives_probabilities(classifier: Pipeline) -> bool:
 
 def class_numbers(classifier: Pipeline, x: np.ndarray) -> np.ndarray:
     """The labels, by any costs, of rows that are scaled and preprocessed."""
-    found = _predicted(classifier, x)
     if classifier.costs is None:
-        return found
+        return _predicted(classifier, x)
+    return with_chances(classifier, x)[0]
+
+
+def with_chances(classifier: Pipeline, x: np.ndarray) -> tuple[np.ndarray, ...]:
+    """`class_numbers`, a mask of the rows that get none, and the `probabilities`."""
     with precision_of(dtype_of(classifier.model)):
-        stakes = probabilities(classifier, x) * classifier.costs
-    rows = np.arange(len(x))  # In a tie, the model's own label stands.
-    stays = (found < 0) | (stakes[rows, found] >= stakes.max(1))
-    return np.where(stays, found, stakes.argmax(1))
+        chances = probabilities(classifier, x)
+    follows = type(classifier.model) is prototypes.Model  # One pass then gives both.
+    found = chances.argmax(1) if follows else _predicted(classifier, x)
+    if classifier.costs is not None:
+        stakes, rows = chances * classifier.costs, np.arange(len(x))
+        # In a tie, the model's own label stands.
+        stays = (found < 0) | (stakes[rows, found] >= stakes.max(1))
+        found = np.where(stays, found, stakes.argmax(1))
+    return found, found < 0, chances
 
 
 def confidence_in(numbers: np.ndarray, chances: np.ndarray) -> np.ndarray:
@@ -173,9 +184,16 @@ def map_rows(
 
 
 def map_blocks_of_rows(
-    predictor: Inputs, rows: Rows, schema: Schema, *functions: Function
+    predictor: Inputs,
+    rows: Rows,
+    schema: Schema,
+    *functions: Function,
+    answer: Callable[[np.ndarray], tuple[np.ndarray, ...]] | None = None,
 ) -> Iterator[list[np.ndarray]]:
-    """`map_rows`, a block at a time. More classes make the blocks shorter."""
+    """`map_rows`, a block at a time. More classes make the blocks shorter.
+
+    An `answer` takes the place of the predictor's `_answers`, and may give more arrays.
+    """
     scaling, dtype = predictor.scaling, dtype_of(predictor.model)
     check_width(rows, scaling)
     mapped = mapping_of(rows.x) is not None
@@ -191,12 +209,12 @@ def map_blocks_of_rows(
         x = np.pad(x, ((0, padding), (0, 0))) if padding else x
         with precision_of(dtype):
             x = predictor._preprocess(x)
-            answers, refused = (each[:n] for each in predictor._answers(x))
+            answers, refused, *more = (a[:n] for a in (answer or predictor._answers)(x))
             if not finite.all():  # A model need not notice.
                 refused = refused | ~finite.all(1)
             if refused.any():
                 _refuse(rows, schema, scaling, block.start + int(refused.argmax()))
-            found = [answers, *(np.asarray(f(x))[:n] for f in functions)]
+            found = [answers, *more, *(np.asarray(f(x))[:n] for f in functions)]
         yield found
 
 
