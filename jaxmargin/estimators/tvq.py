@@ -128,10 +128,10 @@ class TVQClassifier(ExplainingClassifier):
     ) -> Self:
         """Learns further rows, which may be of new classes, without the earlier rows.
 
-        It trains on them together with random stand-ins for those. The scaling and any
-        preprocessing stay as they were when a model was first trained. While no class
-        has more than five rows, and there is no invariance, the models are the class
-        means.
+        It trains on them together with random stand-ins for those. Any preprocessing
+        stays as it was when a model was first trained, and so does the scaling unless
+        the rows outgrow it. While no class has more than five rows, and there is no
+        invariance, the models are the class means.
 
         Args:
           X: As for `fit`. It may have a single row, or a single class.

@@ -121,6 +121,29 @@ def test_features_that_the_first_classes_hardly_use_do_not_drown_the_rest(rng):
     np.testing.assert_allclose(gain, 1 / x[seen].std(0), 0.05)
 
 
+@pytest.mark.parametrize("n_rows", [1, 300])
+def test_a_distant_class_does_not_shrink_what_tells_the_others_apart(rng, n_rows):
+    y = np.arange(1200) % 2
+    x = rng.normal(size=(1200, 12)) + np.outer(5 * y, np.eye(12)[0])
+    model = TVQClassifier(random_state=0).fit(x[:600], y[:600])
+    far = x[:n_rows] + 400 * np.eye(12)[0]
+    model.partial_fit(far, [2] * n_rows)
+    assert model.score(x[600:], y[600:]) > 0.95
+    assert model.predict(far).tolist() == [2] * n_rows
+
+
+def test_the_size_that_trials_chose_stands_until_the_rows_are_far_more(rng):
+    y = np.arange(3000) % 2
+    x = rng.normal(size=(3000, 12)) + np.outer(2 * y, np.eye(12)[0])
+    model = TVQClassifier(random_state=0).fit(x[:600], y[:600])
+    assert model.classifier_.model.vectors.shape[:2] == (2, 1)
+    model.partial_fit(x[600:1200], y[600:1200])
+    assert model.classifier_.model.vectors.shape[:2] == (2, 1)
+    assert model.score(x[1200:], y[1200:]) > 0.8  # The best possible is 0.84.
+    model.partial_fit(x[1200:], y[1200:])
+    assert model.classifier_.model.vectors.shape[1] > 1
+
+
 def test_a_declared_class_has_a_column_and_frames_keep_their_words():
     frame = pd.DataFrame({"size": [1.0, 2, 8, 9], "soil": ["clay", "sand"] * 2})
     model = TVQClassifier().partial_fit(frame[:2], ["low"] * 2, ["high", "low", "odd"])

@@ -31,6 +31,8 @@ from jaxmargin.training import Batch, make_batch
 
 _FEW_ROWS = 5  # While no class has more, the models are the class means.
 _ENOUGH_TO_CALIBRATE = 30
+_SIZE_STANDS = 4  # A whole fit's size serves up to so many times its rows.
+_LEAST_GAIN = 0.02  # In the class means' error, for which models are worth losing.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -42,12 +44,14 @@ class Learned:
       clouds: The rows so far, summed up in the space of its model.
       theta: The θ that it was trained for; None if it is only the class means.
       warps: The strength of warps that held-out rows chose, if they did.
+      fitted_rows: How many rows chose the models' size, if a whole fit came first.
     """
 
     classifier: Classifier
     clouds: tuple[Cloud, ...] = ()
     theta: float | None = None
     warps: float | None = None
+    fitted_rows: int = 0
 
     @classmethod
     def from_fit(cls, fitted: Fitted, given: Rows) -> "Learned":
@@ -60,8 +64,13 @@ class Learned:
             (np.bincount(y, weight > 0), np.bincount(y, weight)),
             np.random.default_rng(0),
         )
-        theta, warps = float(fitted.state.theta), fitted.details.get("warps")
-        return cls(classifier=fitted.predictor, clouds=clouds, theta=theta, warps=warps)
+        return cls(
+            classifier=fitted.predictor,
+            clouds=clouds,
+            theta=float(fitted.state.theta),
+            warps=fitted.details.get("warps"),
+            fitted_rows=int(np.count_nonzero(weight)),
+        )
 
     @classmethod
     def nothing(cls, dataset: Dataset, scaling: str) -> "Learned":
@@ -161,7 +170,7 @@ def learn_further(
         old, x = _rescaled(old, x, weight, _asked(settings, scaling))
         model, held = _class_means(x, y, weight, n_classes)
         old = dataclasses.replace(old, model=model)
-    elif (growth := rescaling.growth(old, x, weight)).max() > 1:
+    elif _helps(growth := rescaling.growth(old, x, weight), (x, y, weight), n_classes):
         steps = dataclasses.replace(old.scaling, gain=old.scaling.gain / growth)
         old, x = dataclasses.replace(old, scaling=steps), x / growth.astype(x.dtype)
         known = dataclasses.replace(known, theta=None)  # The models start afresh.
@@ -175,8 +184,9 @@ def learn_further(
             news = added / np.maximum(counts, 1)
             if settings.warps is None:
                 settings = dataclasses.replace(settings, warps=known.warps)
+            may_grow = round(counts.sum()) > _SIZE_STANDS * known.fitted_rows
             state, data = retraining.retrain(
-                old, known.theta, _batch(more, x.dtype), news, settings, rng
+                old, known.theta, _batch(more, x.dtype), news, settings, rng, may_grow
             )
             classifier, theta = data.classifier(state.model), float(state.theta)
             x = np.asarray(data.train.x)[: len(x)]
@@ -207,6 +217,20 @@ def _rescaled(
     raw = np.where(np.ptp(raw, axis=0) > noise, raw, raw.mean(0))
     scaling = rescaling.measured(raw, weight, old.schema, kind)
     return dataclasses.replace(old, scaling=scaling), scaling.apply(raw, x.dtype)
+
+
+def _helps(growth: np.ndarray, rows: Weighted, n_classes: int) -> bool:
+    """Whether class means tell the rows apart better once `growth` divides them.
+
+    They do not if the feature that has grown is the one that tells them apart.
+    """
+    if growth.max() <= 1:
+        return False
+    x, y, weight = rows
+    before, after = (
+        _class_means(own, y, weight, n_classes)[1].error or 0 for own in (x, x / growth)
+    )
+    return after < before - _LEAST_GAIN
 
 
 def _are_enough(counts: np.ndarray, settings: TVQSettings) -> bool:

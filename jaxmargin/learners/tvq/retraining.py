@@ -25,7 +25,8 @@ from jaxmargin.training import Batch
 
 _MOST_PADDED_CELLS = 2**25
 _MOST_IN_A_BATCH = 512
-_FEW_ROWS = 4096  # More room brings larger batches, which would leave these few steps.
+# Up to this many rows, room is kept tight: more of it means larger and fewer batches.
+_TIGHT_ROOM = 4096
 _PACE = 0.3  # Of a trained class's models, if all its rows were new.
 _FOCUS = _MOST_REPLICAS = 3.0  # Stand-ins may lie in another class, and are let go.
 
@@ -55,6 +56,7 @@ def retrain(
     news: np.ndarray,
     settings: TVQSettings,
     rng: np.random.Generator,
+    may_grow: bool,
 ) -> tuple[tvq.State, Prepared]:
     """Trains on from the known models.
 
@@ -65,11 +67,12 @@ def retrain(
       news: The share of each class that is new.
       settings: The user's.
       rng: Seeds the run.
+      may_grow: Whether far larger models may replace the known ones.
 
     Returns:
       The last state, and the rows that it saw.
     """
-    plan, goes_on = _plan(old, theta, rows, settings, rng)
+    plan, goes_on = _plan(old, theta, rows, settings, rng, may_grow)
     data, config = plan.data, plan.config
     shape = config.n_classes, config.models_per_class, 1 + config.n_tangents
     vectors = np.zeros((*shape, data.train.x.shape[1]), rows.x.dtype)
@@ -79,8 +82,10 @@ def retrain(
         for label in moving:
             own = theirs[classes == label]
             vectors[label, : len(own)], used[label, : len(own)] = own, True
+        # Warps, a radius and an optimiser's line search need the models themselves,
+        # and not only each row's distances to them.
         steady = plan.hyper.warps is None and config.margin == "relative"
-        if steady and not settings.optimizer:  # A line search measures for itself.
+        if steady and not settings.optimizer:
             moving = np.flatnonzero(news)
     plan = _for_classes(plan, moving, old.model)
     state = begin(record.LEARNER.init, plan)
@@ -117,6 +122,7 @@ def _plan(
     rows: Batch,
     settings: TVQSettings,
     rng: np.random.Generator,
+    may_grow: bool,
 ) -> tuple[Plan, bool]:
     """The plan of a run for all the classes, and whether the old models go on in it."""
     data = Prepared(
@@ -139,7 +145,8 @@ def _plan(
     labels = np.asarray(old.model.labels)
     had = int(np.bincount(labels[labels >= 0]).max()), old.model.vectors.shape[1] - 1
     # The models start afresh only once the rows can support far larger ones.
-    goes_on = theta is not None and q * (1 + k) <= 2 * had[0] * (1 + had[1])
+    grows = may_grow and q * (1 + k) > 2 * had[0] * (1 + had[1])
+    goes_on = theta is not None and not grows
     goes_on &= settings.models_per_class in (None, had[0])
     goes_on &= settings.n_tangents in (None, had[1])
     q, k = had if goes_on else (q, k)
@@ -163,7 +170,7 @@ def _for_classes(plan: Plan, moving: np.ndarray, old: TangentModel) -> Plan:
     config, rows = plan.config, plan.data.train
     n_classes, size = bucket(len(moving), least=2), config.batch_size
     room = config.n_rows * n_classes // len(moving)
-    room = bucket(room, factor=2 if room <= _FEW_ROWS else 4)
+    room = bucket(room, factor=2 if room <= _TIGHT_ROOM else 4)
     if room * rows.x.shape[1] > _MOST_PADDED_CELLS:
         n_classes, room = len(moving), 0
     elif size and plan.settings.batch_size is None:
@@ -179,8 +186,10 @@ def _for_classes(plan: Plan, moving: np.ndarray, old: TangentModel) -> Plan:
     z = distances(old, np.asarray(rows.x), len(plan.data.classes))
     z[:, moving] = np.inf
     settled = np.full((max(room, len(y)), 2), np.inf, rows.x.dtype)
-    settled[places, 0], z[places, y] = z[places, y], np.inf
-    settled[places, 1] = z.min(1)
+    settled[places, 0] = z[places, y]  # To the row's own class,
+    z[places, y] = np.inf
+    settled[places, 1] = z.min(1)  # and to its nearest rival.
+    # The rows of the other classes get a label that no model has.
     number = np.full(config.n_classes, n_classes, y.dtype)
     number[moving] = np.arange(len(moving))
     rows = dataclasses.replace(rows, y=jax.device_put(number[y]))
