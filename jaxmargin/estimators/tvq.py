@@ -130,8 +130,8 @@ class TVQClassifier(ExplainingClassifier):
 
         It trains on them together with random stand-ins for those. Any preprocessing
         stays as it was when a model was first trained, and so does the scaling unless
-        the rows outgrow it. While no class has more than five rows, and there is no
-        invariance, the models are the class means.
+        a new class outgrows it. While no class has more than five rows, and there is
+        no invariance, the models are the class means.
 
         Args:
           X: As for `fit`. It may have a single row, or a single class.

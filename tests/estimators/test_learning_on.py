@@ -132,6 +132,18 @@ def test_a_distant_class_does_not_shrink_what_tells_the_others_apart(rng, n_rows
     assert model.predict(far).tolist() == [2] * n_rows
 
 
+@pytest.mark.filterwarnings("ignore:training limits")
+def test_the_heavy_tails_of_a_known_class_do_not_cost_the_models(data_folder):
+    table = pd.read_csv(data_folder / "tables" / "spam.csv.gz")
+    y, x = pd.factorize(table.pop("label"))[0], table.to_numpy(float)
+    first, later, test = np.array_split(np.random.default_rng(7).permutation(len(y)), 3)
+    model = TVQClassifier(random_state=7).fit(x[first], y[first])
+    gain, later = model.classifier_.scaling.gain, later[y[later] == 0]
+    model.partial_fit(x[later], y[later])
+    np.testing.assert_array_equal(model.classifier_.scaling.gain, gain)
+    assert model.score(x[test], y[test]) > 0.8  # Starting afresh would leave 0.68.
+
+
 def test_the_size_that_trials_chose_stands_until_the_rows_are_far_more(rng):
     y = np.arange(3000) % 2
     x = rng.normal(size=(3000, 12)) + np.outer(2 * y, np.eye(12)[0])

@@ -161,6 +161,7 @@ def learn_further(
     new = seen[used], y[used], sample_weights(rows)[used]
     counts, weights = rehearsal.totals(known.clouds, n_classes)
     added = np.bincount(new[1], minlength=n_classes)
+    has_new_class = added[counts == 0].any()
     counts, weights = counts + added, weights + np.bincount(new[1], new[2], n_classes)
     rng = np.random.default_rng([seed, round(counts.sum())])
     x, y, weight = rehearsal.rehearse(known.clouds, new, rng)
@@ -170,7 +171,7 @@ def learn_further(
         old, x = _rescaled(old, x, weight, _asked(settings, scaling))
         model, held = _class_means(x, y, weight, n_classes)
         old = dataclasses.replace(old, model=model)
-    elif _helps(growth := rescaling.growth(old, x, weight), (x, y, weight), n_classes):
+    elif has_new_class and (growth := _growth(old, (x, y, weight))) is not None:
         steps = dataclasses.replace(old.scaling, gain=old.scaling.gain / growth)
         old, x = dataclasses.replace(old, scaling=steps), x / growth.astype(x.dtype)
         known = dataclasses.replace(known, theta=None)  # The models start afresh.
@@ -219,18 +220,19 @@ def _rescaled(
     return dataclasses.replace(old, scaling=scaling), scaling.apply(raw, x.dtype)
 
 
-def _helps(growth: np.ndarray, rows: Weighted, n_classes: int) -> bool:
-    """Whether class means tell the rows apart better once `growth` divides them.
+def _growth(old: Classifier, rows: Weighted) -> np.ndarray | None:
+    """Divisors for outgrown features, if class means then tell the rows apart better.
 
     They do not if the feature that has grown is the one that tells them apart.
     """
-    if growth.max() <= 1:
-        return False
     x, y, weight = rows
+    if (growth := rescaling.growth(old, x, weight)).max() <= 1:
+        return None
     before, after = (
-        _class_means(own, y, weight, n_classes)[1].error or 0 for own in (x, x / growth)
+        _class_means(own, y, weight, len(old.classes))[1].error or 0
+        for own in (x, x / growth)
     )
-    return after < before - _LEAST_GAIN
+    return growth if after < before - _LEAST_GAIN else None
 
 
 def _are_enough(counts: np.ndarray, settings: TVQSettings) -> bool:
