@@ -159,12 +159,12 @@ def test_tables_of_about_one_size_share_every_program():
     assert not compiled
 
 
-def test_partial_fit_compiles_nothing_while_its_classes_have_room(rng):
-    y = np.arange(8).repeat(40)
-    x, model = 4 * np.eye(12)[y] + rng.normal(size=(320, 12)), TVQClassifier(epochs=3)
-    model.fit(x[:160], y[:160]).partial_fit(x[y == 4], y[y == 4])
+def test_partial_fit_compiles_nothing_until_its_rows_pass_a_power_of_two(rng):
+    y = np.arange(12).repeat(40)
+    x, model = 5 * np.eye(12)[y] + rng.normal(size=(480, 12)), TVQClassifier(epochs=3)
+    model.fit(x[:240], y[:240]).partial_fit(x[y == 6], y[y == 6])
     with compilations() as compiled:
-        for label in (5, 6, 7):
+        for label in range(7, 12):
             model.partial_fit(x[y == label], y[y == label])
     assert not compiled and model.score(x, y) > 0.95
 
