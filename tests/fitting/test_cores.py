@@ -161,7 +161,7 @@ def test_tables_of_about_one_size_share_every_program():
 
 def test_partial_fit_compiles_nothing_until_its_rows_pass_a_power_of_two(rng):
     y = np.arange(12).repeat(40)
-    x, model = 5 * np.eye(12)[y] + rng.normal(size=(480, 12)), TVQClassifier(epochs=3)
+    x, model = 4 * np.eye(12)[y] + rng.normal(size=(480, 12)), TVQClassifier(epochs=3)
     model.fit(x[:240], y[:240]).partial_fit(x[y == 6], y[y == 6])
     with compilations() as compiled:
         for label in range(7, 12):
