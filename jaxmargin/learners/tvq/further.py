@@ -226,7 +226,7 @@ def _growth(old: Classifier, rows: Weighted) -> np.ndarray | None:
     They do not if the feature that has grown is the one that tells them apart.
     """
     x, y, weight = rows
-    if (growth := rescaling.growth(old, x, weight)).max() <= 1:
+    if (growth := rescaling.growth(old, x, weight)) is None:
         return None
     before, after = (
         _class_means(own, y, weight, len(old.classes))[1].error or 0

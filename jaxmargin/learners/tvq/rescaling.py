@@ -80,8 +80,10 @@ def awakened(classifier: Classifier, x: np.ndarray, n_rows: float) -> Classifier
     )
 
 
-def growth(classifier: Classifier, x: np.ndarray, weight: np.ndarray) -> np.ndarray:
-    """A divisor for each feature of these scaled rows; 1 while the scaling serves.
+def growth(
+    classifier: Classifier, x: np.ndarray, weight: np.ndarray
+) -> np.ndarray | None:
+    """A divisor for each feature of these scaled rows; None while the scaling serves.
 
     A feature that the first classes hardly use gets a huge gain. If later classes do
     use it, their distances would depend on little else.
@@ -89,7 +91,7 @@ def growth(classifier: Classifier, x: np.ndarray, weight: np.ndarray) -> np.ndar
     gain = classifier.scaling.gain
     shared = len(np.unique(gain[gain > 0])) < 2 or classifier.schema.signal_shape
     if shared or classifier.preprocessing is not None:
-        return np.ones(len(gain))
+        return None
     found = fit_scaling(x, weight, per_feature=True, impute=True).gain
     deviation = np.maximum(1 / np.where(found > 0, found, 1), 1)
-    return deviation if deviation.max() > _OUTGROWN else np.ones(len(gain))
+    return deviation if deviation.max() > _OUTGROWN else None
